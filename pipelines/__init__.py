@@ -1,0 +1,1 @@
+"""The DAG, the places it runs, and example configs."""

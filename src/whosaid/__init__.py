@@ -1,0 +1,1 @@
+"""Learn image classifiers from each grader's own grades."""

@@ -1,0 +1,1 @@
+"""The `whosaid` command: one module a subcommand."""

@@ -1,0 +1,46 @@
+"""Argument parsing and exit statuses: 0 on success, 2 for bad input or configuration, 1 otherwise."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from whosaid.errors import InputError, RunError
+
+# Each is a module of this package with `add_arguments(parser)` and `execute(arguments)`, imported only when called.
+COMMANDS = {
+    "demo": "run Table 1's methods on real digits with simulated graders",
+    "run": "run the pipeline on this machine",
+    "predict": "classify pictures with a trained model",
+    "compile": "write the pipeline as a Kubeflow or Vertex AI specification",
+    "ui": "open the runs in the MLflow UI",
+}
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="whosaid", description="Learn image classifiers from individual grades.")
+    parser.add_argument("--version", action="version", version=f"whosaid {version('whosaid')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if argv and argv[0] == name:
+            module = importlib.import_module(f"whosaid.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(execute=module.execute)
+    return parser.parse_args(argv)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    arguments = _parse(sys.argv[1:] if argv is None else argv)
+    try:
+        arguments.execute(arguments)
+    except (InputError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 1
+    return 0

@@ -1,0 +1,1 @@
+"""Estimates of the true class from grades alone, in NumPy."""

@@ -1,0 +1,1 @@
+"""Reading, checking and storing grades, references and picture lists."""

@@ -1,0 +1,1 @@
+"""Metrics and model choice from stored predictions, in NumPy."""

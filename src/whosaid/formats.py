@@ -1,0 +1,57 @@
+"""Versioned manifests. Every stored folder has one, written last, so that a folder with a manifest is whole."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from whosaid import storage
+from whosaid.errors import InputError
+
+VERSIONS = {
+    "snapshot": 1,
+    "test-labels": 1,
+    "records": 1,
+    "picture-cache": 1,
+    "features": 1,
+    "models": 1,
+    "predictions": 1,
+    "head-outputs": 1,
+    "evaluation": 1,
+    "classifier": 1,
+    "results": 1,
+}
+MANIFEST = "manifest.json"
+
+
+def write_json(path: Path, content: Any) -> None:
+    storage.write_bytes(str(path), (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(storage.read_bytes(str(path)))
+
+
+def stamped(kind: str, content: dict[str, Any]) -> dict[str, Any]:
+    return {"format": kind, "format_version": VERSIONS[kind], **content}
+
+
+def write_manifest(folder: Path, kind: str, content: dict[str, Any]) -> None:
+    write_json(folder / MANIFEST, stamped(kind, content))
+
+
+def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
+    manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else {}
+    if manifest.get("format") != kind:
+        raise InputError(f"{folder}: this is not a whosaid {kind} folder, or it was not written to the end.")
+    if manifest["format_version"] > VERSIONS[kind]:
+        raise InputError(
+            f"{folder}: {kind} format {manifest['format_version']} is newer than this release reads "
+            f"({VERSIONS[kind]}). Upgrade whosaid."
+        )
+    return manifest
+
+
+def digest(content: Any) -> str:
+    """A stable hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,43 @@
+"""Messages from a stage to the person who runs it, marked so that they can be picked out of the libraries' noise."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from whosaid.errors import InputError, RunError
+
+_MARKED_LINE = re.compile(r"\[whosaid:(stage|progress|warning|input-error|run-error)\] (.*)")
+
+
+def _say(kind: str, text: str) -> None:
+    sys.stdout.write("".join(f"[whosaid:{kind}] {line}\n" for line in text.splitlines()))
+    sys.stdout.flush()
+
+
+def progress(text: str) -> None:
+    _say("progress", text)
+
+
+def warning(text: str) -> None:
+    _say("warning", f"warning: {text}")
+
+
+def parse(line: str) -> tuple[str, str] | None:
+    """The kind and text of a marked line of a task's output."""
+    found = _MARKED_LINE.search(line)
+    return (found[1], found[2]) if found else None
+
+
+@contextmanager
+def stage(name: str) -> Iterator[None]:
+    """Announce a stage, and turn its expected failures into a message and an exit status."""
+    _say("stage", name)
+    try:
+        yield
+    except InputError as error:
+        _say("input-error", str(error))
+        raise SystemExit(2) from error
+    except RunError as error:
+        _say("run-error", str(error))
+        raise SystemExit(1) from error

@@ -1,0 +1,1 @@
+"""The served model and its place in the MLflow registry."""
