@@ -1,6 +1,5 @@
 """CSV and Parquet files as tables of text that remember each row's file and number."""
 
-import codecs
 import csv
 import io
 import re
@@ -17,6 +16,7 @@ import pyarrow.parquet as pq
 
 from whosaid import storage
 from whosaid.errors import InputError, bullet_list
+from whosaid.text import decode_text
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _SEPARATORS = ",;\t|"
@@ -130,7 +130,7 @@ def _read_file(address: str, required: Sequence[str]) -> tuple[pa.Table, np.ndar
             table = pa.table([as_text(column) for column in table.columns], names=table.column_names)
         row_numbers = np.arange(1, len(table) + 1)
     else:
-        table, row_numbers = _parse_csv(address, _decode_text(address), required)
+        table, row_numbers = _parse_csv(address, decode_text(address), required)
     named = [index for index, name in enumerate(table.column_names) if column_key(name)]
     table = table.select(named)
     return table.rename_columns(list(match_columns(address, table.column_names, required))), row_numbers
@@ -138,22 +138,6 @@ def _read_file(address: str, required: Sequence[str]) -> tuple[pa.Table, np.ndar
 
 def _is_plain(kind: pa.DataType) -> bool:
     return not (pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
-
-
-def _decode_text(address: str) -> str:
-    content = storage.read_bytes(address)
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content.startswith(b"\0") else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            return content.decode(encoding).rstrip("\x1a")
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{address}: not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 CSV.")
 
 
 def _find_header(text: str, required: Sequence[str]) -> tuple[int, int, str, list[str]]:

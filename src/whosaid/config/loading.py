@@ -1,0 +1,126 @@
+"""From a YAML file and `--set` overrides to a checked config."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from whosaid import storage
+from whosaid.config.model import Config
+from whosaid.config.section import suggestion
+from whosaid.errors import InputError, bullet_list
+from whosaid.text import decode_text
+
+_PATH_KEYS = ("data.grades", "data.images", "data.reference", "backbone.weights", "cache_uri")
+
+
+def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
+    """Relative paths start at the file's folder; those in an override start at the working directory."""
+    settings = _parse_yaml(decode_text(str(path)), str(path))
+    if not isinstance(settings, dict):
+        raise InputError(f"{path}: a config holds `key: value` lines, with at least data.grades, images and reference.")
+    _anchor_paths(settings, Path(path).absolute().parent)
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set {override}: write KEY=VALUE, as in --set backbone.image_size=112.")
+        key = key.strip()
+        assign(settings, key, (text or None) if key in _PATH_KEYS else _parse_yaml(text, f"--set {key}"))
+    _anchor_paths(settings, Path.cwd())
+    return validate(settings, str(path))
+
+
+def validate(settings: dict[str, Any], source: str) -> Config:
+    try:
+        return Config.model_validate(_without_nulls(settings))
+    except ValidationError as error:
+        raise InputError(f"{source}: mend the config:{bullet_list([_explain(e) for e in error.errors()])}") from None
+
+
+def assign(settings: dict[str, Any], dotted_key: str, value: Any) -> None:
+    """Set a nested key. A mapping is merged into the section that it meets."""
+    if isinstance(value, dict) and value:
+        for key, item in value.items():
+            assign(settings, f"{dotted_key}.{key}", item)
+        return
+    *parents, last = dotted_key.split(".")
+    for parent in parents:
+        section = settings.get(parent)
+        if not isinstance(section, dict):
+            settings[parent] = {"name": section} if parent == "backbone" and section else {}
+        settings = settings[parent]
+    settings[last] = value
+
+
+def _parse_yaml(text: str, source: str) -> Any:
+    try:
+        node = yaml.compose(text, yaml.SafeLoader)
+        return None if node is None else _as_typed(node, source)
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise InputError(f"{source}{line}: not valid YAML ({problem}). Check indentation and quotes.") from None
+    except RecursionError:
+        raise InputError(f"{source}: the YAML is nested too deeply, or refers to itself.") from None
+
+
+def _as_typed(node: yaml.Node, source: str) -> Any:
+    """Scalars stay text until the model types them: YAML itself reads a class `no` as false and a grader 010 as 8."""
+    if isinstance(node, yaml.ScalarNode):
+        return None if node.tag.endswith(":null") else node.value
+    if isinstance(node, yaml.SequenceNode):
+        return [_as_typed(item, source) for item in node.value]
+    mapping, merged = {}, {}
+    for key_node, value_node in node.value:
+        key, value = str(key_node.value), _as_typed(value_node, source)
+        if key == "<<" and isinstance(value, dict):
+            merged.update(value)
+        elif key in mapping:
+            raise InputError(f"{source}, line {key_node.start_mark.line + 1}: {key!r} is set twice. Keep one.")
+        else:
+            mapping[key] = value
+    return merged | mapping
+
+
+def _without_nulls(settings: Any) -> Any:
+    if isinstance(settings, dict):
+        return {key: _without_nulls(value) for key, value in settings.items() if value is not None}
+    return settings
+
+
+def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
+    for dotted_key in _PATH_KEYS:
+        *parents, last = dotted_key.split(".")
+        section = settings.get(parents[0]) if parents else settings
+        value = section.get(last) if isinstance(section, dict) else None
+        if isinstance(section, dict) and isinstance(value, str) and value and not storage.is_remote(value):
+            path = folder / Path(value).expanduser()
+            # `..` is the real parent where the folder is a link; the last part may be a glob, so it stays.
+            section[last] = str(Path(os.path.realpath(path.parent), path.name))
+
+
+def all_keys(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        yield prefix + name
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                yield from all_keys(kind, f"{prefix}{name}.")
+
+
+def _explain(fault: Any) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        parent, _, last = key.rpartition(".")
+        elsewhere = [known for known in all_keys() if known.rpartition(".")[2] == last]
+        siblings = [known.rpartition(".")[2] for known in all_keys() if known.rpartition(".")[0] == parent]
+        return f"{key}: unknown key. " + (f"Did you mean {elsewhere[0]!r}?" if elsewhere else suggestion(last, siblings))
+    if fault["type"] == "missing":
+        return f"{key}: this key is required. Add it."
+    if fault["type"] == "value_error":
+        return f"{key}: {fault['ctx']['error']}".removeprefix(": ")
+    if fault["type"] == "string_pattern_mismatch":
+        return f"{key}: use letters, digits, spaces, '.', '_' and '-', not {fault['input']!r}."
+    return f"{key}: {fault['msg']}, not {fault['input']!r}."

@@ -1,0 +1,138 @@
+"""The typed config. docs/configuration.md describes every key."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, ValidationError, field_validator, model_validator
+
+from whosaid.config.section import Names, Section, Text, require_known
+from whosaid.config.training import Averaging, Training
+from whosaid.data.classes import class_key
+from whosaid.imaging.backbone_table import BACKBONES
+from whosaid.methods.table import METHODS, TABLE_1, Family
+
+
+class Data(Section):
+    grades: Text
+    images: Text
+    reference: Text
+    exclude_graders: Names = ()
+    ungradable: Names = ()
+    group_column: Text | None = None
+    validation_share: float = Field(0.1, gt=0, lt=1)
+    max_bad_picture_share: float = Field(0.05, ge=0, le=1)
+
+
+class Backbone(Section):
+    name: str = "dinov2-small"
+    image_size: int = Field(224, ge=1, le=4096)
+    mode: Literal["frozen"] = "frozen"
+    weights: Text | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _size_follows_name(cls, given: Any) -> Any:
+        given = {"name": given} if isinstance(given, str) else given
+        if isinstance(given, dict) and str(given.get("name")) in BACKBONES:
+            return {"image_size": BACKBONES[given["name"]].image_size, **given}
+        return given
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        entry = BACKBONES[require_known(self.name, BACKBONES, "a backbone")]
+        if self.image_size < entry.smallest_size:
+            raise ValueError(f"{self.name} needs an image_size of at least {entry.smallest_size}.")
+        if excess := self.image_size % entry.size_step:
+            raise ValueError(
+                f"{self.name} needs an image_size that is a multiple of {entry.size_step}, "
+                f"such as {self.image_size - excess}."
+            )
+        if self.weights and not entry.hub_model:
+            raise ValueError(f"{self.name} has no weights to load. Remove backbone.weights.")
+        return self
+
+
+class Heads(Section):
+    min_images: int | None = Field(None, ge=1)
+
+
+class Evaluation(Section):
+    prior_correction: bool = True
+    flips: bool = False
+
+
+class Cluster(Section):
+    pipeline_root: Text
+    image_repository: Text
+
+
+class Config(Section):
+    name: str = Field("whosaid", pattern=r"^[\w][\w .-]*$", max_length=100)
+    data: Data
+    classes: Names = ()
+    positive_classes: Names = ()
+    methods: Names = TABLE_1
+    replicates: int = Field(10, ge=1, le=1000)
+    seed: int = Field(0, ge=0)
+    backbone: Backbone = Backbone()
+    heads: Heads = Heads()
+    training: Training = Training()
+    averaging: Averaging = Averaging()
+    per_method: dict[str, dict[str, Any]] = {}  # noqa: RUF012 - pydantic copies it
+    evaluation: Evaluation = Evaluation()
+    tracking_uri: Text | None = None
+    cache_uri: Text | None = None
+    cluster: Cluster | None = None
+
+    @field_validator("methods")
+    @classmethod
+    def _known_methods(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        """In the table's order, with the methods that they build on."""
+        if names == ("all",):
+            return names
+        if not names:
+            raise ValueError("name at least one method, or remove the key.")
+        wanted = {require_known(name, METHODS, "a method") for name in names}
+        wanted |= {base for name in wanted if (base := METHODS[name].base)}
+        return tuple(name for name in METHODS if name in wanted)
+
+    @model_validator(mode="after")
+    def _check_classes(self) -> Self:
+        keys = [class_key(name) for name in (*self.classes, *self.data.ungradable)]
+        if repeated := sorted({key for key in keys if keys.count(key) > 1}):
+            raise ValueError(f"{repeated[0]!r} stands twice in classes and data.ungradable. Keep one.")
+        if len(self.classes) == 1:
+            raise ValueError("classes has one entry. List at least two.")
+        if self.classes:
+            self.positive_labels(self.classes)
+        return self
+
+    @model_validator(mode="after")
+    def _check_per_method(self) -> Self:
+        for name in self.per_method:
+            require_known(name, METHODS, "a method, under per_method")
+            try:
+                self.settings_for(name)
+            except ValidationError as error:
+                fault = error.errors()[0]
+                key = str(fault["loc"][0])
+                require_known(key, self._section_for(name).model_dump(), f"a key of per_method.{name}")
+                raise ValueError(f"per_method.{name}.{key}: {fault['msg']}, not {fault['input']!r}.") from None
+        return self
+
+    def positive_labels(self, classes: tuple[str, ...]) -> list[int]:
+        keys = [class_key(name) for name in classes]
+        positive = {require_known(class_key(name), keys, "a class, in positive_classes") for name in self.positive_classes}
+        if len(positive) == len(keys):
+            raise ValueError("positive_classes names every class. Leave the negative ones out.")
+        return sorted(keys.index(key) for key in positive)
+
+    def method_names(self, family: Family | None = None) -> list[str]:
+        names = METHODS if self.methods == ("all",) else self.methods
+        return [name for name in names if family in (None, METHODS[name].family)]
+
+    def _section_for(self, method: str) -> Training | Averaging:
+        return self.averaging if METHODS[method].base else self.training
+
+    def settings_for(self, method: str) -> Training | Averaging:
+        section = self._section_for(method)
+        return section.model_validate({**section.model_dump(), **self.per_method.get(method, {})})

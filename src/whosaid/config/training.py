@@ -1,0 +1,41 @@
+"""Hyperparameters. The defaults were chosen on validation data; docs/results.md says how."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from whosaid.config.section import Section
+
+
+class Optimisation(Section):
+    """What the training loop needs, whatever it trains."""
+
+    epochs: int = Field(60, ge=1)
+    patience: int = Field(15, ge=1)
+    batch_size: int = Field(64, ge=1)
+    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate_decay: float = Field(0.99, gt=0, le=1)
+    head_learning_rate_ratio: float = Field(1.0, gt=0)
+    polyak_decay: float = Field(0.0, ge=0, lt=1)
+    head_l1: float = Field(0.0, ge=0)
+    head_l2: float = Field(0.0, ge=0)
+    confidence_penalty: float = Field(0.0, ge=0)
+
+
+class Training(Optimisation):
+    """For methods that train a network."""
+
+    width: int = Field(128, ge=1)
+    backbone_dropout: float = Field(0.0, ge=0, lt=1)
+    head_dropout: float = Field(0.5, ge=0, lt=1)
+    shared_l2: float = Field(0.0, ge=0)
+    em_target: Literal["posterior", "most-likely"] = "posterior"
+
+
+class Averaging(Optimisation):
+    """For methods that fit averaging logits over a trained Doctor Net."""
+
+    epochs: int = Field(20, ge=1)
+    patience: int = Field(10, ge=1)
+    learning_rate: float = Field(3e-3, gt=0)
+    bottleneck: int = Field(3, ge=1)

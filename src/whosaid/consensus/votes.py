@@ -1,0 +1,37 @@
+"""Grades as flat arrays, so that memory follows their number."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Votes:
+    """One entry a grade. A grader's repeats on an image share a weight of 1, which makes them one opinion."""
+
+    image: np.ndarray
+    grader: np.ndarray
+    label: np.ndarray
+    weight: np.ndarray
+    n_images: int
+    n_classes: int
+
+    @classmethod
+    def collapsed(cls, image: np.ndarray, grader: np.ndarray, label: np.ndarray, n_images: int, n_classes: int) -> "Votes":
+        image, grader, label = (np.asarray(column, dtype=np.int64) for column in (image, grader, label))
+        _, pair, repeats = np.unique(grader * n_images + image, return_inverse=True, return_counts=True)
+        return cls(image, grader, label, 1.0 / repeats[pair], n_images, n_classes)
+
+    @property
+    def n_graders(self) -> int:
+        return int(self.grader.max(initial=-1)) + 1
+
+    def class_totals(self, amounts: np.ndarray) -> np.ndarray:
+        """[images, classes]: each grade's amount, added to the class that it names."""
+        cells = np.bincount(self.image * self.n_classes + self.label, amounts, self.n_images * self.n_classes)
+        return cells.reshape(self.n_images, self.n_classes)
+
+    def mean_opinions(self) -> np.ndarray:
+        """[images, classes]: the mean of the graders' opinions, and zero where nobody graded."""
+        totals = self.class_totals(self.weight)
+        return totals / np.maximum(totals.sum(axis=1, keepdims=True), 1e-12)

@@ -1,0 +1,48 @@
+"""From the text in a grade column to class numbers."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow.compute as pc
+
+from whosaid.data.classes import MISSING_MARKS, class_key, infer_classes
+from whosaid.data.tables import TextTable
+from whosaid.errors import InputError, bullet_list
+
+
+def answers_among(table: TextTable, names: Sequence[str]) -> np.ndarray:
+    keys = {class_key(name) for name in names}
+    return table.among("grade", [answer for answer in table.distinct("grade") if class_key(answer) in keys])
+
+
+def classes_in(tables: Sequence[TextTable]) -> tuple[str, ...]:
+    counts: Counter[str] = Counter()
+    for table in tables:
+        counts.update({row["values"]: row["counts"] for row in pc.value_counts(table.cells["grade"]).to_pylist()})
+    # A mark such as N/A is left out here, so that `labels_of` asks what it means.
+    classes = infer_classes({answer: n for answer, n in counts.items() if class_key(answer) not in MISSING_MARKS})
+    if len(classes) < 2:
+        raise InputError(
+            f"{tables[0].sources[0]}: the training and validation grades name fewer than two classes "
+            f"({', '.join(classes) or 'none'}). Add grades of another class."
+        )
+    return classes
+
+
+def labels_of(table: TextTable, classes: Sequence[str]) -> np.ndarray:
+    label_by_key = {class_key(name): label for label, name in enumerate(classes)}
+    answers = table.distinct("grade")
+    codes = table.codes("grade", answers)
+    labels = np.array([label_by_key.get(class_key(answer), -1) for answer in answers], dtype=np.int32)
+    if (labels < 0).any():
+        _, first_rows, counts = np.unique(codes, return_index=True, return_counts=True)
+        unknown = [
+            f"{table.place(first_rows[code])}: {answers[code][:60]!r} ({counts[code]:,} in all)"
+            for code in np.flatnonzero(labels < 0)
+        ]
+        raise InputError(
+            f"Some grades name an unknown class. The classes are {', '.join(classes)}. Correct the grade, "
+            f"or list it under classes or under data.ungradable:{bullet_list(unknown)}"
+        )
+    return labels[codes]

@@ -1,0 +1,24 @@
+"""When two answers name the same class."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+
+_WHOLE_NUMBER = re.compile(r"[+-]?\d{1,15}([.,]0{1,2})?", re.ASCII)
+MISSING_MARKS = frozenset({"na", "n/a", "#n/a", "nan", "null", "?", "-", "--", "\u2013", "\u2014"})
+
+
+def class_key(answer: str) -> str:
+    """Letter case and spacing do not count, and a spreadsheet's 2.0 is 2."""
+    key = " ".join(unicodedata.normalize("NFC", answer).casefold().replace("\u2212", "-").split())
+    return str(int(re.split("[.,]", key)[0])) if _WHOLE_NUMBER.fullmatch(key) else key
+
+
+def infer_classes(answer_counts: Mapping[str, int]) -> tuple[str, ...]:
+    """One name a class, in its commonest spelling; whole numbers come first, in their own order."""
+    names: dict[str, str] = {}
+    for answer in sorted(answer_counts, key=lambda answer: (-answer_counts[answer], not answer.islower(), answer)):
+        key = class_key(answer)
+        names.setdefault(key, key if _WHOLE_NUMBER.fullmatch(key) else answer)
+    order = sorted(names, key=lambda key: (0, int(key), "") if _WHOLE_NUMBER.fullmatch(key) else (1, 0, key))
+    return tuple(names[key] for key in order)

@@ -1,0 +1,87 @@
+"""The checked copy of a run's inputs, as Parquet. Test labels are stored apart from it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from whosaid.consensus.votes import Votes
+from whosaid.formats import read_manifest, write_manifest
+
+NO_LABEL = -1
+USER_COLUMN = "column:"  # the prefix of the user's further columns, which can then have any name
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """An image's row is its place in `images`, which is sorted by split and id.
+
+    images: image_id, split, group, label (validation rows of the reference only), sha256, source, position.
+    grades: row, grader_id, label, order (its place in the user's files) and the user's columns; sorted by row.
+    """
+
+    images: pa.Table
+    grades: pa.Table
+    manifest: dict[str, Any]
+
+    @classmethod
+    def load(cls, folder: Path) -> "Snapshot":
+        manifest = read_manifest(folder, "snapshot")
+        return cls(pq.read_table(folder / "images.parquet"), pq.read_table(folder / "grades.parquet"), manifest)
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        pq.write_table(self.images, folder / "images.parquet")
+        pq.write_table(self.grades, folder / "grades.parquet")
+        write_manifest(folder, "snapshot", self.manifest)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.manifest["classes"])
+
+    def rows(self, split: str) -> np.ndarray:
+        return np.flatnonzero(pc.equal(self.images["split"], split).to_numpy())
+
+    def votes(self) -> tuple[Votes, list[str]]:
+        """Every grade, in the order of `grades`, and the graders' ids."""
+        graders = pc.unique(self.grades["grader_id"]).sort()
+        grader = pc.index_in(self.grades["grader_id"], graders).to_numpy()
+        image, label = self.grades["row"].to_numpy(), self.grades["label"].to_numpy()
+        return Votes.collapsed(image, grader, label, len(self.images), len(self.classes)), graders.to_pylist()
+
+    def targets(self) -> np.ndarray:
+        """Each image's reference class where validation has one, else its mean opinion. Zero for test images."""
+        targets = self.votes()[0].mean_opinions()
+        labels = self.images["label"].to_numpy()
+        adjudicated = labels != NO_LABEL
+        targets[adjudicated] = np.eye(len(self.classes))[labels[adjudicated]]
+        return targets.astype(np.float32)
+
+
+def fingerprint(table: pa.Table) -> str:
+    """A hash of a table's cells that ignores the order of its rows."""
+    table = table.sort_by([(name, "ascending") for name in table.column_names])
+    digest = hashlib.sha256()
+    for name in table.column_names:
+        for start in range(0, len(table), 100_000):
+            digest.update(json.dumps(table[name].slice(start, 100_000).to_pylist()).encode())
+    return digest.hexdigest()
+
+
+def save_test_labels(folder: Path, labels: pa.Table) -> None:
+    """`labels` has image_id, label and the user's further columns of the reference."""
+    folder.mkdir(parents=True, exist_ok=True)
+    pq.write_table(labels, folder / "labels.parquet")
+    write_manifest(folder, "test-labels", {"fingerprint": fingerprint(labels.select(["image_id", "label"]))})
+
+
+def load_test_labels(folder: Path) -> tuple[pa.Table, str]:
+    """The labels and their fingerprint."""
+    manifest = read_manifest(folder, "test-labels")
+    return pq.read_table(folder / "labels.parquet"), manifest["fingerprint"]

@@ -1,0 +1,59 @@
+"""Which images train, which validate and which test."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+
+from whosaid.data.tables import TextTable, column_key
+from whosaid.errors import InputError, bullet_list
+
+SPLITS = ("train", "val", "test")
+
+
+def is_held_out(key: str, share: float) -> bool:
+    """Depends on the key alone, so that no image changes split as the data grows."""
+    return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8]) < share * 2**64
+
+
+def read_groups(column: str | None, tables: Sequence[TextTable]) -> dict[str, str]:
+    """Each image's group (its patient, say), from whichever tables have the column."""
+    if column is None:
+        return {}
+    key = column_key(column)
+    if not any(table.has(key) for table in tables):
+        raise InputError(
+            f"{tables[0].sources[0]}: neither this file nor the reference has a column {column!r}. "
+            "Add it, or correct data.group_column."
+        )
+    groups: dict[str, str] = {}
+    conflicts: dict[str, str] = {}
+    for table in tables:
+        if table.has(key):
+            pairs = zip(table.cells["image_id"].to_pylist(), table.cells[key].to_pylist(), strict=True)
+            for row, (image_id, group) in enumerate(pairs):
+                if group and groups.setdefault(image_id, group) != group:
+                    conflicts.setdefault(image_id, f"{table.place(row)}: {image_id!r} has {groups[image_id]!r} and {group!r}")
+    if conflicts:
+        raise InputError(f"Some images have two values of {column}. Keep one:{bullet_list(list(conflicts.values()))}")
+    return groups
+
+
+def assign_splits(
+    graded: Iterable[str], held_out: Mapping[str, str], groups: Mapping[str, str], validation_share: float
+) -> dict[str, str]:
+    """The split of every graded or held-out image. Where the reference holds out no validation set, a hash does."""
+    share = 0.0 if "val" in held_out.values() else validation_share
+    by_hash = {image: "val" if share and is_held_out(groups.get(image, image), share) else "train" for image in graded}
+    return by_hash | dict(held_out)
+
+
+def require_filled_splits(counts: Mapping[str, int]) -> None:
+    cures = {
+        "train": "no graded image with a usable picture is left outside validation and test. Check that the ids in "
+        "data.grades match the pictures, that the reference has a split column if it lists training images, "
+        "and data.exclude_graders",
+        "val": "add rows with split `val` to data.reference, or raise data.validation_share",
+        "test": "data.reference needs rows with split `test` whose pictures can be read",
+    }
+    for split, name in zip(SPLITS, ("training", "validation", "test"), strict=True):
+        if not counts.get(split):
+            raise InputError(f"The {name} split is empty: {cures[split]}.")
