@@ -116,7 +116,9 @@ def _explain(fault: Any) -> str:
         parent, _, last = key.rpartition(".")
         elsewhere = [known for known in all_keys() if known.rpartition(".")[2] == last]
         siblings = [known.rpartition(".")[2] for known in all_keys() if known.rpartition(".")[0] == parent]
-        return f"{key}: unknown key. " + (f"Did you mean {elsewhere[0]!r}?" if elsewhere else suggestion(last, siblings))
+        return f"{key}: unknown key. " + (
+            f"Did you mean {elsewhere[0]!r}?" if elsewhere else suggestion(last, siblings)
+        )
     if fault["type"] == "missing":
         return f"{key}: this key is required. Add it."
     if fault["type"] == "value_error":

@@ -1,6 +1,6 @@
 """The typed config. docs/configuration.md describes every key."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
@@ -121,7 +121,9 @@ class Config(Section):
 
     def positive_labels(self, classes: tuple[str, ...]) -> list[int]:
         keys = [class_key(name) for name in classes]
-        positive = {require_known(class_key(name), keys, "a class, in positive_classes") for name in self.positive_classes}
+        positive = {
+            require_known(class_key(name), keys, "a class, in positive_classes") for name in self.positive_classes
+        }
         if len(positive) == len(keys):
             raise ValueError("positive_classes names every class. Leave the negative ones out.")
         return sorted(keys.index(key) for key in positive)
@@ -136,3 +138,7 @@ class Config(Section):
     def settings_for(self, method: str) -> Training | Averaging:
         section = self._section_for(method)
         return section.model_validate({**section.model_dump(), **self.per_method.get(method, {})})
+
+    def training_for(self, method: str) -> Training:
+        """The settings of a method that trains a network, or of the one that it builds on."""
+        return cast(Training, self.settings_for(METHODS[method].base or method))

@@ -17,7 +17,9 @@ class Votes:
     n_classes: int
 
     @classmethod
-    def collapsed(cls, image: np.ndarray, grader: np.ndarray, label: np.ndarray, n_images: int, n_classes: int) -> "Votes":
+    def collapsed(
+        cls, image: np.ndarray, grader: np.ndarray, label: np.ndarray, n_images: int, n_classes: int
+    ) -> "Votes":
         image, grader, label = (np.asarray(column, dtype=np.int64) for column in (image, grader, label))
         _, pair, repeats = np.unique(grader * n_images + image, return_inverse=True, return_counts=True)
         return cls(image, grader, label, 1.0 / repeats[pair], n_images, n_classes)

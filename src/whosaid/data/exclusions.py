@@ -23,7 +23,9 @@ class Exclusions:
         return grades.where(~mask)
 
 
-def exclude_grades(grades: TextTable, data: Data, splits: dict[str, str], adjudicated: Sequence[str]) -> tuple[TextTable, Exclusions]:
+def exclude_grades(
+    grades: TextTable, data: Data, splits: dict[str, str], adjudicated: Sequence[str]
+) -> tuple[TextTable, Exclusions]:
     """`adjudicated` images stay in their split even when they lose every grade."""
     excluded = Exclusions()
     if absent := sorted(set(data.exclude_graders) - set(grades.distinct("grader_id"))):

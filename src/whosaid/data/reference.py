@@ -26,13 +26,17 @@ def read_reference(pattern: str) -> dict[str, TextTable]:
         if first == row:
             continue
         if splits[first] != splits[row]:
-            in_two_splits.append(f"{image_id!r}: {splits[first]} ({table.place(first)}) and {splits[row]} ({table.place(row)})")
+            in_two_splits.append(
+                f"{image_id!r}: {splits[first]} ({table.place(first)}) and {splits[row]} ({table.place(row)})"
+            )
         elif splits[row] != "train" and class_key(grades[first]) != class_key(grades[row]):
             with_two_grades.append(f"{image_id!r}: {table.place(first)} and {table.place(row)}")
     if in_two_splits:
         raise InputError(f"Some images are in two splits. Keep one row an image:{bullet_list(in_two_splits)}")
     if with_two_grades:
-        raise InputError(f"Some images have two reference grades. Keep the adjudicated one:{bullet_list(with_two_grades)}")
+        raise InputError(
+            f"Some images have two reference grades. Keep the adjudicated one:{bullet_list(with_two_grades)}"
+        )
     is_first = np.zeros(len(table), dtype=bool)
     is_first[list(first_row.values())] = True
     return {split: table.where(is_first & (splits == split)) for split in ("train", "val", "test")}
@@ -42,7 +46,9 @@ def _splits(table: TextTable) -> np.ndarray:
     if not table.has("split"):
         return np.full(len(table), "test")
     spellings = table.distinct("split")
-    splits = np.array([_SPLIT_SPELLINGS.get(text.casefold(), "") for text in spellings])[table.codes("split", spellings)]
+    splits = np.array([_SPLIT_SPELLINGS.get(text.casefold(), "") for text in spellings])[
+        table.codes("split", spellings)
+    ]
     unknown = [f"{table.place(row)}: {table.cells['split'][row].as_py()!r}" for row in np.flatnonzero(splits == "")]
     if unknown:
         raise InputError(f"Some reference rows have an unknown split. Write train, val or test:{bullet_list(unknown)}")

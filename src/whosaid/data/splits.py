@@ -31,7 +31,9 @@ def read_groups(column: str | None, tables: Sequence[TextTable]) -> dict[str, st
             pairs = zip(table.cells["image_id"].to_pylist(), table.cells[key].to_pylist(), strict=True)
             for row, (image_id, group) in enumerate(pairs):
                 if group and groups.setdefault(image_id, group) != group:
-                    conflicts.setdefault(image_id, f"{table.place(row)}: {image_id!r} has {groups[image_id]!r} and {group!r}")
+                    conflicts.setdefault(
+                        image_id, f"{table.place(row)}: {image_id!r} has {groups[image_id]!r} and {group!r}"
+                    )
     if conflicts:
         raise InputError(f"Some images have two values of {column}. Keep one:{bullet_list(list(conflicts.values()))}")
     return groups

@@ -38,7 +38,11 @@ def aggregate(config: Config, snapshot_dir: Path, records_dir: Path) -> None:
         .sort_by([(name, "ascending") for name in ("row", "grader", "label", "order")])
     )
     with new_pipeline() as pipeline:
-        _ = pipeline | beam.Create(list(_shards(snapshot, grades, records_dir)), reshuffle=False) | beam.MapTuple(_write)
+        _ = (
+            pipeline
+            | beam.Create(list(_shards(snapshot, grades, records_dir)), reshuffle=False)
+            | beam.MapTuple(_write)
+        )
 
     graders = [
         {"id": grader_ids[j], "head": int(heads.head_of_grader[j]), "images": int(heads.images_of_grader[j])}
@@ -74,7 +78,9 @@ def _shards(snapshot: Snapshot, grades: pa.Table, folder: Path) -> Iterator[tupl
 
 def _write(address: str, rows: np.ndarray, image_ids: pa.Array, targets: np.ndarray, grades: pa.Table) -> None:
     keys = ["row", "head", "label"]
-    opinions = grades.filter(grades["head"].to_numpy() >= 0).group_by(keys, use_threads=False).aggregate([("weight", "sum")])
+    opinions = (
+        grades.filter(grades["head"].to_numpy() >= 0).group_by(keys, use_threads=False).aggregate([("weight", "sum")])
+    )
     opinions = opinions.rename_columns({"weight_sum": "weight"}).sort_by([(key, "ascending") for key in keys])
     features = {"row": list_column(rows), "image_id": list_column(image_ids), "target": list_column(targets)}
     for prefix, table, names in (

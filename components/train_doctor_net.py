@@ -1,0 +1,23 @@
+from kfp.dsl import Dataset, Input, Model, Output
+
+from whosaid.components.stage import component
+
+
+@component
+def train_doctor_net(
+    config: str,
+    replicates: str,
+    records: Input[Dataset],
+    features: Input[Dataset],
+    models: Output[Model],
+    predictions: Output[Dataset],
+    head_outputs: Output[Dataset],
+) -> None:
+    """Train Doctor Nets, one head a grader, and store their outputs for the averaging methods."""
+    from whosaid.stages.entry import folders, numbers, task
+    from whosaid.stages.train import train
+
+    with task("train_doctor_net", config) as settings:
+        train(
+            settings, "doctor_net", numbers(replicates), *folders(records, features, models, predictions, head_outputs)
+        )

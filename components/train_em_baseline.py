@@ -1,0 +1,20 @@
+from kfp.dsl import Dataset, Input, Model, Output
+
+from whosaid.components.stage import component
+
+
+@component
+def train_em_baseline(
+    config: str,
+    replicates: str,
+    records: Input[Dataset],
+    features: Input[Dataset],
+    models: Output[Model],
+    predictions: Output[Dataset],
+) -> None:
+    """Estimate each image's class by EM and train a baseline on that, for the comma-separated replicates."""
+    from whosaid.stages.entry import folders, numbers, task
+    from whosaid.stages.train import train
+
+    with task("train_em_baseline", config) as settings:
+        train(settings, "em_baseline", numbers(replicates), *folders(records, features, models, predictions))

@@ -1,0 +1,45 @@
+"""Sends all that tasks print to a log file, and only the stages' own messages to the person."""
+
+import io
+import re
+import time
+from typing import TextIO
+
+from whosaid import messages
+from whosaid.errors import InputError, RunError
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_BOOKKEEPING = ("open_run", "close_run")
+
+
+class Console(io.TextIOBase):
+    def __init__(self, log: TextIO, screen: TextIO) -> None:
+        self._log, self._screen = log, screen
+        self._started = time.monotonic()
+        self._pending = ""
+        self._stage = "start-up"
+        self._errors: dict[tuple[str, str], list[str]] = {}  # lines by stage and kind
+
+    def write(self, text: str) -> int:
+        self._log.write(_COLOUR.sub("", text))
+        *lines, self._pending = (self._pending + text).split("\n")
+        for line in lines:
+            if parsed := messages.parse(line):
+                self._show(*parsed)
+        return len(text)
+
+    def _show(self, kind: str, text: str) -> None:
+        if kind == "stage":
+            self._stage = text
+            minutes, seconds = divmod(round(time.monotonic() - self._started), 60)
+            if text not in _BOOKKEEPING:
+                print(f"{minutes:3d}:{seconds:02d}  {text}", file=self._screen, flush=True)
+        elif kind.endswith("error"):
+            self._errors.setdefault((self._stage, kind), []).append(text)
+        else:
+            print(f"          {text}", file=self._screen, flush=True)
+
+    def first_error(self) -> InputError | RunError | None:
+        for (_, kind), lines in self._errors.items():
+            return (InputError if kind == "input-error" else RunError)("\n".join(lines))
+        return None

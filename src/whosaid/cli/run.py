@@ -1,0 +1,30 @@
+import argparse
+import shlex
+import sys
+from pathlib import Path
+
+from whosaid.cli.options import add_config, add_output_folder
+from whosaid.config import Config, load_config
+from whosaid.evaluation.table import format_table
+from whosaid.tracking.address import without_password
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+    add_output_folder(parser)
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    run_and_report(load_config(arguments.config, arguments.overrides), arguments.output)
+
+
+def run_and_report(config: Config, output: Path) -> None:
+    from whosaid.pipelines.local import run_locally  # KFP, only once the config is known to be good
+
+    results = run_locally(config, output)
+    program = sys.argv[0] if sys.argv[0].endswith("whosaid") and not Path(sys.argv[0]).is_absolute() else "whosaid"
+    compare = without_password(config.tracking_uri or shlex.join([program, "ui", "--output", str(output)]))
+    print(f"\nResults:   {output / 'results.json'}")
+    print(f"Compare:   {compare}")
+    print(f"Classify:  {shlex.join([program, 'predict', results['model_uri']])} PICTURES --output grades.csv")
+    print(f"\n{format_table(results)}")

@@ -1,0 +1,53 @@
+"""Table 1's metrics and NLL. A target is a distribution over classes, so graders' opinions can stand in for a reference."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+BINARY_METRICS = ("binary_error", "binary_auc", "spec_at_97_sens")
+METRICS = ("error", *BINARY_METRICS, "nll")
+SENSITIVITY = 0.97
+_SMALLEST_PROBABILITY = 1e-12
+
+
+def error(target: np.ndarray, probabilities: np.ndarray) -> float:
+    right = target[np.arange(len(target)), probabilities.argmax(axis=1)]
+    return 100 * (1 - float(right.mean(dtype=np.float64)))
+
+
+def nll(target: np.ndarray, probabilities: np.ndarray) -> float:
+    log_probabilities = np.log(np.maximum(probabilities.astype(np.float64), _SMALLEST_PROBABILITY))
+    return float(-(target * log_probabilities).sum(axis=1).mean())
+
+
+def fold(distributions: np.ndarray, positive: Sequence[int]) -> np.ndarray:
+    """[images, 2]: the negative and the positive classes, each summed."""
+    is_positive = np.isin(np.arange(distributions.shape[1]), positive)
+    return np.stack([distributions[:, mask].sum(axis=1, dtype=np.float64) for mask in (~is_positive, is_positive)], 1)
+
+
+def roc_curve(binary_target: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """False and true positive rates at each distinct score, from (0, 0). None where one side has no image."""
+    if not binary_target.sum(axis=0).all():
+        return None
+    order = np.argsort(-score, kind="stable")
+    last_of_tie = np.append(np.diff(score[order]) != 0, True)
+    counts = np.vstack([[0, 0], binary_target[order].cumsum(axis=0)[last_of_tie]])
+    rates = counts / counts[-1]
+    return rates[:, 0], rates[:, 1]
+
+
+def binary_metrics(binary_target: np.ndarray, binary_probabilities: np.ndarray) -> dict[str, float | None]:
+    figures: dict[str, float | None] = dict.fromkeys(BINARY_METRICS)
+    figures["binary_error"] = error(binary_target, binary_probabilities)
+    if curve := roc_curve(binary_target, binary_probabilities[:, 1]):
+        false_positive, true_positive = curve
+        figures["binary_auc"] = 100 * float(np.trapezoid(true_positive, false_positive))
+        figures["spec_at_97_sens"] = 100 * float(1 - false_positive[np.argmax(true_positive >= SENSITIVITY - 1e-9)])
+    return figures
+
+
+def score(target: np.ndarray, probabilities: np.ndarray, positive: Sequence[int]) -> dict[str, float | None]:
+    """In percent, but for NLL in nats. None marks an undefined metric; without positive classes there are no binary ones."""
+    binary = binary_metrics(fold(target, positive), fold(probabilities, positive)) if positive else {}
+    return {"error": error(target, probabilities), **binary, "nll": nll(target, probabilities)}

@@ -1,0 +1,47 @@
+"""A run's results as the text table that ends a run."""
+
+from typing import Any
+
+from whosaid.evaluation.metrics import METRICS
+
+_TITLES = {
+    "error": "error %",
+    "binary_error": "binary error %",
+    "binary_auc": "binary AUC %",
+    "spec_at_97_sens": "spec@97%sens",
+    "nll": "NLL",
+}
+
+
+def _cell(summary: dict[str, Any] | None, metric: str) -> str:
+    if summary is None:
+        return "-"
+    if summary["mean"] is None:
+        return "undefined"
+    digits = 3 if metric == "nll" else 2
+    spread = f" ± {summary['std']:.{digits}f}" if len(summary["replicates"]) > 1 else ""
+    return f"{summary['mean']:.{digits}f}{spread}"
+
+
+def aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+
+
+def format_table(results: dict[str, Any]) -> str:
+    methods = results["methods"]
+    shown = [metric for metric in METRICS if any(metric in method["test"] for method in methods.values())]
+    rows = [["method", "val error %", *(_TITLES[metric] for metric in shown)]]
+    for name, method in methods.items():
+        label = f"{name} *" if name == results["selected"] else name
+        rows.append(
+            [label, _cell(method["val"].get("error"), "error"), *(_cell(method["test"].get(m), m) for m in shown)]
+        )
+    lines = [
+        f"Scores on {results['data']['images']['test']:,} test images, mean ± standard deviation over replicates",
+        *aligned(rows),
+        "* chosen on validation",
+        *(f"{name} was skipped: {reason}" for name, reason in results["skipped"].items()),
+        *(f"{metric} is undefined: {reason}" for metric, reason in results["undefined"].items()),
+    ]
+    return "\n".join(lines)

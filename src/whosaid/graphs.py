@@ -1,0 +1,43 @@
+"""Stored computations: a SavedModel from named tensors to named tensors, which needs none of our classes to load.
+
+Replicates of a method share one graph and differ in a weights file, because saving a graph takes longer than
+training on embeddings.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+Tensors = dict[str, Any]
+
+
+def export_graph(
+    folder: Path, function: Callable[[Tensors], Tensors], variables: Sequence[Any], inputs: Mapping[str, tf.TensorSpec]
+) -> None:
+    """`variables` are Keras variables, in the order of the weights files."""
+    module = tf.Module()
+    module.weights = [variable.value for variable in variables]
+    module.run = tf.function(function, input_signature=[dict(inputs)], autograph=False)
+    tf.saved_model.save(module, str(folder), signatures={})
+
+
+def save_weights(path: Path, weights: Sequence[np.ndarray]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, *weights)
+
+
+class Graph:
+    def __init__(self, folder: Path, weights: Path | None = None) -> None:
+        self._module = tf.saved_model.load(str(folder))
+        self._input_names = list(self._module.run.input_signature[0])
+        if weights:
+            with np.load(weights) as stored:
+                for index, variable in enumerate(self._module.weights):
+                    variable.assign(stored[f"arr_{index}"])
+
+    def __call__(self, tensors: Tensors) -> Tensors:
+        """Takes the inputs that it knows from `tensors`."""
+        return self._module.run({name: tensors[name] for name in self._input_names})

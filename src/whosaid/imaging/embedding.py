@@ -1,0 +1,52 @@
+"""The frozen backbone as a stored graph, and the embedding of prepared pictures with it."""
+
+import io
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from whosaid import storage
+from whosaid.config.model import Backbone
+from whosaid.graphs import Graph, export_graph
+from whosaid.imaging.backbones import build_backbone
+from whosaid.imaging.prepare import flipped
+from whosaid.imaging.pretrained import fetch_weights
+
+
+def store_backbone(backbone: Backbone, archive: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        weights, graph = Path(scratch, "weights"), Path(scratch, "graph")
+        fetch_weights(backbone, weights)
+        model = build_backbone(backbone, weights)
+        export_graph(
+            graph,
+            lambda inputs: {"embedding": model(tf.cast(inputs["pixels"], tf.float32), training=False)},
+            model.variables,
+            {"pixels": tf.TensorSpec(model.input_shape, tf.uint8)},
+        )
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as packed:
+            for path in sorted(graph.rglob("*")):
+                packed.write(path, path.relative_to(graph))
+    storage.write_bytes(archive, content.getvalue())
+
+
+def unpack_backbone(archive: str, folder: Path) -> None:
+    with storage.open_file(archive) as file, zipfile.ZipFile(file) as packed:
+        packed.extractall(folder)
+
+
+class Embedder:
+    def __init__(self, archive: str) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            unpack_backbone(archive, Path(scratch))
+            self._graph = Graph(Path(scratch))
+
+    def __call__(self, pictures: Sequence[np.ndarray], views: int) -> np.ndarray:
+        """[pictures, views, width]"""
+        pixels = np.stack(pictures)
+        return np.stack([self._graph({"pixels": flipped(pixels, view)})["embedding"] for view in range(views)], axis=1)

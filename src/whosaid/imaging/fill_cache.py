@@ -1,0 +1,86 @@
+"""The Beam pipeline that decodes, prepares and embeds the pictures that the cache lacks."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+import apache_beam as beam
+import numpy as np
+
+from whosaid import messages
+from whosaid.beam_runner import new_pipeline
+from whosaid.data.pictures import Location, read_pictures
+from whosaid.errors import InputError
+from whosaid.imaging.cache import FAILED, PictureCache
+from whosaid.imaging.decode import PictureError
+from whosaid.imaging.embedding import Embedder
+from whosaid.imaging.prepare import Preparation
+
+_PICTURES_PER_TASK = 1024
+_PIXELS_PER_BATCH = 32 * 112 * 112
+_SECONDS_BETWEEN_REPORTS = 20
+
+
+@dataclass(frozen=True)
+class Work:
+    """Pictures by address. Their bytes never enter a PCollection, so the runner's memory does not follow them."""
+
+    hashes: Mapping[Location, str]
+    views: int
+
+    @property
+    def kind(self) -> str:
+        return embedding_kind(self.views)
+
+    def split_up(self) -> Iterator["Work"]:
+        items = iter(sorted(self.hashes.items()))
+        while part := dict(islice(items, _PICTURES_PER_TASK)):
+            yield Work(part, self.views)
+
+
+def embedding_kind(views: int) -> str:
+    return f"views{views}"
+
+
+class _FillCache(beam.DoFn):
+    def __init__(self, cache: PictureCache, preparation: Preparation, total: int) -> None:
+        super().__init__()
+        self._cache, self._preparation, self._total = cache, preparation, total
+
+    def setup(self) -> None:
+        self._embed = Embedder(self._cache.backbone_archive)
+        self._done, self._reported_at = 0, time.monotonic()
+
+    def process(self, work: Work) -> None:
+        prepared = self._prepared(work)
+        batch_size = int(np.clip(_PIXELS_PER_BATCH // self._preparation.image_size**2, 4, 128))
+        while batch := list(islice(prepared, batch_size)):
+            hashes, pictures = zip(*batch, strict=True)
+            for sha256, embedding in zip(hashes, self._embed(pictures, work.views), strict=True):
+                self._cache.put(sha256, work.kind, embedding.astype("<f4").tobytes())
+            self._report(len(batch))
+
+    def _prepared(self, work: Work) -> Iterator[tuple[str, np.ndarray]]:
+        for location, content in read_pictures(work.hashes):
+            sha256 = work.hashes[location]
+            if hashlib.sha256(content).hexdigest() != sha256:
+                raise InputError(f"{location}: the picture changed while the run was reading it. Start the run again.")
+            try:
+                yield sha256, self._preparation.apply(content)
+            except PictureError as error:
+                self._cache.put(sha256, FAILED, str(error).encode())
+
+    def _report(self, done: int) -> None:
+        self._done += done
+        if time.monotonic() - self._reported_at > _SECONDS_BETWEEN_REPORTS:
+            self._reported_at = time.monotonic()
+            messages.progress(f"{self._done:,} of {self._total:,} pictures")
+
+
+def fill_cache(cache: PictureCache, preparation: Preparation, work: list[Work]) -> None:
+    tasks = [task for part in work for task in part.split_up()]
+    total = sum(len(task.hashes) for task in tasks)
+    with new_pipeline() as pipeline:
+        _ = pipeline | beam.Create(tasks) | beam.ParDo(_FillCache(cache, preparation, total))

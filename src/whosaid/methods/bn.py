@@ -1,0 +1,24 @@
+"""Baseline Net (Guan et al., section 3): one head, CE(t, p), where t is the graders' mean opinion."""
+
+import tensorflow as tf
+
+from whosaid.config.training import Training
+from whosaid.graphs import Tensors
+from whosaid.methods.base import Method
+from whosaid.training.dataset import Dataset
+from whosaid.training.layers import dense
+from whosaid.training.noise import Noise
+
+
+class BaselineNet(Method):
+    settings: Training
+
+    def __init__(self, data: Dataset, settings: Training, width: int) -> None:
+        super().__init__(data, settings, width)
+        self.head = dense(width, self.n_classes)
+
+    def image_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
+        return self.cross_entropy(batch["target"], tf.nn.log_softmax(self.head(batch["representation"])))
+
+    def predict(self, batch: Tensors) -> Tensors:
+        return {"probabilities": tf.nn.softmax(self.head(batch["representation"]))}

@@ -1,0 +1,17 @@
+"""Baseline Net on the posterior of Welinder and Perona's EM (Guan et al., Appendix I)."""
+
+import numpy as np
+
+from whosaid.consensus.welinder import welinder_perona
+from whosaid.methods.bn import BaselineNet
+from whosaid.training.dataset import Split
+from whosaid.training.examples import Examples
+
+
+class WelinderNet(BaselineNet):
+    def supervision(self, split: Split) -> Examples:
+        target = welinder_perona(split.votes()).posterior
+        if self.settings.em_target == "most-likely":
+            best = np.isclose(target, target.max(axis=1, keepdims=True))
+            target = best / best.sum(axis=1, keepdims=True)  # a tie is shared, so that no class is favoured
+        return Examples(len(split), {"target": target.astype(np.float32)})

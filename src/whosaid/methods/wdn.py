@@ -1,0 +1,16 @@
+"""Weighted Doctor Net: one averaging logit a head."""
+
+import tensorflow as tf
+
+from whosaid.config.training import Averaging
+from whosaid.methods.averaging import AveragingMethod
+from whosaid.training.dataset import Dataset
+
+
+class WeightedDoctorNet(AveragingMethod):
+    def __init__(self, data: Dataset, settings: Averaging, width: int) -> None:
+        super().__init__(data, settings, width)
+        self.kernel = self.add_weight((1, self.n_heads), "zeros", name="kernel")
+
+    def logits(self, representation: tf.Tensor) -> tf.Tensor:
+        return tf.convert_to_tensor(self.kernel)

@@ -1,0 +1,24 @@
+"""MLflow's way into a stored classifier. Stored models name this module, so it must keep its name."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from whosaid.registry.classifier import Classifier
+
+
+class _PictureModel:
+    def __init__(self, classifier: Classifier) -> None:
+        self._classifier = classifier
+
+    def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        pictures = [bytes(cell) if isinstance(cell, bytes | bytearray) else b"" for cell in model_input["image"]]
+        rows = self._classifier.classify(pictures)
+        # A failed picture's numbers stay None: NaN is not valid in the server's JSON.
+        dtype = object if any(row["error"] for row in rows) else None
+        return pd.DataFrame(rows, index=model_input.index, columns=self._classifier.columns, dtype=dtype)
+
+
+def _load_pyfunc(data_path: str) -> _PictureModel:
+    return _PictureModel(Classifier(Path(data_path)))

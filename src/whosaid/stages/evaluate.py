@@ -1,0 +1,105 @@
+"""Choose on validation, then score every method and replicate on the adjudicated test set."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whosaid import messages
+from whosaid.config import Config
+from whosaid.data.set_aside import count_reasons, load_set_aside
+from whosaid.data.snapshot import Snapshot, load_test_labels
+from whosaid.evaluation import metrics
+from whosaid.evaluation.prior import log_prior_shifts, shifted
+from whosaid.evaluation.selection import best_method, best_replicate
+from whosaid.evaluation.stored import StoredPredictions
+from whosaid.formats import digest, read_manifest, write_manifest
+
+
+def evaluate(
+    config: Config,
+    predictions_dirs: Sequence[Path],
+    snapshot_dir: Path,
+    test_labels_dir: Path,
+    records_dir: Path,
+    features_dir: Path,
+    evaluation_dir: Path,
+) -> None:
+    snapshot = Snapshot.load(snapshot_dir)
+    features = read_manifest(features_dir, "features")
+    stored = StoredPredictions.load(predictions_dirs)
+    fits = {name: stored.fits[name] for name in config.method_names() if name in stored.fits}
+    with np.load(features_dir / "rows.npz") as file:
+        rows = dict(file)
+    targets = snapshot.targets()
+    shifts = log_prior_shifts(targets[rows["train"]], targets[rows["val"]], config.evaluation.prior_correction)
+    positive = snapshot.manifest["positive_labels"]
+
+    def score_all(split: str, target: np.ndarray) -> dict[str, list[dict[str, float | None]]]:
+        return {
+            name: [metrics.score(target, shifted(fit.probabilities(split), shifts[split]), positive) for fit in own]
+            for name, own in fits.items()
+        }
+
+    scores = {"val": score_all("val", targets[rows["val"]])}
+    selected = best_method(scores["val"])
+    best = {name: best_replicate(scores["val"][name]) for name in fits}
+
+    labels, labels_fingerprint = load_test_labels(test_labels_dir)
+    label_of = dict(zip(labels["image_id"].to_pylist(), labels["label"].to_pylist(), strict=True))
+    test_labels = [label_of[image_id] for image_id in snapshot.images["image_id"].take(rows["test"]).to_pylist()]
+    scores["test"] = score_all("test", np.eye(len(snapshot.classes))[test_labels])
+
+    results = {
+        "methods": {name: {split: _summarise(scores[split][name]) for split in scores} for name in fits},
+        "selected": selected,
+        "selected_replicate": fits[selected][best[selected]].replicate,
+        "registered": {split: scores[split][selected][best[selected]] for split in scores},
+        "skipped": stored.skipped,
+        "undefined": {
+            f"{split}_{metric}": f"the {split} images are all positive or all negative"
+            for split in scores
+            for metric, value in scores[split][selected][0].items()
+            if value is None
+        },
+        "data": _describe_data(snapshot, records_dir, features_dir, rows, labels_fingerprint),
+        "warnings": snapshot.manifest["warnings"] + features["warnings"] + stored.warnings,
+    }
+    training = {name: {"best": best[name], "fits": [fit.details for fit in own]} for name, own in fits.items()}
+    evaluation_dir.mkdir(parents=True, exist_ok=True)
+    shutil.copy(features_dir / "set_aside.csv", evaluation_dir)
+    content = {"results": results, "training": training, "log_prior_shift": shifts["test"].tolist()}
+    write_manifest(evaluation_dir, "evaluation", content)
+    messages.progress(f"validation prefers {selected}, replicate {results['selected_replicate']}")
+
+
+def _summarise(replicates: Sequence[dict[str, float | None]]) -> dict[str, dict[str, Any]]:
+    summaries: dict[str, dict[str, Any]] = {}
+    for metric in replicates[0]:
+        values = [scores[metric] for scores in replicates]
+        summaries[metric] = {"mean": None, "std": None, "replicates": values}
+        if None not in values:
+            numbers = np.array(values)
+            summaries[metric] |= {"mean": numbers.mean(), "std": numbers.std(ddof=1) if len(values) > 1 else 0.0}
+    return summaries
+
+
+def _describe_data(
+    snapshot: Snapshot, records_dir: Path, features_dir: Path, rows: dict[str, np.ndarray], labels_fingerprint: str
+) -> dict[str, Any]:
+    ingested, records = snapshot.manifest, read_manifest(records_dir, "records")
+    fingerprints = ingested["fingerprints"] | {"test": digest([ingested["fingerprints"]["test"], labels_fingerprint])}
+    return {
+        **{
+            key: ingested[key]
+            for key in ("classes", "validation", "grades_read", "grades", "graders", "excluded_grades")
+        },
+        **{key: records[key] for key in ("heads", "own_heads", "min_images", "repeat_grades")},
+        "images": {split: len(split_rows) for split, split_rows in rows.items()},
+        "excluded_images": count_reasons(load_set_aside(features_dir)),
+        "pictures_decoded": read_manifest(features_dir, "features")["pictures_decoded"],
+        "fingerprint": digest(fingerprints),
+        "fingerprints": fingerprints,
+    }

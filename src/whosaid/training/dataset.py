@@ -1,0 +1,86 @@
+"""The aggregated records and preprocessed inputs, as a training stage reads them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from whosaid.consensus.votes import Votes
+from whosaid.data.records import shard_files
+from whosaid.data.splits import SPLITS
+from whosaid.formats import read_manifest
+from whosaid.training.examples import Examples, Terms
+
+_TERM_COLUMNS = {
+    "opinion": {"head": tf.int64, "label": tf.int64, "weight": tf.float32},
+    "grade": {"grader": tf.int64, "head": tf.int64, "label": tf.int64, "weight": tf.float32},
+}
+
+
+@dataclass(frozen=True)
+class Split:
+    rows: np.ndarray
+    target: np.ndarray
+    opinions: Terms
+    grades: Terms
+    views: list[Examples]  # the network's inputs: as they are, then flipped if that is asked for
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def votes(self) -> Votes:
+        grades = self.grades.columns
+        return Votes.collapsed(self.grades.image, grades["grader"], grades["label"], *self.target.shape)
+
+
+class Dataset:
+    """Holds no test label: a test image's target is zero."""
+
+    def __init__(self, records_dir: Path, features_dir: Path) -> None:
+        self.features_dir = features_dir
+        self.features = read_manifest(features_dir, "features")
+        self.records = read_manifest(records_dir, "records")
+        self.n_classes: int = len(self.features["classes"])
+        self.n_heads: int = self.records["heads"]
+        with np.load(features_dir / "rows.npz") as rows:
+            self.splits = {split: self._read_split(records_dir, split, rows[split]) for split in SPLITS}
+        self.train, self.val = self.splits["train"], self.splits["val"]
+
+    def _read_split(self, records_dir: Path, split: str, rows: np.ndarray) -> Split:
+        spec = {
+            "row": tf.io.FixedLenFeature([], tf.int64),
+            "target": tf.io.FixedLenFeature([self.n_classes], tf.float32),
+        }
+        for prefix, columns in _TERM_COLUMNS.items():
+            spec |= {f"{prefix}_{name}": tf.io.RaggedFeature(dtype) for name, dtype in columns.items()}
+        batches = list(_parsed(shard_files(records_dir, split), spec))
+        records = {name: tf.concat([batch[name] for batch in batches], axis=0) for name in spec}
+        usable = np.isin(records["row"], rows)
+        terms = {
+            prefix: Terms(
+                records[f"{prefix}_label"].row_lengths().numpy(),
+                {name: records[f"{prefix}_{name}"].values.numpy() for name in columns},
+            ).of_images(usable)
+            for prefix, columns in _TERM_COLUMNS.items()
+        }
+        views = self._read_views(split, len(rows))
+        return Split(rows, records["target"].numpy()[usable], terms["opinion"], terms["grade"], views)
+
+    def _read_views(self, split: str, count: int) -> list[Examples]:
+        views, width = self.features["views"][split], self.features["width"]
+        spec = {
+            "position": tf.io.FixedLenFeature([], tf.int64),
+            "embedding": tf.io.FixedLenFeature([views, width], tf.float32),
+        }
+        embeddings = np.empty((count, views, width), np.float32)
+        for batch in _parsed(shard_files(self.features_dir / "inputs", split), spec):
+            embeddings[batch["position"].numpy()] = batch["embedding"].numpy()
+        return [Examples(count, {"embedding": embeddings[:, view]}) for view in range(views)]
+
+
+def _parsed(files: list[str], spec: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for records in tf.data.TFRecordDataset(files).batch(4096):
+        yield tf.io.parse_example(records, spec)

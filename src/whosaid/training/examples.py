@@ -1,0 +1,36 @@
+"""What the training loop iterates over: arrays with one entry an image, and any number of loss terms an image."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Flat columns. The first `counts[0]` entries belong to the first image, and so on."""
+
+    counts: np.ndarray
+    columns: Mapping[str, np.ndarray]
+
+    @property
+    def image(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    def of_images(self, mask: np.ndarray) -> "Terms":
+        kept = np.repeat(mask, self.counts)
+        return Terms(self.counts[mask], {name: column[kept] for name, column in self.columns.items()})
+
+
+@dataclass(frozen=True)
+class Examples:
+    count: int
+    per_image: Mapping[str, np.ndarray] = field(default_factory=dict)
+    terms: Terms | None = None
+
+    def joined(self, other: "Examples") -> "Examples":
+        return Examples(self.count, {**self.per_image, **other.per_image}, self.terms or other.terms)
+
+    def of_images(self, mask: np.ndarray) -> "Examples":
+        per_image = {name: column[mask] for name, column in self.per_image.items()}
+        return Examples(int(mask.sum()), per_image, self.terms and self.terms.of_images(mask))

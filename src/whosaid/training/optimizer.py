@@ -1,0 +1,47 @@
+"""Adam with a learning rate of their own for the heads, and Polyak averaging (Guan et al., Appendix F)."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from whosaid.training.network import assign, read
+
+
+class HeadRateAdam(keras.optimizers.Adam):
+    """The last `head_count` variables that it is built on learn at `head_ratio` times the rate of the others."""
+
+    def __init__(self, variables: Sequence, head_count: int, head_ratio: float) -> None:
+        super().__init__(learning_rate=1.0)
+        self._first_head, self._head_ratio = len(variables) - head_count, head_ratio
+        self.build(variables)
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        if self._get_variable_index(variable) >= self._first_head:
+            learning_rate = learning_rate * self._head_ratio
+        super().update_step(gradient, variable, learning_rate)
+
+
+class PolyakAverage:
+    """A moving average of the weights. Keras's own would keep much of the random start in a short run."""
+
+    def __init__(self, variables: Sequence, decay: float) -> None:
+        self._variables = variables if decay else []
+        self._decay = decay
+        self.averages = [tf.Variable(value, trainable=False) for value in read(self._variables)]
+
+    def update(self, steps_taken: tf.Tensor) -> None:
+        steps = tf.cast(steps_taken, tf.float32)
+        decay = tf.minimum(self._decay, (steps - 1) / (steps + 8))
+        for average, variable in zip(self.averages, self._variables, strict=True):
+            average.assign_sub((1 - decay) * (average - variable.value))
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        """The network has the averaged weights inside this block."""
+        live = read(self._variables)
+        assign(self._variables, read(self.averages))
+        yield
+        assign(self._variables, live)
