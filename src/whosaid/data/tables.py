@@ -39,7 +39,7 @@ class TextTable:
     def has(self, column: str) -> bool:
         return column in self.cells.column_names
 
-    def place(self, index: int) -> str:
+    def place(self, index: int | np.integer) -> str:
         return f"{self.sources[self.source_of_row[index]]}, row {self.row_numbers[index]}"
 
     def where(self, mask: np.ndarray) -> "TextTable":

@@ -21,8 +21,10 @@ data:
   reference: reference.csv
 classes: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
 positive_classes: [5, 6, 7, 8, 9]
-replicates: 3
+replicates: 2
 backbone: {name: pixels, image_size: 8}
+training: {epochs: 25, batch_size: 128, learning_rate: 0.005, width: 128, backbone_dropout: 0.1}
+averaging: {epochs: 10, batch_size: 128, learning_rate: 0.01}
 """
 
 

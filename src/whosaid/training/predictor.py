@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from whosaid.graphs import Tensors
 from whosaid.training.examples import Examples
-from whosaid.training.feed import Feed
 from whosaid.training.network import Network
 
 _ROWS_PER_BATCH = 1024
@@ -16,11 +15,13 @@ _ROWS_PER_BATCH = 1024
 class Predictor:
     def __init__(self, network: Network, strategy: tf.distribute.Strategy) -> None:
         self._network, self._strategy = network, strategy
-        self._step = tf.function(self._predict, autograph=False)
+        self._step = tf.function(self._predict, autograph=False, reduce_retracing=True)
 
     def batches(self, examples: Examples) -> Any:
-        """What `__call__` takes. Making it costs more than a small prediction, so callers keep it."""
-        return Feed(examples, min(_ROWS_PER_BATCH, examples.count), self._strategy).in_order()
+        """What `__call__` takes. Arrays are sliced by hand, because starting tf.data takes longer than predicting."""
+        starts = range(0, examples.count, _ROWS_PER_BATCH)
+        columns = {**examples.per_image, "position": np.arange(examples.count), "share": np.ones(examples.count)}
+        return [{name: column[start : start + _ROWS_PER_BATCH] for name, column in columns.items()} for start in starts]
 
     def __call__(self, batches: Any, count: int, names: tuple[str, ...] = ("probabilities",)) -> dict[str, np.ndarray]:
         outputs: dict[str, np.ndarray] = {}

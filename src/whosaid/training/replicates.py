@@ -59,13 +59,13 @@ class MethodFitter:
         with strategy.scope():
             trunk = make_trunk()
             self.network = Network(trunk, METHODS[name].load()(data, self.settings, trunk.width))
-        self._trainer = Trainer(self.network, self.settings, strategy)
+        self.trainer = Trainer(self.network, self.settings, strategy)
 
     def fit(self, replicate: int, examples: Examples, validation_inputs: Examples) -> Fit:
         validation = validation_of(self._config, self._data, validation_inputs)
         seed = replicate_seed(self._config.seed, replicate)
         try:
-            return self._trainer.fit(examples, validation, seed, start_competes=METHODS[self.name].base is not None)
+            return self.trainer.fit(examples, validation, seed, start_competes=METHODS[self.name].base is not None)
         except DivergedError as error:
             raise RunError(
                 f"{self.name}, replicate {replicate}: {error}. Nothing is registered. "
@@ -74,7 +74,7 @@ class MethodFitter:
 
     def outputs(self, views: Views, names: tuple[str, ...] = ()) -> Outputs:
         """Of the network as the last fit left it: its probabilities, and any other outputs named."""
-        predictor = self._trainer.predictor
+        predictor = self.trainer.predictor
         return {
             split: [predictor(predictor.batches(view), view.count, ("probabilities", *names)) for view in inputs]
             for split, inputs in views.items()

@@ -1,0 +1,150 @@
+"""A small project on disk, and the stages run over it in this process."""
+
+import csv
+import functools
+import io
+
+import numpy as np
+import yaml
+from PIL import Image
+from sklearn.datasets import load_digits
+
+from whosaid.config import load_config
+from whosaid.data.snapshot import Snapshot
+from whosaid.formats import read_manifest
+from whosaid.simulation.graders import Crowd, simulate_grades
+from whosaid.stages.ingest import ingest
+
+CLASSES = ["zero", "one", "two", "three"]
+
+
+def encoded(pixels, kind="PNG", **options):
+    content = io.BytesIO()
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(content, kind, **options)
+    return content.getvalue()
+
+
+def write_rows(path, rows):
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def read_rows(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@functools.cache
+def digits():
+    data = load_digits(n_class=4)
+    return np.rint(data.images[:220] * 255 / 16).astype(np.uint8), data.target[:220]
+
+
+class Project:
+    """Images 0 to 119 train, 120 to 159 validate and 160 to 219 test. Change the attributes, then run a stage."""
+
+    def __init__(self, folder, crowd=None):
+        self.folder = folder
+        pixels, labels = digits()
+        self.ids = [f"im{index:03d}" for index in range(len(labels))]
+        (folder / "images").mkdir(parents=True)
+        for image_id, picture in zip(self.ids, pixels, strict=True):
+            self.picture(image_id).write_bytes(encoded(picture))
+        crowd = crowd or Crowd(graders=8, grades_per_image=2.5, repeat_share=0.2, accuracy=0.75)
+        grades = simulate_grades(labels[:120], 4, crowd, seed=1)
+        self.grades = [
+            {"image_id": self.ids[i], "grader_id": f"g{j}", "grade": CLASSES[k], "seconds": s}
+            for i, j, k, s in zip(grades.image, grades.grader, grades.label, grades.seconds, strict=True)
+        ]
+        splits = ["train"] * 120 + ["val"] * 40 + ["test"] * 60
+        self.reference = [
+            {"image_id": image_id, "grade": CLASSES[label], "split": split}
+            for image_id, label, split in zip(self.ids, labels, splits, strict=True)
+        ]
+        self.settings = {
+            "name": "small",
+            "data": {"grades": "grades.csv", "images": "images", "reference": "reference.csv"},
+            "classes": CLASSES,
+            "positive_classes": CLASSES[2:],
+            "replicates": 2,
+            "backbone": {"name": "pixels", "image_size": 8},
+            "heads": {"min_images": 25},
+            "training": {"epochs": 6, "batch_size": 32, "width": 16, "learning_rate": 0.02},
+            "averaging": {"epochs": 3, "learning_rate": 0.05},
+        }
+
+    def picture(self, image_id):
+        return self.folder / "images" / f"{image_id}.png"
+
+    def write(self):
+        write_rows(self.folder / "grades.csv", self.grades)
+        write_rows(self.folder / "reference.csv", self.reference)
+        (self.folder / "config.yaml").write_text(yaml.safe_dump(self.settings))
+        return self.folder / "config.yaml"
+
+    def config(self, *overrides):
+        return load_config(self.write(), overrides)
+
+    def at(self, *names):
+        return [self.folder / "work" / name for name in names]
+
+    def ingest(self, *overrides):
+        ingest(self.config(*overrides), *self.at("snapshot", "test_labels"))
+        return Snapshot.load(*self.at("snapshot"))
+
+    def aggregate(self, *overrides):
+        from whosaid.stages.aggregate import aggregate
+
+        self.ingest(*overrides)
+        aggregate(self.config(*overrides), *self.at("snapshot", "records"))
+        return read_manifest(*self.at("records"), "records")
+
+    def preprocess(self, *overrides):
+        from whosaid.stages.preprocess import preprocess
+
+        self.aggregate(*overrides)
+        preprocess(self.config(*overrides), str(self.folder / "cache"), *self.at("snapshot", "features"))
+        return read_manifest(*self.at("features"), "features")
+
+    def dataset(self):
+        from whosaid.training.dataset import Dataset
+
+        return Dataset(*self.at("records", "features"))
+
+    def run(self, *overrides):
+        """Every stage up to evaluation. Returns the evaluation."""
+        from whosaid.methods.table import METHODS
+        from whosaid.stages.evaluate import evaluate
+        from whosaid.stages.fit_averaging import fit_averaging
+        from whosaid.stages.train import train
+
+        self.preprocess(*overrides)
+        config = self.config(*overrides)
+        self.families = list(dict.fromkeys(METHODS[name].family for name in config.method_names()))
+        data = self.at("records", "features")
+        for family in self.families:
+            outputs = self.at(f"{family}/models", f"{family}/predictions")
+            if family == "averaging":
+                fit_averaging(config, *data, *self.at("doctor_net/outputs"), *outputs)
+            else:
+                train(config, family, range(config.replicates), *data, *outputs, *self.at(f"{family}/outputs"))
+        predictions = self.at(*(f"{family}/predictions" for family in self.families))
+        evaluate(config, predictions, *self.at("snapshot", "test_labels"), *data, *self.at("evaluation"))
+        return read_manifest(*self.at("evaluation"), "evaluation")
+
+    def package(self, evaluation, method, replicate=0):
+        """The model of any method, as if validation had chosen it."""
+        from whosaid.registry.package import package_model
+
+        results = evaluation["results"] | {"selected": method, "selected_replicate": replicate}
+        models = self.at(*(f"{family}/models" for family in self.families))
+        package_model(evaluation | {"results": results}, *self.at("features"), models, *self.at(f"model-{method}"))
+        return self.at(f"model-{method}")[0]
+
+    def stored_arrays(self):
+        """Every weight and prediction that training stored."""
+        work = self.folder / "work"
+        files = [path for kind in ("models", "predictions") for path in work.glob(f"*/{kind}/*/*.npz")]
+        return {f"{path.relative_to(work)}:{name}": array for path in files for name, array in np.load(path).items()}

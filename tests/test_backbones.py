@@ -1,0 +1,39 @@
+"""The pretrained backbones, from the model hub."""
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from whosaid.config.model import Backbone
+from whosaid.errors import InputError
+from whosaid.imaging.embedding import Embedder, store_backbone
+from whosaid.imaging.prepare import Preparation
+from whosaid.imaging.pretrained import fetch_weights, weights_identity
+
+
+@pytest.mark.parametrize(("name", "size", "width"), [("dinov2-small", 56, 384), ("resnet18", 64, 512)])
+def test_weights_from_a_folder_tell_scenes_apart(tmp_path, real_data, name, size, width):
+    try:
+        fetch_weights(Backbone(name=name), tmp_path / "weights")
+    except InputError as error:
+        pytest.skip(str(error))
+    backbone = Backbone(name=name, image_size=size, weights=str(tmp_path / "weights"))
+    store_backbone(backbone, str(tmp_path / "backbone.zip"))
+    rows = pq.read_table(real_data / "labelme" / "images-train.parquet").to_pylist()[::10]
+    embeddings = Embedder(str(tmp_path / "backbone.zip"))([Preparation(size).apply(row["image"]) for row in rows], 1)[
+        :, 0
+    ]
+    assert embeddings.shape == (100, width)
+    similarity = np.corrcoef(embeddings - embeddings.mean(axis=0)) - 2 * np.eye(100)
+    scenes = np.array([row["image_id"].split("_")[0] for row in rows])
+    assert (scenes[similarity.argmax(axis=1)] == scenes).mean() > 0.5  # chance is 0.13
+
+
+def test_a_wrong_weights_folder_is_explained(tmp_path):
+    backbone = Backbone(name="resnet18", weights=str(tmp_path))
+    with pytest.raises(InputError, match=r"no config.json or model.safetensors here"):
+        weights_identity(backbone)
+    for name in ("config.json", "model.safetensors"):
+        (tmp_path / name).write_text("{}")
+    with pytest.raises(InputError, match="not weights for resnet18"):
+        store_backbone(backbone, str(tmp_path / "backbone.zip"))

@@ -1,0 +1,88 @@
+from pathlib import Path
+
+import pytest
+
+from whosaid.config import Config, load_config
+from whosaid.config.loading import all_keys
+from whosaid.errors import InputError
+
+ROOT = Path(__file__).parents[1]
+DATA = "data: {grades: g.csv, images: pictures/*.png, reference: r.csv}\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text="", *overrides, encoding="utf-8"):
+        (tmp_path / "c.yaml").write_text(DATA + text, encoding=encoding)
+        return load_config(tmp_path / "c.yaml", overrides)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("replicats: 3", "replicats: unknown key. Did you mean 'replicates'"),
+        ("backbone: {imagesize: 112}", "Did you mean 'image_size'"),
+        ("epochs: 3", "Did you mean 'training.epochs'"),
+        ("methods: [bn, wnd]", "Did you mean 'wdn'"),
+        ("backbone: {name: resnet-18}", "Did you mean 'resnet18'"),
+        ("backbone: {image_size: 100}", "multiple of 14, such as 98"),
+        ("per_method: {dn: {epoch: 3}}", "Did you mean 'epochs'"),
+        ("per_method: {dn: {epochs: 0}}", "per_method.dn.epochs"),
+        ("replicates: 0", "replicates: .* greater than or equal to 1"),
+        ("classes: [a, b]\npositive_classes: [c]", "'c' is not a class"),
+        ("classes: [a, b]\npositive_classes: [a, b]", "names every class"),
+        ("classes: [a, A]", "stands twice"),
+        ("seed: 1\nseed: 2", "line 3: 'seed' is set twice"),
+        ("classes: [a, b", "line 2: not valid YAML"),
+        ("name: a/b", "use letters"),
+    ],
+)
+def test_a_fault_is_named_with_its_cure(load, text, message):
+    with pytest.raises(InputError, match=message):
+        load(text)
+
+
+def test_values_stay_as_typed(load):
+    config = load("classes: [no, yes, 010, 1.50]\ntraining: {learning_rate: 3e-4}\nevaluation: {flips: yes}")
+    assert config.classes == ("no", "yes", "010", "1.50")
+    assert config.training.learning_rate == 0.0003
+    assert config.evaluation.flips is True
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_encodings(load, encoding):
+    assert load("classes: [é, ü]", encoding=encoding).classes == ("é", "ü")
+
+
+def test_paths_start_at_the_file_and_overrides_at_the_working_directory(load, tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    data = load("", "data.grades=new.csv", "data.reference=gs://bucket/r.csv").data
+    assert data.images == f"{tmp_path}/pictures/*.png"
+    assert data.grades == f"{tmp_path}/elsewhere/new.csv"
+    assert data.reference == "gs://bucket/r.csv"
+
+
+def test_overrides_and_per_method_settings(load):
+    config = load(
+        "training: {epochs: 7}\nbackbone: resnet18", "per_method.dn.width=9", "methods=[wdn]", "backbone.image_size=64"
+    )
+    assert config.methods == ("dn", "wdn")
+    assert (config.backbone.name, config.backbone.image_size) == ("resnet18", 64)
+    assert (config.settings_for("dn").width, config.settings_for("dn").epochs) == (9, 7)
+    assert config.settings_for("bn") == config.training
+    assert Config.model_validate_json(config.model_dump_json()) == config
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "pipelines").glob("*.yaml")), ids=lambda path: path.name)
+def test_example_configs_load(path):
+    assert load_config(path).method_names()
+
+
+def test_every_key_is_documented():
+    page = (ROOT / "docs" / "configuration.md").read_text()
+    keys = list(all_keys())
+    leaves = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
+    assert [key for key in leaves if f"`{key}`" not in page and f"`{key.rpartition('.')[2]}`" not in page] == []

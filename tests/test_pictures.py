@@ -1,0 +1,82 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+from project import encoded
+
+from whosaid.data.pictures import Location, find_pictures, match_pictures, read_pictures, shortest_ids
+from whosaid.errors import InputError
+from whosaid.imaging.decode import PictureError, decode
+
+GREY = np.random.default_rng(0).integers(256, size=(6, 9), dtype=np.uint8)
+RGB = np.random.default_rng(1).integers(256, size=(6, 9, 3), dtype=np.uint8)
+
+
+def rotated_with_exif():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return encoded(np.rot90(RGB), exif=exif)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (encoded(RGB, "TIFF"), RGB),
+        (encoded(GREY), np.dstack([GREY] * 3)),
+        (encoded(GREY.astype(np.uint16) * 257), np.dstack([GREY] * 3)),
+        (encoded(GREY.astype(np.uint16) * 257, "TIFF"), np.dstack([GREY] * 3)),
+        (encoded(GREY.astype(np.float32) / 255, "TIFF"), np.dstack([GREY] * 3)),
+        (encoded(np.dstack([RGB, (GREY > 99).astype(np.uint8) * 255])), RGB * (GREY > 99)[..., None]),
+        (encoded(Image.fromarray(RGB).convert("CMYK"), "TIFF"), RGB),
+        (rotated_with_exif(), RGB),
+    ],
+    ids=["tiff", "grey", "16-bit", "16-bit tiff", "float", "alpha", "cmyk", "exif"],
+)
+def test_every_kind_of_picture_gives_the_same_pixels(content, expected):
+    np.testing.assert_array_equal(decode(content), expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"), [(b"", "empty"), (b"<html>", "not a picture"), (encoded(RGB)[:90], "corrupt")]
+)
+def test_bad_pictures_have_a_reason(content, reason):
+    with pytest.raises(PictureError, match=reason):
+        decode(content)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in ("a/x.png", "b/x.png", "b/y.1.JPG", "b/._y.1.JPG", "notes.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    return tmp_path
+
+
+def test_ids_match_by_path_name_or_stem(folder):
+    found = match_pictures(["a/x", "b\\x.png", "y.1", "y.1.JPG", "z"], find_pictures([str(folder)]))
+    assert {image_id: place.source.removeprefix(f"{folder}/") for image_id, place in found.items()} == {
+        "a/x": "a/x.png",
+        "b\\x.png": "b/x.png",
+        "y.1": "b/y.1.JPG",
+        "y.1.JPG": "b/y.1.JPG",
+    }
+
+
+def test_an_ambiguous_id_is_an_error(folder):
+    with pytest.raises(InputError, match=r"'x': .*a/x.png and .*b/x.png"):
+        match_pictures(["x"], find_pictures([str(folder)]))
+
+
+def test_ids_for_prediction_tell_files_apart(folder):
+    assert shortest_ids(find_pictures([str(folder / "b")])) == ["x", "y.1"]
+    assert shortest_ids(find_pictures([str(folder)])) == ["a/x.png", "b/x.png", "b/y.1.JPG"]
+
+
+def test_parquet_rows_are_read_across_row_groups(tmp_path):
+    path = str(tmp_path / "p.parquet")
+    pq.write_table(
+        pa.table({"image_id": range(200), "image": [bytes([n]) for n in range(200)]}), path, row_group_size=70
+    )
+    rows = [199, 0, 69, 70, 141]
+    assert dict(read_pictures(Location(path, row) for row in rows)) == {Location(path, r): bytes([r]) for r in rows}

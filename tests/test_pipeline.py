@@ -1,0 +1,198 @@
+"""The installed command, the KFP runner, MLflow and its UI, as a user meets them."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+import zipfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import yaml
+from mlflow import MlflowClient
+from playwright.sync_api import expect, sync_playwright
+from project import read_rows
+
+from whosaid.cli.main import main
+from whosaid.evaluation.metrics import METRICS
+from whosaid.methods.table import TABLE_1
+from whosaid.tracking.address import sqlite_uri
+
+ROOT = Path(__file__).parents[1]
+CLUSTER = [
+    "--set=tracking_uri=https://mlflow.example.org",
+    "--set=cluster={pipeline_root: gs://bucket/whosaid, image_repository: registry.example.org/team}",
+]
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """A wheel of this checkout, unpacked elsewhere."""
+    folder = tmp_path_factory.mktemp("installed")
+    ignored = shutil.ignore_patterns(".*", "whosaid-output", "build", "data.*", "*.egg-info", "__pycache__")
+    shutil.copytree(ROOT, folder / "source", symlinks=True, ignore=ignored)
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, folder / "source"]
+    subprocess.run(build, check=True, capture_output=True)
+    zipfile.ZipFile(next(folder.glob("*.whl"))).extractall(folder / "site")
+    return folder / "site"
+
+
+def command(installed, *arguments):
+    environment = os.environ | {"PYTHONPATH": str(installed)}
+    return {
+        "args": [sys.executable, "-m", "whosaid", *map(str, arguments)],
+        "env": environment,
+        "cwd": installed.parent,
+    }
+
+
+def whosaid(installed, *arguments):
+    return subprocess.run(**command(installed, *arguments), capture_output=True, text=True, timeout=1200)
+
+
+@pytest.fixture(scope="module")
+def demo(installed, tmp_path_factory):
+    output = tmp_path_factory.mktemp("demo") / "my python3 runs"
+    finished = whosaid(installed, "demo", "--output", output)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return output, finished, json.loads((output / "results.json").read_text())
+
+
+def test_the_wheel_has_one_top_level_package(installed):
+    assert sorted(path.name for path in installed.iterdir() if path.suffix != ".dist-info") == ["whosaid"]
+    assert (installed / "whosaid" / "components" / "ingest.py").is_file()
+
+
+def test_the_demo_prints_progress_and_the_table_and_no_noise(demo):
+    _, finished, results = demo
+    assert finished.stderr == ""
+    assert "train_doctor_net" in finished.stdout
+    assert "tensorflow" not in finished.stdout.lower()
+    assert [line.split()[0] for line in finished.stdout.splitlines()[-8:-1]] == list(TABLE_1)
+    assert results["registered"]["test"]["error"] < 20  # the simulated graders' is 45
+
+
+def test_mlflow_has_a_parent_and_a_child_for_each_method(demo):
+    output, _, results = demo
+    client = MlflowClient(sqlite_uri(output))
+    runs = {run.info.run_id: run for run in client.search_runs([results["mlflow"]["experiment_id"]])}
+    assert [run.info.status for run in runs.values()] == ["FINISHED"] * 8
+    parent = runs[results["mlflow"]["run_id"]]
+    assert parent.data.params["backbone.name"] == "pixels"
+    assert parent.data.tags["whosaid.data_fingerprint"] == results["data"]["fingerprint"]
+    assert parent.data.tags["whosaid.code_version"] == results["code_version"]
+    assert {"config.yaml", "results.json"} <= {file.path for file in client.list_artifacts(parent.info.run_id)}
+    for method in TABLE_1:
+        child = runs[results["mlflow"]["method_runs"][method]]
+        assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id
+        assert len(child.inputs.dataset_inputs) == 3
+        assert len(client.get_metric_history(child.info.run_id, "curve/val_error")) > 3
+        for metric in METRICS:
+            assert child.data.metrics[f"test_{metric}"] == results["methods"][method]["test"][metric]["mean"]
+    version = client.get_model_version_by_alias("demo", "challenger")
+    assert version.run_id == results["mlflow"]["method_runs"][results["selected"]]
+
+
+def test_the_registered_model_scores_as_reported(installed, demo, tmp_path):
+    output, _, results = demo
+    files = (output / "demo" / "images.parquet", "--output", tmp_path / "p.csv")
+    finished = whosaid(installed, "predict", "models:/demo/1", *files, "--tracking-uri", output)
+    assert (finished.returncode, finished.stderr) == (0, "")
+    found = {row["image_id"]: row["grade"] for row in read_rows(tmp_path / "p.csv")}
+    test = [row for row in read_rows(output / "demo" / "reference.csv") if row["split"] == "test"]
+    wrong = sum(found[row["image_id"]] != row["grade"] for row in test)
+    assert 100 * wrong / len(test) == pytest.approx(results["registered"]["test"]["error"])
+
+
+@contextmanager
+def mlflow_ui(installed, output):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with subprocess.Popen(
+        **command(installed, "ui", "--output", output, "--port", port), start_new_session=True
+    ) as server:
+        try:
+            for _ in range(240):
+                try:
+                    urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=30).close()
+                    break
+                except OSError:
+                    time.sleep(0.5)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            os.killpg(server.pid, 15)
+
+
+def test_the_compare_view_shows_table_1(installed, demo):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    output, _, results = demo
+    runs, experiments = list(results["mlflow"]["method_runs"].values()), [results["mlflow"]["experiment_id"]]
+    with mlflow_ui(installed, output) as address, sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        page.route(lambda url: not url.startswith(address), lambda route: route.abort())
+        page.goto(
+            f"{address}/#/compare-runs?runs={json.dumps(runs)}&experiments={json.dumps(experiments)}", timeout=120_000
+        )
+        row = page.locator("tr", has=page.get_by_text("test_error", exact=True))
+        expect(row.locator("td")).to_have_count(7, timeout=120_000)
+        shown = sorted(float(text) for text in row.locator("td").all_inner_texts())
+    assert shown == pytest.approx(sorted(m["test"]["error"]["mean"] for m in results["methods"].values()), abs=0.01)
+
+
+def test_bad_input_exits_2_and_leaves_the_run_failed(installed, project):
+    project.grades[0]["grade"] = "{{$.pipeline_job_name}}"
+    project.settings["data"]["ungradable"] = ["{{$.inputs.parameters['x']}}"]
+    finished = whosaid(installed, "run", project.write(), "--output", project.folder / "out")
+    assert finished.returncode == 2
+    assert "grades.csv, row 2: '{{$.pipeline_job_name}}'" in finished.stderr
+    assert "Traceback" not in finished.stdout + finished.stderr
+    client = MlflowClient(sqlite_uri(project.folder / "out"))
+    [run] = client.search_runs([client.get_experiment_by_name("small").experiment_id])
+    assert run.info.status == "FAILED"
+    assert "unknown class" in run.data.tags["whosaid.failure"]
+    assert not (project.folder / "out" / "results.json").exists()
+
+
+def test_light_stages_do_not_load_tensorflow():
+    stages = ", ".join(f"whosaid.stages.{name}" for name in ("ingest", "aggregate", "evaluate", "register"))
+    check = f"import sys, whosaid.pipelines.local, {stages}; sys.exit('tensorflow' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_compile_reads_no_data_and_gives_test_labels_to_evaluation_alone(tmp_path):
+    (tmp_path / "c.yaml").write_text("data: {grades: gs://b/g.csv, images: gs://b/i, reference: gs://b/r.csv}")
+    assert main(["compile", f"{tmp_path}/c.yaml", "--output", f"{tmp_path}/p.yaml", *CLUSTER]) == 0
+    spec = next(yaml.safe_load_all((tmp_path / "p.yaml").read_text()))
+    dags = [spec["root"], *spec["components"].values()]
+    tasks = {name: task for dag in dags for name, task in dag.get("dag", {}).get("tasks", {}).items()}
+    assert [name for name, task in tasks.items() if "test_labels" in json.dumps(task)] == ["evaluate"]
+    assert not any(tasks[name].get("cachingOptions") for name in ("open-run", "ingest", "register", "close-run"))
+    for executor in spec["deploymentSpec"]["executors"].values():
+        assert executor["container"]["image"].startswith("registry.example.org/team/whosaid-")
+        assert "pip install" not in " ".join(executor["container"]["command"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "nothing.yaml"], "nothing.yaml: cannot be opened"),
+        (["ui"], "no mlflow.db here"),
+        (["predict", ".", "images", "--output=p.csv"], "no whosaid model here"),
+        (["predict", "models:/small/1", "images", "--output=p.csv"], "--tracking-uri"),
+        (
+            ["compile", "config.yaml", "--output=p.yaml", *CLUSTER, "--set=tracking_uri=https://a:secret@b"],
+            "holds a password",
+        ),
+    ],
+)
+def test_commands_explain_bad_arguments(project, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(project.write().parent)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    assert main(arguments) == 2
+    assert message in capsys.readouterr().err
