@@ -80,6 +80,9 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], dest="overrides")
     parser.add_argument("--cache", type=Path, default=Path("whosaid-output/cache"))
     arguments = parser.parse_args()
+    for override in " ".join(arguments.settings).split():
+        if not override.startswith(("training.", "averaging.", "per_method.")):
+            parser.error(f"the data is prepared once, so {override} belongs under --set")
     common = [f"methods=[{','.join(arguments.methods)}]", "replicates=3", *arguments.overrides]
     with tempfile.TemporaryDirectory() as scratch:
         config = load_config(arguments.config, common)

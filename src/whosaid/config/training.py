@@ -10,8 +10,8 @@ from whosaid.config.section import Section
 class Optimisation(Section):
     """What the training loop needs, whatever it trains."""
 
-    epochs: int = Field(50, ge=1)
-    patience: int = Field(12, ge=1)
+    epochs: int = Field(60, ge=1)
+    patience: int = Field(15, ge=1)
     batch_size: int = Field(64, ge=1)
     learning_rate: float = Field(1e-3, gt=0)
     learning_rate_decay: float = Field(0.99, gt=0, le=1)
@@ -26,8 +26,8 @@ class Training(Optimisation):
     """For methods that train a network."""
 
     polyak_decay: float = Field(0.99, ge=0, lt=1)
-    width: int = Field(256, ge=1)
-    backbone_dropout: float = Field(0.4, ge=0, lt=1)
+    width: int = Field(128, ge=1)
+    backbone_dropout: float = Field(0.5, ge=0, lt=1)
     head_dropout: float = Field(0.5, ge=0, lt=1)
     shared_l2: float = Field(0.01, ge=0)
     em_target: Literal["posterior", "most-likely"] = "posterior"
