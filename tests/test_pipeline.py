@@ -91,7 +91,7 @@ def test_mlflow_has_a_parent_and_a_child_for_each_method(demo):
         child = runs[results["mlflow"]["method_runs"][method]]
         assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id
         assert len(child.inputs.dataset_inputs) == 3
-        assert len(client.get_metric_history(child.info.run_id, "curve/val_error")) > 3
+        assert len(client.get_metric_history(child.info.run_id, "training/val_error")) > 3
         for metric in METRICS:
             assert child.data.metrics[f"test_{metric}"] == results["methods"][method]["test"][metric]["mean"]
     version = client.get_model_version_by_alias("demo", "challenger")
@@ -139,7 +139,7 @@ def test_the_compare_view_shows_table_1(installed, demo):
         page.goto(
             f"{address}/#/compare-runs?runs={json.dumps(runs)}&experiments={json.dumps(experiments)}", timeout=120_000
         )
-        row = page.locator("tr", has=page.get_by_text("test_error", exact=True))
+        row = page.locator("tr", has=page.get_by_role("link", name="test_error"))
         expect(row.locator("td")).to_have_count(7, timeout=120_000)
         shown = sorted(float(text) for text in row.locator("td").all_inner_texts())
     assert shown == pytest.approx(sorted(m["test"]["error"]["mean"] for m in results["methods"].values()), abs=0.01)

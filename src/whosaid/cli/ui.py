@@ -1,11 +1,14 @@
 import argparse
+import json
 import os
 import socket
 import sys
 from pathlib import Path
+from urllib.parse import urlencode
 
 from whosaid.cli.options import add_output_folder
 from whosaid.errors import InputError
+from whosaid.formats import read_json
 from whosaid.tracking.address import DATABASE, sqlite_uri
 
 _HOST = "127.0.0.1"
@@ -28,6 +31,8 @@ def execute(arguments: argparse.Namespace) -> None:
     except (OSError, OverflowError) as error:
         raise InputError(f"Port {arguments.port} cannot be used ({error}). Choose another with --port.") from error
     print(f"MLflow is starting at http://{_HOST}:{arguments.port}; Ctrl-C stops it.", flush=True)
+    if (output / "results.json").is_file():
+        print(f"The latest run's methods: http://{_HOST}:{arguments.port}/{_compare_page(output)}", flush=True)
     server = ["server", "--backend-store-uri", sqlite_uri(output), "--host", _HOST, "--port", str(arguments.port)]
     options = [
         "--workers",
@@ -38,5 +43,12 @@ def execute(arguments: argparse.Namespace) -> None:
         "--log-level warning",
     ]
     # MLflow's job runner serves only its generative features, and would start a dozen processes.
-    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
+    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PYTHONWARNINGS": "ignore", **os.environ}
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", *server, *options], environment)
+
+
+def _compare_page(output: Path) -> str:
+    results = read_json(output / "results.json")
+    runs = [results["mlflow"]["method_runs"][method] for method in results["methods"]]
+    query = {"runs": runs, "experiments": [results["mlflow"]["experiment_id"]]}
+    return "#/compare-runs?" + urlencode({key: json.dumps(ids, separators=(",", ":")) for key, ids in query.items()})

@@ -46,16 +46,17 @@ def record_methods(run: PipelineRun, parent: Run, evaluation: Mapping[str, Any])
         run_id = children[name].info.run_id
         scores, training = results["methods"][name], evaluation["training"][name]
         best = training["fits"][training["best"]]
+        # The compare view sorts by name, so these names put Table 1 above the spreads and the curves.
         metrics = _metrics(
             {
-                f"{split}_{metric}{suffix}": summary[statistic]
+                f"{split}_{infix}{metric}": summary[statistic]
                 for split in scores
                 for metric, summary in scores[split].items()
-                for statistic, suffix in (("mean", ""), ("std", "_std"))
+                for statistic, infix in (("mean", ""), ("std", "std/"))
             }
         )
         for point in best["curve"]:
-            metrics += _metrics({f"curve/{key}": v for key, v in point.items() if key != "epoch"}, point["epoch"])
+            metrics += _metrics({f"training/{key}": v for key, v in point.items() if key != "epoch"}, point["epoch"])
         settings = {"method": name, "replicates": config.replicates, "backbone": config.backbone.model_dump()}
         client.log_batch(run_id, metrics, list(parameters(settings | best["settings"])))
         client.log_inputs(run_id, list(_datasets(config, results["data"])))

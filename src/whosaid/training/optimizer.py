@@ -36,7 +36,8 @@ class PolyakAverage:
         steps = tf.cast(steps_taken, tf.float32)
         decay = tf.minimum(self._decay, (steps - 1) / (steps + 8))
         for average, variable in zip(self.averages, self._variables, strict=True):
-            average.assign_sub((1 - decay) * (average - variable.value))
+            # In this form the first step, whose decay is 0, forgets the last replicate to the last bit.
+            average.assign(decay * average + (1 - decay) * variable.value)
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
