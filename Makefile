@@ -27,4 +27,4 @@ lint: install
 	$(BIN)/lint-imports
 
 lock:
-	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --no-header --no-annotate -o requirements.txt
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --no-header --no-annotate -o requirements.txt

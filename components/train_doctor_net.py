@@ -7,6 +7,7 @@ from whosaid.components.stage import component
 def train_doctor_net(
     config: str,
     replicates: str,
+    cache_uri: str,
     records: Input[Dataset],
     features: Input[Dataset],
     models: Output[Model],
@@ -19,5 +20,9 @@ def train_doctor_net(
 
     with task("train_doctor_net", config) as settings:
         train(
-            settings, "doctor_net", numbers(replicates), *folders(records, features, models, predictions, head_outputs)
+            settings,
+            "doctor_net",
+            numbers(replicates),
+            cache_uri,
+            *folders(records, features, models, predictions, head_outputs),
         )

@@ -7,6 +7,7 @@ from whosaid.components.stage import component
 def train_em_baseline(
     config: str,
     replicates: str,
+    cache_uri: str,
     records: Input[Dataset],
     features: Input[Dataset],
     models: Output[Model],
@@ -17,4 +18,4 @@ def train_em_baseline(
     from whosaid.stages.train import train
 
     with task("train_em_baseline", config) as settings:
-        train(settings, "em_baseline", numbers(replicates), *folders(records, features, models, predictions))
+        train(settings, "em_baseline", numbers(replicates), cache_uri, *folders(records, features, models, predictions))

@@ -46,7 +46,7 @@ def build_pipeline(settings: Config, platform: Platform) -> Any:
 
             with dsl.ParallelFor(platform.replicate_groups(settings), name="replicates") as replicates:
                 trained = {
-                    family: place(trainer(replicates=replicates, **data), "training")
+                    family: place(trainer(replicates=replicates, cache_uri=cache_uri, **data), "training")
                     for family, trainer in _TRAINERS.items()
                     if settings.method_names(family)
                 }

@@ -19,12 +19,12 @@ from kfp.local import subprocess_task_handler
 
 from whosaid import storage
 from whosaid.config import Config
+from whosaid.console import Console
 from whosaid.errors import RunError
 from whosaid.formats import read_json
-from whosaid.pipelines.console import Console
 from whosaid.pipelines.dag import build_pipeline
 from whosaid.pipelines.platform import Platform
-from whosaid.tracking.address import is_server, sqlite_uri
+from whosaid.tracking.address import local_artifact_root, sqlite_uri
 
 
 def run_locally(config: Config, output: Path) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def run_locally(config: Config, output: Path) -> dict[str, Any]:
     platform = Platform(
         run_key=run_key,
         cache_uri=config.cache_uri or str(output / "cache"),
-        artifact_root="" if is_server(tracking_uri) else str(output / "artifacts"),
+        artifact_root=local_artifact_root(tracking_uri, output),
     )
     print(f"Running {config.name}; the full log is {log_file}", flush=True)
     with log_file.open("a", buffering=1, errors="backslashreplace") as log:
@@ -92,7 +92,13 @@ def _use_this_python(command: list[str], executable: str) -> list[str]:
 @contextmanager
 def _task_environment(tracking_uri: str) -> Iterator[None]:
     defaults = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "2", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "4"}
-    required = {"MLFLOW_TRACKING_URI": tracking_uri, "KERAS_BACKEND": "tensorflow", "PYTHONSAFEPATH": "1"}
+    # Under TF_CONFIG a task would wait for workers that this command does not start.
+    required = {
+        "TF_CONFIG": "",
+        "MLFLOW_TRACKING_URI": tracking_uri,
+        "KERAS_BACKEND": "tensorflow",
+        "PYTHONSAFEPATH": "1",
+    }
     on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with (

@@ -12,6 +12,7 @@ from whosaid.errors import InputError
 from whosaid.tracking.address import without_password
 
 Image = Literal["light", "beam", "training"]
+_TRAINING_RETRIES = 2
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,14 @@ class Platform:
         """KFP's cache key ignores what lies behind an address, so tasks that read or write outside it opt out."""
         if self.image_repository:
             task.set_container_image(f"{self.image_repository}/whosaid-{image}:{version('whosaid')}")
+            if image == "training":
+                task.set_retry(_TRAINING_RETRIES, backoff_duration="60s")  # each goes on from its checkpoint
         return task.set_caching_options(cached)
 
     def replicate_groups(self, config: Config) -> list[str]:
         """Each group trains in one task. On embeddings, starting TensorFlow takes longer than a replicate."""
-        return [",".join(map(str, range(config.replicates)))]
+        replicates = [str(replicate) for replicate in range(config.replicates)]
+        return replicates if self.image_repository and config.backbone.mode == "finetune" else [",".join(replicates)]
 
 
 def cluster_platform(config: Config) -> Platform:

@@ -1,25 +1,25 @@
 """Networks and batches for tests that look inside training."""
 
-from functools import partial
-
 import numpy as np
 import tensorflow as tf
 
 from whosaid.methods.table import METHODS
+from whosaid.training.devices import Devices
 from whosaid.training.examples import Examples
 from whosaid.training.feed import Feed
+from whosaid.training.fitter import MethodFitter
 from whosaid.training.network import assign, read
 from whosaid.training.noise import Noise
-from whosaid.training.replicates import MethodFitter
-from whosaid.training.trunks import SharedLayer, StoredOutputs
 
 NO_DROPOUT = ("training.head_dropout=0", "training.backbone_dropout=0")
 
 
-def make_fitter(name, config, data, strategy=None):
-    settings = config.training_for(name)
-    trunk = partial(StoredOutputs, data, settings.width) if METHODS[name].base else partial(SharedLayer, data, settings)
-    return MethodFitter(name, config, data, trunk, strategy or tf.distribute.get_strategy())
+def make_fitter(name, config, data):
+    return MethodFitter(name, config, data, Devices.single())
+
+
+def fit_replicate(fitter, data, replicate=0):
+    return fitter.fit(replicate, training_examples(fitter, data), fitter.validation(data.val.views[0]))
 
 
 def training_examples(fitter, data):
@@ -31,7 +31,7 @@ def training_examples(fitter, data):
             "representation": random.random((count, fitter.network.trunk.width)),
         }
         inputs = Examples(count, {name: values.astype(np.float32) for name, values in stored.items()})
-    return inputs.joined(fitter.network.method.supervision(data.train))
+    return fitter.examples(inputs, data.train)
 
 
 def whole_batch(fitter, data):

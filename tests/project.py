@@ -15,6 +15,7 @@ from whosaid.formats import read_manifest
 from whosaid.simulation.graders import Crowd, simulate_grades
 from whosaid.stages.ingest import ingest
 
+FINETUNE = ("backbone={name: small-cnn, mode: finetune}", "training.learning_rate=0.005", "devices.precision=float32")
 CLASSES = ["zero", "one", "two", "three"]
 
 
@@ -129,7 +130,8 @@ class Project:
             if family == "averaging":
                 fit_averaging(config, *data, *self.at("doctor_net/outputs"), *outputs)
             else:
-                train(config, family, range(config.replicates), *data, *outputs, *self.at(f"{family}/outputs"))
+                outputs += self.at(f"{family}/outputs")
+                train(config, family, range(config.replicates), str(self.folder / "cache"), *data, *outputs)
         predictions = self.at(*(f"{family}/predictions" for family in self.families))
         evaluate(config, predictions, *self.at("snapshot", "test_labels"), *data, *self.at("evaluation"))
         return read_manifest(*self.at("evaluation"), "evaluation")

@@ -1,17 +1,21 @@
 """The pretrained backbones, from the model hub."""
 
+import keras
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 from whosaid.config.model import Backbone
 from whosaid.errors import InputError
+from whosaid.imaging.backbones import build_backbone
 from whosaid.imaging.embedding import Embedder, store_backbone
 from whosaid.imaging.prepare import Preparation
 from whosaid.imaging.pretrained import fetch_weights, weights_identity
 
 
-@pytest.mark.parametrize(("name", "size", "width"), [("dinov2-small", 56, 384), ("resnet18", 64, 512)])
+@pytest.mark.parametrize(
+    ("name", "size", "width"), [("dinov2-small", 56, 384), ("resnet18", 64, 512), ("resnet50", 64, 2048)]
+)
 def test_weights_from_a_folder_tell_scenes_apart(tmp_path, real_data, name, size, width):
     try:
         fetch_weights(Backbone(name=name), tmp_path / "weights")
@@ -37,3 +41,13 @@ def test_a_wrong_weights_folder_is_explained(tmp_path):
         (tmp_path / name).write_text("{}")
     with pytest.raises(InputError, match="not weights for resnet18"):
         store_backbone(backbone, str(tmp_path / "backbone.zip"))
+
+
+def test_inception_takes_its_weights_from_a_file_in_keras_published_format(tmp_path):
+    original = keras.applications.InceptionV3(include_top=False, weights=None, pooling="avg")
+    original.save(tmp_path / "notop.h5")
+    backbone = Backbone(name="inception-v3", image_size=75, weights=str(tmp_path / "notop.h5"))
+    fetch_weights(backbone, tmp_path / "fetched")
+    pixels = np.random.default_rng(0).uniform(0, 255, (1, 75, 75, 3)).astype(np.float32)
+    expected = original(keras.applications.inception_v3.preprocess_input(pixels.copy()))
+    np.testing.assert_allclose(build_backbone(backbone, tmp_path / "fetched")(pixels), expected, rtol=1e-3, atol=1e-7)

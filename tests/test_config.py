@@ -86,3 +86,32 @@ def test_every_key_is_documented():
     keys = list(all_keys())
     leaves = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
     assert [key for key in leaves if f"`{key}`" not in page and f"`{key.rpartition('.')[2]}`" not in page] == []
+
+
+def test_the_paper_preset(load):
+    config = load("preset: paper")
+    assert (config.backbone.name, config.backbone.image_size, config.backbone.mode) == ("inception-v3", 587, "finetune")
+    assert (config.heads.min_images, config.normalize, config.positive_labels(config.classes)) == (
+        1000,
+        "fundus",
+        [2, 3, 4],
+    )
+    dn = config.settings_for("dn")
+    assert (dn.learning_rate, dn.head_learning_rate_ratio, dn.backbone_dropout, dn.batch_size) == (0.001, 0.1, 0.15, 8)
+    assert (config.settings_for("biwdn").learning_rate, config.settings_for("biwdn").head_l2) == (3e-7, 110)
+
+
+def test_the_users_keys_win_over_the_preset(load):
+    config = load(
+        "preset: paper", "training.learning_rate=0.5", "per_method.bn.learning_rate=0.25", "backbone.weights=random"
+    )
+    assert [config.settings_for(name).learning_rate for name in ("dn", "bn", "wdn")] == [0.5, 0.25, 0.03]
+    assert not config.backbone.pretrained
+    assert Config.model_validate_json(config.model_dump_json()) == config
+
+
+def test_a_method_that_cannot_apply_is_an_error_by_name_and_skipped_by_all(load):
+    with pytest.raises(InputError, match="bn-binary cannot run: it needs positive_classes"):
+        load("methods: [bn-binary]")
+    config = load("methods: all")
+    assert "bn-binary" in config.inapplicable_methods().keys() - config.method_names()

@@ -140,3 +140,17 @@ def test_the_whole_loss_adds_the_penalties_to_the_mean(prepared, data):
     head, shared = network.method.head.kernel.numpy(), network.trunk.shared.kernel.numpy()
     expected = 0.1 * np.abs(head).sum() + 0.1 * (head**2).sum() + 0.15 * (shared**2).sum()
     close(network.loss(batch, noise, devices=1), np.mean(network.method.image_losses(batch, noise)) + expected)
+
+
+def test_bn_binary_folds_the_mean_opinion(prepared, data, opinions):
+    _, _, losses, p = evaluated("bn-binary", prepared, data)
+    close(losses, [-mean_opinion(image).reshape(2, 2).sum(axis=1) @ np.log(p[i]) for i, image in enumerate(opinions)])
+
+
+def test_class_balancing_weighs_each_class_by_its_inverse_share(prepared, data, opinions, head_of):
+    _, _, losses, p = evaluated("bn", prepared, data, "training.class_balancing=true")
+    targets = np.array([mean_opinion(image) for image in opinions])
+    close(losses, -(targets / (4 * targets.mean(axis=0)) * np.log(p)).sum(axis=1))
+    _, batch, _, _ = evaluated("dn", prepared, data, "training.class_balancing=true")
+    totals = np.bincount(batch["term_label"], batch["term_weight"])
+    close(totals, [sum(map(len, opinions)) / 4] * 4)

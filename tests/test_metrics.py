@@ -48,3 +48,14 @@ def test_selection_goes_by_mean_error_and_then_nll():
     steady = [{"error": 4, "nll": 2}, {"error": 4, "nll": 1}]
     assert best_method({"lucky": lucky, "steady": steady}) == "steady"
     assert best_replicate(steady) == 1
+
+
+def test_after_class_balancing_the_correction_starts_from_equal_shares():
+    shifts = log_prior_shifts(np.eye(2)[[0] * 7 + [1]], np.eye(2)[[0, 0]], enabled=True, balanced=True)
+    np.testing.assert_allclose(np.exp(shifts["val"]), [1.5, 0.5])
+
+
+def test_a_binary_method_is_selected_only_when_it_stands_alone():
+    binary = {"binary": [{"binary_auc": 100, "binary_error": 0}]}
+    assert best_method(binary | {"graded": [{"error": 50, "nll": 2}]}) == "graded"
+    assert best_method(binary) == "binary"

@@ -196,3 +196,26 @@ def test_commands_explain_bad_arguments(project, monkeypatch, capsys, arguments,
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     assert main(arguments) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("mode", "groups"), [("frozen", ["0,1,2"]), ("finetune", ["0", "1", "2"])])
+def test_finetuned_replicates_fan_out_on_a_cluster(project, mode, groups):
+    output = project.folder / "p.json"
+    assert (
+        main(
+            [
+                "compile",
+                str(project.write()),
+                f"--output={output}",
+                *CLUSTER,
+                "--set=replicates=3",
+                f"--set=backbone.mode={mode}",
+            ]
+        )
+        == 0
+    )
+    components = json.loads(output.read_text())["components"].values()
+    tasks = {name: task for part in components for name, task in part.get("dag", {}).get("tasks", {}).items()}
+    [loop] = [task["parameterIterator"] for task in tasks.values() if "parameterIterator" in task]
+    assert json.loads(loop["items"]["raw"]) == groups
+    assert tasks["train-doctor-net"]["retryPolicy"]["maxRetryCount"] == 2

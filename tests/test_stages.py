@@ -6,10 +6,11 @@ import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 import pytest
-from project import CLASSES, Project, read_rows
-from sklearn.metrics import log_loss
+from project import CLASSES, FINETUNE, Project, read_rows
+from sklearn.metrics import log_loss, roc_auc_score, zero_one_loss
 
 from whosaid.cli.main import main
+from whosaid.errors import RunError
 from whosaid.evaluation.table import format_table
 from whosaid.methods.table import METHODS
 from whosaid.simulation.graders import Crowd
@@ -25,27 +26,61 @@ def trained(tmp_path_factory):
     return project, project.run(*SETTINGS)
 
 
+@pytest.fixture(scope="module")
+def finetuned(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("finetuned"))
+    return project, project.run(*SETTINGS, *FINETUNE, "replicates=1")
+
+
+@pytest.mark.parametrize("mode", ["trained", "finetuned"])
 @pytest.mark.parametrize("method", METHODS)
-def test_predict_on_raw_pictures_scores_what_evaluation_reported(trained, tmp_path, method):
-    project, evaluation = trained
+def test_predict_on_raw_pictures_scores_what_evaluation_reported(request, tmp_path, mode, method):
+    project, evaluation = request.getfixturevalue(mode)
+    reported = {name: v["replicates"][-1] for name, v in evaluation["results"]["methods"][method]["test"].items()}
+    model = project.package(evaluation, method, evaluation["training"][method]["fits"][-1]["replicate"])
     pictures = [str(project.picture(image_id)) for image_id in project.ids[160:]]
-    assert (
-        main(["predict", str(project.package(evaluation, method, 1)), *pictures, "--output", f"{tmp_path}/p.csv"]) == 0
-    )
+    assert main(["predict", str(model), *pictures, "--output", f"{tmp_path}/p.csv"]) == 0
     rows, truth = read_rows(tmp_path / "p.csv"), [row["grade"] for row in project.reference[160:]]
     assert [row["image_id"] for row in rows] == project.ids[160:]
-    reported = evaluation["results"]["methods"][method]["test"]
-    error = 100 * np.mean([row["grade"] != grade for row, grade in zip(rows, truth, strict=True)])
-    nll = log_loss(truth, [[float(row[f"p_{name}"]) for name in sorted(CLASSES)] for row in rows])
-    assert (error, nll) == pytest.approx(
-        (reported["error"]["replicates"][1], reported["nll"]["replicates"][1]), abs=1e-5
-    )
+    grades = [row["grade"] for row in rows]
+    if METHODS[method].binary:
+        truth = ["positive" if grade in CLASSES[2:] else "negative" for grade in truth]
+        assert 100 * zero_one_loss(truth, grades) == pytest.approx(reported["binary_error"])
+        assert 100 * roc_auc_score(truth, [float(row["p_positive"]) for row in rows]) == pytest.approx(
+            reported["binary_auc"]
+        )
+    else:
+        nll = log_loss(truth, [[float(row[f"p_{name}"]) for name in sorted(CLASSES)] for row in rows])
+        assert (100 * zero_one_loss(truth, grades), nll) == pytest.approx(
+            (reported["error"], reported["nll"]), abs=1e-5
+        )
 
 
+@pytest.mark.parametrize("mode", ["trained", "finetuned"])
 @pytest.mark.parametrize("method", METHODS)
-def test_every_method_learns(trained, method):
-    for fit in trained[1]["training"][method]["fits"]:
-        assert min(point["val_error"] for point in fit["curve"]) < 40  # chance is 75
+def test_every_method_learns(request, mode, method):
+    for fit in request.getfixturevalue(mode)[1]["training"][method]["fits"]:
+        assert max(point["val_binary_auc"] for point in fit["curve"]) > 85
+        assert min(point.get("val_error", 0) for point in fit["curve"]) < 40  # chance is 75
+
+
+def test_the_binary_baseline_gives_table_5_and_stops_on_auc(trained):
+    results = trained[1]["results"]
+    assert list(results["methods"]["bn-binary"]["test"]) == ["binary_error", "binary_auc", "spec_at_97_sens"]
+    assert "binary loss" in format_table(results)
+    for fit in trained[1]["training"]["bn-binary"]["fits"]:
+        aucs = [point["val_binary_auc"] for point in fit["curve"]]
+        assert aucs[fit["best_epoch"] - 1] == pytest.approx(max(aucs))
+
+
+def test_a_finished_stage_leaves_no_checkpoint(finetuned):
+    assert list((finetuned[0].folder / "cache" / "checkpoints-v1").iterdir()) == []
+
+
+def test_a_loss_that_turns_nan_leaves_nothing_to_register(project):
+    with pytest.raises(RunError, match="bn, replicate 0: the loss became NaN"):
+        project.run(*FINETUNE, "methods=[bn]", "training.learning_rate=1e30")
+    assert not project.at("baseline/models")[0].exists()
 
 
 def test_held_back_labels_change_nothing_that_is_learned_or_chosen(trained, project):
@@ -60,7 +95,7 @@ def test_held_back_labels_change_nothing_that_is_learned_or_chosen(trained, proj
     arrays = project.stored_arrays()
     assert len(arrays) > 8 * len(METHODS)
     np.testing.assert_equal(arrays, trained[0].stored_arrays())
-    assert (second["training"], second["log_prior_shift"]) == (first["training"], first["log_prior_shift"])
+    assert (second["training"], second["log_prior_shifts"]) == (first["training"], first["log_prior_shifts"])
     for key in ("selected", "selected_replicate"):
         assert second["results"][key] == first["results"][key]
     assert second["results"]["registered"]["test"] != first["results"]["registered"]["test"]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from fitting import NO_DROPOUT, make_fitter, training_examples
+from fitting import NO_DROPOUT, fit_replicate, make_fitter, training_examples
 
 from whosaid.errors import RunError
 from whosaid.training.examples import Examples, Terms
@@ -19,7 +19,7 @@ def data(prepared):
 
 def scripted(data, errors):
     errors = iter(errors)
-    return Validation(data.val.views[0], lambda _: {"error": next(errors)})
+    return Validation(data.val.views[0], lambda _: {"error": next(errors), "nll": 0})
 
 
 def test_each_epoch_feeds_every_image_once_with_its_own_terms():
@@ -54,7 +54,7 @@ def test_early_stopping_returns_to_the_best_epoch(prepared, data):
 
 def test_a_replicate_does_not_depend_on_those_before_it(prepared, data):
     fitter = make_fitter("dn", prepared.config(), data)
-    fits = [fitter.fit(replicate, training_examples(fitter, data), data.val.views[0]) for replicate in (1, 0, 1)]
+    fits = [fit_replicate(fitter, data, replicate) for replicate in (1, 0, 1)]
     np.testing.assert_equal(fits[0].weights, fits[2].weights)
     assert not np.allclose(fits[0].weights[0], fits[1].weights[0])
 
@@ -85,4 +85,4 @@ def test_polyak_average(prepared, data):
 def test_a_diverging_loss_stops_with_a_message(prepared, data):
     fitter = make_fitter("bn", prepared.config("training.learning_rate=1e30"), data)
     with pytest.raises(RunError, match=r"bn, replicate 0: the loss became NaN .* Lower its learning_rate"):
-        fitter.fit(0, training_examples(fitter, data), data.val.views[0])
+        fit_replicate(fitter, data)

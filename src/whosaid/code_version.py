@@ -3,6 +3,7 @@
 import hashlib
 import json
 import subprocess
+from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -15,11 +16,12 @@ def source_digest() -> str:
     """Tells apart two states of a checkout that share a version number and a commit."""
     digest = hashlib.sha256()
     for name in storage.list_files(str(PACKAGE_DIR)):
-        if name.endswith(".py"):
+        if name.endswith((".py", "paper.yaml")):
             digest.update(name.encode() + b"\0" + (PACKAGE_DIR / name).read_bytes())
     return digest.hexdigest()[:12]
 
 
+@cache
 def code_version() -> str:
     return f"{distribution('whosaid').version}+{source_digest()}"
 

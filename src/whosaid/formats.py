@@ -14,6 +14,7 @@ VERSIONS = {
     "records": 1,
     "picture-cache": 1,
     "features": 1,
+    "checkpoint": 1,
     "models": 1,
     "predictions": 1,
     "head-outputs": 1,

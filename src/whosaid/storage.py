@@ -78,3 +78,7 @@ def write_bytes(address: str, content: bytes) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{address}: cannot be written ({error.strerror}). Check the path and free space.") from error
+
+
+def remove(address: str) -> None:
+    _path(address).unlink(missing_ok=True)

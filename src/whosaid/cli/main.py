@@ -14,6 +14,9 @@ COMMANDS = {
     "demo": "run Table 1's methods on real digits with simulated graders",
     "run": "run the pipeline on this machine",
     "predict": "classify pictures with a trained model",
+    "tune": "search for the best settings on the validation split",
+    "normalize": "crop fundus photographs to their disks",
+    "simulate": "give a labelled image set simulated graders",
     "compile": "write the pipeline as a Kubeflow or Vertex AI specification",
     "ui": "open the runs in the MLflow UI",
 }

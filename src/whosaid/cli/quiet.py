@@ -5,24 +5,33 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO
 
 from whosaid.errors import InputError, RunError
 
 
 @contextmanager
+def stderr_into(file: IO) -> Iterator[None]:
+    """Also what native code writes."""
+    screen = os.dup(2)
+    os.dup2(file.fileno(), 2)
+    try:
+        yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(screen, 2)
+        os.close(screen)
+
+
+@contextmanager
 def held_back_stderr() -> Iterator[None]:
-    """What is written, by native code too, is shown only if something unexpected goes wrong."""
+    """What is written is shown only if something unexpected goes wrong."""
     with tempfile.TemporaryFile() as noise:
-        screen = os.dup(2)
-        os.dup2(noise.fileno(), 2)
         try:
-            yield
+            with stderr_into(noise):
+                yield
         except Exception as error:
             if not isinstance(error, InputError | RunError):
                 noise.seek(0)
-                os.write(screen, noise.read())
+                os.write(2, noise.read())
             raise
-        finally:
-            sys.stderr.flush()
-            os.dup2(screen, 2)
-            os.close(screen)

@@ -12,6 +12,7 @@ from whosaid import storage
 from whosaid.config.model import Config
 from whosaid.config.section import suggestion
 from whosaid.errors import InputError, bullet_list
+from whosaid.imaging.backbone_table import RANDOM_WEIGHTS
 from whosaid.text import decode_text
 
 _PATH_KEYS = ("data.grades", "data.images", "data.reference", "backbone.weights", "cache_uri")
@@ -40,13 +41,20 @@ def validate(settings: dict[str, Any], source: str) -> Config:
         raise InputError(f"{source}: mend the config:{bullet_list([_explain(e) for e in error.errors()])}") from None
 
 
+def with_overrides(config: Config, overrides: dict[str, Any], source: str) -> Config:
+    settings = config.model_dump(mode="json")
+    for key, value in overrides.items():
+        assign(settings, key, value)
+    return validate(settings, source)
+
+
 def assign(settings: dict[str, Any], dotted_key: str, value: Any) -> None:
     """Set a nested key. A mapping is merged into the section that it meets."""
-    if isinstance(value, dict) and value:
+    if isinstance(value, dict) and value and not dotted_key.startswith("tune.space."):
         for key, item in value.items():
             assign(settings, f"{dotted_key}.{key}", item)
         return
-    *parents, last = dotted_key.split(".")
+    *parents, last = dotted_key.split(".", 2 if dotted_key.startswith("tune.space.") else -1)
     for parent in parents:
         section = settings.get(parent)
         if not isinstance(section, dict):
@@ -97,6 +105,8 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
         section = settings.get(parents[0]) if parents else settings
         value = section.get(last) if isinstance(section, dict) else None
         if isinstance(section, dict) and isinstance(value, str) and value and not storage.is_remote(value):
+            if (last, value) == ("weights", RANDOM_WEIGHTS):
+                continue
             path = folder / Path(value).expanduser()
             # `..` is the real parent where the folder is a link; the last part may be a glob, so it stays.
             section[last] = str(Path(os.path.realpath(path.parent), path.name))

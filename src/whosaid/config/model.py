@@ -4,10 +4,12 @@ from typing import Any, Literal, Self, cast
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
+from whosaid.config.defaults import with_defaults
 from whosaid.config.section import Names, Section, Text, require_known
-from whosaid.config.training import Averaging, Training
+from whosaid.config.training import Augmentation, Averaging, Training
+from whosaid.config.tuning import Tuning
 from whosaid.data.classes import class_key
-from whosaid.imaging.backbone_table import BACKBONES
+from whosaid.imaging.backbone_table import BACKBONES, RANDOM_WEIGHTS
 from whosaid.methods.table import METHODS, TABLE_1, Family
 
 
@@ -25,13 +27,12 @@ class Data(Section):
 class Backbone(Section):
     name: str = "dinov2-small"
     image_size: int = Field(224, ge=1, le=4096)
-    mode: Literal["frozen"] = "frozen"
+    mode: Literal["frozen", "finetune"] = "frozen"
     weights: Text | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _size_follows_name(cls, given: Any) -> Any:
-        given = {"name": given} if isinstance(given, str) else given
         if isinstance(given, dict) and str(given.get("name")) in BACKBONES:
             return {"image_size": BACKBONES[given["name"]].image_size, **given}
         return given
@@ -46,9 +47,18 @@ class Backbone(Section):
                 f"{self.name} needs an image_size that is a multiple of {entry.size_step}, "
                 f"such as {self.image_size - excess}."
             )
-        if self.weights and not entry.hub_model:
+        if self.weights not in (None, RANDOM_WEIGHTS) and not entry.pretrained:
             raise ValueError(f"{self.name} has no weights to load. Remove backbone.weights.")
         return self
+
+    @property
+    def pretrained(self) -> bool:
+        return BACKBONES[self.name].pretrained and self.weights != RANDOM_WEIGHTS
+
+
+class Devices(Section):
+    precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
+    checkpoint_seconds: float = Field(30, ge=0)
 
 
 class Heads(Section):
@@ -67,6 +77,7 @@ class Cluster(Section):
 
 class Config(Section):
     name: str = Field("whosaid", pattern=r"^[\w][\w .-]*$", max_length=100)
+    preset: str | None = None
     data: Data
     classes: Names = ()
     positive_classes: Names = ()
@@ -74,14 +85,23 @@ class Config(Section):
     replicates: int = Field(10, ge=1, le=1000)
     seed: int = Field(0, ge=0)
     backbone: Backbone = Backbone()
+    normalize: Literal["resize", "fundus"] = "resize"
+    augmentation: Augmentation = Augmentation()
     heads: Heads = Heads()
     training: Training = Training()
     averaging: Averaging = Averaging()
     per_method: dict[str, dict[str, Any]] = {}  # noqa: RUF012 - pydantic copies it
     evaluation: Evaluation = Evaluation()
+    devices: Devices = Devices()
+    tune: Tuning = Tuning()
     tracking_uri: Text | None = None
     cache_uri: Text | None = None
     cluster: Cluster | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_defaults(cls, given: Any) -> Any:
+        return with_defaults(given) if isinstance(given, dict) else given
 
     @field_validator("methods")
     @classmethod
@@ -104,6 +124,9 @@ class Config(Section):
             raise ValueError("classes has one entry. List at least two.")
         if self.classes:
             self.positive_labels(self.classes)
+        for name in self.methods:
+            if name in METHODS and (need := self.unmet_need(name)):
+                raise ValueError(f"{name} cannot run: {need}. Add that key, or remove the method.")
         return self
 
     @model_validator(mode="after")
@@ -128,12 +151,20 @@ class Config(Section):
             raise ValueError("positive_classes names every class. Leave the negative ones out.")
         return sorted(keys.index(key) for key in positive)
 
+    def unmet_need(self, method: str) -> str | None:
+        return "it needs positive_classes" if METHODS[method].binary and not self.positive_classes else None
+
+    def inapplicable_methods(self) -> dict[str, str]:
+        """What `methods: all` leaves out, and why."""
+        needs = {name: self.unmet_need(name) for name in METHODS if self.methods == ("all",)}
+        return {name: need for name, need in needs.items() if need}
+
     def method_names(self, family: Family | None = None) -> list[str]:
         names = METHODS if self.methods == ("all",) else self.methods
-        return [name for name in names if family in (None, METHODS[name].family)]
+        return [name for name in names if family in (None, METHODS[name].family) and not self.unmet_need(name)]
 
     def _section_for(self, method: str) -> Training | Averaging:
-        return self.averaging if METHODS[method].base else self.training
+        return getattr(self, METHODS[method].section)
 
     def settings_for(self, method: str) -> Training | Averaging:
         section = self._section_for(method)

@@ -30,6 +30,7 @@ class Training(Optimisation):
     backbone_dropout: float = Field(0.5, ge=0, lt=1)
     head_dropout: float = Field(0.5, ge=0, lt=1)
     shared_l2: float = Field(0.01, ge=0)
+    class_balancing: bool = False
     em_target: Literal["posterior", "most-likely"] = "posterior"
 
 
@@ -40,3 +41,13 @@ class Averaging(Optimisation):
     patience: int = Field(10, ge=1)
     learning_rate: float = Field(3e-3, gt=0)
     bottleneck: int = Field(3, ge=1)
+
+
+class Augmentation(Section):
+    """For fine-tuning. Each figure bounds a change that is drawn uniformly, up or down, for every picture."""
+
+    brightness: float = Field(0.1, ge=0, le=1)
+    saturation: float = Field(0.2, ge=0, le=1)
+    hue: float = Field(0.02, ge=0, le=0.5)
+    contrast: float = Field(0.2, ge=0, le=1)
+    flips: bool = False

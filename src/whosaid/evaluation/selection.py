@@ -1,4 +1,4 @@
-"""The method and replicate that validation prefers. Nothing here sees a test figure."""
+"""The epoch, replicate and method that validation prefers. Nothing here sees a test figure."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -7,15 +7,24 @@ from typing import Any
 Scores = Mapping[str, Any]
 
 
-def _rank(scores: Sequence[Scores]) -> tuple[float, float]:
-    # Rounded, so that equal error counts tie and NLL decides.
-    return round(fmean(s["error"] for s in scores), 6), fmean(s["nll"] for s in scores)
+def rank(scores: Sequence[Scores]) -> tuple[float, float]:
+    """Of the scores' mean; lower is better. Error, then NLL; for a binary method, AUC, then binary error."""
+
+    def mean(metric: str) -> float:
+        return round(fmean(score[metric] or 0 for score in scores), 6)  # rounded, so that equal error counts tie
+
+    if "error" in scores[0]:
+        return mean("error"), mean("nll")
+    return 100 - mean("binary_auc"), mean("binary_error")
 
 
 def best_replicate(validation: Sequence[Scores]) -> int:
-    return min(range(len(validation)), key=lambda index: _rank([validation[index]]))
+    return min(range(len(validation)), key=lambda index: rank([validation[index]]))
 
 
 def best_method(validation: Mapping[str, Sequence[Scores]]) -> str:
-    """By the mean over replicates, which is steadier than the best single one. A full tie goes to the first."""
-    return min(validation, key=lambda name: _rank(validation[name]))
+    """By the mean over replicates, which is steadier than the best single one. A full tie goes to the first.
+
+    A binary method cannot give a grade, so it is chosen only when there is no other.
+    """
+    return min(validation, key=lambda name: ("error" not in validation[name][0], rank(validation[name])))

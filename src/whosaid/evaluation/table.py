@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from whosaid.evaluation.metrics import METRICS
+from whosaid.evaluation.metrics import BINARY_METRICS, METRICS
 
 _TITLES = {
     "error": "error %",
@@ -28,6 +28,14 @@ def aligned(rows: list[list[str]]) -> list[str]:
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
 
 
+def _binary_loss_table(methods: dict[str, Any]) -> list[str]:
+    """The paper's Table 5."""
+    if not {"bn", "bn-binary"} <= methods.keys():
+        return []
+    rows = [[_TITLES[m], *(_cell(methods[name]["test"][m], m) for name in ("bn-binary", "bn"))] for m in BINARY_METRICS]
+    return [*aligned([["baseline trained with", "binary loss", "all classes"], *rows]), ""]
+
+
 def format_table(results: dict[str, Any]) -> str:
     methods = results["methods"]
     shown = [metric for metric in METRICS if any(metric in method["test"] for method in methods.values())]
@@ -38,6 +46,7 @@ def format_table(results: dict[str, Any]) -> str:
             [label, _cell(method["val"].get("error"), "error"), *(_cell(method["test"].get(m), m) for m in shown)]
         )
     lines = [
+        *_binary_loss_table(methods),
         f"Scores on {results['data']['images']['test']:,} test images, mean ± standard deviation over replicates",
         *aligned(rows),
         "* chosen on validation",

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+RANDOM_WEIGHTS = "random"
+
 
 @dataclass(frozen=True)
 class BackboneEntry:
@@ -9,10 +11,17 @@ class BackboneEntry:
     smallest_size: int
     size_step: int = 1
     hub_model: str | None = None
+    pretrained: bool = True
+    finetune_learning_rate: float = 3e-4
 
 
 BACKBONES = {
-    "dinov2-small": BackboneEntry(224, smallest_size=14, size_step=14, hub_model="facebook/dinov2-small"),
-    "resnet18": BackboneEntry(224, smallest_size=32, hub_model="timm/resnet18.a1_in1k"),
-    "pixels": BackboneEntry(16, smallest_size=1),
+    "dinov2-small": BackboneEntry(
+        224, 14, size_step=14, hub_model="facebook/dinov2-small", finetune_learning_rate=1e-5
+    ),
+    "resnet18": BackboneEntry(224, 32, hub_model="timm/resnet18.a1_in1k"),
+    "resnet50": BackboneEntry(224, 32, hub_model="timm/resnet50.a1_in1k"),
+    "inception-v3": BackboneEntry(299, 75),
+    "small-cnn": BackboneEntry(32, 4, pretrained=False, finetune_learning_rate=1e-3),
+    "pixels": BackboneEntry(16, 1, pretrained=False, finetune_learning_rate=1e-3),
 }

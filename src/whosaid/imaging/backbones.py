@@ -1,6 +1,8 @@
 """Backbones as Keras models from pixels, 0 to 255, to one vector a picture."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,26 +21,68 @@ def _imagenet_scaled(pixels: Any) -> Any:
     return keras.layers.Rescaling(scale.tolist(), offset.tolist())(pixels)
 
 
-def _from_hub_files(backbone: Backbone, weights: Path, kind: str, **options: Any) -> keras.Model:
-    import keras_hub  # two seconds that a backbone without weights need not pay
-
+@contextmanager
+def _loading(backbone: Backbone) -> Iterator[None]:
     try:
-        return getattr(keras_hub.models, kind).from_preset(str(weights), **options)
-    except Exception as error:  # keras-hub, safetensors and json each have their own
+        yield
+    except Exception as error:  # Keras, keras-hub, safetensors, h5py and json each have their own
         raise InputError(
             f"{backbone.weights or backbone.name}: these are not weights for {backbone.name} ({str(error)[:200]}). "
             "Correct backbone.weights, or download the files again."
         ) from error
 
 
+def _from_keras_hub(
+    kind: str, backbone: Backbone, weights: Path, layout: dict[str, Any], **options: Any
+) -> keras.Model:
+    import keras_hub  # two seconds that the other backbones need not pay
+
+    model_class = getattr(keras_hub.models, kind)
+    if not backbone.pretrained:
+        return model_class(**layout, **options)
+    with _loading(backbone):
+        model = model_class.from_preset(str(weights), **options)
+        if differences := [key for key, value in layout.items() if model.get_config()[key] != value]:
+            raise ValueError(f"another {differences[0]}")
+    return model
+
+
 def _dinov2(pixels: Any, backbone: Backbone, weights: Path) -> Any:
-    model = _from_hub_files(backbone, weights, "DINOV2Backbone", image_shape=pixels.shape[1:])
+    layout = {"patch_size": 14, "num_layers": 12, "hidden_dim": 384, "num_heads": 6, "intermediate_dim": 1536}
+    model = _from_keras_hub("DINOV2Backbone", backbone, weights, layout, image_shape=pixels.shape[1:])
     return model({"images": _imagenet_scaled(pixels)})[:, 0]  # the class token
 
 
-def _resnet(pixels: Any, backbone: Backbone, weights: Path) -> Any:
-    model = _from_hub_files(backbone, weights, "ResNetBackbone")
+def _resnet(block_type: str, blocks: list[int], pixels: Any, backbone: Backbone, weights: Path) -> Any:
+    layout = {
+        "input_conv_filters": [64],
+        "input_conv_kernel_sizes": [7],
+        "stackwise_num_filters": [64, 128, 256, 512],
+        "stackwise_num_blocks": blocks,
+        "stackwise_num_strides": [1, 2, 2, 2],
+        "block_type": block_type,
+    }
+    model = _from_keras_hub("ResNetBackbone", backbone, weights, layout)
     return keras.layers.GlobalAveragePooling2D()(model(_imagenet_scaled(pixels)))
+
+
+def _inception(pixels: Any, backbone: Backbone, weights: Path) -> Any:
+    model = keras.applications.InceptionV3(include_top=False, weights=None)
+    if backbone.pretrained:
+        with _loading(backbone):
+            model.load_weights(next(weights.glob("model.*")))
+    return keras.layers.GlobalAveragePooling2D()(model(keras.layers.Rescaling(1 / 127.5, -1)(pixels)))
+
+
+def _small_cnn(pixels: Any, backbone: Backbone, weights: Path) -> Any:
+    values = keras.layers.Rescaling(1 / 127.5, -1)(pixels)
+    for filters in (16, 32):
+        values = keras.layers.Conv2D(filters, 3, padding="same", use_bias=False)(values)
+        values = keras.layers.ReLU()(keras.layers.BatchNormalization()(values))
+        values = keras.layers.MaxPooling2D()(values)
+    if (excess := values.shape[1] // 8) > 1:
+        values = keras.layers.AveragePooling2D(excess)(values)
+    return keras.layers.Dense(64, activation="relu")(keras.layers.Flatten()(values))
 
 
 def _pixels(pixels: Any, backbone: Backbone, weights: Path) -> Any:
@@ -47,12 +91,20 @@ def _pixels(pixels: Any, backbone: Backbone, weights: Path) -> Any:
 
 _BUILDERS: dict[str, Callable[[Any, Backbone, Path], Any]] = {
     "dinov2-small": _dinov2,
-    "resnet18": _resnet,
+    "resnet18": partial(_resnet, "basic_block", [2, 2, 2, 2]),
+    "resnet50": partial(_resnet, "bottleneck_block", [3, 4, 6, 3]),
+    "inception-v3": _inception,
+    "small-cnn": _small_cnn,
     "pixels": _pixels,
 }
 
 
-def build_backbone(backbone: Backbone, weights: Path) -> keras.Model:
-    """`weights` is a folder that `fetch_weights` filled."""
-    pixels = keras.Input((backbone.image_size, backbone.image_size, 3))
-    return keras.Model(pixels, _BUILDERS[backbone.name](pixels, backbone, weights))
+def build_backbone(backbone: Backbone, weights: Path, precision: str = "float32") -> keras.Model:
+    """`weights` is a folder that `fetch_weights` filled; `precision` names a Keras dtype policy."""
+    keras.utils.set_random_seed(0)  # weights that are not loaded are the same in every process
+    keras.config.set_dtype_policy(precision)
+    try:
+        pixels = keras.Input((backbone.image_size, backbone.image_size, 3))
+        return keras.Model(pixels, _BUILDERS[backbone.name](pixels, backbone, weights))
+    finally:
+        keras.config.set_dtype_policy("float32")

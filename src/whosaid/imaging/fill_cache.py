@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -14,7 +14,7 @@ from whosaid.beam_runner import new_pipeline
 from whosaid.data.pictures import Location, read_pictures
 from whosaid.errors import InputError
 from whosaid.imaging.cache import FAILED, PictureCache
-from whosaid.imaging.decode import PictureError
+from whosaid.imaging.decode import PictureError, encode_png
 from whosaid.imaging.embedding import Embedder
 from whosaid.imaging.prepare import Preparation
 
@@ -28,11 +28,11 @@ class Work:
     """Pictures by address. Their bytes never enter a PCollection, so the runner's memory does not follow them."""
 
     hashes: Mapping[Location, str]
-    views: int
+    views: int | None  # how many to embed; None stores the prepared picture instead
 
     @property
     def kind(self) -> str:
-        return embedding_kind(self.views)
+        return entry_kind(self.views)
 
     def split_up(self) -> Iterator["Work"]:
         items = iter(sorted(self.hashes.items()))
@@ -40,8 +40,8 @@ class Work:
             yield Work(part, self.views)
 
 
-def embedding_kind(views: int) -> str:
-    return f"views{views}"
+def entry_kind(views: int | None) -> str:
+    return f"views{views}" if views else "png"
 
 
 class _FillCache(beam.DoFn):
@@ -50,7 +50,7 @@ class _FillCache(beam.DoFn):
         self._cache, self._preparation, self._total = cache, preparation, total
 
     def setup(self) -> None:
-        self._embed = Embedder(self._cache.backbone_archive)
+        self._embed: Embedder | None = None
         self._done, self._reported_at = 0, time.monotonic()
 
     def process(self, work: Work) -> None:
@@ -58,9 +58,15 @@ class _FillCache(beam.DoFn):
         batch_size = int(np.clip(_PIXELS_PER_BATCH // self._preparation.image_size**2, 4, 128))
         while batch := list(islice(prepared, batch_size)):
             hashes, pictures = zip(*batch, strict=True)
-            for sha256, embedding in zip(hashes, self._embed(pictures, work.views), strict=True):
-                self._cache.put(sha256, work.kind, embedding.astype("<f4").tobytes())
+            for sha256, entry in zip(hashes, self._entries(pictures, work.views), strict=True):
+                self._cache.put(sha256, work.kind, entry)
             self._report(len(batch))
+
+    def _entries(self, pictures: Sequence[np.ndarray], views: int | None) -> list[bytes]:
+        if not views:
+            return [encode_png(picture) for picture in pictures]  # lossless, so training sees what serving will
+        self._embed = self._embed or Embedder(self._cache.backbone_archive)
+        return [embedding.astype("<f4").tobytes() for embedding in self._embed(pictures, views)]
 
     def _prepared(self, work: Work) -> Iterator[tuple[str, np.ndarray]]:
         for location, content in read_pictures(work.hashes):

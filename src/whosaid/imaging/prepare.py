@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from whosaid.imaging.decode import decode
+from whosaid.imaging.fundus import normalize_fundus
 
 FLIP_VIEWS = 4
 
@@ -16,8 +17,11 @@ class Preparation:
     """Everything that decides a prepared picture's pixels. It is part of cache keys and of served models."""
 
     image_size: int
+    normalize: str = "resize"
 
     def apply(self, content: bytes) -> np.ndarray:
+        if self.normalize == "fundus":
+            return normalize_fundus(content, self.image_size)[0]
         picture = decode(content, at_least=2 * self.image_size)
         return np.asarray(picture.resize((self.image_size, self.image_size), Image.Resampling.BICUBIC))
 

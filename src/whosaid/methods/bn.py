@@ -13,9 +13,9 @@ from whosaid.training.noise import Noise
 class BaselineNet(Method):
     settings: Training
 
-    def __init__(self, data: Dataset, settings: Training, width: int) -> None:
+    def __init__(self, data: Dataset, settings: Training, width: int, outputs: int | None = None) -> None:
         super().__init__(data, settings, width)
-        self.head = dense(width, self.n_classes)
+        self.head = dense(width, outputs or self.n_classes)
 
     def image_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
         return self.cross_entropy(batch["target"], tf.nn.log_softmax(self.head(batch["representation"])))

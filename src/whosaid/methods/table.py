@@ -12,6 +12,12 @@ class MethodEntry:
     family: Family
     code: str  # module in this package, and class
     base: str | None = None  # the method whose frozen outputs this one combines
+    binary: bool = False  # predicts only negative or positive
+
+    @property
+    def section(self) -> str:
+        """The part of the config that holds its settings."""
+        return "averaging" if self.base else "training"
 
     def load(self) -> Any:
         module, _, name = self.code.partition(":")
@@ -20,6 +26,7 @@ class MethodEntry:
 
 METHODS = {
     "bn": MethodEntry("baseline", "bn:BaselineNet"),
+    "bn-binary": MethodEntry("baseline", "bn_binary:BinaryNet", binary=True),
     "bn-welinder": MethodEntry("em_baseline", "bn_welinder:WelinderNet"),
     "dn": MethodEntry("doctor_net", "dn:DoctorNet"),
     "dn-mnih": MethodEntry("doctor_net", "dn_mnih:MnihDoctorNet"),

@@ -18,19 +18,23 @@ from whosaid.methods.table import METHODS
 from whosaid.registry.classifier import probability_columns
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 
-SERVING_PACKAGES = ("mlflow", "numpy", "pandas", "pillow", "tensorflow")
+BINARY_CLASSES = ["negative", "positive"]
+SERVING_PACKAGES = ("mlflow", "numpy", "pandas", "pillow", "scipy", "tensorflow")
 
 
 def package_model(
     evaluation: Mapping[str, Any], features_dir: Path, models_dirs: Sequence[Path], model_dir: Path
 ) -> None:
     features, results = read_manifest(features_dir, "features"), evaluation["results"]
-    method, replicate, classes = results["selected"], results["selected_replicate"], features["classes"]
+    method, replicate = results["selected"], results["selected_replicate"]
+    classes, positive = (
+        (BINARY_CLASSES, [1]) if METHODS[method].binary else (features["classes"], features["positive_labels"])
+    )
     description = {
         "method": method,
         "replicate": replicate,
         "classes": classes,
-        "positive_classes": [classes[label] for label in features["positive_labels"]],
+        "positive_classes": [classes[label] for label in positive],
     }
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, CLASSIFIER_IN_MODEL.name)
@@ -38,7 +42,7 @@ def package_model(
             "steps": _copy_steps(method, replicate, features_dir, models_dirs, folder),
             "preparation": features["preparation"],
             "views": features["views"]["test"],
-            "log_prior_shift": evaluation["log_prior_shift"],
+            "log_prior_shift": evaluation["log_prior_shifts"][method],
         }
         write_manifest(folder, "classifier", manifest)
         code = shutil.copytree(PACKAGE_DIR, Path(scratch, "whosaid"), ignore=shutil.ignore_patterns("__pycache__"))
@@ -57,9 +61,11 @@ def package_model(
 def _copy_steps(
     method: str, replicate: int, features_dir: Path, models_dirs: Sequence[Path], folder: Path
 ) -> list[dict[str, str | None]]:
-    """The graphs that run in turn: the backbone, the method's base if it has one, and the method."""
-    shutil.copytree(features_dir / "backbone", folder / "backbone")
-    steps: list[dict[str, str | None]] = [{"graph": "backbone", "weights": None}]
+    """The graphs that run in turn: a frozen backbone, the method's base if it has one, and the method."""
+    steps: list[dict[str, str | None]] = []
+    if read_manifest(features_dir, "features")["mode"] == "frozen":
+        shutil.copytree(features_dir / "backbone", folder / "backbone")
+        steps.append({"graph": "backbone", "weights": None})
     for name in filter(None, (METHODS[method].base, method)):
         source = next(path for path in models_dirs if [name, replicate] in read_manifest(path, "models")["fits"])
         shutil.copytree(graph_folder(source, name), folder / name)

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image
 
 from whosaid import storage
+from whosaid.imaging.decode import encode_png
 from whosaid.simulation.graders import SimulatedGrades
 from whosaid.spreadsheet import write_csv
 
@@ -21,11 +21,6 @@ def write_grades(path: Path, grades: SimulatedGrades, image_ids: Sequence[str], 
 
 
 def write_pictures(path: Path, image_ids: Sequence[str], pictures: np.ndarray) -> None:
-    def as_png(pixels: np.ndarray) -> bytes:
-        content = io.BytesIO()
-        Image.fromarray(pixels).save(content, "PNG")
-        return content.getvalue()
-
     content = io.BytesIO()
-    pq.write_table(pa.table({"image_id": image_ids, "image": [as_png(pixels) for pixels in pictures]}), content)
+    pq.write_table(pa.table({"image_id": image_ids, "image": [encode_png(pixels) for pixels in pictures]}), content)
     storage.write_bytes(str(path), content.getvalue())

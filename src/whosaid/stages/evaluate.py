@@ -11,10 +11,8 @@ from whosaid import messages
 from whosaid.config import Config
 from whosaid.data.set_aside import count_reasons, load_set_aside
 from whosaid.data.snapshot import Snapshot, load_test_labels
-from whosaid.evaluation import metrics
-from whosaid.evaluation.prior import log_prior_shifts, shifted
 from whosaid.evaluation.selection import best_method, best_replicate
-from whosaid.evaluation.stored import StoredPredictions
+from whosaid.evaluation.validation import Candidates
 from whosaid.formats import digest, read_manifest, write_manifest
 
 
@@ -29,35 +27,23 @@ def evaluate(
 ) -> None:
     snapshot = Snapshot.load(snapshot_dir)
     features = read_manifest(features_dir, "features")
-    stored = StoredPredictions.load(predictions_dirs)
-    fits = {name: stored.fits[name] for name in config.method_names() if name in stored.fits}
-    with np.load(features_dir / "rows.npz") as file:
-        rows = dict(file)
-    targets = snapshot.targets()
-    shifts = log_prior_shifts(targets[rows["train"]], targets[rows["val"]], config.evaluation.prior_correction)
-    positive = snapshot.manifest["positive_labels"]
-
-    def score_all(split: str, target: np.ndarray) -> dict[str, list[dict[str, float | None]]]:
-        return {
-            name: [metrics.score(target, shifted(fit.probabilities(split), shifts[split]), positive) for fit in own]
-            for name, own in fits.items()
-        }
-
-    scores = {"val": score_all("val", targets[rows["val"]])}
+    candidates = Candidates(config, snapshot, features_dir, predictions_dirs)
+    stored, fits, rows = candidates.stored, candidates.fits, candidates.rows
+    scores = {"val": candidates.validation}
     selected = best_method(scores["val"])
     best = {name: best_replicate(scores["val"][name]) for name in fits}
 
     labels, labels_fingerprint = load_test_labels(test_labels_dir)
     label_of = dict(zip(labels["image_id"].to_pylist(), labels["label"].to_pylist(), strict=True))
     test_labels = [label_of[image_id] for image_id in snapshot.images["image_id"].take(rows["test"]).to_pylist()]
-    scores["test"] = score_all("test", np.eye(len(snapshot.classes))[test_labels])
+    scores["test"] = candidates.score("test", np.eye(len(snapshot.classes))[test_labels])
 
     results = {
         "methods": {name: {split: _summarise(scores[split][name]) for split in scores} for name in fits},
         "selected": selected,
         "selected_replicate": fits[selected][best[selected]].replicate,
         "registered": {split: scores[split][selected][best[selected]] for split in scores},
-        "skipped": stored.skipped,
+        "skipped": config.inapplicable_methods() | stored.skipped,
         "undefined": {
             f"{split}_{metric}": f"the {split} images are all positive or all negative"
             for split in scores
@@ -70,7 +56,8 @@ def evaluate(
     training = {name: {"best": best[name], "fits": [fit.details for fit in own]} for name, own in fits.items()}
     evaluation_dir.mkdir(parents=True, exist_ok=True)
     shutil.copy(features_dir / "set_aside.csv", evaluation_dir)
-    content = {"results": results, "training": training, "log_prior_shift": shifts["test"].tolist()}
+    shifts = {name: scorer.shifts["test"].tolist() for name, scorer in candidates.scorers.items()}
+    content = {"results": results, "training": training, "log_prior_shifts": shifts}
     write_manifest(evaluation_dir, "evaluation", content)
     messages.progress(f"validation prefers {selected}, replicate {results['selected_replicate']}")
 

@@ -1,19 +1,18 @@
 """Fit the averaging methods on Doctor Net's stored outputs, replicate for replicate."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from whosaid.config import Config
 from whosaid.formats import read_manifest
 from whosaid.methods.table import METHODS
 from whosaid.training.dataset import Dataset, Split
+from whosaid.training.devices import Devices
+from whosaid.training.fit_writer import FitWriter
+from whosaid.training.fitter import MethodFitter
 from whosaid.training.head_outputs import load_head_outputs
-from whosaid.training.replicates import FitWriter, MethodFitter
-from whosaid.training.trunks import StoredOutputs
 
 MIN_USABLE_SHARE = 0.1
 
@@ -40,16 +39,13 @@ def _fit_all(config: Config, data: Dataset, head_outputs_dir: Path, writer: FitW
     replicates = read_manifest(head_outputs_dir, "head-outputs")["replicates"]
     split_name, split, usable = _images_to_fit_on(data, writer)
     for name in config.method_names("averaging"):
-        fitter = None
+        fitter = MethodFitter(name, config, data, Devices.single())
         for replicate in replicates:
             views = load_head_outputs(head_outputs_dir, str(METHODS[name].base), replicate)
-            make_trunk = partial(StoredOutputs, data, views["val"][0].per_image["representation"].shape[1])
-            fitter = fitter or MethodFitter(name, config, data, make_trunk, tf.distribute.get_strategy())
-            examples = views[split_name][0].joined(fitter.network.method.supervision(split)).of_images(usable)
-            fit = fitter.fit(replicate, examples, views["val"][0])
-            writer.add(fitter, replicate, fit, fitter.outputs(views))
-        if fitter:
-            writer.finish_method(fitter)
+            examples = fitter.examples(views[split_name][0], split).of_images(usable)
+            fit = fitter.fit(replicate, examples, fitter.validation(views["val"][0]))
+            writer.add(fitter, replicate, fit, fitter.outputs(fit, views))
+        writer.finish_method(fitter)
 
 
 def _images_to_fit_on(data: Dataset, writer: FitWriter) -> tuple[str, Split, np.ndarray]:

@@ -13,7 +13,7 @@ from whosaid.tracking.runs import PARENT_TAG, PipelineRun, code_tags, parameters
 _CONTEXTS = {"train": "training", "val": "validation", "test": "testing"}
 
 
-def _metrics(values: Mapping[str, float | None], step: int = 0) -> list[Metric]:
+def as_metrics(values: Mapping[str, float | None], step: int = 0) -> list[Metric]:
     now = int(time.time() * 1000)
     return [Metric(name, value, now, step) for name, value in values.items() if value is not None]
 
@@ -47,7 +47,7 @@ def record_methods(run: PipelineRun, parent: Run, evaluation: Mapping[str, Any])
         scores, training = results["methods"][name], evaluation["training"][name]
         best = training["fits"][training["best"]]
         # The compare view sorts by name, so these names put Table 1 above the spreads and the curves.
-        metrics = _metrics(
+        metrics = as_metrics(
             {
                 f"{split}_{infix}{metric}": summary[statistic]
                 for split in scores
@@ -56,7 +56,7 @@ def record_methods(run: PipelineRun, parent: Run, evaluation: Mapping[str, Any])
             }
         )
         for point in best["curve"]:
-            metrics += _metrics({f"training/{key}": v for key, v in point.items() if key != "epoch"}, point["epoch"])
+            metrics += as_metrics({f"training/{key}": v for key, v in point.items() if key != "epoch"}, point["epoch"])
         settings = {"method": name, "replicates": config.replicates, "backbone": config.backbone.model_dump()}
         client.log_batch(run_id, metrics, list(parameters(settings | best["settings"])))
         client.log_inputs(run_id, list(_datasets(config, results["data"])))
@@ -73,7 +73,7 @@ def record_summary(run: PipelineRun, parent: Run, results: Mapping[str, Any]) ->
     figures |= {f"data/{key}": data[key] for key in ("grades", "graders", "heads")}
     for group in ("images", "excluded_images", "excluded_grades"):
         figures |= {f"data/{group}/{key}": count for key, count in data[group].items()}
-    client.log_batch(run_id, _metrics(figures))
+    client.log_batch(run_id, as_metrics(figures))
     client.log_inputs(run_id, list(_datasets(run.config, data)))
     skipped = {f"skipped.{name}": reason for name, reason in results["skipped"].items()}
     for key, value in {"whosaid.selected_method": results["selected"], **_shared_tags(results), **skipped}.items():

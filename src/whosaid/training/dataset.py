@@ -11,8 +11,8 @@ import tensorflow as tf
 from whosaid.consensus.votes import Votes
 from whosaid.data.records import shard_files
 from whosaid.data.splits import SPLITS
-from whosaid.formats import read_manifest
-from whosaid.training.examples import Examples, Terms
+from whosaid.formats import digest, read_manifest
+from whosaid.training.examples import Examples, PictureStream, Terms
 
 _TERM_COLUMNS = {
     "opinion": {"head": tf.int64, "label": tf.int64, "weight": tf.float32},
@@ -45,6 +45,8 @@ class Dataset:
         self.records = read_manifest(records_dir, "records")
         self.n_classes: int = len(self.features["classes"])
         self.n_heads: int = self.records["heads"]
+        self.streams_pictures: bool = self.features["mode"] == "finetune"
+        self.identity = digest([self.features["identity"], self.features["positive_labels"], self.records])
         with np.load(features_dir / "rows.npz") as rows:
             self.splits = {split: self._read_split(records_dir, split, rows[split]) for split in SPLITS}
         self.train, self.val = self.splits["train"], self.splits["val"]
@@ -71,12 +73,16 @@ class Dataset:
 
     def _read_views(self, split: str, count: int) -> list[Examples]:
         views, width = self.features["views"][split], self.features["width"]
+        files = shard_files(self.features_dir / "inputs", split)
+        if self.streams_pictures:
+            size = self.features["preparation"]["image_size"]
+            return [Examples(count, pictures=PictureStream(tuple(files), size, view)) for view in range(views)]
         spec = {
             "position": tf.io.FixedLenFeature([], tf.int64),
             "embedding": tf.io.FixedLenFeature([views, width], tf.float32),
         }
         embeddings = np.empty((count, views, width), np.float32)
-        for batch in _parsed(shard_files(self.features_dir / "inputs", split), spec):
+        for batch in _parsed(files, spec):
             embeddings[batch["position"].numpy()] = batch["embedding"].numpy()
         return [Examples(count, {"embedding": embeddings[:, view]}) for view in range(views)]
 

@@ -23,14 +23,25 @@ class Terms:
 
 
 @dataclass(frozen=True)
+class PictureStream:
+    """TFRecord shards of `position` and `picture`, a PNG. They are read as they are needed."""
+
+    files: tuple[str, ...]
+    image_size: int
+    view: int = 0
+
+
+@dataclass(frozen=True)
 class Examples:
     count: int
     per_image: Mapping[str, np.ndarray] = field(default_factory=dict)
     terms: Terms | None = None
+    pictures: PictureStream | None = None
 
     def joined(self, other: "Examples") -> "Examples":
-        return Examples(self.count, {**self.per_image, **other.per_image}, self.terms or other.terms)
+        return Examples(self.count, {**self.per_image, **other.per_image}, self.terms or other.terms, self.pictures)
 
     def of_images(self, mask: np.ndarray) -> "Examples":
+        assert self.pictures is None, "a stream cannot be subset"
         per_image = {name: column[mask] for name, column in self.per_image.items()}
         return Examples(int(mask.sum()), per_image, self.terms and self.terms.of_images(mask))

@@ -4,6 +4,7 @@ Every worker draws the same order from the seed and the epoch, and keeps its own
 The last batch is filled with repeats of weight zero, so no device ever gets an empty one.
 
 Beside the examples' own arrays, a batch has:
+pixels      the decoded pictures, where the examples stream them
 position    each image's place in the examples
 share       its weight in the loss: one over the real images of the global batch, or zero
 term_image  for each loss term, its image's place in this batch; term_NAME holds the terms' columns
@@ -11,6 +12,7 @@ seed, slot  the step's random seed, and where this device's part begins in the g
 """
 
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +22,7 @@ import tensorflow as tf
 
 from whosaid.graphs import Tensors
 from whosaid.training.examples import Examples
+from whosaid.training.streaming import decoded, picture_records
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,14 @@ class Feed:
 
     def _parts(self, seed: tf.Tensor | None) -> tf.data.Dataset:
         """One epoch, a device's part of a batch at a time."""
-        count = self.examples.count
+        count, total = self.examples.count, self.steps * self.global_batch
+        if self.examples.pictures:
+            records = picture_records(self.examples.pictures, seed)
+            return records.repeat().take(total).batch(self.device_batch).map(lambda part: {"records": part})
         order = tf.range(count, dtype=tf.int64)
         if seed is not None:
             order = tf.random.experimental.stateless_shuffle(order, seed)
-        filled = tf.gather(order, tf.range(self.steps * self.global_batch) % count)
+        filled = tf.gather(order, tf.range(total) % count)
         return tf.data.Dataset.from_tensor_slices({"position": tf.reshape(filled, [-1, self.device_batch])})
 
     def _batches(
@@ -69,7 +75,9 @@ class Feed:
         options = tf.data.Options()
         options.experimental_optimization.apply_default_optimizations = False  # they take longer than a small fit
         options.autotune.enabled = False
-        return numbered.map(self._assembler(seed, devices)).prefetch(2 * devices).with_options(options)
+        decoders = min(os.cpu_count() or 1, 4 * devices) if self.examples.pictures else None
+        batches = numbered.map(self._assembler(seed, devices), decoders, deterministic=decoders and True)
+        return batches.prefetch(2 * devices).with_options(options)
 
     def _assembler(self, seed: int, devices: int) -> Callable[[tf.Tensor, Tensors], Tensors]:
         examples, terms = self.examples, self.examples.terms
@@ -81,12 +89,13 @@ class Feed:
 
         @tf.autograph.experimental.do_not_convert
         def assemble(index: tf.Tensor, part: Tensors) -> Tensors:
+            batch = decoded(part["records"], examples.pictures) if examples.pictures else part
             # A loose shape lets one traced function serve batches of any size.
-            position = tf.compat.v1.placeholder_with_default(part["position"], [None])
+            position = tf.compat.v1.placeholder_with_default(batch["position"], [None])
             step, slot = index // devices, index % devices * self.device_batch
             real = tf.minimum(examples.count - step % self.steps * self.global_batch, self.global_batch)
             is_real = slot + tf.range(tf.size(position, tf.int64)) < real
-            batch = {
+            batch = batch | {
                 "position": position,
                 "share": tf.cast(is_real, tf.float32) / tf.cast(real, tf.float32),
                 "seed": tf.stack([tf.constant(seed, tf.int64), step]),

@@ -7,7 +7,7 @@ import numpy as np
 from whosaid.data.splits import SPLITS
 from whosaid.evaluation.stored import replicate_file
 from whosaid.training.examples import Examples
-from whosaid.training.replicates import Outputs, Views
+from whosaid.training.fitter import Outputs, Views
 
 HEAD_OUTPUTS = ("head_probabilities", "representation")
 

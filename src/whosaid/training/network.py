@@ -32,7 +32,8 @@ class Network:
     def reset(self, seed: int) -> None:
         assign(self.variables, self._initial)
         random = np.random.default_rng(seed)
-        self.trunk.redraw(random)
+        if not self.trunk.pretrained:
+            redraw(self.trunk, random)
         redraw(self.method, random)
 
     def loss(self, batch: Tensors, noise: Noise, devices: int) -> tf.Tensor:

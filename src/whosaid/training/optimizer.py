@@ -7,16 +7,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from whosaid.training.network import assign, read
+from whosaid.training.network import Network, assign, read
 
 
-class HeadRateAdam(keras.optimizers.Adam):
-    """The last `head_count` variables that it is built on learn at `head_ratio` times the rate of the others."""
+class _HeadRateAdam(keras.optimizers.Adam):
+    """The variables that it is built on learn at `head_ratio` times the rate from the `first_head`th on."""
 
-    def __init__(self, variables: Sequence, head_count: int, head_ratio: float) -> None:
+    def __init__(self, first_head: int, head_ratio: float) -> None:
         super().__init__(learning_rate=1.0)
-        self._first_head, self._head_ratio = len(variables) - head_count, head_ratio
-        self.build(variables)
+        self._first_head, self._head_ratio = first_head, head_ratio
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         if self._get_variable_index(variable) >= self._first_head:
@@ -24,17 +23,25 @@ class HeadRateAdam(keras.optimizers.Adam):
         super().update_step(gradient, variable, learning_rate)
 
 
+def build_optimizer(network: Network, head_ratio: float, precision: str) -> keras.optimizers.Optimizer:
+    optimizer = _HeadRateAdam(len(network.trunk.trainable_variables), head_ratio)
+    if precision == "mixed_float16":  # small gradients would round to zero
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+    optimizer.build(network.trainable)
+    return optimizer
+
+
 class PolyakAverage:
-    """A moving average of the weights. Keras's own would keep much of the random start in a short run."""
+    """A moving average of the weights and batch statistics. Keras's own would keep much of the random start in a short run."""
 
     def __init__(self, variables: Sequence, decay: float) -> None:
-        self._variables = variables if decay else []
+        self._variables = [variable for variable in variables if decay and variable.dtype == "float32"]
         self._decay = decay
         self.averages = [tf.Variable(value, trainable=False) for value in read(self._variables)]
 
     def update(self, steps_taken: tf.Tensor) -> None:
         steps = tf.cast(steps_taken, tf.float32)
-        decay = tf.minimum(self._decay, (steps - 1) / (steps + 8))
+        decay = tf.minimum(self._decay, tf.nn.relu(steps - 1) / (steps + 8))
         for average, variable in zip(self.averages, self._variables, strict=True):
             # In this form the first step, whose decay is 0, forgets the last replicate to the last bit.
             average.assign(decay * average + (1 - decay) * variable.value)

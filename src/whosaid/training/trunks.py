@@ -4,25 +4,29 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from whosaid.config.training import Training
+from whosaid.config.model import Backbone
+from whosaid.config.training import Augmentation, Training
 from whosaid.graphs import Tensors
+from whosaid.imaging.backbones import build_backbone
+from whosaid.training.augment import augment
 from whosaid.training.dataset import Dataset
-from whosaid.training.layers import dense, kernels, redraw
+from whosaid.training.devices import Devices
+from whosaid.training.layers import dense, kernels
 from whosaid.training.noise import Noise, dropout
 
 
 class Trunk(keras.layers.Layer):
     width: int
     inputs: dict[str, tf.TensorSpec]
+    l2 = 0.0
+    pretrained = False
 
     def represent(self, batch: Tensors, noise: Noise | None) -> tf.Tensor:
+        """`noise` is None outside training."""
         raise NotImplementedError
 
     def penalty(self) -> tf.Tensor | float:
-        return 0.0
-
-    def redraw(self, random: np.random.Generator) -> None:
-        redraw(self, random)
+        return self.l2 * sum(tf.nn.l2_loss(kernel) for kernel in kernels(self)) if self.l2 else 0.0
 
 
 class SharedLayer(Trunk):
@@ -30,8 +34,7 @@ class SharedLayer(Trunk):
 
     def __init__(self, data: Dataset, settings: Training) -> None:
         super().__init__()
-        self.settings = settings
-        self.width = settings.width
+        self.settings, self.width, self.l2 = settings, settings.width, settings.shared_l2
         self.inputs = {"embedding": tf.TensorSpec([None, data.features["width"]], tf.float32)}
         with np.load(data.features_dir / "moments.npz") as moments:
             variance = moments["variance"]
@@ -43,9 +46,30 @@ class SharedLayer(Trunk):
         embedding = dropout((batch["embedding"] - self.mean) * self.scale, self.settings.backbone_dropout, noise)
         return dropout(self.shared(embedding), self.settings.head_dropout, noise)
 
-    def penalty(self) -> tf.Tensor | float:
-        weight = self.settings.shared_l2
-        return weight * tf.add_n([tf.nn.l2_loss(kernel) for kernel in kernels(self)]) if weight else 0.0
+
+class FinetunedBackbone(Trunk):
+    """The whole backbone, trained from pixels. Its pooled output is the representation."""
+
+    def __init__(
+        self, data: Dataset, settings: Training, backbone: Backbone, augmentation: Augmentation, devices: Devices
+    ) -> None:
+        super().__init__()
+        self.augmentation, self.l2, self.pretrained = augmentation, settings.shared_l2, backbone.pretrained
+        # Nothing lies between the two dropouts, so they are one.
+        self.drop_rate = 1 - (1 - settings.backbone_dropout) * (1 - settings.head_dropout)
+        self.backbone = build_backbone(backbone, data.features_dir / "pretrained", devices.precision)
+        self.width = self.backbone.output_shape[1]
+        self.inputs = {"pixels": tf.TensorSpec(self.backbone.input_shape, tf.uint8)}
+        for layer in self.backbone._flatten_layers():
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.momentum = 0.9  # Keras's 0.99 leaves stale statistics after a short run
+                layer.synchronized = devices.count > 1  # statistics of the global batch, as on one device
+
+    def represent(self, batch: Tensors, noise: Noise | None) -> tf.Tensor:
+        pixels = tf.cast(batch["pixels"], tf.float32)
+        if noise:
+            pixels = augment(pixels, self.augmentation, noise)
+        return dropout(tf.cast(self.backbone(pixels, training=noise is not None), tf.float32), self.drop_rate, noise)
 
 
 class StoredOutputs(Trunk):

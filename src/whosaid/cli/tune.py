@@ -1,0 +1,45 @@
+import argparse
+import os
+import sys
+from contextlib import redirect_stdout
+from typing import TextIO, cast
+
+from whosaid import storage
+from whosaid.cli.options import add_config, add_output_folder
+from whosaid.cli.quiet import stderr_into
+from whosaid.config import load_config
+from whosaid.console import Console
+from whosaid.evaluation.table import aligned
+from whosaid.tuning.space import plan_searches
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+    add_output_folder(parser)
+    parser.add_argument("--trials", help="for each search; the same as --set tune.trials=N")
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    config = load_config(
+        arguments.config, arguments.overrides + [f"tune.trials={arguments.trials}"] * bool(arguments.trials)
+    )
+    names = [search.name for search in plan_searches(config)]
+    log_file = arguments.output / "tuning" / "tune.log"
+    storage.write_bytes(str(log_file), b"")
+    print(f"{config.tune.trials} trials each for {', '.join(names)}; the full log is {log_file}", flush=True)
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    with log_file.open("a", buffering=1) as log, stderr_into(log):
+        console = Console(log, sys.stdout)
+        with redirect_stdout(cast(TextIO, console)):
+            from whosaid.tuning.search import describe, tune
+
+            try:
+                outcomes = tune(config, arguments.output)
+            except SystemExit as stopped:
+                raise console.first_error() or stopped from None
+    rows = [["search", "start", "best"]]
+    rows += [[o["name"], *("-" if o[key] is None else f"{o[key]:.2f}" for key in ("start", "best"))] for o in outcomes]
+    print("\nValidation error in percent (100 - AUC for a binary method)")
+    for line, settings in zip(aligned(rows), [{}, *(outcome["settings"] for outcome in outcomes)], strict=True):
+        print(f"{line}  {describe(settings)}".rstrip())
+    print(f"Run the best settings with: whosaid run {arguments.output / 'best.yaml'} --output {arguments.output}")

@@ -1,0 +1,118 @@
+"""One method on one data set: its network, its trainer and its checkpoints."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from whosaid.code_version import code_version
+from whosaid.config import Config
+from whosaid.errors import RunError
+from whosaid.evaluation.scoring import Scorer
+from whosaid.formats import digest
+from whosaid.methods.table import METHODS
+from whosaid.training.checkpoints import Checkpoint, Fit
+from whosaid.training.dataset import Dataset, Split
+from whosaid.training.devices import Devices
+from whosaid.training.examples import Examples
+from whosaid.training.loop import DivergedError, Trainer, Validation
+from whosaid.training.network import Network, assign
+from whosaid.training.predictor import Predictor
+from whosaid.training.trunks import FinetunedBackbone, SharedLayer, StoredOutputs, Trunk
+
+Views = dict[str, list[Examples]]  # a network's inputs, by split and view
+Outputs = dict[str, list[dict[str, np.ndarray]]]  # its outputs, by split and view
+
+
+def replicate_seed(seed: int, replicate: int) -> int:
+    """The same for every method, so that replicates are paired."""
+    return int(np.random.SeedSequence([seed, replicate]).generate_state(1)[0] >> 1)
+
+
+def class_balanced(examples: Examples, n_classes: int) -> Examples:
+    """Mean class balancing (Guan et al., Appendix G.2): class c weighs 1 / (K q_c)."""
+
+    def weights(totals: np.ndarray) -> np.ndarray:
+        return (totals.mean() / np.maximum(totals, 1)).astype(np.float32)
+
+    if (target := examples.per_image.get("target")) is not None:
+        return replace(examples, per_image={**examples.per_image, "target": target * weights(target.sum(axis=0))})
+    assert examples.terms
+    columns = dict(examples.terms.columns)
+    columns["weight"] = (
+        columns["weight"] * weights(np.bincount(columns["label"], columns["weight"], n_classes))[columns["label"]]
+    )
+    return replace(examples, terms=replace(examples.terms, columns=columns))
+
+
+class MethodFitter:
+    """Without `cache_uri` there are no checkpoints."""
+
+    def __init__(
+        self, name: str, config: Config, data: Dataset, devices: Devices, cache_uri: str | None = None
+    ) -> None:
+        self.name, self.settings = name, config.settings_for(name)
+        self._config, self._data, self._devices, self._cache_uri = config, data, devices, cache_uri
+        self._scorer = Scorer(config, name, data.features["positive_labels"], data.train.target, data.val.target)
+        self.network = self._build_network(devices)
+        self.trainer = Trainer(name, self.network, self.settings, devices)
+
+    def _build_network(self, devices: Devices) -> Network:
+        config, data, entry = self._config, self._data, METHODS[self.name]
+        training = config.training_for(self.name)
+        trunk: Trunk
+        with devices.strategy.scope():
+            if entry.base:
+                trunk = StoredOutputs(data, data.features["width"] if data.streams_pictures else training.width)
+            elif data.streams_pictures:
+                trunk = FinetunedBackbone(data, training, config.backbone, config.augmentation, devices)
+            else:
+                trunk = SharedLayer(data, training)
+            return Network(trunk, entry.load()(data, self.settings, trunk.width))
+
+    def examples(self, inputs: Examples, split: Split) -> Examples:
+        supervision = self.network.method.supervision(split)
+        balanced = self._config.training_for(self.name).class_balancing
+        return inputs.joined(class_balanced(supervision, self._data.n_classes) if balanced else supervision)
+
+    def validation(self, inputs: Examples) -> Validation:
+        return Validation(inputs, lambda probabilities: self._scorer("val", self._data.val.target, probabilities))
+
+    def checkpoint(self, replicate: int) -> Checkpoint | None:
+        if self._cache_uri is None:
+            return None
+        config, devices = self._config, self._devices
+        shared = config.model_dump(mode="json", include={"seed", "augmentation", "evaluation"})
+        own = [self.name, replicate, self.settings.model_dump(), devices.count, devices.precision]
+        key = digest([code_version(), self._data.identity, shared, own])
+        return Checkpoint(self._cache_uri, key, config.devices.checkpoint_seconds, may_write=devices.is_chief)
+
+    def fit(self, replicate: int, examples: Examples, validation: Validation) -> Fit:
+        seed, averaging = replicate_seed(self._config.seed, replicate), METHODS[self.name].base is not None
+        try:
+            return self.trainer.fit(examples, validation, seed, averaging, self.checkpoint(replicate))
+        except DivergedError as error:
+            raise RunError(
+                f"{self.name}, replicate {replicate}: {error}. Nothing is registered. "
+                f"Lower its learning_rate (now {self.settings.learning_rate:g})."
+            ) from error
+
+    @cached_property
+    def served(self) -> Predictor:
+        """The network on one device in single precision, as it is exported. Stored predictions come from it."""
+        if self._devices == Devices.single():
+            return self.trainer.predictor
+        return Predictor(self._build_network(Devices.single()), Devices.single().strategy)
+
+    def outputs(self, fit: Fit, views: Views, names: tuple[str, ...] = ()) -> Outputs:
+        """The fit's probabilities, and any other outputs named."""
+        assign(self.served.network.variables, fit.weights)
+        outputs = {
+            split: [self.served(self.served.batches(view), view.count, ("probabilities", *names)) for view in inputs]
+            for split, inputs in views.items()
+        }
+        if not all(np.isfinite(view["probabilities"]).all() for split in outputs.values() for view in split):
+            raise RunError(
+                f"{self.name} predicts NaN for some pictures. Nothing is registered. Lower its learning_rate."
+            )
+        return outputs

@@ -1,0 +1,181 @@
+"""Streaming, augmentation, many devices and resuming."""
+
+import colorsys
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from fitting import fit_replicate
+from project import FINETUNE, Project, digits
+
+from whosaid.config.training import Augmentation
+from whosaid.imaging import input_shards
+from whosaid.stages.train import train
+from whosaid.training.augment import augment
+from whosaid.training.devices import Devices
+from whosaid.training.feed import Feed
+from whosaid.training.fitter import MethodFitter
+from whosaid.training.noise import Noise
+
+# 120 images in batches of 36 leave 12: one device's part of the last batch is short, and the others' are empty.
+GLOBAL_BATCH = 36
+SETTINGS = (*FINETUNE, "methods=[dn]", "replicates=1", "training.epochs=2", "training.shared_l2=0.01")
+
+
+@pytest.fixture(scope="module")
+def streamed(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("streamed"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(input_shards, "_PIXELS_PER_SHARD", 25 * 64)
+        project.preprocess(*FINETUNE)
+    return project
+
+
+def start(project, output, *overrides, devices=1, cluster=None):
+    arguments = [
+        sys.executable,
+        Path(__file__).with_name("train_task.py"),
+        project.folder,
+        output,
+        str(devices),
+        *overrides,
+    ]
+    return subprocess.Popen(arguments, env=os.environ | {"TF_CONFIG": json.dumps(cluster or {})})
+
+
+def finish(*tasks):
+    try:
+        assert [task.wait(timeout=600) for task in tasks] == [0] * len(tasks)
+    finally:
+        for task in tasks:
+            task.kill()
+
+
+def train_here(project, output, *overrides):
+    config, inputs = project.config(*overrides), project.at("records", "features")
+    train(
+        config,
+        "doctor_net",
+        range(config.replicates),
+        f"{output}/cache",
+        *inputs,
+        output / "models",
+        output / "predictions",
+    )
+
+
+def stored(output):
+    return {
+        f"{path.relative_to(output)}:{name}": a
+        for path in output.glob("*/dn/*.npz")
+        for name, a in np.load(path).items()
+    }
+
+
+@pytest.fixture(scope="module")
+def on_one_device(streamed, tmp_path_factory):
+    output = tmp_path_factory.mktemp("one")
+    train_here(streamed, output, *SETTINGS, f"training.batch_size={GLOBAL_BATCH}")
+    return stored(output)
+
+
+def assert_same_training(found, expected):
+    assert found.keys() == expected.keys() != set()
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], atol=2e-4, err_msg=name)
+
+
+def test_mirrored_devices_match_one(streamed, on_one_device, tmp_path):
+    finish(start(streamed, tmp_path, *SETTINGS, f"training.batch_size={GLOBAL_BATCH // 3}", devices=3))
+    assert_same_training(stored(tmp_path), on_one_device)
+
+
+def test_two_workers_match_one_device(streamed, on_one_device, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        cluster = {"worker": [f"127.0.0.1:{probe.getsockname()[1]}" for probe in (first, second)]}
+    settings = (*SETTINGS, f"training.batch_size={GLOBAL_BATCH // 2}")
+    tasks = [{"cluster": cluster, "task": {"type": "worker", "index": index}} for index in range(2)]
+    finish(*(start(streamed, tmp_path / str(i), *settings, cluster=task) for i, task in enumerate(tasks)))
+    assert_same_training(stored(tmp_path / "0"), on_one_device)
+    assert not (tmp_path / "1").exists()
+
+
+def test_a_killed_task_goes_on_to_the_same_weights(streamed, tmp_path, capsys):
+    settings = (*SETTINGS, "replicates=2", "training.epochs=12", "training.patience=12", "devices.checkpoint_seconds=0")
+    task = start(streamed, tmp_path / "killed", *settings)
+    while len(list(tmp_path.glob("killed/cache/checkpoints-v1/*.npz"))) < 2 and task.poll() is None:
+        time.sleep(0.002)
+    task.kill()
+    assert task.wait() == -9
+    train_here(streamed, tmp_path / "killed", *settings)
+    epochs = [int(line.split()[-1]) for line in capsys.readouterr().out.splitlines() if "from the checkpoint" in line]
+    assert epochs[0] == 12 > epochs[1] > 0
+    train_here(streamed, tmp_path / "unbroken", *settings)
+    np.testing.assert_equal(stored(tmp_path / "killed"), stored(tmp_path / "unbroken"))
+
+
+def test_other_settings_do_not_take_up_a_checkpoint(streamed, tmp_path):
+    data = streamed.dataset()
+
+    def fitter(*overrides):
+        return MethodFitter("bn", streamed.config(*SETTINGS, *overrides), data, Devices.single(), str(tmp_path))
+
+    fit_replicate(fitter(), data)
+    assert fitter().checkpoint(0).load()[0].last_epoch == 2
+    for change in ("seed=1", "training.head_l1=0.1", "augmentation.hue=0.3"):
+        assert fitter(change).checkpoint(0).load()[0].last_epoch == 0
+
+
+@pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
+def test_mixed_precision_learns_and_is_served_in_single(streamed, precision):
+    data = streamed.dataset()
+    fitter = MethodFitter("bn", streamed.config(*FINETUNE), data, Devices(tf.distribute.get_strategy(), precision))
+    assert fitter.network.trunk.backbone.output.dtype == precision.removeprefix("mixed_")
+    fit = fit_replicate(fitter, data)
+    assert fitter.served.network.trunk.backbone.output.dtype == "float32"
+    served = fitter.outputs(fit, {"val": data.val.views})["val"][0]["probabilities"]
+    assert (served.argmax(axis=1) == data.val.target.argmax(axis=1)).mean() > 0.6
+
+
+def test_the_stream_gives_each_picture_once_an_epoch_in_a_new_order(streamed):
+    examples = streamed.dataset().train.views[0]
+    assert len(examples.pictures.files) == 5
+    feed = Feed(examples, 50, tf.distribute.get_strategy())
+    batches = list(feed.shuffled(7, range(2)))
+    positions, pixels = (np.concatenate([b[name][b["share"] > 0] for b in batches]) for name in ("position", "pixels"))
+    assert sorted(positions[:120]) == sorted(positions[120:]) == list(range(120))
+    assert list(positions[:120]) != list(positions[120:])
+    np.testing.assert_array_equal(pixels[..., 0], digits()[0][positions])
+    np.testing.assert_array_equal(next(iter(feed.shuffled(7, range(1, 2))))["position"], batches[3]["position"])
+
+
+def augmented(pixels, **amounts):
+    settings = Augmentation(**{"brightness": 0, "saturation": 0, "hue": 0, "contrast": 0} | amounts)
+    noise = Noise({"seed": tf.constant([1, 2], tf.int64), "slot": 0}, 200, 200)
+    return augment(tf.constant(np.tile(pixels, (200, 1, 1, 1)), tf.float32), settings, noise).numpy()
+
+
+def test_each_augmentation_changes_its_own_quantity_within_its_bound():
+    pixels = np.array([[[150.0, 110, 90], [90, 100, 140]]])
+    to_yiq = np.vectorize(colorsys.rgb_to_yiq)
+    y, i, q = to_yiq(*pixels[0, 0])
+
+    def spans(values, low, high):
+        return (values.min(), values.max()) == pytest.approx((low, high), abs=0.04 * (high - low))
+
+    assert spans(augmented(pixels, brightness=0.2) - pixels, -51, 51)
+    assert spans(np.diff(augmented(pixels, contrast=0.3), axis=2) / np.diff(pixels, axis=1), 0.7, 1.3)
+    for amounts, chroma, turn in (({"saturation": 0.5}, (0.5, 1.5), None), ({"hue": 0.1}, None, (-0.1, 0.1))):
+        new_y, new_i, new_q = to_yiq(*augmented(pixels, **amounts)[:, 0, 0].T)
+        ratio = (new_i + 1j * new_q) / (i + 1j * q)
+        np.testing.assert_allclose(new_y, y, atol=0.5)
+        assert spans(np.abs(ratio), *chroma) if chroma else np.allclose(np.abs(ratio), 1, atol=0.02)
+        assert spans(np.angle(ratio) / (2 * np.pi), *turn) if turn else np.allclose(np.angle(ratio), 0, atol=0.02)
+    assert len(np.unique(augmented(np.arange(12.0).reshape(2, 2, 3), flips=True), axis=0)) == 4

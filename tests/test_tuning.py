@@ -1,0 +1,79 @@
+import pytest
+from mlflow import MlflowClient
+from project import CLASSES
+
+from whosaid.cli.main import main
+from whosaid.config import load_config
+from whosaid.errors import InputError
+from whosaid.tracking.address import sqlite_uri
+from whosaid.tuning import workspace
+from whosaid.tuning.space import plan_searches
+
+
+def test_the_default_space_is_appendix_h_with_a_search_for_each_method(project):
+    searches = {search.name: search.space for search in plan_searches(project.config())}
+    assert len(searches) == 7
+    assert len(searches["bn"]) == len(searches["dn"]) == 7
+    assert searches["biwdn"]["per_method.biwdn.bottleneck"] == (2, 3, 4, 5, 6, 7)
+    assert "per_method.wdn.bottleneck" not in searches["wdn"]
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("tune.space.training.widht=[1, 2]", "Did you mean 'training.width'"),
+        ("tune.space.data.reference=[a, b]", "cannot be searched"),
+        ("tune.space.training.head_dropout={low: 0, high: 2}", "less than 1"),
+        ("tune.space.training.width=[]", "has no values"),
+    ],
+)
+def test_a_bad_space_is_refused_before_any_training(project, override, message):
+    with pytest.raises(InputError, match=message):
+        plan_searches(project.config(override))
+
+
+def test_a_search_resumes_shares_its_preprocessing_and_writes_the_best_config(project, monkeypatch, capsys):
+    calls = []
+
+    def counted(name, stop_at=None):
+        stage = getattr(workspace, name)
+
+        def call(*arguments):
+            calls.append(name)
+            if calls.count(name) == stop_at:
+                raise KeyboardInterrupt
+            stage(*arguments)
+
+        monkeypatch.setattr(workspace, name, call)
+
+    counted("preprocess")
+    counted("train", stop_at=4)
+    project.settings |= {"methods": ["wdn"], "per_method": {"dn": {"learning_rate": 1e-7}}}
+    space = {
+        "heads.min_images": {"low": 10, "high": 30},
+        "training.learning_rate": {"low": 0.01, "high": 0.03},
+        "averaging.epochs": [1, 2],
+    }
+    project.settings["tune"] = {"trials": 2, "replicates": 1, "space": space}
+    output = project.folder / "out"
+    command = ["tune", str(project.write()), f"--output={output}"]
+    assert main(command) == 1
+    for row in project.reference[160:]:
+        row["grade"] = CLASSES[0]  # the search takes no notice of test labels, so it is still the same one
+    project.write()
+    assert main(command) == 0
+    assert calls.count("preprocess") == 2  # once a process
+
+    client = MlflowClient(sqlite_uri(output))
+    runs = client.search_runs([client.get_experiment_by_name("small").experiment_id])
+    trials = {run.info.run_name: run for run in runs if "mlflow.parentRunId" in run.data.tags}
+    assert len(runs) == 7
+    assert set(trials) == {f"{name} trial {number}" for name in ("shared", "dn", "wdn") for number in range(2)}
+    assert {run.info.status for run in runs} == {"FINISHED"}
+    assert not any(metric.startswith("test") for run in runs for metric in run.data.metrics)
+    winner = trials["dn trial 1"]
+    assert winner.data.metrics["val_error"] < trials["dn trial 0"].data.metrics["val_error"]
+    best = load_config(output / "best.yaml")
+    assert best.settings_for("dn").learning_rate == float(winner.data.params["per_method.dn.learning_rate"])
+    assert (best.replicates, best.data.grades) == (2, str(project.folder / "grades.csv"))
+    assert "best.yaml" in capsys.readouterr().out

@@ -1,0 +1,25 @@
+"""A training task in a process of its own: train_task.py PROJECT OUTPUT LOGICAL_DEVICES KEY=VALUE..."""
+
+import sys
+from pathlib import Path
+
+import tensorflow as tf
+
+from whosaid.config import load_config
+from whosaid.stages.train import train
+
+project, output, devices, *overrides = sys.argv[1:]
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * int(devices)
+)
+config = load_config(Path(project, "config.yaml"), overrides)
+inputs = (Path(project, "work", name) for name in ("records", "features"))
+train(
+    config,
+    "doctor_net",
+    range(config.replicates),
+    f"{output}/cache",
+    *inputs,
+    Path(output, "models"),
+    Path(output, "predictions"),
+)
