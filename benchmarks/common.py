@@ -33,7 +33,7 @@ def prepare(config: Config, folder: Path, cache: Path) -> Dataset:
     """Run the stages before training in this process. The result holds no test label."""
     ingest(config, folder / "snapshot", folder / "test_labels")
     aggregate(config, folder / "snapshot", folder / "records")
-    preprocess(config, str(cache.absolute()), folder / "snapshot", folder / "features")
+    preprocess(config, str(cache.absolute()), folder / "snapshot", folder / "records", folder / "features")
     return Dataset(folder / "records", folder / "features")
 
 

@@ -13,16 +13,26 @@ from pathlib import Path
 
 import numpy as np
 from common import print_table, scores_of
-from mlxtend.data import mnist_data
+from digits import TRAINING, Digits
 
-from whosaid.config.loading import validate
-from whosaid.simulation.files import write_grades, write_pictures
 from whosaid.simulation.graders import SimulatedGrades
 from whosaid.simulation.information import label_information
-from whosaid.spreadsheet import write_csv
 
-TRAINING, VALIDATION, CLASSES = 3500, 500, list("0123456789")
-STEPS = 800  # the same for any number of labels
+STEPS = 800  # at most, whatever the number of labels
+
+
+def test_error(digits: Digits, labels: np.ndarray, replicates: int) -> str:
+    zeros, epochs = np.zeros(len(labels), dtype=int), min(100, STEPS * 64 // len(labels))
+    settings = {
+        "methods": ["bn"],
+        "replicates": replicates,
+        "backbone": {"name": "small-cnn", "image_size": 28, "mode": "finetune"},
+        "training": {"batch_size": 64, "epochs": epochs, "patience": max(4, epochs // 4)},
+        "devices": {"precision": "float32"},
+    }
+    config = digits.config(SimulatedGrades(np.arange(len(labels)), zeros, labels, zeros), settings)
+    error = scores_of(config, digits.cache)["bn"]["test"]["error"]
+    return f"{error['mean']:.1f} ± {error['std']:.1f}"
 
 
 def main() -> None:
@@ -31,45 +41,15 @@ def main() -> None:
     parser.add_argument("--replicates", type=int, default=2)
     arguments = parser.parse_args()
     random = np.random.default_rng(0)
-    pixels, labels = mnist_data()
-    order = random.permutation(len(labels))
-    pixels, labels = pixels[order].reshape(-1, 28, 28).astype(np.uint8), labels[order]
-    ids = [f"{index:04d}" for index in range(len(labels))]
     rows = [["noise", "nats a label", "test error %", "worth clean labels", "their test error %"]]
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        write_pictures(folder / "images.parquet", ids, pixels)
-        held_out = [
-            (ids[i], labels[i], "val" if i < TRAINING + VALIDATION else "test") for i in range(TRAINING, len(ids))
-        ]
-        write_csv(folder / "reference.csv", ("image_id", "grade", "split"), held_out)
-
-        def test_error(given: np.ndarray) -> str:
-            zeros = np.zeros(len(given), dtype=int)
-            write_grades(
-                folder / "grades.csv", SimulatedGrades(np.arange(len(given)), zeros, given, zeros), ids, CLASSES
-            )
-            files = {"grades": "grades.csv", "images": "images.parquet", "reference": "reference.csv"}
-            epochs = min(100, STEPS * 64 // len(given))
-            settings = {
-                "data": {key: str(folder / name) for key, name in files.items()},
-                "classes": CLASSES,
-                "methods": ["bn"],
-                "replicates": arguments.replicates,
-                "backbone": {"name": "small-cnn", "image_size": 28, "mode": "finetune"},
-                "training": {"batch_size": 64, "epochs": epochs, "patience": max(4, epochs // 4)},
-                "devices": {"precision": "float32"},
-            }
-            error = scores_of(validate(settings, "the benchmark"), folder / "cache")["bn"]["test"]["error"]
-            return f"{error['mean']:.1f} ± {error['std']:.1f}"
-
+        digits = Digits(Path(scratch))
         for noise in arguments.noise:
-            changed = random.random(TRAINING) < noise
-            noisy = (labels[:TRAINING] + changed * random.integers(1, 10, TRAINING)) % 10
-            nats = label_information(noise, 10)
+            noisy = (digits.labels + (random.random(TRAINING) < noise) * random.integers(1, 10, TRAINING)) % 10
+            nats, error = label_information(noise, 10), test_error(digits, noisy, arguments.replicates)
             worth = max(1, round(TRAINING * nats / label_information(0, 10)))
-            rows.append([f"{noise:.0%}", f"{nats:.3f}", test_error(noisy), f"{worth:,}"])
-            rows[-1].append(test_error(labels[:worth]) if noise else rows[-1][2])
+            clean_error = test_error(digits, digits.labels[:worth], arguments.replicates) if noise else error
+            rows.append([f"{noise:.0%}", f"{nats:.3f}", error, f"{worth:,}", clean_error])
     print_table(rows)
 
 

@@ -19,11 +19,12 @@ def evaluate(
     doctor_net: Input[List[Dataset]] = None,
     averaging: Input[List[Dataset]] = None,
     em_baseline: Input[List[Dataset]] = None,
+    privileged: Input[List[Dataset]] = None,
 ) -> None:
     """Choose a method and replicate on validation, then score each family's predictions on the test set."""
     from whosaid.stages.entry import collected, folders, task
     from whosaid.stages.evaluate import evaluate
 
     with task("evaluate", config) as settings:
-        predictions = collected(baseline, doctor_net, averaging, em_baseline)
+        predictions = collected(baseline, doctor_net, averaging, em_baseline, privileged)
         evaluate(settings, predictions, *folders(snapshot, test_labels, records, features, evaluation))

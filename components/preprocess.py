@@ -4,17 +4,20 @@ from whosaid.components.stage import component
 
 
 @component
-def preprocess(config: str, cache_uri: str, snapshot: Input[Dataset], features: Output[Dataset]) -> None:
+def preprocess(
+    config: str, cache_uri: str, snapshot: Input[Dataset], records: Input[Dataset], features: Output[Dataset]
+) -> None:
     """Decode, prepare and embed the pictures in Beam, and fit tf.Transform's statistics on the training split.
 
     Args:
         config: The run's config as JSON.
         cache_uri: Where work on pictures is kept between runs, by content hash.
         snapshot: From ingest.
+        records: From aggregate, for the privileged columns.
         features: The networks' inputs as TFRecords, their statistics and the backbone.
     """
     from whosaid.stages.entry import folders, task
     from whosaid.stages.preprocess import preprocess
 
     with task("preprocess", config) as settings:
-        preprocess(settings, cache_uri, *folders(snapshot, features))
+        preprocess(settings, cache_uri, *folders(snapshot, records, features))

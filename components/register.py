@@ -19,11 +19,12 @@ def register(
     doctor_net: Input[List[Model]] = None,
     averaging: Input[List[Model]] = None,
     em_baseline: Input[List[Model]] = None,
+    privileged: Input[List[Model]] = None,
 ) -> None:
     """Log one MLflow run a method, and register the chosen model with its preprocessing inside."""
     from whosaid.stages.entry import collected, folders, task
     from whosaid.stages.register import register
 
     with task("register", config) as settings:
-        models = collected(baseline, doctor_net, averaging, em_baseline)
+        models = collected(baseline, doctor_net, averaging, em_baseline, privileged)
         register(settings, run_key, models, model.uri, *folders(evaluation, features, model, results))

@@ -7,3 +7,17 @@ data:
   images: ../../shared/data/cifar100n_subset/images.parquet
   reference: ../../shared/data/cifar100n_subset/gold.csv
 backbone: {name: resnet18, image_size: 64, mode: frozen}
+privileged: [grader_id, batch_seconds]
+methods: [no-pi, zero-imputation, mean-imputation, het-dropout, full-marginalization, miml-fcn, tram, het-tram,
+          distillation, distillation-pi, distilled-tram]
+replicates: 5
+training: {patience: 8}
+tune:
+  trials: 6
+  replicates: 1
+  space:
+    training.learning_rate: {low: 0.0003, high: 0.003, log: true}
+    training.width: [128, 256]
+    training.backbone_dropout: [0.2, 0.35, 0.5]
+    training.head_dropout: [0.2, 0.5]
+    training.shared_l2: {low: 0.001, high: 0.02, log: true}

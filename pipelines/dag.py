@@ -17,6 +17,7 @@ from whosaid.components.register import register
 from whosaid.components.train_baseline import train_baseline
 from whosaid.components.train_doctor_net import train_doctor_net
 from whosaid.components.train_em_baseline import train_em_baseline
+from whosaid.components.train_privileged import train_privileged
 from whosaid.config import Config
 from whosaid.methods.table import Family
 from whosaid.pipelines.platform import Platform
@@ -25,6 +26,7 @@ _TRAINERS: dict[Family, Any] = {
     "baseline": train_baseline,
     "doctor_net": train_doctor_net,
     "em_baseline": train_em_baseline,
+    "privileged": train_privileged,
 }
 
 
@@ -41,7 +43,9 @@ def build_pipeline(settings: Config, platform: Platform) -> Any:
             ingested = place(ingest(config=config).after(place(opened, "light", cached=False)), "light", cached=False)
             snapshot = ingested.outputs["snapshot"]
             records = place(aggregate(config=config, snapshot=snapshot), "beam").output
-            features = place(preprocess(config=config, cache_uri=cache_uri, snapshot=snapshot), "beam").output
+            features = place(
+                preprocess(config=config, cache_uri=cache_uri, snapshot=snapshot, records=records), "beam"
+            ).output
             data = {"config": config, "records": records, "features": features}
 
             with dsl.ParallelFor(platform.replicate_groups(settings), name="replicates") as replicates:

@@ -18,6 +18,7 @@ def project(tmp_path):
 def prepared(tmp_path_factory):
     """A project after preprocessing, with repeat grades and a composite head."""
     project = Project(tmp_path_factory.mktemp("prepared"))
+    project.settings["privileged"] = ["grader_id", "seconds"]
     project.preprocess()
     return project
 
@@ -28,3 +29,8 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def data(prepared):
+    return prepared.dataset()

@@ -45,3 +45,11 @@ def scramble(network):
     """Random weights everywhere, so that no zero hides a mistake."""
     random = np.random.default_rng(1)
     assign(network.trainable, [random.normal(0, 0.3, value.shape) for value in read(network.trainable)])
+
+
+def linear(layer, inputs):
+    return inputs @ layer.kernel.numpy() + (layer.bias.numpy() if layer.use_bias else 0)
+
+
+def close(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=2e-4, atol=1e-5)

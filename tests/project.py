@@ -106,7 +106,7 @@ class Project:
         from whosaid.stages.preprocess import preprocess
 
         self.aggregate(*overrides)
-        preprocess(self.config(*overrides), str(self.folder / "cache"), *self.at("snapshot", "features"))
+        preprocess(self.config(*overrides), str(self.folder / "cache"), *self.at("snapshot", "records", "features"))
         return read_manifest(*self.at("features"), "features")
 
     def dataset(self):

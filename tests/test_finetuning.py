@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from fitting import fit_replicate
-from project import FINETUNE, Project, digits
+from project import FINETUNE, Project, digits, encoded
 
 from whosaid.config.training import Augmentation
 from whosaid.imaging import input_shards
@@ -26,12 +26,16 @@ from whosaid.training.noise import Noise
 
 # 120 images in batches of 36 leave 12: one device's part of the last batch is short, and the others' are empty.
 GLOBAL_BATCH = 36
+# On a flat background, rounding decides max pooling's ties and flips many ReLUs at once, so the digits get some grain.
+PIXELS = (0.7 * digits()[0] + np.random.default_rng(0).uniform(20, 70, (220, 8, 8))).astype(np.uint8)
 SETTINGS = (*FINETUNE, "methods=[dn]", "replicates=1", "training.epochs=2", "training.shared_l2=0.01")
 
 
 @pytest.fixture(scope="module")
 def streamed(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("streamed"))
+    for image_id, pixels in zip(project.ids, PIXELS, strict=True):
+        project.picture(image_id).write_bytes(encoded(pixels))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(input_shards, "_PIXELS_PER_SHARD", 25 * 64)
         project.preprocess(*FINETUNE)
@@ -152,7 +156,7 @@ def test_the_stream_gives_each_picture_once_an_epoch_in_a_new_order(streamed):
     positions, pixels = (np.concatenate([b[name][b["share"] > 0] for b in batches]) for name in ("position", "pixels"))
     assert sorted(positions[:120]) == sorted(positions[120:]) == list(range(120))
     assert list(positions[:120]) != list(positions[120:])
-    np.testing.assert_array_equal(pixels[..., 0], digits()[0][positions])
+    np.testing.assert_array_equal(pixels[..., 0], PIXELS[positions])
     np.testing.assert_array_equal(next(iter(feed.shuffled(7, range(1, 2))))["position"], batches[3]["position"])
 
 

@@ -5,17 +5,12 @@ from collections import defaultdict
 import numpy as np
 import pytest
 import tensorflow as tf
-from fitting import NO_DROPOUT, make_fitter, scramble, whole_batch
+from fitting import NO_DROPOUT, close, linear, make_fitter, scramble, whole_batch
 from project import CLASSES
 from scipy.special import softmax
 
 from whosaid.consensus.welinder import welinder_perona
 from whosaid.methods.dn_mnih import noise_matrix
-
-
-@pytest.fixture(scope="module")
-def data(prepared):
-    return prepared.dataset()
 
 
 @pytest.fixture(scope="module")
@@ -38,10 +33,6 @@ def mean_opinion(image):
     return np.mean(list(image.values()), axis=0)
 
 
-def linear(layer, inputs):
-    return inputs @ layer.kernel.numpy() + (layer.bias.numpy() if layer.use_bias else 0)
-
-
 def evaluated(name, prepared, data, *overrides):
     fitter = make_fitter(name, prepared.config(*NO_DROPOUT, *overrides), data)
     scramble(fitter.network)
@@ -49,10 +40,6 @@ def evaluated(name, prepared, data, *overrides):
     method = fitter.network.method
     losses, probabilities = method.image_losses(batch, noise), method.predict(batch)["probabilities"]
     return method, {name: value.numpy() for name, value in batch.items()}, losses.numpy(), probabilities.numpy()
-
-
-def close(found, expected):
-    np.testing.assert_allclose(found, expected, rtol=2e-4, atol=1e-5)
 
 
 def plain_theta(opinions):

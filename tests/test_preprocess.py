@@ -39,4 +39,4 @@ def test_a_picture_that_changes_during_the_run_is_not_cached_under_its_old_hash(
     project.ingest()
     project.picture("im004").write_bytes(encoded(Image.new("L", (8, 8))))
     with pytest.raises(InputError, match=r"im004.png: the picture changed"):
-        preprocess(project.config(), str(project.folder / "cache"), *project.at("snapshot", "features"))
+        preprocess(project.config(), str(project.folder / "cache"), *project.at("snapshot", "records", "features"))

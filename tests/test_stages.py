@@ -13,11 +13,13 @@ from whosaid.cli.main import main
 from whosaid.errors import RunError
 from whosaid.evaluation.table import format_table
 from whosaid.methods.table import METHODS
+from whosaid.registry.classifier import Classifier
+from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 from whosaid.simulation.graders import Crowd
 from whosaid.stages.register import register
 from whosaid.tracking.runs import PipelineRun
 
-SETTINGS = ("methods=all", "evaluation.flips=true")
+SETTINGS = ("methods=all", "evaluation.flips=true", "privileged=[grader_id, seconds, experience]")
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +113,17 @@ def test_the_mlflow_model_takes_bytes_and_one_bad_picture_fails_alone(trained):
     assert good["confidence"] == good[f"p_{good['grade']}"] > 0.25
     assert (good["error"], bad["grade"]) == (None, None)
     assert "not a picture" in bad["error"]
+
+
+@pytest.mark.parametrize("method", ["het-tram", "het-dropout", "full-marginalization"])
+def test_exported_predictions_repeat(trained, method):
+    project, evaluation = trained
+    folder, pictures = (
+        project.package(evaluation, method) / CLASSIFIER_IN_MODEL,
+        [project.picture("im160").read_bytes()],
+    )
+    first, second = Classifier(folder), Classifier(folder)
+    assert first.classify(pictures) == first.classify(pictures) == second.classify(pictures)
 
 
 def test_a_retried_registration_adds_nothing(trained, tmp_path):

@@ -1,7 +1,8 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from fitting import NO_DROPOUT, fit_replicate, make_fitter, training_examples
+from fitting import NO_DROPOUT, close, fit_replicate, make_fitter, training_examples
 
 from whosaid.errors import RunError
 from whosaid.training.examples import Examples, Terms
@@ -9,12 +10,7 @@ from whosaid.training.feed import Feed
 from whosaid.training.loop import Validation
 from whosaid.training.network import read
 from whosaid.training.noise import Noise, dropout
-from whosaid.training.optimizer import PolyakAverage
-
-
-@pytest.fixture(scope="module")
-def data(prepared):
-    return prepared.dataset()
+from whosaid.training.optimizer import PolyakAverage, build_optimizer
 
 
 def scripted(data, errors):
@@ -86,3 +82,15 @@ def test_a_diverging_loss_stops_with_a_message(prepared, data):
     fitter = make_fitter("bn", prepared.config("training.learning_rate=1e30"), data)
     with pytest.raises(RunError, match=r"bn, replicate 0: the loss became NaN .* Lower its learning_rate"):
         fit_replicate(fitter, data)
+
+
+def test_the_fused_step_is_keras_adam(prepared, data):
+    ours, theirs = (make_fitter("bn", prepared.config(), data).network for _ in range(2))
+    for network, optimizer in ((ours, build_optimizer(ours, 1.0, "float32")), (theirs, keras.optimizers.Adam())):
+        network.reset(seed=0)
+        optimizer.learning_rate, random = 0.1, np.random.default_rng(0)
+        for _ in range(3):
+            optimizer.apply(
+                [tf.constant(random.normal(size=v.shape), tf.float32) for v in network.trainable], network.trainable
+            )
+    close(*(np.concatenate([values.ravel() for values in read(network.variables)]) for network in (ours, theirs)))

@@ -47,7 +47,7 @@ def test_a_search_resumes_shares_its_preprocessing_and_writes_the_best_config(pr
         monkeypatch.setattr(workspace, name, call)
 
     counted("preprocess")
-    counted("train", stop_at=4)
+    counted("train", stop_at=3)
     project.settings |= {"methods": ["wdn"], "per_method": {"dn": {"learning_rate": 1e-7}}}
     space = {
         "heads.min_images": {"low": 10, "high": 30},

@@ -17,6 +17,7 @@ COMMANDS = {
     "tune": "search for the best settings on the validation split",
     "normalize": "crop fundus photographs to their disks",
     "simulate": "give a labelled image set simulated graders",
+    "datasets": "fetch and prepare a public data set with individual grades",
     "compile": "write the pipeline as a Kubeflow or Vertex AI specification",
     "ui": "open the runs in the MLflow UI",
 }

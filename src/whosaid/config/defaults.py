@@ -10,7 +10,7 @@ from whosaid.imaging.backbone_table import BACKBONES
 from whosaid.methods.table import METHODS
 
 PRESETS = ("paper",)
-_HEAD_LEARNING_RATE = 1e-3
+_HEAD_LEARNING_RATE = 2e-3
 
 
 def merged(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:

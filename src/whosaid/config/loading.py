@@ -15,7 +15,7 @@ from whosaid.errors import InputError, bullet_list
 from whosaid.imaging.backbone_table import RANDOM_WEIGHTS
 from whosaid.text import decode_text
 
-_PATH_KEYS = ("data.grades", "data.images", "data.reference", "backbone.weights", "cache_uri")
+_PATH_KEYS = ("data.grades", "data.images", "data.reference", "data.graders", "backbone.weights", "cache_uri")
 
 
 def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:

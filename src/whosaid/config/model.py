@@ -17,6 +17,7 @@ class Data(Section):
     grades: Text
     images: Text
     reference: Text
+    graders: Text | None = None
     exclude_graders: Names = ()
     ungradable: Names = ()
     group_column: Text | None = None
@@ -56,6 +57,11 @@ class Backbone(Section):
         return BACKBONES[self.name].pretrained and self.weights != RANDOM_WEIGHTS
 
 
+class PrivilegedColumns(Section):
+    categories: Names = ()
+    order_by: Text | None = None
+
+
 class Devices(Section):
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
     checkpoint_seconds: float = Field(30, ge=0)
@@ -81,6 +87,8 @@ class Config(Section):
     data: Data
     classes: Names = ()
     positive_classes: Names = ()
+    privileged: Names = ()
+    privileged_columns: PrivilegedColumns = PrivilegedColumns()
     methods: Names = TABLE_1
     replicates: int = Field(10, ge=1, le=1000)
     seed: int = Field(0, ge=0)
@@ -133,6 +141,8 @@ class Config(Section):
     def _check_per_method(self) -> Self:
         for name in self.per_method:
             require_known(name, METHODS, "a method, under per_method")
+            if owner := METHODS[name].trained_as:
+                raise ValueError(f"{name} predicts from {owner}'s network. Put its settings under per_method.{owner}.")
             try:
                 self.settings_for(name)
             except ValidationError as error:
@@ -152,6 +162,8 @@ class Config(Section):
         return sorted(keys.index(key) for key in positive)
 
     def unmet_need(self, method: str) -> str | None:
+        if METHODS[method].needs_privileged and not self.privileged:
+            return "it needs privileged, a list of columns"
         return "it needs positive_classes" if METHODS[method].binary and not self.positive_classes else None
 
     def inapplicable_methods(self) -> dict[str, str]:
@@ -168,7 +180,9 @@ class Config(Section):
 
     def settings_for(self, method: str) -> Training | Averaging:
         section = self._section_for(method)
-        return section.model_validate({**section.model_dump(), **self.per_method.get(method, {})})
+        return section.model_validate(
+            {**section.model_dump(), **self.per_method.get(METHODS[method].trained_as or method, {})}
+        )
 
     def training_for(self, method: str) -> Training:
         """The settings of a method that trains a network, or of the one that it builds on."""

@@ -32,6 +32,15 @@ class Training(Optimisation):
     shared_l2: float = Field(0.01, ge=0)
     class_balancing: bool = False
     em_target: Literal["posterior", "most-likely"] = "posterior"
+    privileged_width: int = Field(64, ge=1)
+    tram_weight: float = Field(1.0, ge=0)
+    marginal_samples: int = Field(1000, ge=1)
+    noise_rank: int = Field(6, ge=0)
+    noise_temperature: float = Field(1.3, gt=0)
+    sigma_penalty: float = Field(0.001, ge=0)
+    slack_weight: float = Field(0.1, ge=0)
+    distillation_weight: float = Field(0.5, ge=0, le=1)
+    distillation_temperature: float = Field(1.0, gt=0)
 
 
 class Averaging(Optimisation):

@@ -1,9 +1,9 @@
 """Finding pictures in folders and Parquet files, and reading their bytes a few at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -158,3 +158,11 @@ def _picture_bytes(address: str, column: pa.Array) -> pa.Array:
     if column.type not in (pa.binary(), pa.large_binary(), pa.binary_view()):
         raise InputError(f"{address}: the image column holds {column.type}. It must hold each picture file's bytes.")
     return column
+
+
+def write_pictures(path: Path, pictures: Mapping[str, bytes]) -> None:
+    content = pa.BufferOutputStream()
+    pq.write_table(
+        pa.table({"image_id": list(pictures), "image": list(pictures.values())}), content, row_group_size=1024
+    )
+    storage.write_bytes(str(path), content.getvalue().to_pybytes())

@@ -1,4 +1,4 @@
-"""TFRecord shards, written without TensorFlow and through the storage layer."""
+"""TFRecord shards, written and read without TensorFlow and through the storage layer."""
 
 import struct
 from collections.abc import Iterable
@@ -7,9 +7,10 @@ from pathlib import Path
 import google_crc32c
 import numpy as np
 import pyarrow as pa
-from tfx_bsl.coders.example_coder import RecordBatchToExamples
+from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder, RecordBatchToExamples
 
 from whosaid import storage
+from whosaid.errors import RunError
 
 
 def shard_address(folder: str, split: str, index: int) -> str:
@@ -47,3 +48,14 @@ def _frame(examples: Iterable[bytes]) -> bytes:
 def write_shard(address: str, features: dict[str, pa.Array]) -> None:
     """Beam's own sink deals records to shards in no fixed order, and a repeatable run needs one."""
     storage.write_bytes(address, _frame(RecordBatchToExamples(pa.RecordBatch.from_pydict(features))))
+
+
+def read_shard(address: str) -> pa.RecordBatch:
+    content, examples, start = storage.read_bytes(address), [], 0
+    while start < len(content):
+        end = start + 12 + struct.unpack_from("<Q", content, start)[0]
+        examples.append(content[start + 12 : end])
+        if content[end : end + 4] != _checksum(examples[-1]):
+            raise RunError(f"{address}: the file is damaged. Start the run again.")
+        start = end + 4
+    return ExamplesToRecordBatchDecoder().DecodeBatch(examples)

@@ -15,6 +15,7 @@ from whosaid.consensus.votes import Votes
 from whosaid.formats import read_manifest, write_manifest
 
 NO_LABEL = -1
+PRIVILEGED = "privileged_"  # followed by the column's place in the manifest's list
 USER_COLUMN = "column:"  # the prefix of the user's further columns, which can then have any name
 
 
@@ -23,7 +24,8 @@ class Snapshot:
     """An image's row is its place in `images`, which is sorted by split and id.
 
     images: image_id, split, group, label (validation rows of the reference only), sha256, source, position.
-    grades: row, grader_id, label, order (its place in the user's files) and the user's columns; sorted by row.
+    grades: row, grader_id, label, order (its place in the user's files), the user's columns as text and the
+    privileged ones typed; sorted by row.
     """
 
     images: pa.Table

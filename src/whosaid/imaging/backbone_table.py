@@ -19,8 +19,8 @@ BACKBONES = {
     "dinov2-small": BackboneEntry(
         224, 14, size_step=14, hub_model="facebook/dinov2-small", finetune_learning_rate=1e-5
     ),
-    "resnet18": BackboneEntry(224, 32, hub_model="timm/resnet18.a1_in1k"),
-    "resnet50": BackboneEntry(224, 32, hub_model="timm/resnet50.a1_in1k"),
+    "resnet18": BackboneEntry(224, 32, hub_model="timm/resnet18.a1_in1k", finetune_learning_rate=2e-3),
+    "resnet50": BackboneEntry(224, 32, hub_model="timm/resnet50.a1_in1k", finetune_learning_rate=2e-3),
     "inception-v3": BackboneEntry(299, 75),
     "small-cnn": BackboneEntry(32, 4, pretrained=False, finetune_learning_rate=1e-3),
     "pixels": BackboneEntry(16, 1, pretrained=False, finetune_learning_rate=1e-3),

@@ -1,6 +1,5 @@
 """The Beam pipelines that copy cached work into the TFRecord shards that training reads."""
 
-import gc
 import math
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -10,12 +9,12 @@ from pathlib import Path
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
-import tensorflow_transform.beam as tft_beam
 
 from whosaid.beam_runner import new_pipeline
 from whosaid.data.records import list_column, shard_address, write_shard
+from whosaid.encoding.embeddings import analyse_embeddings, read_moments
+from whosaid.encoding.run import run_transform
 from whosaid.imaging.cache import PictureCache
-from whosaid.imaging.statistics import analyse_embeddings, read_moments
 
 _EMBEDDINGS_PER_SHARD = 4096
 _PIXELS_PER_SHARD = 32_000_000
@@ -63,12 +62,11 @@ def _write_embeddings(shard: Shard, cache: PictureCache) -> Iterator[np.ndarray]
 def write_embedding_shards(shards: list[Shard], cache: PictureCache, width: int) -> dict[str, np.ndarray]:
     """Returns the training embeddings' mean and variance."""
 
-    def run(scratch: str) -> None:
-        with new_pipeline() as pipeline, tft_beam.Context(temp_dir=scratch):
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def build(pipeline: beam.Pipeline) -> None:
             training_embeddings = pipeline | beam.Create(shards) | beam.FlatMap(_write_embeddings, cache)
             analyse_embeddings(training_embeddings, width, Path(scratch, "embedding"))
 
-    with tempfile.TemporaryDirectory() as scratch:
-        run(scratch)
-        gc.collect()  # a tf.Transform pipeline that lives until exit crashes protobuf
+        run_transform(build)
         return read_moments(Path(scratch, "embedding"), width)

@@ -38,8 +38,4 @@ class DoctorNet(Method):
 
     def predict(self, batch: Tensors) -> Tensors:
         by_head = tf.nn.softmax(self._logits(batch))
-        return {
-            "probabilities": tf.reduce_mean(by_head, axis=1),
-            "head_probabilities": by_head,
-            "representation": batch["representation"],
-        }
+        return {"probabilities": tf.reduce_mean(by_head, axis=1), "head_probabilities": by_head}

@@ -4,7 +4,7 @@ import importlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Family = Literal["baseline", "doctor_net", "averaging", "em_baseline"]
+Family = Literal["baseline", "doctor_net", "averaging", "em_baseline", "privileged"]
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,9 @@ class MethodEntry:
     family: Family
     code: str  # module in this package, and class
     base: str | None = None  # the method whose frozen outputs this one combines
+    trained_as: str | None = None  # the method whose trained network this one predicts from
+    teacher: str | None = None
+    needs_privileged: bool = False
     binary: bool = False  # predicts only negative or positive
 
     @property
@@ -24,6 +27,11 @@ class MethodEntry:
         return getattr(importlib.import_module(f"whosaid.methods.{module}"), name)
 
 
+def _privileged(code: str, **options: Any) -> MethodEntry:
+    return MethodEntry("privileged", code, needs_privileged=True, **options)
+
+
+_CONDITIONAL = "full-marginalization"  # q(y|x, a)
 METHODS = {
     "bn": MethodEntry("baseline", "bn:BaselineNet"),
     "bn-binary": MethodEntry("baseline", "bn_binary:BinaryNet", binary=True),
@@ -33,5 +41,16 @@ METHODS = {
     "wdn": MethodEntry("averaging", "wdn:WeightedDoctorNet", base="dn"),
     "iwdn": MethodEntry("averaging", "iwdn:ImageWeightedDoctorNet", base="dn"),
     "biwdn": MethodEntry("averaging", "biwdn:BottleneckedDoctorNet", base="dn"),
+    "no-pi": MethodEntry("privileged", "no_pi:NoPrivileged"),
+    "zero-imputation": _privileged("imputation:ZeroImputation", trained_as=_CONDITIONAL),
+    "mean-imputation": _privileged("imputation:MeanImputation", trained_as=_CONDITIONAL),
+    "het-dropout": _privileged("het_dropout:HeteroscedasticDropout"),
+    "full-marginalization": _privileged("full_marginalization:FullMarginalization"),
+    "miml-fcn": _privileged("miml_fcn:MimlFcn"),
+    "tram": _privileged("tram:Tram"),
+    "het-tram": _privileged("het_tram:HeteroscedasticTram"),
+    "distillation": MethodEntry("privileged", "distillation:Student", teacher="no-pi"),
+    "distillation-pi": _privileged("distillation:Student", teacher=_CONDITIONAL),
+    "distilled-tram": _privileged("distilled_tram:DistilledTram", teacher=_CONDITIONAL),
 }
 TABLE_1 = ("bn", "bn-welinder", "dn", "dn-mnih", "wdn", "iwdn", "biwdn")

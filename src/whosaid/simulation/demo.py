@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from whosaid import storage
-from whosaid.simulation.files import write_grades, write_pictures
+from whosaid.simulation.files import write_grades, write_pixels
 from whosaid.simulation.graders import Crowd, simulate_grades
 from whosaid.spreadsheet import write_csv
 
@@ -35,7 +35,7 @@ def write_demo(folder: Path) -> Path:
     labels, pixels = digits.target[order], np.rint(digits.images[order] * (255 / 16)).astype(np.uint8)
     image_ids = [f"digit_{index:04d}" for index in range(len(labels))]
     splits = np.repeat(list(_SIZES), list(_SIZES.values()))
-    write_pictures(folder / "images.parquet", image_ids, pixels)
+    write_pixels(folder / "images.parquet", image_ids, pixels)
     grades = simulate_grades(labels[: _SIZES["train"]], 10, _CROWD, seed=0)
     write_grades(folder / "grades.csv", grades, image_ids, list("0123456789"))
     reference = [row for row in zip(image_ids, labels.tolist(), splits.tolist(), strict=True) if row[2] != "train"]

@@ -1,14 +1,11 @@
 """Simulated data as the files that a config names."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from whosaid import storage
+from whosaid.data.pictures import write_pictures
 from whosaid.imaging.decode import encode_png
 from whosaid.simulation.graders import SimulatedGrades
 from whosaid.spreadsheet import write_csv
@@ -20,7 +17,5 @@ def write_grades(path: Path, grades: SimulatedGrades, image_ids: Sequence[str], 
     write_csv(path, ("image_id", "grader_id", "grade", "seconds"), rows)
 
 
-def write_pictures(path: Path, image_ids: Sequence[str], pictures: np.ndarray) -> None:
-    content = io.BytesIO()
-    pq.write_table(pa.table({"image_id": image_ids, "image": [encode_png(pixels) for pixels in pictures]}), content)
-    storage.write_bytes(str(path), content.getvalue())
+def write_pixels(path: Path, image_ids: Sequence[str], pictures: np.ndarray) -> None:
+    write_pictures(path, dict(zip(image_ids, map(encode_png, pictures), strict=True)))

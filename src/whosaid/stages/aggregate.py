@@ -3,7 +3,7 @@
 row, image_id      the image's place in the snapshot, and its id
 target             the mean opinion, or the reference class of a validation image; zeros for a test image
 opinion_*          head, label, weight: the opinions by head, sparse; the composite head sums its members'
-grade_*            grader_id, grader (a number), head, label, weight, order: every single grade
+grade_*            grader_id, grader (a number), head, label, weight, order, privileged_N: every single grade
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from whosaid.beam_runner import new_pipeline
 from whosaid.config import Config
 from whosaid.data.heads import assign_heads, default_min_images
 from whosaid.data.records import list_column, shard_address, write_shard
-from whosaid.data.snapshot import Snapshot
+from whosaid.data.snapshot import PRIVILEGED, Snapshot
 from whosaid.data.splits import SPLITS
 from whosaid.formats import write_manifest
 
@@ -83,9 +83,10 @@ def _write(address: str, rows: np.ndarray, image_ids: pa.Array, targets: np.ndar
     )
     opinions = opinions.rename_columns({"weight_sum": "weight"}).sort_by([(key, "ascending") for key in keys])
     features = {"row": list_column(rows), "image_id": list_column(image_ids), "target": list_column(targets)}
+    privileged = [name for name in grades.column_names if name.startswith(PRIVILEGED)]
     for prefix, table, names in (
         ("opinion", opinions, ("head", "label", "weight")),
-        ("grade", grades, ("grader_id", "grader", "head", "label", "weight", "order")),
+        ("grade", grades, ("grader_id", "grader", "head", "label", "weight", "order", *privileged)),
     ):
         lengths = np.bincount(table["row"].to_numpy() - rows[0], minlength=len(rows))
         for name in names:

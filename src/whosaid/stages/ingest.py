@@ -11,6 +11,8 @@ from whosaid import messages
 from whosaid.config import Config
 from whosaid.data.answers import answers_among, classes_in, labels_of
 from whosaid.data.exclusions import exclude_grades
+from whosaid.data.leakage import leak_warnings
+from whosaid.data.privileged import typed_columns, with_privileged_columns
 from whosaid.data.reference import read_reference
 from whosaid.data.screening import ScreenedPicture, screen_pictures
 from whosaid.data.set_aside import (
@@ -20,7 +22,7 @@ from whosaid.data.set_aside import (
     require_few_unusable,
     save_set_aside,
 )
-from whosaid.data.snapshot import NO_LABEL, USER_COLUMN, Snapshot, fingerprint, save_test_labels
+from whosaid.data.snapshot import NO_LABEL, PRIVILEGED, USER_COLUMN, Snapshot, fingerprint, save_test_labels
 from whosaid.data.splits import SPLITS, assign_splits, read_groups, require_filled_splits
 from whosaid.data.tables import TextTable, read_table
 from whosaid.errors import InputError, bullet_list
@@ -35,6 +37,7 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path) -> None:
     grades.require_filled("image_id")
     grades.require_filled("grader_id")
     grades_read = len(grades)
+    grades = with_privileged_columns(grades, config)
     reference = read_reference(data.reference)
     groups = read_groups(data.group_column, [grades, *reference.values()])
     # From here on the reference's training rows are out of reach, so nothing can learn from them.
@@ -69,11 +72,17 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path) -> None:
     grades = excluded.drop(grades, ~grades.among("image_id", image_ids), "image_set_aside")
 
     images = _image_table(image_ids, splits, groups, pictures, reference["val"], classes)
-    grade_table = _grade_table(grades, image_ids, classes)
+    privileged, privileged_warnings = typed_columns(grades, config)
+    grade_table = _grade_table(grades, image_ids, classes, privileged)
     warnings = excluded.warnings + _picture_warnings(without_picture) + _group_warnings(images)
+    warnings += privileged_warnings + leak_warnings(privileged, labels_of(grades, classes))
     manifest = {
         "classes": classes,
         "positive_labels": positive,
+        "privileged": [
+            {"name": name, "kind": "number" if pa.types.is_floating(column.type) else "category"}
+            for name, column in privileged.items()
+        ],
         "validation": "reference" if len(reference["val"]) else "grades",
         "grades_read": grades_read,
         "grades": len(grades),
@@ -96,6 +105,8 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path) -> None:
     )
     if left_out := [f"{n:,} {reason.replace('_', ' ')}" for reason, n in excluded.grades.items() if n]:
         messages.progress(f"grades left out: {', '.join(left_out)}")
+    if privileged:
+        messages.progress("privileged: " + ", ".join("{name} ({kind})".format(**c) for c in manifest["privileged"]))
     for warning in warnings:
         messages.warning(warning)
 
@@ -133,13 +144,16 @@ def _image_table(
     )
 
 
-def _grade_table(grades: TextTable, image_ids: list[str], classes: Sequence[str]) -> pa.Table:
+def _grade_table(
+    grades: TextTable, image_ids: list[str], classes: Sequence[str], privileged: Mapping[str, pa.Array]
+) -> pa.Table:
     columns = {
         "row": grades.codes("image_id", image_ids),
         "grader_id": grades.cells["grader_id"],
         "label": labels_of(grades, classes),
         "order": np.arange(len(grades)),
     }
+    columns |= {f"{PRIVILEGED}{index}": column for index, column in enumerate(privileged.values())}
     return pa.table(columns | _user_columns(grades, GRADE_COLUMNS)).sort_by("row")
 
 
@@ -147,7 +161,8 @@ def _fingerprints(images: pa.Table, grades: pa.Table, classes: Sequence[str]) ->
     """Of each split's content: file names, formats and row order do not count."""
     split_of_row = images["split"].to_numpy()
     rows = grades["row"].to_numpy()
-    grades = grades.select(["grader_id", "label"]).append_column("image_id", images["image_id"].take(rows))
+    privileged = [name for name in grades.column_names if name.startswith(PRIVILEGED)]
+    grades = grades.select(["grader_id", "label", *privileged]).append_column("image_id", images["image_id"].take(rows))
     images = images.select(["image_id", "sha256", "label"])
     masks = {split: split_of_row == split for split in SPLITS}
     return {

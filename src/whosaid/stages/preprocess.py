@@ -1,6 +1,7 @@
 """Decode and prepare each picture once, embed it if the backbone is frozen, and write the inputs as TFRecords.
 
 inputs/SPLIT-*.tfrecord   position (among the split's usable rows), and embedding (each view in turn) or picture
+privileged/train-*        each training grade's privileged columns, encoded
 rows.npz                  each split's usable rows of the snapshot
 moments.npz, backbone/    frozen: the training embeddings' mean and variance; the graph from pixels to embedding
 pretrained/               fine-tuned: the weights to start from
@@ -24,6 +25,7 @@ from whosaid.data.set_aside import (
 )
 from whosaid.data.snapshot import Snapshot
 from whosaid.data.splits import SPLITS, require_filled_splits
+from whosaid.encoding.privileged import encode_privileged
 from whosaid.formats import digest, write_manifest
 from whosaid.imaging.backbones import build_backbone
 from whosaid.imaging.cache import FAILED, PictureCache
@@ -34,7 +36,7 @@ from whosaid.imaging.prepare import FLIP_VIEWS, Preparation
 from whosaid.imaging.pretrained import fetch_weights, weights_identity
 
 
-def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, features_dir: Path) -> None:
+def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: Path, features_dir: Path) -> None:
     snapshot = Snapshot.load(snapshot_dir)
     backbone, frozen = config.backbone, config.backbone.mode == "frozen"
     preparation = Preparation(backbone.image_size, config.normalize)
@@ -74,12 +76,17 @@ def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, features_dir:
         unpack_backbone(cache.backbone_archive, features_dir / "backbone")
     else:
         write_picture_shards(shards, cache)
+    if privileged := snapshot.manifest["privileged"]:
+        encode_privileged(
+            [column["kind"] for column in privileged], records_dir, rows["train"], features_dir / "privileged"
+        )
     fingerprints = snapshot.manifest["fingerprints"]
     manifest = {
         "identity": digest([fingerprints["train"], fingerprints["val"], backbone.mode, network, asdict(preparation)]),
         "mode": backbone.mode,
         "classes": snapshot.classes,
         "positive_labels": snapshot.manifest["positive_labels"],
+        "privileged": privileged,
         "preparation": asdict(preparation),
         "views": views,
         "width": width,

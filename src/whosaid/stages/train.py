@@ -9,8 +9,8 @@ from whosaid.formats import write_manifest
 from whosaid.methods.table import METHODS, Family
 from whosaid.training.dataset import Dataset
 from whosaid.training.devices import choose_devices
+from whosaid.training.family import FamilyFits
 from whosaid.training.fit_writer import FitWriter
-from whosaid.training.fitter import MethodFitter
 from whosaid.training.head_outputs import HEAD_OUTPUTS, save_head_outputs
 
 
@@ -33,13 +33,11 @@ def train(
     views = {name: split.views for name, split in data.splits.items()}
     bases = {METHODS[name].base for name in config.method_names()}
     writer = FitWriter(models_dir, predictions_dir)
-    checkpoints = []
+    fits = FamilyFits(config, data, devices, cache_uri)
     for name in config.method_names(family):
-        fitter = MethodFitter(name, config, data, devices, cache_uri)
-        examples, validation = fitter.examples(views["train"][0], data.train), fitter.validation(views["val"][0])
+        fitter = fits.fitter(name)
         for replicate in replicates:
-            fit = fitter.fit(replicate, examples, validation)
-            checkpoints.append(fitter.checkpoint(replicate))
+            fit = fits.fit(name, replicate)
             if devices.is_chief:
                 outputs = fitter.outputs(fit, views, HEAD_OUTPUTS if name in bases else ())
                 writer.add(fitter, replicate, fit, outputs)
@@ -47,6 +45,7 @@ def train(
                     save_head_outputs(head_outputs_dir, name, replicate, outputs)
         if devices.is_chief:
             writer.finish_method(fitter)
+        fits.release(name)
     devices.values_of_all(0)  # a worker that left before the chief is done would bring the cluster down
     if not devices.is_chief:
         return
@@ -57,5 +56,4 @@ def train(
     if head_outputs_dir:
         write_manifest(head_outputs_dir, "head-outputs", {"replicates": list(replicates)})
     writer.close()
-    for checkpoint in filter(None, checkpoints):
-        checkpoint.remove()
+    fits.remove_checkpoints()

@@ -1,7 +1,7 @@
 """The aggregated records and preprocessed inputs, as a training stage reads them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from whosaid.training.examples import Examples, PictureStream, Terms
 
 _TERM_COLUMNS = {
     "opinion": {"head": tf.int64, "label": tf.int64, "weight": tf.float32},
-    "grade": {"grader": tf.int64, "head": tf.int64, "label": tf.int64, "weight": tf.float32},
+    "grade": {"grader": tf.int64, "head": tf.int64, "label": tf.int64, "weight": tf.float32, "order": tf.int64},
 }
 
 
@@ -49,6 +49,9 @@ class Dataset:
         self.identity = digest([self.features["identity"], self.features["positive_labels"], self.records])
         with np.load(features_dir / "rows.npz") as rows:
             self.splits = {split: self._read_split(records_dir, split, rows[split]) for split in SPLITS}
+        self.privileged_size = 0  # the length of the one-hot vector `a`
+        if self.features["privileged"]:
+            self.splits["train"] = self._with_privileged(self.splits["train"])
         self.train, self.val = self.splits["train"], self.splits["val"]
 
     def _read_split(self, records_dir: Path, split: str, rows: np.ndarray) -> Split:
@@ -58,8 +61,7 @@ class Dataset:
         }
         for prefix, columns in _TERM_COLUMNS.items():
             spec |= {f"{prefix}_{name}": tf.io.RaggedFeature(dtype) for name, dtype in columns.items()}
-        batches = list(_parsed(shard_files(records_dir, split), spec))
-        records = {name: tf.concat([batch[name] for batch in batches], axis=0) for name in spec}
+        records = _read_all(shard_files(records_dir, split), spec)
         usable = np.isin(records["row"], rows)
         terms = {
             prefix: Terms(
@@ -70,6 +72,21 @@ class Dataset:
         }
         views = self._read_views(split, len(rows))
         return Split(rows, records["target"].numpy()[usable], terms["opinion"], terms["grade"], views)
+
+    def _with_privileged(self, train: Split) -> Split:
+        """Adds `privileged` to the grades: for each column, the place of its one in `a`."""
+        names = [f"privileged_{index}" for index in range(len(self.features["privileged"]))]
+        spec = {name: tf.io.FixedLenFeature([], tf.int64) for name in ("order", *names)}
+        encoded = _read_all(shard_files(self.features_dir / "privileged", "train"), spec)
+        sorter = np.argsort(encoded["order"])
+        of_grade = sorter[np.searchsorted(encoded["order"], train.grades.columns["order"], sorter=sorter)]
+        places = []
+        for name in names:
+            values, place = np.unique(encoded[name], return_inverse=True)
+            places.append(self.privileged_size + place[of_grade])
+            self.privileged_size += len(values)
+        columns = {**train.grades.columns, "privileged": np.stack(places, axis=1)}
+        return replace(train, grades=replace(train.grades, columns=columns))
 
     def _read_views(self, split: str, count: int) -> list[Examples]:
         views, width = self.features["views"][split], self.features["width"]
@@ -90,3 +107,8 @@ class Dataset:
 def _parsed(files: list[str], spec: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for records in tf.data.TFRecordDataset(files).batch(4096):
         yield tf.io.parse_example(records, spec)
+
+
+def _read_all(files: list[str], spec: dict[str, Any]) -> dict[str, Any]:
+    batches = list(_parsed(files, spec))
+    return {name: tf.concat([batch[name] for batch in batches], axis=0) for name in spec}

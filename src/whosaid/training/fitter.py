@@ -54,8 +54,14 @@ class MethodFitter:
         self.name, self.settings = name, config.settings_for(name)
         self._config, self._data, self._devices, self._cache_uri = config, data, devices, cache_uri
         self._scorer = Scorer(config, name, data.features["positive_labels"], data.train.target, data.val.target)
-        self.network = self._build_network(devices)
-        self.trainer = Trainer(name, self.network, self.settings, devices)
+
+    @cached_property
+    def network(self) -> Network:
+        return self._build_network(self._devices)
+
+    @cached_property
+    def trainer(self) -> Trainer:
+        return Trainer(self.name, self.network, self.settings, self._devices)
 
     def _build_network(self, devices: Devices) -> Network:
         config, data, entry = self._config, self._data, METHODS[self.name]
@@ -84,6 +90,8 @@ class MethodFitter:
         config, devices = self._config, self._devices
         shared = config.model_dump(mode="json", include={"seed", "augmentation", "evaluation"})
         own = [self.name, replicate, self.settings.model_dump(), devices.count, devices.precision]
+        if teacher := METHODS[self.name].teacher:
+            own.append(config.settings_for(teacher).model_dump())
         key = digest([code_version(), self._data.identity, shared, own])
         return Checkpoint(self._cache_uri, key, config.devices.checkpoint_seconds, may_write=devices.is_chief)
 
@@ -100,7 +108,7 @@ class MethodFitter:
     @cached_property
     def served(self) -> Predictor:
         """The network on one device in single precision, as it is exported. Stored predictions come from it."""
-        if self._devices == Devices.single():
+        if self._devices == Devices.single() and not METHODS[self.name].trained_as:
             return self.trainer.predictor
         return Predictor(self._build_network(Devices.single()), Devices.single().strategy)
 

@@ -43,7 +43,8 @@ class Network:
         return tf.reduce_sum(batch["share"] * self.method.image_losses(batch, noise)) + penalty / devices
 
     def predict(self, batch: Tensors) -> Tensors:
-        return self.method.predict({**batch, "representation": self.trunk.represent(batch, None)})
+        shared = {"representation": self.trunk.represent(batch, None)}
+        return shared | self.method.predict(batch | shared)
 
     def export(self, folder: Path) -> None:
         export_graph(folder, self.predict, self.variables, self.trunk.inputs)

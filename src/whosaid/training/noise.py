@@ -28,6 +28,9 @@ class Noise:
         """[images, *shape], from 0 to 1."""
         return self._draw(tf.random.stateless_uniform, shape)
 
+    def normal(self, shape: Sequence[int]) -> tf.Tensor:
+        return self._draw(tf.random.stateless_normal, shape)
+
 
 def dropout(values: tf.Tensor, rate: float, noise: Noise | None) -> tf.Tensor:
     """`noise` is None outside training."""

@@ -18,9 +18,20 @@ class _HeadRateAdam(keras.optimizers.Adam):
         self._first_head, self._head_ratio = first_head, head_ratio
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        if self._get_variable_index(variable) >= self._first_head:
-            learning_rate = learning_rate * self._head_ratio
-        super().update_step(gradient, variable, learning_rate)
+        """Keras's own step as one fused kernel. On embeddings, launching twenty small ones costs more than the maths."""
+        index, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, tf.float32)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=self._momentums[index].value.handle,
+            v=self._velocities[index].value.handle,
+            beta1_power=self.beta_1**step,
+            beta2_power=self.beta_2**step,
+            lr=learning_rate * (self._head_ratio if index >= self._first_head else 1.0),
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=gradient,
+        )
 
 
 def build_optimizer(network: Network, head_ratio: float, precision: str) -> keras.optimizers.Optimizer:

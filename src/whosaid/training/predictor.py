@@ -31,7 +31,8 @@ class Predictor:
     def __call__(self, batches: Any, count: int, names: tuple[str, ...] = ("probabilities",)) -> dict[str, np.ndarray]:
         outputs: dict[str, np.ndarray] = {}
         for batch in batches:
-            found = {name: values.numpy() for name, values in self._step(batch, names).items()}
+            parts = self._step(batch, names)
+            found = {name: self._strategy.gather(parts[name], axis=0).numpy() for name in sorted(parts)}
             real = found["share"] > 0
             for name in names:
                 if name not in outputs:
@@ -44,4 +45,4 @@ class Predictor:
             outputs = part | self.network.predict(part)
             return {name: outputs[name] for name in ("position", "share", *names)}
 
-        return self._strategy.gather(self._strategy.run(on_device, (batch,)), axis=0)
+        return self._strategy.run(on_device, (batch,))

@@ -49,14 +49,18 @@ def plan_searches(config: Config) -> list[Search]:
         _check(config, key, values)
     shared = {key: v for key, v in space.items() if not key.startswith(("training.", "averaging.", "per_method."))}
     searches = [Search("shared", methods, shared)]
-    for method in methods:
+    networks: dict[str, list[str]] = {}
+    for name in methods:
+        networks.setdefault(METHODS[name].trained_as or name, []).append(name)
+    # A teacher's settings are settled before its students'.
+    for method in sorted(networks, key=lambda name: METHODS[name].teacher is not None):
         own = {
             f"per_method.{method}.{key.removeprefix(prefix)}": values
             for prefix in (f"{METHODS[method].section}.", f"per_method.{method}.")
             for key, values in space.items()
             if key.startswith(prefix)
         }
-        searches.append(Search(method, [method], own))
+        searches.append(Search(method, networks[method], own))
     if not any(search.space for search in searches):
         raise InputError(
             f"tune.space: none of its keys applies to {', '.join(methods)}. Change the keys or the methods."

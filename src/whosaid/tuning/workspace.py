@@ -40,7 +40,10 @@ class Workspace:
             ingest(config, folder, folder / "test_labels")
             shutil.rmtree(folder / "test_labels")
 
-        return self._once(["ingest", config.data.model_dump()], ingest_without_test_labels)
+        return self._once(
+            ["ingest", config.model_dump(include={"data", "privileged", "privileged_columns"})],
+            ingest_without_test_labels,
+        )
 
     def _inputs(self, config: Config) -> tuple[Path, Path]:
         snapshot = self.snapshot(config)
@@ -54,14 +57,15 @@ class Workspace:
             config.normalize,
             config.evaluation.flips,
         ]
-        return records, self._once(pictures, lambda to: preprocess(config, self._cache_uri, snapshot, to))
+        return records, self._once(pictures, lambda to: preprocess(config, self._cache_uri, snapshot, records, to))
 
     def _trained(self, config: Config, method: str) -> Path:
         entry, inputs = METHODS[method], self._inputs(config)
         base = self._trained(config, entry.base) if entry.base else None
         # Doctor Net stores its heads' outputs only if a method that needs them is named.
-        averaged = entry.family == "doctor_net" and [m for m in config.method_names() if METHODS[m].base == method]
-        alone = config.model_copy(update={"methods": (method, *(averaged or ()))})
+        network = entry.trained_as or method
+        together = [m for m in config.method_names() if network in (m, METHODS[m].trained_as, METHODS[m].base)]
+        alone = config.model_copy(update={"methods": tuple(together)})
 
         def stage(folder: Path) -> None:
             outputs = (folder / "models", folder / "predictions")
@@ -74,7 +78,8 @@ class Workspace:
 
         shared = config.model_dump(include={"augmentation", "evaluation", "devices"})
         names = [folder.name for folder in (*inputs, base) if folder]
-        return self._once([method, names, shared, config.settings_for(method).model_dump()], stage)
+        settings = [config.settings_for(name).model_dump() for name in (method, entry.teacher) if name]
+        return self._once([network, names, shared, settings], stage)
 
     def validate(self, config: Config, methods: list[str]) -> ScoresByMethod:
         """A method that the data rules out is absent from the result."""

@@ -1,0 +1,97 @@
+"""The privileged columns of each grade: from the grades, from the table of graders, or derived."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from whosaid.config import Config
+from whosaid.config.section import suggestion
+from whosaid.data.tables import TextTable, column_key, read_table
+from whosaid.data.values import is_missing, parse_numbers
+from whosaid.errors import InputError, bullet_list
+
+EXPERIENCE = "experience"
+_DURATION = re.compile(r"seconds|duration|time|elapsed|(^|_)(ms|secs?)$")
+_IDENTIFIER = re.compile(r"(^|_)id$")
+_LARGEST_NUMBER = 1e30
+
+
+def with_privileged_columns(grades: TextTable, config: Config) -> TextTable:
+    """The grades with every column that `privileged` names. Experience counts all grades, so this precedes exclusions."""
+    graders = _read_graders(config.data.graders) if config.data.graders else None
+    known = [*grades.cells.column_names, *(graders.cells.column_names if graders else ()), EXPERIENCE]
+    for name in config.privileged:
+        key = column_key(name)
+        if key not in known:
+            raise InputError(
+                f"{grades.sources[0]}: privileged names {name!r}, which is no column here or in data.graders. "
+                + suggestion(key, dict.fromkeys(known))
+            )
+        if grades.has(key):
+            continue
+        if graders and graders.has(key):
+            column = graders.cells[key].take(pc.index_in(grades.cells["grader_id"], graders.cells["grader_id"]))
+        else:
+            column = pa.array(_experience(grades, config.privileged_columns.order_by), from_pandas=True)
+        grades = replace(grades, cells=grades.cells.append_column(key, column.cast(pa.large_string()).fill_null("")))
+    return grades
+
+
+def _read_graders(pattern: str) -> TextTable:
+    graders = read_table(pattern, ("grader_id",), "data.graders")
+    graders.require_filled("grader_id")
+    _, first_rows = np.unique(graders.codes("grader_id", graders.distinct("grader_id")), return_index=True)
+    if repeated := [graders.place(row) for row in np.setdiff1d(np.arange(len(graders)), first_rows)]:
+        raise InputError(f"Some graders are listed twice. Keep one row a grader:{bullet_list(repeated)}")
+    return graders
+
+
+def _experience(grades: TextTable, order_by: str | None) -> np.ndarray:
+    """How many grades the grader had given before this one; NaN where the time stamp is missing."""
+    when = np.arange(len(grades), dtype=float)
+    if order_by:
+        if not grades.has(column_key(order_by)):
+            raise InputError(f"{grades.sources[0]}: no column {order_by!r}. Correct privileged_columns.order_by.")
+        when = _numbers(grades, column_key(order_by), "Write it as a number or as 2024-01-31 14:30:00")
+    grader = grades.codes("grader_id", grades.distinct("grader_id")).astype(np.int64)
+    moment = np.unique(when, return_inverse=True)[1]  # NaN sorts last
+    keys = grader * len(grades) + moment
+    ordered = np.sort(keys)
+    return np.where(np.isnan(when), np.nan, np.searchsorted(ordered, keys) - np.searchsorted(ordered, keys - moment))
+
+
+def _parsed(grades: TextTable, key: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's number, and whether it is text that is neither a number nor missing."""
+    texts = grades.distinct(key)
+    numbers, codes = parse_numbers(texts), grades.codes(key, texts)
+    return np.array(numbers, dtype=float)[codes], np.array([number is None for number in numbers])[codes]
+
+
+def _numbers(grades: TextTable, key: str, cure: str) -> np.ndarray:
+    numbers, is_text = _parsed(grades, key)
+    if faults := [f"{grades.place(row)}: {grades.cells[key][row].as_py()[:60]!r}" for row in np.flatnonzero(is_text)]:
+        raise InputError(f"Some values of {key} are not numbers or times. {cure}:{bullet_list(faults)}")
+    return numbers
+
+
+def typed_columns(grades: TextTable, config: Config) -> tuple[dict[str, pa.Array], list[str]]:
+    """Each privileged column as text, empty where missing, or as numbers, NaN where missing; and warnings."""
+    categories = {column_key(name) for name in config.privileged_columns.categories}
+    columns, warnings = {}, []
+    for key in dict.fromkeys(map(column_key, config.privileged)):
+        numbers, is_text = _parsed(grades, key)
+        if key in categories or _IDENTIFIER.search(key) or np.isfinite(numbers).sum() <= is_text.sum():
+            missing = grades.among(key, [text for text in grades.distinct(key) if is_missing(text)])
+            columns[key] = pc.if_else(missing & (key != "grader_id"), "", grades.cells[key]).combine_chunks()
+        else:
+            numbers = _numbers(grades, key, "Correct them, or list the column under privileged_columns.categories")
+            absurd = (np.abs(numbers) > _LARGEST_NUMBER) | ((numbers < 0) & bool(_DURATION.search(key)))
+            if places := [grades.place(row) for row in np.flatnonzero(absurd)]:
+                warnings.append(f"impossible values of {key} count as missing ({len(places):,}):{bullet_list(places)}")
+            columns[key] = pa.array(np.where(absurd, np.nan, numbers))
+        if len(pc.unique(columns[key])) == 1:
+            warnings.append(f"the privileged column {key} is the same for every grade, so it explains nothing.")
+    return columns, warnings

@@ -1,0 +1,39 @@
+"""Text cells read as numbers or moments in time."""
+
+import math
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from whosaid.data.classes import MISSING_MARKS
+
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
+
+
+def is_missing(text: str) -> bool:
+    return not text or text.casefold() in MISSING_MARKS
+
+
+def parse_numbers(texts: Sequence[str]) -> list[float | None]:
+    """NaN for a missing value, None for text that is no number. ISO times count as seconds, and so do 1:02:03 and 2:03."""
+    # The whole column decides what a comma means.
+    comma = "" if all(_THOUSANDS.fullmatch(text) for text in texts if "," in text) else "."
+    return [_parse(text.replace("\u2212", "-"), comma) for text in texts]
+
+
+def _parse(text: str, comma: str) -> float | None:
+    if is_missing(text):
+        return math.nan
+    if clock := _CLOCK.fullmatch(text):
+        parts = [float(part) for part in clock.groups() if part]
+        return sum(part * 60**place for place, part in enumerate(reversed(parts)))
+    try:
+        return float(text.replace(",", comma).replace("_", "?"))
+    except ValueError:
+        pass
+    try:
+        moment = datetime.fromisoformat(text.removesuffix(" UTC"))
+    except ValueError:
+        return None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

@@ -1,0 +1,1 @@
+"""What tf.Transform fits on the training split."""
