@@ -1,21 +1,16 @@
 """Run the DAG on this machine with `kfp.local`."""
 
 import os
-import re
-import shlex
-import signal
 import sys
 import time
 import uuid
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, TextIO, cast
 from unittest.mock import patch
 
 from kfp import local
-from kfp.local import subprocess_task_handler
 
 from whosaid import storage
 from whosaid.config import Config
@@ -24,6 +19,7 @@ from whosaid.errors import RunError
 from whosaid.formats import read_json
 from whosaid.pipelines.dag import build_pipeline
 from whosaid.pipelines.platform import Platform
+from whosaid.pipelines.processes import managed_tasks
 from whosaid.tracking.address import local_artifact_root, sqlite_uri
 
 
@@ -41,9 +37,13 @@ def run_locally(config: Config, output: Path) -> dict[str, Any]:
         artifact_root=local_artifact_root(tracking_uri, output),
     )
     print(f"Running {config.name}; the full log is {log_file}", flush=True)
-    with log_file.open("a", buffering=1, errors="backslashreplace") as log:
+    with log_file.open("a", buffering=1, encoding="utf-8", errors="backslashreplace") as log:
         console = Console(log, sys.stdout)
-        with _task_environment(tracking_uri), redirect_stdout(cast(TextIO, console)), redirect_stderr(log):
+        with (
+            patch.dict(os.environ, _task_environment(tracking_uri)),
+            redirect_stdout(cast(TextIO, console)),
+            redirect_stderr(log),
+        ):
             try:
                 _run(config, platform, run_dir, console, log_file)
             except BaseException as error:
@@ -60,12 +60,11 @@ def _run(config: Config, platform: Platform, run_dir: Path, console: Console, lo
     # The URI may hold a password, so tasks get it from their environment and not as a parameter.
     pipeline = build_pipeline(config.model_copy(update={"tracking_uri": None}), platform)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), managed_tasks():
             pipeline()
     except RuntimeError as error:
         print(error)
-        task = re.search(r"Inner task failed: .*?'([\w-]+)'", str(error))
-        unexplained = RunError(f"{task[1] if task else 'The pipeline'} failed unexpectedly. The cause is in {log_file}")
+        unexplained = RunError(f"{console.working_stage} failed unexpectedly. The cause is in {log_file}")
         raise console.first_error() or unexplained from None
 
 
@@ -81,30 +80,13 @@ def _mark_failed(config: Config, run_key: str, error: BaseException) -> None:
         print(f"The failure could not be recorded in MLflow: {second_error}")
 
 
-def _use_this_python(command: list[str], executable: str) -> list[str]:
-    """KFP's own version replaces `python3` in the arguments as well, which corrupts any path or name that has it."""
-    return [
-        part.replace("python3 -m kfp", f"{shlex.quote(executable)} -m kfp") if i < 5 else part
-        for i, part in enumerate(command)
-    ]
-
-
-@contextmanager
-def _task_environment(tracking_uri: str) -> Iterator[None]:
+def _task_environment(tracking_uri: str) -> dict[str, str]:
     defaults = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "2", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "4"}
-    # Under TF_CONFIG a task would wait for workers that this command does not start.
     required = {
-        "TF_CONFIG": "",
         "MLFLOW_TRACKING_URI": tracking_uri,
+        "PYTHONIOENCODING": "utf-8:backslashreplace",
         "KERAS_BACKEND": "tensorflow",
-        "PYTHONSAFEPATH": "1",
+        "PYTHONSAFEPATH": "1",  # a user's own tensorflow.py or random.py in the working directory is not imported
+        "TF_CONFIG": "",  # a task would wait for workers that this command does not start
     }
-    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with (
-            patch.dict(os.environ, defaults | dict(os.environ) | required),
-            patch.object(subprocess_task_handler, "replace_python_executable", _use_this_python),
-        ):
-            yield
-    finally:
-        signal.signal(signal.SIGTERM, on_terminate)
+    return defaults | dict(os.environ) | required

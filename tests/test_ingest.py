@@ -129,3 +129,11 @@ def test_the_fingerprint_follows_content_and_not_layout(project):
     project.grades[0]["grader_id"] = "someone else"
     changed = project.ingest().manifest["fingerprints"]
     assert [split for split in clean if changed[split] != clean[split]] == ["train"]
+
+
+def test_a_misspelt_answer_among_inferred_classes_draws_a_warning(project):
+    project.grades[2]["grade"] = "three."
+    project.grades[3]["grade"] = " THREE "
+    manifest = project.ingest("classes=[]").manifest
+    assert manifest["classes"] == ["one", "three", "three.", "two", "zero"]
+    assert "grades.csv, row 4: 'three.'" in manifest["warnings"][0]

@@ -219,3 +219,16 @@ def test_finetuned_replicates_fan_out_on_a_cluster(project, mode, groups):
     [loop] = [task["parameterIterator"] for task in tasks.values() if "parameterIterator" in task]
     assert json.loads(loop["items"]["raw"]) == groups
     assert tasks["train-doctor-net"]["retryPolicy"]["maxRetryCount"] == 2
+
+
+def test_a_run_that_is_told_to_stop_ends_its_task_and_its_mlflow_run(installed, project):
+    output = project.folder / "out"
+    arguments = command(installed, "run", project.write(), "--output", output)
+    with subprocess.Popen(**arguments, stdout=subprocess.PIPE, text=True, start_new_session=True) as run:
+        next(line for line in run.stdout if "aggregate" in line)
+        run.terminate()
+        assert run.wait(timeout=120) == 1
+    with pytest.raises(ProcessLookupError):
+        os.killpg(run.pid, 0)
+    client = MlflowClient(sqlite_uri(output))
+    assert [found.info.status for found in client.search_runs(["1"])] == ["KILLED"]

@@ -18,6 +18,7 @@ class Console(io.TextIOBase):
         self._started = time.monotonic()
         self._pending = ""
         self._stage = "start-up"
+        self.working_stage = "The pipeline"  # the last one that was shown
         self._errors: dict[tuple[str, str], list[str]] = {}  # lines by stage and kind
 
     def write(self, text: str) -> int:
@@ -33,6 +34,7 @@ class Console(io.TextIOBase):
             self._stage = text
             minutes, seconds = divmod(round(time.monotonic() - self._started), 60)
             if text not in _BOOKKEEPING:
+                self.working_stage = text
                 print(f"{minutes:3d}:{seconds:02d}  {text}", file=self._screen, flush=True)
         elif kind.endswith("error"):
             self._errors.setdefault((self._stage, kind), []).append(text)

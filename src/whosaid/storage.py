@@ -1,6 +1,7 @@
 """The one way to reach users' inputs and the caches, by address."""
 
 import glob
+import hashlib
 import os
 import re
 import uuid
@@ -82,3 +83,13 @@ def write_bytes(address: str, content: bytes) -> None:
 
 def remove(address: str) -> None:
     _path(address).unlink(missing_ok=True)
+
+
+def sha256(*addresses: str) -> str:
+    """Of the files' bytes, one after another."""
+    digest = hashlib.sha256()
+    for address in addresses:
+        with open_file(address) as file:
+            while chunk := file.read(1 << 20):
+                digest.update(chunk)
+    return digest.hexdigest()

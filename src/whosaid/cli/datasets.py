@@ -47,7 +47,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
 def _match(files: list[Path], archives: tuple[Archive, ...]) -> dict[Archive, Path]:
     """By kind, tar or zip, since a browser may have renamed them."""
-    matched = {}
+    matched: dict[Archive, Path] = {}
     for file in files:
         if not file.is_file():
             raise InputError(f"{file}: no such file. Correct --archive.")

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     crowd = parser.add_argument_group("changes to the profile")
     for name, field in Crowd.model_fields.items():
         kind = {"action": argparse.BooleanOptionalAction} if field.annotation is bool else {"metavar": "N"}
-        crowd.add_argument(_flag(name), help=field.description, **kind)  # type: ignore[arg-type]
+        crowd.add_argument(_flag(name), help=field.description, **kind)
 
 
 def _crowd(arguments: argparse.Namespace) -> Crowd:
@@ -54,7 +54,7 @@ def execute(arguments: argparse.Namespace) -> None:
         raise InputError(f"{output}: this would overwrite files that are not simulated. Choose another --output.")
     labelled = read_labelled_set(str(source), tuple(arguments.classes))
     images = source if storage.is_folder(str(source)) else arguments.images and Path(arguments.images).absolute()
-    figures = write_project(labelled, images and str(images), crowd, arguments.seed, output)
+    figures = write_project(labelled, str(images) if images else None, crowd, arguments.seed, output)
     right, between, within = (
         "undefined" if (share := figures[key]) is None else f"{share:.1%}"
         for key in ("accuracy", "agreement", "self_agreement")

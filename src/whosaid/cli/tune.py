@@ -28,7 +28,7 @@ def execute(arguments: argparse.Namespace) -> None:
     storage.write_bytes(str(log_file), b"")
     print(f"{config.tune.trials} trials each for {', '.join(names)}; the full log is {log_file}", flush=True)
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    with log_file.open("a", buffering=1) as log, stderr_into(log):
+    with log_file.open("a", buffering=1, encoding="utf-8") as log, stderr_into(log):
         console = Console(log, sys.stdout)
         with redirect_stdout(cast(TextIO, console)):
             from whosaid.tuning.search import describe, tune
@@ -40,6 +40,6 @@ def execute(arguments: argparse.Namespace) -> None:
     rows = [["search", "start", "best"]]
     rows += [[o["name"], *("-" if o[key] is None else f"{o[key]:.2f}" for key in ("start", "best"))] for o in outcomes]
     print("\nValidation error in percent (100 - AUC for a binary method)")
-    for line, settings in zip(aligned(rows), [{}, *(outcome["settings"] for outcome in outcomes)], strict=True):
-        print(f"{line}  {describe(settings)}".rstrip())
+    for line, settings in zip(aligned(rows), ["", *(describe(o["settings"]) for o in outcomes)], strict=True):
+        print(f"{line}  {settings}".rstrip())
     print(f"Run the best settings with: whosaid run {arguments.output / 'best.yaml'} --output {arguments.output}")

@@ -1,4 +1,4 @@
-"""The EM of Welinder and Perona (2010), "Online crowdsourcing: rating annotators and obtaining cost-effective labels"."""
+"""The EM part of Welinder and Perona's "Online crowdsourcing" (CVPR Workshops, 2010)."""
 
 from dataclasses import dataclass
 

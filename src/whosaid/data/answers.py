@@ -46,3 +46,17 @@ def labels_of(table: TextTable, classes: Sequence[str]) -> np.ndarray:
             f"or list it under classes or under data.ungradable:{bullet_list(unknown)}"
         )
     return labels[codes]
+
+
+def stray_class_warnings(tables: Sequence[TextTable], classes: Sequence[str]) -> list[str]:
+    """Where the classes are inferred, a slip of the keyboard makes one more."""
+    labels = [labels_of(table, classes) for table in tables]
+    counts = np.bincount(np.concatenate(labels), minlength=len(classes))
+    strays = [
+        f"{table.place(row)}: {classes[own[row]]!r}"
+        for table, own in zip(tables, labels, strict=True)
+        for row in np.flatnonzero(counts[own] == 1)
+    ]
+    return [
+        f"some classes have a single grade. Correct them, or list classes in the config:{bullet_list(strays)}"
+    ] * bool(strays)

@@ -10,7 +10,7 @@ MISSING_MARKS = frozenset({"na", "n/a", "#n/a", "nan", "null", "?", "-", "--", "
 
 def class_key(answer: str) -> str:
     """Letter case and spacing do not count, and a spreadsheet's 2.0 is 2."""
-    key = " ".join(unicodedata.normalize("NFC", answer).casefold().replace("\u2212", "-").split())
+    key = " ".join(unicodedata.normalize("NFKC", answer).casefold().replace("\u2212", "-").split())
     return str(int(re.split("[.,]", key)[0])) if _WHOLE_NUMBER.fullmatch(key) else key
 
 

@@ -10,7 +10,10 @@ _REVEALS_GRADE, _FOLLOWS_FROM_GRADE = 0.3, 0.85
 
 
 def explained_share(known: np.ndarray, sought: np.ndarray) -> float:
-    """The share of `sought`'s entropy that `known` removes. Each row is predicted from the others, so rare values gain nothing."""
+    """The share of `sought`'s entropy that `known` removes.
+
+    Each row is predicted from the others, so rare values gain nothing.
+    """
 
     def others_alike(codes: np.ndarray) -> np.ndarray:
         _, inverse, counts = np.unique(codes, return_inverse=True, return_counts=True)
@@ -38,8 +41,8 @@ def leak_warnings(columns: Mapping[str, pa.Array], labels: np.ndarray) -> list[s
         share = explained_share(codes, labels)
         if share > _REVEALS_GRADE or explained_share(labels, codes) > _FOLLOWS_FROM_GRADE:
             warnings.append(
-                f"the privileged column {name} gives the label away: it holds {max(share, 0):.0%} of the information in "
-                "a grade. A network that reads the answer there learns less from the picture, and the served model, "
-                "which has only the picture, gets worse. Remove it from privileged."
+                f"the privileged column {name} gives the label away: it holds {max(share, 0):.0%} of a grade's "
+                "information. A network that reads the answer there learns less from the picture, and the served "
+                "model, which has only the picture, gets worse. Remove it from privileged."
             )
     return warnings

@@ -20,7 +20,7 @@ _LARGEST_NUMBER = 1e30
 
 
 def with_privileged_columns(grades: TextTable, config: Config) -> TextTable:
-    """The grades with every column that `privileged` names. Experience counts all grades, so this precedes exclusions."""
+    """Adds the columns that `privileged` names. Experience counts all grades, so this precedes exclusions."""
     graders = _read_graders(config.data.graders) if config.data.graders else None
     known = [*grades.cells.column_names, *(graders.cells.column_names if graders else ()), EXPERIENCE]
     for name in config.privileged:

@@ -21,7 +21,7 @@ from whosaid.text import decode_text
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED_FOR_HEADER = 50
-_PADDING = " \t\r\n\u00a0\u200b\ufeff"
+_PADDING = " \t\r\n\0\u00a0\u200b\ufeff"
 
 
 @dataclass(frozen=True)

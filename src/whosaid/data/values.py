@@ -16,7 +16,7 @@ def is_missing(text: str) -> bool:
 
 
 def parse_numbers(texts: Sequence[str]) -> list[float | None]:
-    """NaN for a missing value, None for text that is no number. ISO times count as seconds, and so do 1:02:03 and 2:03."""
+    """NaN for a missing value, None for text that is no number. ISO times, 1:02:03 and 2:03 become seconds."""
     # The whole column decides what a comma means.
     comma = "" if all(_THOUSANDS.fullmatch(text) for text in texts if "," in text) else "."
     return [_parse(text.replace("\u2212", "-"), comma) for text in texts]

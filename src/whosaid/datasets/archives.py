@@ -1,4 +1,4 @@
-"""Reading tar and zip files. Members are read into memory and never extracted, so none can write to a path of its choice."""
+"""Tar and zip files, read into memory and never extracted, so that no member can write to a path of its choice."""
 
 import tarfile
 import zipfile

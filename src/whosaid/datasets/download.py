@@ -1,6 +1,5 @@
 """Fetching an archive, with progress and a checksum."""
 
-import hashlib
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,8 +25,7 @@ class Archive:
 
 
 def verify(path: Path, sha256: str | None) -> None:
-    with storage.open_file(str(path)) as file:
-        found = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    found = storage.sha256(str(path))
     if sha256 is None:
         print(f"{path.name}: not checked against a published SHA-256; its own is {found}")
     elif found != sha256:

@@ -1,4 +1,4 @@
-"""Table 1's metrics and NLL. A target is a distribution over classes, so graders' opinions can stand in for a reference."""
+"""Table 1's metrics and NLL. A target is a distribution, so graders' opinions can stand in for a reference."""
 
 from collections.abc import Sequence
 
@@ -48,6 +48,6 @@ def binary_metrics(binary_target: np.ndarray, binary_probabilities: np.ndarray) 
 
 
 def score(target: np.ndarray, probabilities: np.ndarray, positive: Sequence[int]) -> dict[str, float | None]:
-    """In percent, but for NLL in nats. None marks an undefined metric; without positive classes there are no binary ones."""
+    """In percent, but NLL in nats. None is undefined; without positive classes there are no binary metrics."""
     binary = binary_metrics(fold(target, positive), fold(probabilities, positive)) if positive else {}
     return {"error": error(target, probabilities), **binary, "nll": nll(target, probabilities)}

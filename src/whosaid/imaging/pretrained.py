@@ -1,6 +1,5 @@
 """Where a backbone's pretrained weights come from: the model hub, Keras, or the user's own copy."""
 
-import hashlib
 from pathlib import Path
 
 from whosaid import storage
@@ -37,12 +36,7 @@ def weights_identity(backbone: Backbone) -> str | None:
         return None
     if not backbone.weights:
         return BACKBONES[backbone.name].hub_model or "keras/imagenet"
-    digest = hashlib.sha256()
-    for address in _user_files(backbone, backbone.weights).values():
-        with storage.open_file(address) as file:
-            while chunk := file.read(1 << 20):
-                digest.update(chunk)
-    return digest.hexdigest()
+    return storage.sha256(*_user_files(backbone, backbone.weights).values())
 
 
 def fetch_weights(backbone: Backbone, folder: Path) -> None:
@@ -77,8 +71,8 @@ def _inception_from_keras(folder: Path) -> None:
         model = keras.applications.InceptionV3(include_top=False, weights="imagenet")
     except Exception as error:  # Keras raises a bare Exception when a download fails
         raise InputError(
-            f"Keras could not download Inception-v3's ImageNet weights ({str(error)[:300]}). Check the network, or name "
-            "a copy of that file in backbone.weights; `random` there trains from scratch."
+            f"Keras could not download Inception-v3's ImageNet weights ({str(error)[:300]}). Check the network, or "
+            "name a copy of that file in backbone.weights; `random` there trains from scratch."
         ) from error
     folder.mkdir(parents=True, exist_ok=True)
     model.save_weights(folder / "model.weights.h5")

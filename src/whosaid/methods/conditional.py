@@ -1,4 +1,4 @@
-"""The head that sees privileged information: e = ReLU(W1 a), h = ReLU(W2 [φ; e]) + e, q(y|x, a) = softmax(W3 [φ; h])."""
+"""The head that sees `a`: e = ReLU(W1 a), h = ReLU(W2 [φ; e]) + e, q(y|x, a) = softmax(W3 [φ; h])."""
 
 import keras
 import tensorflow as tf

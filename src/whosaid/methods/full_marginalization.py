@@ -12,7 +12,7 @@ _SAMPLES_AT_ONCE = 100
 
 
 def weighted_samples(codes: np.ndarray, weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Distinct values of `a` and their shares: all of them where they are few enough, and else those of `most` draws."""
+    """Distinct values of `a` and their shares: all where they are few enough, else those of `most` draws."""
     distinct, inverse = np.unique(codes, axis=0, return_inverse=True)
     shares = np.bincount(inverse.ravel(), weights) / weights.sum(dtype=np.float64)
     if len(distinct) > most:

@@ -1,4 +1,4 @@
-"""MIML-FCN+ (Yang et al., 2017): a separate net s(a) predicts each grade's loss L, and L + c (L - s(a))² is minimised."""
+"""MIML-FCN+ (Yang et al., 2017): a net s(a) predicts each grade's loss L, and L + c (L - s(a))² is minimised."""
 
 import tensorflow as tf
 

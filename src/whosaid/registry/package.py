@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -47,6 +48,8 @@ def package_model(
         write_manifest(folder, "classifier", manifest)
         code = shutil.copytree(PACKAGE_DIR, Path(scratch, "whosaid"), ignore=shutil.ignore_patterns("__pycache__"))
         shutil.rmtree(model_dir, ignore_errors=True)  # what an earlier try of this task left
+        # An input example would make MLflow load the model, and TensorFlow with it.
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
         mlflow.pyfunc.save_model(
             str(model_dir),
             loader_module="whosaid.registry.pyfunc",

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from whosaid import messages
 from whosaid.config import Config
-from whosaid.data.answers import answers_among, classes_in, labels_of
+from whosaid.data.answers import answers_among, classes_in, labels_of, stray_class_warnings
 from whosaid.data.exclusions import exclude_grades
 from whosaid.data.leakage import leak_warnings
 from whosaid.data.privileged import typed_columns, with_privileged_columns
@@ -75,8 +76,9 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path) -> None:
     privileged, privileged_warnings = typed_columns(grades, config)
     grade_table = _grade_table(grades, image_ids, classes, privileged)
     warnings = excluded.warnings + _picture_warnings(without_picture) + _group_warnings(images)
+    warnings += [] if config.classes else stray_class_warnings([grades, reference["val"]], classes)
     warnings += privileged_warnings + leak_warnings(privileged, labels_of(grades, classes))
-    manifest = {
+    manifest: dict[str, Any] = {
         "classes": classes,
         "positive_labels": positive,
         "privileged": [

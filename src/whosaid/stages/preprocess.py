@@ -31,7 +31,7 @@ from whosaid.imaging.backbones import build_backbone
 from whosaid.imaging.cache import FAILED, PictureCache
 from whosaid.imaging.embedding import store_backbone, unpack_backbone
 from whosaid.imaging.fill_cache import Work, entry_kind, fill_cache
-from whosaid.imaging.input_shards import plan_shards, write_embedding_shards, write_picture_shards
+from whosaid.imaging.input_shards import Shard, plan_shards, write_embedding_shards, write_picture_shards
 from whosaid.imaging.prepare import FLIP_VIEWS, Preparation
 from whosaid.imaging.pretrained import fetch_weights, weights_identity
 
@@ -66,7 +66,7 @@ def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: 
     save_set_aside(features_dir, set_aside)
     np.savez(features_dir / "rows.npz", allow_pickle=False, **rows)
 
-    shards = []
+    shards: list[Shard] = []
     for split in SPLITS:
         hashes, kind = snapshot.images["sha256"].take(rows[split]).to_pylist(), entry_kind(embedded_views[split])
         shards += plan_shards(features_dir, split, hashes, kind, None if frozen else backbone.image_size)

@@ -18,7 +18,7 @@ class _HeadRateAdam(keras.optimizers.Adam):
         self._first_head, self._head_ratio = first_head, head_ratio
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        """Keras's own step as one fused kernel. On embeddings, launching twenty small ones costs more than the maths."""
+        """Keras's own step as one kernel. On embeddings, launching twenty costs more than the arithmetic."""
         index, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, tf.float32)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
@@ -43,7 +43,7 @@ def build_optimizer(network: Network, head_ratio: float, precision: str) -> kera
 
 
 class PolyakAverage:
-    """A moving average of the weights and batch statistics. Keras's own would keep much of the random start in a short run."""
+    """A moving average of weights and batch statistics. In a short run, Keras's own keeps much of the random start."""
 
     def __init__(self, variables: Sequence, decay: float) -> None:
         self._variables = [variable for variable in variables if decay and variable.dtype == "float32"]

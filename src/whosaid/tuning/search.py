@@ -75,7 +75,8 @@ class _Tuner:
 
     def run(self, search: Search) -> dict[str, Any]:
         """Trial 0 is the config as it stands, so the result is never worse than that on validation."""
-        name = f"{self._key}-{search.name}-{digest(self.best.model_dump(mode='json', exclude={'tune', 'tracking_uri', 'replicates'}))[:10]}"
+        start = self.best.model_dump(mode="json", exclude={"tune", "tracking_uri", "replicates"})
+        name = f"{self._key}-{search.name}-{digest(start)[:10]}"
         study = optuna.create_study(storage=self._studies, study_name=name, load_if_exists=True)
         for interrupted in study.get_trials(states=[TrialState.RUNNING]):
             study.tell(interrupted.number, state=TrialState.FAIL)

@@ -13,8 +13,10 @@ from whosaid.methods.table import METHODS
 Space = dict[str, Range | tuple[Any, ...]]
 
 # Changing these would change what a trial is scored on, or nothing at all.
-_FIXED = ("name", "preset", "classes", "positive_classes", "methods", "replicates", "seed", "tune", "cluster")
-_FIXED += ("tracking_uri", "cache_uri", "data.reference", "data.validation_share", "data.group_column")
+_FIXED = (
+    *("name", "preset", "classes", "positive_classes", "methods", "replicates", "seed", "tune", "cluster"),
+    *("tracking_uri", "cache_uri", "data.reference", "data.validation_share", "data.group_column"),
+)
 
 # The ranges of Guan et al., Appendix H. Its keep probabilities of 0.5 to 1 are drop rates of 0 to 0.5.
 _DROP_RATES = tuple(round(0.05 * step, 2) for step in range(11))
