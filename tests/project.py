@@ -6,7 +6,7 @@ import io
 
 import numpy as np
 import yaml
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFilter
 from sklearn.datasets import load_digits
 
 from whosaid.config import load_config
@@ -41,6 +41,27 @@ def read_rows(path):
 def digits():
     data = load_digits(n_class=4)
     return np.rint(data.images[:220] * 255 / 16).astype(np.uint8), data.target[:220]
+
+
+def drawn_camera(seed):
+    """A drawn photograph by a random camera, and its true disk."""
+    random = np.random.default_rng(seed)
+    height = int(random.integers(300, 900))
+    width = int(height * random.uniform(1, 1.6))
+    radius = min(height * random.uniform(0.3, 0.62), 0.49 * width)
+    cx = width / 2 + random.uniform(-1, 1) * (width / 2 - radius)
+    cy = height / 2 + random.uniform(-0.04, 0.04) * height
+    y, x = np.mgrid[:height, :width] + 0.5
+    distance = np.hypot(x - cx, y - cy) / radius
+    light = random.uniform(0.25, 1) * (1 - random.uniform(0, 0.6) * distance**2) * (1 + 0.25 * (x - cx) / radius)
+    light *= 1 + 1.5 * np.exp(-((np.hypot(x - cx - 0.5 * radius, y - cy) / (0.12 * radius)) ** 4))  # the optic disc
+    colour = [200, 110, 50]
+    border = 255 if seed % 7 == 0 else random.uniform(0, 12)
+    inside = (distance < 1) & (np.abs(y - cy) < random.uniform(0.8, 1.2) * radius)
+    pixels = np.where(inside[..., None], light[..., None] * colour + (border if border < 255 else 0), border)
+    picture = Image.fromarray((pixels + random.normal(0, 1.5, pixels.shape)).clip(0, 255).astype(np.uint8))
+    ImageDraw.Draw(picture).text((12, 12), "2021-03-04 OD", fill="white", font_size=height // 30)
+    return encoded(picture.filter(ImageFilter.GaussianBlur(random.uniform(0, 2))), "JPEG", quality=80), (cx, cy, radius)
 
 
 class Project:

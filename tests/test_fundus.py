@@ -1,33 +1,12 @@
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image, ImageDraw, ImageFilter, ImageOps
-from project import encoded, read_rows
+from PIL import Image, ImageOps
+from project import drawn_camera, encoded, read_rows
 
 from whosaid.cli.main import main
 from whosaid.imaging.decode import PictureError
 from whosaid.imaging.fundus import normalize_fundus
-
-
-def drawn_camera(seed, texture=None):
-    """A drawn photograph by a random camera, and its true disk."""
-    random = np.random.default_rng(seed)
-    height = int(random.integers(300, 900))
-    width = int(height * random.uniform(1, 1.6))
-    radius = min(height * random.uniform(0.3, 0.62), 0.49 * width)
-    cx = width / 2 + random.uniform(-1, 1) * (width / 2 - radius)
-    cy = height / 2 + random.uniform(-0.04, 0.04) * height
-    y, x = np.mgrid[:height, :width] + 0.5
-    distance = np.hypot(x - cx, y - cy) / radius
-    light = random.uniform(0.25, 1) * (1 - random.uniform(0, 0.6) * distance**2) * (1 + 0.25 * (x - cx) / radius)
-    light *= 1 + 1.5 * np.exp(-((np.hypot(x - cx - 0.5 * radius, y - cy) / (0.12 * radius)) ** 4))  # the optic disc
-    colour = [200, 110, 50] if texture is None else np.asarray(texture.resize((width, height)))
-    border = 255 if seed % 7 == 0 else random.uniform(0, 12)
-    inside = (distance < 1) & (np.abs(y - cy) < random.uniform(0.8, 1.2) * radius)
-    pixels = np.where(inside[..., None], light[..., None] * colour + (border if border < 255 else 0), border)
-    picture = Image.fromarray((pixels + random.normal(0, 1.5, pixels.shape)).clip(0, 255).astype(np.uint8))
-    ImageDraw.Draw(picture).text((12, 12), "2021-03-04 OD", fill="white", font_size=height // 30)
-    return encoded(picture.filter(ImageFilter.GaussianBlur(random.uniform(0, 2))), "JPEG", quality=80), (cx, cy, radius)
 
 
 @pytest.mark.parametrize("seed", range(20))

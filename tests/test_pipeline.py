@@ -34,8 +34,11 @@ CLUSTER = [
 def installed(tmp_path_factory):
     """A wheel of this checkout, unpacked elsewhere."""
     folder = tmp_path_factory.mktemp("installed")
-    ignored = shutil.ignore_patterns(".*", "whosaid-output", "build", "data.*", "*.egg-info", "__pycache__")
-    shutil.copytree(ROOT, folder / "source", symlinks=True, ignore=ignored)
+    ignored = shutil.ignore_patterns("*.egg-info", "__pycache__")
+    for name in ("src", "components", "pipelines"):
+        shutil.copytree(ROOT / name, folder / "source" / name, symlinks=True, ignore=ignored)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, folder / "source")
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, folder / "source"]
     subprocess.run(build, check=True, capture_output=True)
     zipfile.ZipFile(next(folder.glob("*.whl"))).extractall(folder / "site")
@@ -65,7 +68,8 @@ def demo(installed, tmp_path_factory):
 
 def test_the_wheel_has_one_top_level_package(installed):
     assert sorted(path.name for path in installed.iterdir() if path.suffix != ".dist-info") == ["whosaid"]
-    assert (installed / "whosaid" / "components" / "ingest.py").is_file()
+    for name in ("components/ingest.py", "pipelines/cifar10h.yaml", "config/paper.yaml"):
+        assert (installed / "whosaid" / name).is_file()
 
 
 def test_the_demo_prints_progress_and_the_table_and_no_noise(demo):
@@ -140,7 +144,7 @@ def test_the_compare_view_shows_table_1(installed, demo):
             f"{address}/#/compare-runs?runs={json.dumps(runs)}&experiments={json.dumps(experiments)}", timeout=120_000
         )
         row = page.locator("tr", has=page.get_by_role("link", name="test_error"))
-        expect(row.locator("td")).to_have_count(7, timeout=120_000)
+        expect(row.locator("td")).to_have_count(7, timeout=90_000)
         shown = sorted(float(text) for text in row.locator("td").all_inner_texts())
     assert shown == pytest.approx(sorted(m["test"]["error"]["mean"] for m in results["methods"].values()), abs=0.01)
 

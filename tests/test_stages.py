@@ -155,3 +155,15 @@ def test_when_everyone_reads_everything_averaging_fits_on_validation(tmp_path):
     assert "fitted on the validation split" in evaluation["results"]["warnings"][0]
     curve = evaluation["training"]["wdn"]["fits"][0]["curve"]
     assert curve[-1]["train_loss"] < curve[1]["train_loss"]
+
+
+def test_two_classes_and_columns_that_say_nothing(project):
+    for index, row in enumerate(project.grades):
+        row |= {"ticket": f"t{index}", "blank": "", "constant": 5}
+    for row in project.grades + project.reference:
+        row["grade"] = int(row["grade"] in CLASSES[2:])
+    project.settings |= {"classes": None, "positive_classes": [1], "privileged": ["ticket", "blank", "constant"]}
+    results = project.run("methods=[het-tram]", "replicates=1")["results"]
+    assert results["data"]["classes"] == ["0", "1"]
+    assert results["registered"]["test"]["binary_auc"] > 90
+    assert sum("the same for every grade" in warning for warning in results["warnings"]) == 2

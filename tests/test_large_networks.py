@@ -1,0 +1,43 @@
+"""Real training steps with the large backbones. They take minutes: WHOSAID_SLOW_TESTS=1 make test"""
+
+import os
+
+import numpy as np
+import pytest
+from project import CLASSES, drawn_camera
+
+from whosaid.registry.classifier import Classifier
+from whosaid.registry.locate import CLASSIFIER_IN_MODEL
+
+pytestmark = pytest.mark.skipif(not os.environ.get("WHOSAID_SLOW_TESTS"), reason="set WHOSAID_SLOW_TESTS=1")
+
+
+def assert_trains_and_serves(project, method, *overrides):
+    evaluation = project.run("replicates=1", *overrides)
+    first, second = (point["train_loss"] for point in evaluation["training"]["dn"]["fits"][0]["curve"])
+    assert second < first
+    classifier = Classifier(project.package(evaluation, method) / CLASSIFIER_IN_MODEL)
+    [row] = classifier.classify([project.picture("im160").read_bytes()])
+    stored = np.load(next(project.folder.glob(f"work/*/predictions/{method}/0.npz")))["test"][0]
+    np.testing.assert_allclose([row[f"p_{name}"] for name in CLASSES], stored, atol=1e-4)
+
+
+def test_the_paper_preset_at_587_pixels(project):
+    project.reference = project.reference[:16] + project.reference[120:122] + project.reference[160:162]
+    project.grades = [row for row in project.grades if row["image_id"] < "im016"]
+    for seed, row in enumerate(project.reference):
+        project.picture(row["image_id"]).write_bytes(drawn_camera(seed)[0])
+    del project.settings["backbone"], project.settings["training"]
+    settings = (
+        "backbone.weights=random",
+        "heads.min_images=6",
+        "training.epochs=2",
+        "evaluation.prior_correction=false",
+    )
+    assert_trains_and_serves(project, "wdn", "preset=paper", "methods=[wdn]", *settings)
+
+
+@pytest.mark.parametrize(("name", "size"), [("dinov2-small", 28), ("resnet50", 32)])
+def test_hub_backbones(project, name, size):
+    project.settings |= {"backbone": {"name": name, "image_size": size, "mode": "finetune"}, "training": {"epochs": 2}}
+    assert_trains_and_serves(project, "dn", "methods=[dn]", "evaluation.prior_correction=false")
