@@ -77,3 +77,13 @@ def test_a_search_resumes_shares_its_preprocessing_and_writes_the_best_config(pr
     assert best.settings_for("dn").learning_rate == float(winner.data.params["per_method.dn.learning_rate"])
     assert (best.replicates, best.data.grades) == (2, str(project.folder / "grades.csv"))
     assert "best.yaml" in capsys.readouterr().out
+
+
+def test_trials_of_a_student_share_its_teacher(project, capsys):
+    trials = workspace.Workspace(project.folder / "trials", str(project.folder / "cache"))
+    for share in (0.2, 0.8):
+        config = project.config(
+            "methods=[distillation]", "replicates=1", f"per_method.distillation.distillation_weight={share}"
+        )
+        assert list(trials.validate(config, ["distillation"])) == ["distillation"]
+    assert capsys.readouterr().out.count("no-pi: going on from the checkpoint after epoch 6") == 1

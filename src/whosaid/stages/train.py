@@ -24,8 +24,12 @@ def train(
     models_dir: Path,
     predictions_dir: Path,
     head_outputs_dir: Path | None = None,
+    keep_teachers: bool = False,
 ) -> None:
-    """Under TF_CONFIG every worker calls this with the same arguments, and the chief writes the artifacts."""
+    """Under TF_CONFIG every worker calls this with the same arguments, and the chief writes the artifacts.
+
+    With `keep_teachers`, teachers' checkpoints stay, and a later call with other students need not train them again.
+    """
     devices = choose_devices(config)
     data = Dataset(records_dir, features_dir)
     if data.streams_pictures or devices.count > 1:
@@ -56,4 +60,4 @@ def train(
     if head_outputs_dir:
         write_manifest(head_outputs_dir, "head-outputs", {"replicates": list(replicates)})
     writer.close()
-    fits.remove_checkpoints()
+    fits.remove_checkpoints(keep_teachers)

@@ -22,7 +22,7 @@ class FamilyFits:
         self._fitters: dict[str, MethodFitter] = {}
         self._examples: dict[str, Examples] = {}
         self._fits: dict[tuple[str, int], Fit] = {}
-        self._checkpoints: list[Checkpoint | None] = []
+        self._checkpoints: list[tuple[str, Checkpoint | None]] = []
 
     def fitter(self, name: str) -> MethodFitter:
         if name not in self._fitters:
@@ -40,7 +40,7 @@ class FamilyFits:
         if teacher := METHODS[name].teacher:
             examples = self._taught(examples, teacher, replicate)
         fit = fitter.fit(replicate, examples, fitter.validation(data.val.views[0]))
-        self._checkpoints.append(fitter.checkpoint(replicate))
+        self._checkpoints.append((name, fitter.checkpoint(replicate)))
         if name in self._shared:
             self._fits[name, replicate] = fit
         return fit
@@ -65,6 +65,7 @@ class FamilyFits:
             self._fitters.pop(name, None)
             self._examples.pop(name, None)
 
-    def remove_checkpoints(self) -> None:
-        for checkpoint in filter(None, self._checkpoints):
-            checkpoint.remove()
+    def remove_checkpoints(self, keep_shared: bool) -> None:
+        for name, checkpoint in self._checkpoints:
+            if checkpoint and not (keep_shared and name in self._shared):
+                checkpoint.remove()

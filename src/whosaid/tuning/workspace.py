@@ -72,8 +72,16 @@ class Workspace:
             if base:
                 fit_averaging(alone, *inputs, base / "heads", *outputs)
             else:
+                replicates, checkpoints = range(config.replicates), str(self._folder)
                 train(
-                    alone, entry.family, range(config.replicates), self._cache_uri, *inputs, *outputs, folder / "heads"
+                    alone,
+                    entry.family,
+                    replicates,
+                    checkpoints,
+                    *inputs,
+                    *outputs,
+                    folder / "heads",
+                    keep_teachers=True,
                 )
 
         shared = config.model_dump(include={"augmentation", "evaluation", "devices"})
