@@ -1,6 +1,9 @@
 # 25 classes of CIFAR-100N (Wei et al., ICLR 2022; pictures by Krizhevsky, 2009): one grade an image, by 432 workers.
 #
-#   whosaid run pipelines/cifar100n.yaml
+#   whosaid tune pipelines/cifar100n.yaml
+#   whosaid run whosaid-output/best.yaml
+#
+# docs/results.md has the run time and the expected scores.
 name: cifar100n
 data:
   grades: ../../shared/data/cifar100n_subset/grades.csv

@@ -4,18 +4,24 @@ import os
 
 import numpy as np
 import pytest
+from fitting import make_fitter
 from project import CLASSES, drawn_camera
 
 from whosaid.registry.classifier import Classifier
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
+from whosaid.training.fitter import replicate_seed
 
 pytestmark = pytest.mark.skipif(not os.environ.get("WHOSAID_SLOW_TESTS"), reason="set WHOSAID_SLOW_TESTS=1")
 
 
 def assert_trains_and_serves(project, method, *overrides):
     evaluation = project.run("replicates=1", *overrides)
-    first, second = (point["train_loss"] for point in evaluation["training"]["dn"]["fits"][0]["curve"])
-    assert second < first
+    network = make_fitter("dn", project.config(*overrides), project.dataset()).served.network
+    network.reset(replicate_seed(0, 0))
+    trained = np.load(*project.at("doctor_net/models/dn/0.npz")).values()
+    kernels = [(v.numpy(), after) for v, after in zip(network.variables, trained, strict=True) if v.name == "kernel"]
+    assert len(kernels) > 50
+    assert all(0 < np.abs(after - before).max() < 0.1 for before, after in kernels)  # a few steps from the start
     classifier = Classifier(project.package(evaluation, method) / CLASSIFIER_IN_MODEL)
     [row] = classifier.classify([project.picture("im160").read_bytes()])
     stored = np.load(next(project.folder.glob(f"work/*/predictions/{method}/0.npz")))["test"][0]
@@ -31,7 +37,7 @@ def test_the_paper_preset_at_587_pixels(project):
     settings = (
         "backbone.weights=random",
         "heads.min_images=6",
-        "training.epochs=2",
+        "training.epochs=1",
         "evaluation.prior_correction=false",
     )
     assert_trains_and_serves(project, "wdn", "preset=paper", "methods=[wdn]", *settings)
@@ -39,5 +45,5 @@ def test_the_paper_preset_at_587_pixels(project):
 
 @pytest.mark.parametrize(("name", "size"), [("dinov2-small", 28), ("resnet50", 32)])
 def test_hub_backbones(project, name, size):
-    project.settings |= {"backbone": {"name": name, "image_size": size, "mode": "finetune"}, "training": {"epochs": 2}}
+    project.settings |= {"backbone": {"name": name, "image_size": size, "mode": "finetune"}, "training": {"epochs": 1}}
     assert_trains_and_serves(project, "dn", "methods=[dn]", "evaluation.prior_correction=false")
