@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 import yaml
 from mlflow import MlflowClient
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import sync_playwright
 from project import read_rows
 
 from whosaid.cli.main import main
@@ -138,14 +138,20 @@ def test_the_compare_view_shows_table_1(installed, demo):
     output, _, results = demo
     runs, experiments = list(results["mlflow"]["method_runs"].values()), [results["mlflow"]["experiment_id"]]
     with mlflow_ui(installed, output) as address, sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 2600, "height": 1600})
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
         page.goto(
             f"{address}/#/compare-runs?runs={json.dumps(runs)}&experiments={json.dumps(experiments)}", timeout=120_000
         )
-        row = page.locator("tr", has=page.get_by_role("link", name="test_error"))
-        expect(row.locator("td")).to_have_count(7, timeout=90_000)
-        shown = sorted(float(text) for text in row.locator("td").all_inner_texts())
+        name = page.get_by_role("link", name="test_error")
+        name.wait_for(timeout=120_000)
+        # The table is a grid of loose cells, so a row is whatever stands at the height of its name.
+        cells = name.evaluate(
+            """link => [...link.closest('.ReactVirtualized__Grid').parentElement.parentElement
+                .querySelectorAll('.ReactVirtualized__Grid__innerScrollContainer > *')]
+                .filter(cell => cell.style.top === link.parentElement.style.top).map(cell => cell.innerText)"""
+        )
+    shown = sorted(float(text) for text in cells if text.strip() != "test_error")
     assert shown == pytest.approx(sorted(m["test"]["error"]["mean"] for m in results["methods"].values()), abs=0.01)
 
 
