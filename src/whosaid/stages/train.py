@@ -24,6 +24,7 @@ def train(
     models_dir: Path,
     predictions_dir: Path,
     head_outputs_dir: Path | None = None,
+    *,
     keep_teachers: bool = False,
 ) -> None:
     """Under TF_CONFIG every worker calls this with the same arguments, and the chief writes the artifacts.
