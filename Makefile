@@ -28,3 +28,6 @@ lint: install
 
 lock:
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --no-header --no-annotate -o requirements.txt
+	for image in light beam training mlflow; do \
+	  $(BIN)/uv pip compile --quiet --group $$image -c requirements.txt --no-header --no-annotate -o docker/$$image.txt; \
+	done

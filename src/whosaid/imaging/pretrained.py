@@ -16,13 +16,13 @@ def _user_files(backbone: Backbone, address: str) -> dict[str, str]:
     hub_model = BACKBONES[backbone.name].hub_model
     if not hub_model:
         suffix = next((suffix for suffix in _KERAS_SUFFIXES if address.endswith(suffix)), None)
-        if not suffix or not storage.exists(address):
+        if not suffix or not storage.is_file(address):
             raise InputError(
                 f"{address}: backbone.weights must name a .h5 or .keras file of {backbone.name}'s weights."
             )
         return {f"model{suffix}": address}
     files = {name: storage.join(address, name) for name in HUB_FILES}
-    if missing := [name for name, file in files.items() if not storage.exists(file)]:
+    if missing := [name for name, file in files.items() if not storage.is_file(file)]:
         raise InputError(
             f"{address}: no {' or '.join(missing)} here. backbone.weights must name a folder with these files of "
             f"huggingface.co/{hub_model}."

@@ -46,7 +46,7 @@ def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: 
     if not frozen:
         fetch_weights(backbone, features_dir / "pretrained")
         width = build_backbone(backbone, features_dir / "pretrained").output_shape[1]
-    elif not storage.exists(cache.backbone_archive):
+    elif not storage.is_file(cache.backbone_archive):
         store_backbone(backbone, cache.backbone_archive)
     views = {split: FLIP_VIEWS if config.evaluation.flips and split != "train" else 1 for split in SPLITS}
     embedded_views = {split: views[split] if frozen else None for split in SPLITS}

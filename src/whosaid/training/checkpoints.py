@@ -51,7 +51,7 @@ class Checkpoint:
 
     def load(self) -> tuple[Fit, list[np.ndarray]]:
         """A fit at epoch 0 where there is no checkpoint."""
-        if not storage.exists(self._address):
+        if not storage.is_file(self._address):
             return Fit(), []
         with storage.open_file(self._address) as file, np.load(file) as stored:
             arrays = [stored[f"arr_{index}"] for index in range(len(stored.files) - 2)]

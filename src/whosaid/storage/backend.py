@@ -1,0 +1,76 @@
+"""What a kind of storage must do. Everything else is built on these few calls."""
+
+import io
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, NamedTuple, Protocol, cast
+
+_READ_AHEAD = 4 << 20
+
+
+class Entry(NamedTuple):
+    name: str  # below the folder that was listed
+    version: str  # changes whenever the content does
+
+
+class Backend(Protocol):
+    """Failures are raised as OSError, after the retries that the service advises."""
+
+    def version(self, address: str) -> str | None:
+        """None where there is no such file."""
+
+    def is_folder(self, address: str) -> bool: ...
+
+    def walk(self, folder: str, versions: bool) -> Iterator[Entry]:
+        """Every file at any depth. Without `versions`, they may be left empty."""
+
+    def open(self, address: str) -> BinaryIO: ...
+
+    def read(self, address: str) -> bytes: ...
+
+    def write(self, address: str, content: bytes) -> None:
+        """All or nothing, so that a killed or overlapping run never leaves half a file."""
+
+    def remove(self, address: str) -> None: ...
+
+
+def bucket_and_key(address: str) -> tuple[str, str]:
+    bucket, _, key = address.partition("://")[2].partition("/")
+    return bucket, key
+
+
+def bucket_and_prefix(folder: str) -> tuple[str, str]:
+    return bucket_and_key(folder.rstrip("/") + "/")
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, size: int, fetch: Callable[[int, int], bytes]) -> None:
+        self._size, self._fetch, self._position = size, fetch, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def _next(self, count: int) -> bytes:
+        end = min(self._position + count, self._size)
+        content = self._fetch(self._position, end - 1) if end > self._position else b""
+        self._position += len(content)
+        return content
+
+    def readall(self) -> bytes:
+        return self._next(self._size)
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        content = self._next(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)
+
+
+def ranged_file(size: int, fetch: Callable[[int, int], bytes]) -> BinaryIO:
+    """A seekable file over an object. `fetch` returns the bytes from one position to another, both included."""
+    return cast(BinaryIO, io.BufferedReader(_Ranges(size, fetch), _READ_AHEAD))
