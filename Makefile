@@ -2,7 +2,9 @@ PYTHON ?= $(shell command -v python3.11 >/dev/null 2>&1 && python3.11 -V >/dev/n
 BIN := .venv/bin
 UV := uv==0.13.15
 
-.PHONY: install demo test lint lock
+ENGINE ?= docker
+
+.PHONY: install demo test lint lock tools images
 
 install: .venv/installed
 
@@ -30,4 +32,20 @@ lock:
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --no-header --no-annotate -o requirements.txt
 	for image in light beam training mlflow; do \
 	  $(BIN)/uv pip compile --quiet --group $$image -c requirements.txt --no-header --no-annotate -o docker/$$image.txt; \
+	done
+
+# The servers and validators that some tests use. Those tests skip without them.
+tools: .tools/installed
+
+.tools/installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge postgresql seaweedfs \
+	  kustomize kubernetes-server kubernetes-client etcd opentofu terraform-provider-google docker-compose
+	touch $@
+
+images: install
+	@test -n "$(REPOSITORY)" || { echo "Name the repository: make images REPOSITORY=registry.example.org/team"; exit 2; }
+	set -e; tag=$$($(BIN)/whosaid --version | sed 's/.* //; s/+/-/'); \
+	for image in light beam training mlflow; do \
+	  $(ENGINE) build --file docker/Dockerfile --target $$image --tag $(REPOSITORY)/whosaid-$$image:$$tag .; \
+	  $(ENGINE) push $(REPOSITORY)/whosaid-$$image:$$tag; \
 	done

@@ -4,11 +4,12 @@ from whosaid.components.stage import component
 
 
 @component
-def close_run(config: str, run_key: str, status: PipelineTaskFinalStatus) -> None:
+def close_run(config: str, run_key: str, artifact_root: str, status: PipelineTaskFinalStatus) -> None:
     """End the parent MLflow run as finished, failed or killed, whatever became of the other tasks."""
     from whosaid.stages.entry import task
     from whosaid.tracking.runs import PipelineRun
 
     outcome = {"SUCCEEDED": "FINISHED", "CANCELLED": "KILLED"}.get(status.state.upper(), "FAILED")
     with task("close_run", config) as settings:
-        PipelineRun(settings, run_key).close(outcome, status.error_message if outcome != "FINISHED" else None)
+        reason = status.error_message if outcome != "FINISHED" else None
+        PipelineRun(settings, run_key).close(outcome, reason, artifact_root or None)

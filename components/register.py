@@ -11,8 +11,14 @@ from whosaid.components.stage import component
 def register(
     config: str,
     run_key: str,
-    evaluation: Input[Artifact],
+    cache_uri: str,
+    snapshot: Input[Dataset],
+    test_labels: Input[Dataset],
+    ledger: Input[Dataset],
+    news: Input[Artifact],
     features: Input[Dataset],
+    evaluation: Input[Artifact],
+    champion: Input[Artifact],
     model: Output[Model],
     results: Output[Artifact],
     baseline: Input[List[Model]] = None,
@@ -21,10 +27,11 @@ def register(
     em_baseline: Input[List[Model]] = None,
     privileged: Input[List[Model]] = None,
 ) -> None:
-    """Log one MLflow run a method, and register the chosen model with its preprocessing inside."""
+    """Log one MLflow run a method, register the chosen model as challenger, and promote it if it passes."""
     from whosaid.stages.entry import collected, folders, task
-    from whosaid.stages.register import register
+    from whosaid.stages.register import Inputs, register
 
     with task("register", config) as settings:
         models = collected(baseline, doctor_net, averaging, em_baseline, privileged)
-        register(settings, run_key, models, model.uri, *folders(evaluation, features, model, results))
+        inputs = Inputs(*folders(snapshot, test_labels, ledger, news, features, evaluation, champion))
+        register(settings, run_key, cache_uri, inputs, models, model.uri, *folders(model, results))

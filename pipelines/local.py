@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 import time
 import uuid
 import warnings
@@ -16,15 +17,18 @@ from whosaid import storage
 from whosaid.config import Config
 from whosaid.console import Console
 from whosaid.errors import RunError
-from whosaid.formats import read_json
+from whosaid.formats import read_json, read_manifest
 from whosaid.pipelines.dag import build_pipeline
 from whosaid.pipelines.platform import Platform
 from whosaid.pipelines.processes import managed_tasks
 from whosaid.tracking.address import local_artifact_root, sqlite_uri
 
+# results.json comes last: where it is current, so are the others.
+_SHOWN_FILES = ("set_aside.csv", "verdict.json", "results.json")
 
-def run_locally(config: Config, output: Path) -> dict[str, Any]:
-    """Run the pipeline, put its results into `output` and return them."""
+
+def run_locally(config: Config, output: Path) -> dict[str, Any] | None:
+    """Run the pipeline, put its results into `output` and return them. None where there was no news."""
     output = output.absolute()
     run_key = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
     run_dir = output / "runs" / run_key
@@ -47,12 +51,30 @@ def run_locally(config: Config, output: Path) -> dict[str, Any]:
             try:
                 _run(config, platform, run_dir, console, log_file)
             except BaseException as error:
-                _mark_failed(config.model_copy(update={"tracking_uri": tracking_uri}), run_key, error)
+                _mark_failed(config.model_copy(update={"tracking_uri": tracking_uri}), platform, error)
                 raise
+    news = read_manifest(next(run_dir.glob("*/check-news/news")), "news")
+    if not news["train"]:
+        _restore_results(config.name, tracking_uri, news["since_run"], output)
+        return None
     results_dir = next(run_dir.glob("*/register/results"))
-    for name in ("set_aside.csv", "results.json"):
+    for name in _SHOWN_FILES:
         storage.write_bytes(str(output / name), (results_dir / name).read_bytes())
     return read_json(results_dir / "results.json")
+
+
+def _restore_results(name: str, tracking_uri: str, run_id: str, output: Path) -> None:
+    """The last training may have run elsewhere, or have been killed just before it wrote them."""
+    if (output / "results.json").is_file():
+        shown = read_json(output / "results.json")["mlflow"]
+        if shown["run_id"] == run_id or shown["model_name"] != name:
+            return
+    from whosaid.tracking.client import connect, download, reaching_mlflow
+
+    with tempfile.TemporaryDirectory() as scratch, reaching_mlflow():
+        for file in _SHOWN_FILES:
+            if stored := download(connect(tracking_uri), run_id, file, Path(scratch)):
+                storage.write_bytes(str(output / file), stored.read_bytes())
 
 
 def _run(config: Config, platform: Platform, run_dir: Path, console: Console, log_file: Path) -> None:
@@ -68,14 +90,15 @@ def _run(config: Config, platform: Platform, run_dir: Path, console: Console, lo
         raise console.first_error() or unexplained from None
 
 
-def _mark_failed(config: Config, run_key: str, error: BaseException) -> None:
+def _mark_failed(config: Config, platform: Platform, error: BaseException) -> None:
     """Adds the reason, which the local exit task is not told, and ends a run that was interrupted before that task."""
     from whosaid.tracking.runs import PipelineRun
 
     interrupted = isinstance(error, KeyboardInterrupt)
     try:
         with patch.dict(os.environ, MLFLOW_HTTP_REQUEST_MAX_RETRIES="0"):
-            PipelineRun(config, run_key).close("KILLED" if interrupted else "FAILED", str(error) or "interrupted")
+            status, reason = "KILLED" if interrupted else "FAILED", str(error) or "interrupted"
+            PipelineRun(config, platform.run_key).close(status, reason, platform.artifact_root or None)
     except Exception as second_error:  # the first failure is the one to report
         print(f"The failure could not be recorded in MLflow: {second_error}")
 

@@ -1,42 +1,107 @@
-"""What differs between a run on this machine and one on a cluster."""
+"""What differs between a run on this machine, on Kubeflow and on Vertex AI."""
 
+import re
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Literal
 
 from kfp import dsl
 
 from whosaid import storage
 from whosaid.config import Config
+from whosaid.config.operations import Cluster
 from whosaid.errors import InputError
+from whosaid.formats import digest
+from whosaid.secrets import REFERENCE_PREFIX
 from whosaid.tracking.address import without_password
 
 Image = Literal["light", "beam", "training"]
-_TRAINING_RETRIES = 2
+_USER_ID = 10001  # the images' user
+
+
+def pipeline_name(config: Config) -> str:
+    """Valid as a name on both platforms and as a label, and never the same for two models."""
+    plain = re.sub(r"[^a-z0-9]+", "-", config.name.lower())[:40].strip("-")
+    return f"whosaid-{plain}" if plain == config.name else f"whosaid-{plain}-{digest(config.name)[:6]}"
 
 
 @dataclass(frozen=True)
 class Platform:
+    """This machine, where tasks are plain processes."""
+
     run_key: str
     cache_uri: str
     artifact_root: str = ""
-    image_repository: str | None = None  # None on this machine, where tasks are plain processes
 
     def place(self, task: dsl.PipelineTask, image: Image, cached: bool = True) -> dsl.PipelineTask:
         """KFP's cache key ignores what lies behind an address, so tasks that read or write outside it opt out."""
-        if self.image_repository:
-            task.set_container_image(f"{self.image_repository}/whosaid-{image}:{version('whosaid')}")
-            if image == "training":
-                task.set_retry(_TRAINING_RETRIES, backoff_duration="60s")  # each goes on from its checkpoint
         return task.set_caching_options(cached)
 
     def replicate_groups(self, config: Config) -> list[str]:
         """Each group trains in one task. On embeddings, starting TensorFlow takes longer than a replicate."""
-        replicates = [str(replicate) for replicate in range(config.replicates)]
-        return replicates if self.image_repository and config.backbone.mode == "finetune" else [",".join(replicates)]
+        return [",".join(map(str, range(config.replicates)))]
 
 
-def cluster_platform(config: Config) -> Platform:
+@dataclass(frozen=True, kw_only=True)
+class _OnCluster(Platform):
+    cluster: Cluster
+    gpus: int
+
+    def place(self, task: dsl.PipelineTask, image: Image, cached: bool = True) -> dsl.PipelineTask:
+        machine = getattr(self.cluster.resources, image)
+        task.set_container_image(self.cluster.image(image))
+        task.set_cpu_limit(f"{machine.cpu:g}").set_memory_limit(machine.memory)
+        if self.cluster.retries:  # every stage can be repeated, and training goes on from its checkpoint
+            task.set_retry(self.cluster.retries, backoff_duration="60s")
+        for name, value in self.cluster.environment.items():
+            task.set_env_variable(name, value)
+        self._equip(task, image)
+        return super().place(task, image, cached)
+
+    def _equip(self, task: dsl.PipelineTask, image: Image) -> None:
+        raise NotImplementedError
+
+    def _give_gpus(self, task: dsl.PipelineTask, image: Image, usual_type: str) -> None:
+        if image == "training" and self.gpus:
+            task.set_accelerator_type(self.cluster.gpu_type or usual_type).set_accelerator_limit(self.gpus)
+
+    def replicate_groups(self, config: Config) -> list[str]:
+        [together] = super().replicate_groups(config)
+        return together.split(",") if config.backbone.mode == "finetune" else [together]
+
+
+class _Kubeflow(_OnCluster):
+    def _equip(self, task: dsl.PipelineTask, image: Image) -> None:
+        from kfp import kubernetes
+
+        machine = getattr(self.cluster.resources, image)
+        task.set_cpu_request(f"{machine.cpu:g}").set_memory_request(machine.memory)
+        self._give_gpus(task, image, "nvidia.com/gpu")
+        kubernetes.add_pod_label(task, "whosaid/mlflow-client", "true")  # for the network policy in infra/
+        kubernetes.set_security_context(task, run_as_user=_USER_ID, run_as_group=_USER_ID, run_as_non_root=True)
+        if image == "training":
+            kubernetes.empty_dir_mount(task, "shared-memory", "/dev/shm", "Memory", self.cluster.shared_memory)
+        by_secret: dict[str, dict[str, str]] = {}
+        for variable, reference in self.cluster.secrets.items():
+            if not (found := re.fullmatch(r"([a-z0-9.-]+)/([\w.-]+)", reference)):
+                raise InputError(f"cluster.secrets.{variable}: write a Kubernetes secret's NAME/KEY, not its value.")
+            if by_secret.setdefault(found[1], {}).setdefault(found[2], variable) != variable:
+                raise InputError(f"cluster.secrets.{variable}: KFP gives a key to one variable only. Add another key.")
+        for secret, variables in by_secret.items():
+            kubernetes.use_secret_as_env(task, secret, variables)
+
+
+class _Vertex(_OnCluster):
+    def _equip(self, task: dsl.PipelineTask, image: Image) -> None:
+        self._give_gpus(task, image, "NVIDIA_TESLA_T4")
+        for variable, reference in self.cluster.secrets.items():
+            if not re.fullmatch(r"projects/[^/]+/secrets/[^/]+/versions/[^/]+", reference):
+                raise InputError(
+                    f"cluster.secrets.{variable}: write projects/PROJECT/secrets/NAME/versions/VERSION, not its value."
+                )
+            task.set_env_variable(REFERENCE_PREFIX + variable, reference)
+
+
+def cluster_platform(config: Config, kind: str) -> Platform:
     if not config.cluster or not config.tracking_uri:
         raise InputError(
             "A pipeline for a cluster needs tracking_uri, cluster.pipeline_root and cluster.image_repository. "
@@ -45,10 +110,16 @@ def cluster_platform(config: Config) -> Platform:
     if without_password(config.tracking_uri) != config.tracking_uri:
         raise InputError(
             "tracking_uri holds a password, which would be written into the pipeline. Remove it, and give the tasks "
-            "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead."
+            "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD through cluster.secrets."
         )
-    return Platform(
-        run_key=dsl.PIPELINE_JOB_ID_PLACEHOLDER,
-        cache_uri=config.cache_uri or storage.join(config.cluster.pipeline_root, "cache"),
-        image_repository=config.cluster.image_repository.rstrip("/"),
-    )
+    if not config.tracking_uri.startswith(("http://", "https://")):
+        raise InputError("tracking_uri: tasks on a cluster share no disk. Name an MLflow server, as https://HOST.")
+    cluster = config.cluster
+    cache_uri = str(config.shared_cache)
+    if not storage.is_bucket(cache_uri):
+        raise InputError(f"{cache_uri}: tasks on a cluster share no disk. Set cache_uri to a gs:// or s3:// address.")
+    if kind == "vertex" and not cluster.pipeline_root.startswith("gs://"):
+        raise InputError(f"{cluster.pipeline_root}: Vertex AI needs a gs:// address as cluster.pipeline_root.")
+    gpus = int(config.backbone.mode == "finetune") if cluster.gpus is None else cluster.gpus
+    platform = _Vertex if kind == "vertex" else _Kubeflow
+    return platform(dsl.PIPELINE_JOB_ID_PLACEHOLDER, cache_uri, cluster=cluster, gpus=gpus)

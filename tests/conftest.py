@@ -1,8 +1,11 @@
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
+from environments import unpack_wheel
 from project import Project
+from servers import gcs_emulator, seaweedfs
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -34,3 +37,19 @@ def real_data():
 @pytest.fixture(scope="session")
 def data(prepared):
     return prepared.dataset()
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """A wheel of this checkout, unpacked elsewhere."""
+    return unpack_wheel(tmp_path_factory.mktemp("installed"))
+
+
+@pytest.fixture(scope="session")
+def buckets():
+    """gs://whosaid and s3://whosaid, on servers of their own. Yields the variables that lead there."""
+    import boto3
+
+    with seaweedfs() as s3, gcs_emulator() as gcs, patch.dict(os.environ, s3 | gcs):
+        boto3.client("s3").create_bucket(Bucket="whosaid")
+        yield s3 | gcs

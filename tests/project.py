@@ -11,7 +11,8 @@ from sklearn.datasets import load_digits
 
 from whosaid.config import load_config
 from whosaid.data.snapshot import Snapshot
-from whosaid.formats import read_manifest
+from whosaid.formats import read_json, read_manifest
+from whosaid.retraining.ledger import Ledger
 from whosaid.simulation.graders import Crowd, simulate_grades
 from whosaid.stages.ingest import ingest
 
@@ -113,7 +114,7 @@ class Project:
         return [self.folder / "work" / name for name in names]
 
     def ingest(self, *overrides):
-        ingest(self.config(*overrides), *self.at("snapshot", "test_labels"))
+        ingest(self.config(*overrides), *self.at("snapshot", "test_labels"), cache_uri=str(self.folder / "cache"))
         return Snapshot.load(*self.at("snapshot"))
 
     def aggregate(self, *overrides):
@@ -156,6 +157,30 @@ class Project:
         predictions = self.at(*(f"{family}/predictions" for family in self.families))
         evaluate(config, predictions, *self.at("snapshot", "test_labels"), *data, *self.at("evaluation"))
         return read_manifest(*self.at("evaluation"), "evaluation")
+
+    def news(self, run_key, *overrides):
+        from whosaid.stages.check_news import check_news
+
+        self.ingest(*overrides)
+        config = self.config(*overrides)
+        Ledger.of(config, *self.at("snapshot", "test_labels")).save(*self.at("ledger"))
+        check_news(config, run_key, str(self.folder / "artifacts"), *self.at("ledger", "news"))
+        return read_manifest(*self.at("news"), "news")
+
+    def score_champion(self, *overrides):
+        from whosaid.stages.score_champion import score_champion
+
+        score_champion(self.config(*overrides), str(self.folder / "cache"), *self.at("snapshot", "champion"))
+        return read_manifest(*self.at("champion"), "champion")
+
+    def register(self, run_key, *overrides):
+        """After `news`, `run` and `score_champion`. Returns the results."""
+        from whosaid.stages.register import Inputs, register
+
+        models = self.at(*(f"{family}/models" for family in self.families))
+        inputs, outputs = Inputs(*self.at(*Inputs._fields)), self.at("model", "results")
+        register(self.config(*overrides), run_key, str(self.folder / "cache"), inputs, models, "model", *outputs)
+        return read_json(outputs[1] / "results.json")
 
     def package(self, evaluation, method, replicate=0):
         """The model of any method, as if validation had chosen it."""

@@ -3,7 +3,6 @@
 import colorsys
 import json
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -14,6 +13,7 @@ import pytest
 import tensorflow as tf
 from fitting import fit_replicate
 from project import FINETUNE, Project, digits, encoded
+from servers import free_ports
 
 from whosaid.config.training import Augmentation
 from whosaid.imaging import input_shards
@@ -102,8 +102,7 @@ def test_mirrored_devices_match_one(streamed, on_one_device, tmp_path):
 
 
 def test_two_workers_match_one_device(streamed, on_one_device, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-        cluster = {"worker": [f"127.0.0.1:{probe.getsockname()[1]}" for probe in (first, second)]}
+    cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(2)]}
     settings = (*SETTINGS, f"training.batch_size={GLOBAL_BATCH // 2}")
     tasks = [{"cluster": cluster, "task": {"type": "worker", "index": index}} for index in range(2)]
     finish(*(start(streamed, tmp_path / str(i), *settings, cluster=task) for i, task in enumerate(tasks)))
@@ -183,3 +182,15 @@ def test_each_augmentation_changes_its_own_quantity_within_its_bound():
         assert spans(np.abs(ratio), *chroma) if chroma else np.allclose(np.abs(ratio), 1, atol=0.02)
         assert spans(np.angle(ratio) / (2 * np.pi), *turn) if turn else np.allclose(np.angle(ratio), 0, atol=0.02)
     assert len(np.unique(augmented(np.arange(12.0).reshape(2, 2, 3), flips=True), axis=0)) == 4
+
+
+def test_workers_hand_their_fits_to_the_next_run(streamed, tmp_path, capsys):
+    cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(2)]}
+    settings = (*SETTINGS, f"training.batch_size={GLOBAL_BATCH // 2}", f"cache_uri={tmp_path}/cache")
+    command = [sys.executable, "-m", "whosaid", "train", streamed.write(), *(f"--set={s}" for s in settings)]
+    tasks = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]
+    finish(*(subprocess.Popen(command, env=os.environ | {"TF_CONFIG": task}) for task in tasks))
+    [kept] = (tmp_path / "cache" / "checkpoints-v1").iterdir()
+    train_here(streamed, tmp_path, *settings)
+    assert "trained already" in capsys.readouterr().out
+    np.testing.assert_equal(stored(tmp_path)["models/dn/0.npz:arr_0"], np.load(kept)["arr_0"])

@@ -3,46 +3,20 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
-import time
-import urllib.request
-import zipfile
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
-import yaml
 from mlflow import MlflowClient
 from playwright.sync_api import sync_playwright
 from project import read_rows
+from servers import answers, free_ports, running
 
 from whosaid.cli.main import main
 from whosaid.evaluation.metrics import METRICS
 from whosaid.methods.table import TABLE_1
 from whosaid.tracking.address import sqlite_uri
-
-ROOT = Path(__file__).parents[1]
-CLUSTER = [
-    "--set=tracking_uri=https://mlflow.example.org",
-    "--set=cluster={pipeline_root: gs://bucket/whosaid, image_repository: registry.example.org/team}",
-]
-
-
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """A wheel of this checkout, unpacked elsewhere."""
-    folder = tmp_path_factory.mktemp("installed")
-    ignored = shutil.ignore_patterns("*.egg-info", "__pycache__")
-    for name in ("src", "components", "pipelines"):
-        shutil.copytree(ROOT / name, folder / "source" / name, symlinks=True, ignore=ignored)
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, folder / "source")
-    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, folder / "source"]
-    subprocess.run(build, check=True, capture_output=True)
-    zipfile.ZipFile(next(folder.glob("*.whl"))).extractall(folder / "site")
-    return folder / "site"
 
 
 def command(installed, *arguments):
@@ -102,6 +76,14 @@ def test_mlflow_has_a_parent_and_a_child_for_each_method(demo):
     assert version.run_id == results["mlflow"]["method_runs"][results["selected"]]
 
 
+def test_an_unchanged_run_trains_nothing_and_brings_back_lost_results(installed, demo):
+    output, _, results = demo
+    (output / "results.json").unlink()
+    finished = whosaid(installed, "demo", "--output", output)
+    assert (finished.returncode, "no news" in finished.stdout, "aggregate" in finished.stdout) == (0, True, False)
+    assert json.loads((output / "results.json").read_text()) == results
+
+
 def test_the_registered_model_scores_as_reported(installed, demo, tmp_path):
     output, _, results = demo
     files = (output / "demo" / "images.parquet", "--output", tmp_path / "p.csv")
@@ -115,21 +97,10 @@ def test_the_registered_model_scores_as_reported(installed, demo, tmp_path):
 
 @contextmanager
 def mlflow_ui(installed, output):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with subprocess.Popen(
-        **command(installed, "ui", "--output", output, "--port", port), start_new_session=True
-    ) as server:
-        try:
-            for _ in range(240):
-                try:
-                    urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=30).close()
-                    break
-                except OSError:
-                    time.sleep(0.5)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            os.killpg(server.pid, 15)
+    [port] = free_ports(1)
+    ui, address = command(installed, "ui", "--output", output, "--port", port), f"http://127.0.0.1:{port}"
+    with running(ui["args"], answers(f"{address}/health"), ui["env"]):
+        yield address
 
 
 def test_the_compare_view_shows_table_1(installed, demo):
@@ -175,19 +146,6 @@ def test_light_stages_do_not_load_tensorflow():
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
-def test_compile_reads_no_data_and_gives_test_labels_to_evaluation_alone(tmp_path):
-    (tmp_path / "c.yaml").write_text("data: {grades: gs://b/g.csv, images: gs://b/i, reference: gs://b/r.csv}")
-    assert main(["compile", f"{tmp_path}/c.yaml", "--output", f"{tmp_path}/p.yaml", *CLUSTER]) == 0
-    spec = next(yaml.safe_load_all((tmp_path / "p.yaml").read_text()))
-    dags = [spec["root"], *spec["components"].values()]
-    tasks = {name: task for dag in dags for name, task in dag.get("dag", {}).get("tasks", {}).items()}
-    assert [name for name, task in tasks.items() if "test_labels" in json.dumps(task)] == ["evaluate"]
-    assert not any(tasks[name].get("cachingOptions") for name in ("open-run", "ingest", "register", "close-run"))
-    for executor in spec["deploymentSpec"]["executors"].values():
-        assert executor["container"]["image"].startswith("registry.example.org/team/whosaid-")
-        assert "pip install" not in " ".join(executor["container"]["command"])
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -195,10 +153,8 @@ def test_compile_reads_no_data_and_gives_test_labels_to_evaluation_alone(tmp_pat
         (["ui"], "no mlflow.db here"),
         (["predict", ".", "images", "--output=p.csv"], "no whosaid model here"),
         (["predict", "models:/small/1", "images", "--output=p.csv"], "--tracking-uri"),
-        (
-            ["compile", "config.yaml", "--output=p.yaml", *CLUSTER, "--set=tracking_uri=https://a:secret@b"],
-            "holds a password",
-        ),
+        (["compile", "config.yaml", "--output=p.yaml"], "needs tracking_uri"),
+        (["rollback", "small"], "which MLflow holds it"),
     ],
 )
 def test_commands_explain_bad_arguments(project, monkeypatch, capsys, arguments, message):
@@ -208,29 +164,6 @@ def test_commands_explain_bad_arguments(project, monkeypatch, capsys, arguments,
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("mode", "groups"), [("frozen", ["0,1,2"]), ("finetune", ["0", "1", "2"])])
-def test_finetuned_replicates_fan_out_on_a_cluster(project, mode, groups):
-    output = project.folder / "p.json"
-    assert (
-        main(
-            [
-                "compile",
-                str(project.write()),
-                f"--output={output}",
-                *CLUSTER,
-                "--set=replicates=3",
-                f"--set=backbone.mode={mode}",
-            ]
-        )
-        == 0
-    )
-    components = json.loads(output.read_text())["components"].values()
-    tasks = {name: task for part in components for name, task in part.get("dag", {}).get("tasks", {}).items()}
-    [loop] = [task["parameterIterator"] for task in tasks.values() if "parameterIterator" in task]
-    assert json.loads(loop["items"]["raw"]) == groups
-    assert tasks["train-doctor-net"]["retryPolicy"]["maxRetryCount"] == 2
-
-
 def test_a_run_that_is_told_to_stop_ends_its_task_and_its_mlflow_run(installed, project):
     output = project.folder / "out"
     arguments = command(installed, "run", project.write(), "--output", output)
@@ -238,7 +171,6 @@ def test_a_run_that_is_told_to_stop_ends_its_task_and_its_mlflow_run(installed, 
         next(line for line in run.stdout if "aggregate" in line)
         run.terminate()
         assert run.wait(timeout=120) == 1
-    with pytest.raises(ProcessLookupError):
-        os.killpg(run.pid, 0)
+    assert subprocess.run(["pgrep", "--pgroup", str(run.pid), "--runstates", "R,S,D"]).returncode == 1
     client = MlflowClient(sqlite_uri(output))
     assert [found.info.status for found in client.search_runs(["1"])] == ["KILLED"]

@@ -16,8 +16,6 @@ from whosaid.methods.table import METHODS
 from whosaid.registry.classifier import Classifier
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 from whosaid.simulation.graders import Crowd
-from whosaid.stages.register import register
-from whosaid.tracking.runs import PipelineRun
 
 SETTINGS = ("methods=all", "evaluation.flips=true", "privileged=[grader_id, seconds, experience]")
 
@@ -124,18 +122,6 @@ def test_exported_predictions_repeat(trained, method):
     )
     first, second = Classifier(folder), Classifier(folder)
     assert first.classify(pictures) == first.classify(pictures) == second.classify(pictures)
-
-
-def test_a_retried_registration_adds_nothing(trained, tmp_path):
-    project, _ = trained
-    config = project.config(*SETTINGS, f"tracking_uri=sqlite:///{tmp_path}/mlflow.db")
-    run = PipelineRun(config, "key")
-    parent = run.open(str(tmp_path / "artifacts"))
-    models = project.at(*(f"{family}/models" for family in project.families))
-    for _ in range(2):
-        register(config, "key", models, "uri", *project.at("evaluation", "features"), tmp_path / "m", tmp_path / "r")
-    assert len(run.client.search_model_versions()) == 1
-    assert sorted(child.info.run_name for child in run.children(parent)) == sorted(METHODS)
 
 
 def test_a_single_head_skips_averaging_and_undefined_metrics_say_so(project):

@@ -9,7 +9,7 @@ from whosaid import messages
 from whosaid.errors import InputError, RunError
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_BOOKKEEPING = ("open_run", "close_run")
+_BOOKKEEPING = ("close_run",)
 
 
 class Console(io.TextIOBase):

@@ -11,6 +11,9 @@ from whosaid.errors import InputError
 VERSIONS = {
     "snapshot": 1,
     "test-labels": 1,
+    "ledger": 1,
+    "news": 1,
+    "picture-hashes": 1,
     "records": 1,
     "picture-cache": 1,
     "features": 1,
@@ -19,6 +22,9 @@ VERSIONS = {
     "predictions": 1,
     "head-outputs": 1,
     "evaluation": 1,
+    "champion": 1,
+    "test-scores": 1,
+    "verdict": 1,
     "classifier": 1,
     "results": 1,
 }

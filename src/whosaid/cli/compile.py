@@ -1,29 +1,23 @@
 import argparse
-import tempfile
+import json
 from pathlib import Path
 
-from kfp import compiler
+import yaml
 
 from whosaid import storage
-from whosaid.cli.options import add_config
-from whosaid.config import load_config
-from whosaid.pipelines.dag import build_pipeline
-from whosaid.pipelines.platform import cluster_platform
+from whosaid.cli.cluster import Target, add_target
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config(parser)
+    add_target(parser)
     parser.add_argument("--output", type=Path, required=True, metavar="FILE", help="YAML, or JSON if it ends in .json")
-    parser.add_argument(
-        "--platform", choices=("kubeflow", "vertex"), default="kubeflow", help="both take the same specification"
-    )
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    config = load_config(arguments.config, arguments.overrides)
-    pipeline = build_pipeline(config, cluster_platform(config))
-    with tempfile.TemporaryDirectory() as scratch:
-        compiled = Path(scratch, "pipeline.json" if arguments.output.suffix == ".json" else "pipeline.yaml")
-        compiler.Compiler().compile(pipeline, str(compiled))
-        storage.write_bytes(str(arguments.output), compiled.read_bytes())
-    print(f"Wrote {arguments.output}")
+    pipeline = Target(arguments).compiled()
+    text = pipeline.specification
+    if arguments.output.suffix == ".json":
+        spec, *platform = yaml.safe_load_all(text)
+        text = json.dumps({"pipeline_spec": spec, "platform_spec": platform[0]} if platform else spec, indent=2)
+    storage.write_bytes(str(arguments.output), text.encode())
+    print(f"Wrote {pipeline.name}, version {pipeline.version}, to {arguments.output}")

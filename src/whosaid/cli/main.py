@@ -6,8 +6,8 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 
+from whosaid.code_version import code_version
 from whosaid.errors import InputError, RunError
 
 # Each is a module of this package with `add_arguments(parser)` and `execute(arguments)`, imported only when called.
@@ -20,13 +20,17 @@ COMMANDS = {
     "simulate": "give a labelled image set simulated graders",
     "datasets": "fetch and prepare a public data set with individual grades",
     "compile": "write the pipeline as a Kubeflow or Vertex AI specification",
+    "submit": "start one run on Kubeflow or Vertex AI",
+    "schedule": "create, update, list, pause, resume or delete scheduled retraining",
+    "train": "train on the workers of TF_CONFIG, and leave the fits for the next run",
+    "rollback": "make the previous champion the champion again",
     "ui": "open the runs in the MLflow UI",
 }
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="whosaid", description="Learn image classifiers from individual grades.")
-    parser.add_argument("--version", action="version", version=f"whosaid {version('whosaid')}")
+    parser.add_argument("--version", action="version", version=f"whosaid {code_version()}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")

@@ -22,8 +22,13 @@ def run_and_report(config: Config, output: Path) -> None:
     from whosaid.pipelines.local import run_locally  # KFP, only once the config is known to be good
 
     results = run_locally(config, output)
+    if results is None:
+        print(f"\nNothing was trained; {output / 'results.json'} stands. To train anyway: --set retrain.force=true")
+        return
     program = sys.argv[0] if sys.argv[0].endswith("whosaid") and not Path(sys.argv[0]).is_absolute() else "whosaid"
     compare = without_password(config.tracking_uri or shlex.join([program, "ui", "--output", str(output)]))
+    promotion, version = results["promotion"], results["mlflow"]["model_version"]
+    print(f"\nVersion {version} is {'' if promotion['promoted'] else 'not '}the champion. {promotion['reason']}")
     print(f"\nResults:   {output / 'results.json'}")
     print(f"Compare:   {compare}")
     print(f"Classify:  {shlex.join([program, 'predict', results['model_uri']])} PICTURES --output grades.csv")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, get_args
 
@@ -112,6 +113,12 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
             section[last] = str(Path(os.path.realpath(path.parent), path.name))
 
 
+def addresses_in(config: Config) -> Iterator[tuple[str, str]]:
+    for key in _PATH_KEYS:
+        if (address := attrgetter(key)(config)) not in (None, RANDOM_WEIGHTS):
+            yield key, address
+
+
 def all_keys(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:
     for name, field in model.model_fields.items():
         yield prefix + name
@@ -133,6 +140,6 @@ def _explain(fault: Any) -> str:
         return f"{key}: this key is required. Add it."
     if fault["type"] == "value_error":
         return f"{key}: {fault['ctx']['error']}".removeprefix(": ")
-    if fault["type"] == "string_pattern_mismatch":
+    if fault["type"] == "string_pattern_mismatch" and key == "name":
         return f"{key}: use letters, digits, spaces, '.', '_' and '-', not {fault['input']!r}."
     return f"{key}: {fault['msg']}, not {fault['input']!r}."

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self, cast
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from whosaid.config.defaults import with_defaults
+from whosaid.config.operations import Beam, Cluster, Promotion, Referral, Retrain
 from whosaid.config.section import Names, Section, Text, require_known
 from whosaid.config.training import Augmentation, Averaging, Training
 from whosaid.config.tuning import Tuning
@@ -76,11 +77,6 @@ class Evaluation(Section):
     flips: bool = False
 
 
-class Cluster(Section):
-    pipeline_root: Text
-    image_repository: Text
-
-
 class Config(Section):
     name: str = Field("whosaid", pattern=r"^[\w][\w .-]*$", max_length=100)
     preset: str | None = None
@@ -102,6 +98,10 @@ class Config(Section):
     evaluation: Evaluation = Evaluation()
     devices: Devices = Devices()
     tune: Tuning = Tuning()
+    referral: Referral = Referral()
+    promotion: Promotion = Promotion()
+    retrain: Retrain = Retrain()
+    beam: Beam = Beam()
     tracking_uri: Text | None = None
     cache_uri: Text | None = None
     cluster: Cluster | None = None
@@ -132,6 +132,8 @@ class Config(Section):
             raise ValueError("classes has one entry. List at least two.")
         if self.classes:
             self.positive_labels(self.classes)
+        if self.promotion.needs_positive_classes and not self.positive_classes:
+            raise ValueError("promotion names a binary metric, which needs positive_classes. Add that key.")
         for name in self.methods:
             if name in METHODS and (need := self.unmet_need(name)):
                 raise ValueError(f"{name} cannot run: {need}. Add that key, or remove the method.")
@@ -151,6 +153,10 @@ class Config(Section):
                 require_known(key, self._section_for(name).model_dump(), f"a key of per_method.{name}")
                 raise ValueError(f"per_method.{name}.{key}: {fault['msg']}, not {fault['input']!r}.") from None
         return self
+
+    @property
+    def shared_cache(self) -> str | None:
+        return self.cache_uri or (f"{self.cluster.pipeline_root.rstrip('/')}/cache" if self.cluster else None)
 
     def positive_labels(self, classes: tuple[str, ...]) -> list[int]:
         keys = [class_key(name) for name in classes]

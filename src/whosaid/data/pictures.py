@@ -29,6 +29,7 @@ class Location(NamedTuple):
 class Picture(NamedTuple):
     name: str  # the id in a Parquet file, or the path below the folder that was given
     location: Location
+    version: str = ""  # of its file
 
 
 def find_pictures(patterns: Sequence[str]) -> list[Picture]:
@@ -47,16 +48,15 @@ def find_pictures(patterns: Sequence[str]) -> list[Picture]:
 
 def _pictures_at(address: str, named_outright: bool) -> list[Picture]:
     if storage.is_folder(address):
-        names = storage.list_files(address)
-        files = [name for name in names if name.lower().endswith(SUFFIXES)]
-        if files:
-            return [Picture(name, Location(storage.join(address, name))) for name in files]
-        tables = [storage.join(address, name) for name in names if name.lower().endswith(PARQUET_SUFFIXES)]
+        entries = storage.list_entries(address)
+        if files := [entry for entry in entries if entry.name.lower().endswith(SUFFIXES)]:
+            return [Picture(name, Location(storage.join(address, name)), version) for name, version in files]
+        tables = [storage.join(address, name) for name, _ in entries if name.lower().endswith(PARQUET_SUFFIXES)]
         return [picture for table in tables for picture in _parquet_pictures(table)]
     if address.lower().endswith(PARQUET_SUFFIXES):
         return _parquet_pictures(address)
     if named_outright or address.lower().endswith(SUFFIXES):
-        return [Picture(PurePosixPath(address).name, Location(address))]
+        return [Picture(PurePosixPath(address).name, Location(address), storage.version(address) or "")]
     return []
 
 
@@ -65,9 +65,10 @@ def _columns(address: str, file: pq.ParquetFile) -> dict[str, str]:
 
 
 def _parquet_pictures(address: str) -> list[Picture]:
+    version = storage.version(address) or ""
     with open_parquet(address) as file:
         ids = as_text(file.read([_columns(address, file)["image_id"]]).column(0))
-    return [Picture(image_id, Location(address, row)) for row, image_id in enumerate(ids.to_pylist())]
+    return [Picture(image_id, Location(address, row), version) for row, image_id in enumerate(ids.to_pylist())]
 
 
 def _without_suffix(name: str) -> str:
@@ -83,8 +84,8 @@ def _aliases(picture: Picture) -> set[str]:
     return tails | {_without_suffix(tail) for tail in tails}
 
 
-def match_pictures(image_ids: Iterable[str], pictures: Sequence[Picture]) -> dict[str, Location]:
-    """Where each id's picture is. Ids without one are left out; an id with two is an error."""
+def match_pictures(image_ids: Iterable[str], pictures: Sequence[Picture]) -> dict[str, Picture]:
+    """Each id's picture. Ids without one are left out; an id with two is an error."""
     wanted: dict[str, list[str]] = defaultdict(list)
     for image_id in image_ids:
         for spelling in {image_id, image_id.replace("\\", "/").removeprefix("./")}:
@@ -99,7 +100,7 @@ def match_pictures(image_ids: Iterable[str], pictures: Sequence[Picture]) -> dic
         best = exact or options
         if len(best) > 1:
             ambiguous.append(f"{image_id!r}: {best[0].location} and {best[1].location}")
-        matched[image_id] = best[0].location
+        matched[image_id] = best[0]
     if ambiguous:
         raise InputError(
             "Some image ids match more than one picture. Remove the extra pictures, or use each file's path as its id:"
@@ -124,13 +125,14 @@ def shortest_ids(pictures: Sequence[Picture]) -> list[str]:
 
 
 def read_pictures(locations: Iterable[Location]) -> Iterator[tuple[Location, bytes]]:
-    """The bytes at each distinct location, in sorted order, so that each Parquet file is read once."""
-    for source, group in groupby(sorted(set(locations)), key=lambda location: location.source):
-        positions = {location.position for location in group}
-        if positions == {WHOLE_FILE}:
-            yield Location(source), storage.read_bytes(source)
-        else:
-            yield from _read_parquet_rows(source, positions)
+    """The bytes at each distinct location: whole files first, and sorted, so that each Parquet file is read once."""
+    ordered = sorted(set(locations))
+    if files := [location for location in ordered if location.position == WHOLE_FILE]:
+        sources = [location.source for location in files]
+        yield from zip(files, storage.each(storage.read_bytes, sources, near=sources[0]), strict=True)
+    rows = (location for location in ordered if location.position != WHOLE_FILE)
+    for source, group in groupby(rows, key=lambda location: location.source):
+        yield from _read_parquet_rows(source, {location.position for location in group})
 
 
 def _read_parquet_rows(address: str, positions: set[int]) -> Iterator[tuple[Location, bytes]]:

@@ -1,14 +1,12 @@
 """What can be known about pictures without decoding them: missing, not a picture, or a copy of a held-out one."""
 
-import hashlib
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from whosaid.data.pictures import Location, find_pictures, match_pictures, read_pictures
+from whosaid.data.picture_hashes import inspect_pictures
+from whosaid.data.pictures import Location, find_pictures, match_pictures
 from whosaid.data.set_aside import BAD_PICTURE, DUPLICATE_PICTURE, MISSING_PICTURE, SetAside
 from whosaid.data.splits import SPLITS
-from whosaid.imaging.decode import PictureError, open_picture
 
 
 class ScreenedPicture(NamedTuple):
@@ -16,25 +14,23 @@ class ScreenedPicture(NamedTuple):
     sha256: str
 
 
-def screen_pictures(pattern: str, splits: Mapping[str, str]) -> tuple[dict[str, ScreenedPicture], list[SetAside]]:
+def screen_pictures(
+    pattern: str, splits: Mapping[str, str], cache_uri: str | None = None
+) -> tuple[dict[str, ScreenedPicture], list[SetAside]]:
     """The usable picture of each image in `splits`, and the images that have none."""
-    locations = match_pictures(splits, find_pictures([pattern]))
+    matched = match_pictures(splits, find_pictures([pattern]))
     set_aside = [
         SetAside(image_id, split, MISSING_PICTURE, f"no picture with this id in {pattern}")
         for image_id, split in splits.items()
-        if image_id not in locations
+        if image_id not in matched
     ]
-    ids_at: dict[Location, list[str]] = defaultdict(list)
-    for image_id, location in locations.items():
-        ids_at[location].append(image_id)
+    inspections = inspect_pictures(matched.values(), pattern, cache_uri)
     usable: dict[str, ScreenedPicture] = {}
-    for location, content in read_pictures(ids_at):
-        try:
-            open_picture(content)
-        except PictureError as error:
-            set_aside += [SetAside(i, splits[i], BAD_PICTURE, f"{location}: {error}") for i in ids_at[location]]
+    for image_id, (_, location, _) in matched.items():
+        if fault := inspections[location].fault:
+            set_aside.append(SetAside(image_id, splits[image_id], BAD_PICTURE, f"{location}: {fault}"))
         else:
-            usable |= dict.fromkeys(ids_at[location], ScreenedPicture(location, hashlib.sha256(content).hexdigest()))
+            usable[image_id] = ScreenedPicture(location, inspections[location].sha256)
     copies = _copies_of_held_out(usable, splits)
     for copy in copies:
         del usable[copy.image_id]

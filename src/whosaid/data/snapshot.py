@@ -87,3 +87,9 @@ def load_test_labels(folder: Path) -> tuple[pa.Table, str]:
     """The labels and their fingerprint."""
     manifest = read_manifest(folder, "test-labels")
     return pq.read_table(folder / "labels.parquet"), manifest["fingerprint"]
+
+
+def labels_of_test_rows(folder: Path, snapshot: Snapshot, rows: np.ndarray) -> pa.Table:
+    labels, _ = load_test_labels(folder)
+    ids = snapshot.images["image_id"].take(rows).cast(labels["image_id"].type)
+    return labels.take(pc.index_in(ids, labels["image_id"]))

@@ -1,5 +1,6 @@
 """Work done on pictures, stored by the settings and the hash of each picture's bytes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,3 +38,9 @@ class PictureCache:
 
     def get(self, sha256: str, kind: str) -> bytes:
         return storage.read_bytes(self._entry(sha256, kind))
+
+    def get_all(self, hashes: Iterable[str], kind: str) -> list[bytes]:
+        return list(storage.each(lambda sha256: self.get(sha256, kind), hashes, near=self.address))
+
+    def put_all(self, entries: Iterable[tuple[str, bytes]], kind: str) -> None:
+        list(storage.each(lambda entry: self.put(entry[0], kind, entry[1]), entries, near=self.address))

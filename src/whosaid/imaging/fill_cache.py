@@ -58,8 +58,7 @@ class _FillCache(beam.DoFn):
         batch_size = int(np.clip(_PIXELS_PER_BATCH // self._preparation.image_size**2, 4, 128))
         while batch := list(islice(prepared, batch_size)):
             hashes, pictures = zip(*batch, strict=True)
-            for sha256, entry in zip(hashes, self._entries(pictures, work.views), strict=True):
-                self._cache.put(sha256, work.kind, entry)
+            self._cache.put_all(zip(hashes, self._entries(pictures, work.views), strict=True), work.kind)
             self._report(len(batch))
 
     def _entries(self, pictures: Sequence[np.ndarray], views: int | None) -> list[bytes]:
@@ -85,8 +84,8 @@ class _FillCache(beam.DoFn):
             messages.progress(f"{self._done:,} of {self._total:,} pictures")
 
 
-def fill_cache(cache: PictureCache, preparation: Preparation, work: list[Work]) -> None:
+def fill_cache(cache: PictureCache, preparation: Preparation, work: list[Work], options: Sequence[str]) -> None:
     tasks = [task for part in work for task in part.split_up()]
     total = sum(len(task.hashes) for task in tasks)
-    with new_pipeline() as pipeline:
+    with new_pipeline(options) as pipeline:
         _ = pipeline | beam.Create(tasks) | beam.ParDo(_FillCache(cache, preparation, total))

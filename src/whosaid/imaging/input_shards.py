@@ -42,7 +42,7 @@ def plan_shards(
 
 
 def _write_pictures(shard: Shard, cache: PictureCache) -> None:
-    pictures = pa.array([cache.get(sha256, shard.kind) for sha256 in shard.hashes], pa.large_binary())
+    pictures = pa.array(cache.get_all(shard.hashes, shard.kind), pa.large_binary())
     write_shard(shard.address, {"position": list_column(shard.positions), "picture": list_column(pictures)})
 
 
@@ -53,7 +53,7 @@ def write_picture_shards(shards: list[Shard], cache: PictureCache) -> None:
 
 def _write_embeddings(shard: Shard, cache: PictureCache) -> Iterator[np.ndarray]:
     """Write one shard, and pass its embeddings on if they are the training split's."""
-    embeddings = np.stack([np.frombuffer(cache.get(sha256, shard.kind), "<f4") for sha256 in shard.hashes])
+    embeddings = np.stack([np.frombuffer(entry, "<f4") for entry in cache.get_all(shard.hashes, shard.kind)])
     write_shard(shard.address, {"position": list_column(shard.positions), "embedding": list_column(embeddings)})
     if shard.split == "train":
         yield from embeddings

@@ -18,13 +18,23 @@ def probability_columns(classes: Sequence[str]) -> list[str]:
     return [f"p_{name}" for name in classes]
 
 
+def column_types(classes: Sequence[str], refers: bool) -> dict[str, str]:
+    """The columns of an answer, with their types as MLflow names them."""
+    referral = {"referral_probability": "double", "refer": "boolean"} if refers else {}
+    numbers = dict.fromkeys(["confidence", *probability_columns(classes)], "double")
+    return {"grade": "string", **numbers, **referral, "error": "string"}
+
+
 class Classifier:
     def __init__(self, folder: Path) -> None:
         manifest = read_manifest(folder, "classifier")
         from whosaid.graphs import Graph  # TensorFlow, only once the folder is known to be a model
 
         self.classes: list[str] = manifest["classes"]
-        self.columns = ["grade", "confidence", *probability_columns(self.classes), "error"]
+        self.binary: bool = manifest["binary"]
+        self._is_positive = np.isin(self.classes, manifest["positive_classes"])
+        self._threshold: float | None = manifest["referral_threshold"]
+        self.columns = list(column_types(self.classes, refers=self._threshold is not None))
         self._preparation = Preparation(**manifest["preparation"])
         self._views: int = manifest["views"]
         self._log_prior_shift = np.array(manifest["log_prior_shift"])
@@ -44,9 +54,13 @@ class Classifier:
                     rows[index]["error"] = str(error)
             if prepared:
                 for index, shares in zip(prepared, self._probabilities(np.stack(list(prepared.values()))), strict=True):
-                    answer = [self.classes[shares.argmax()], float(shares.max()), *shares.tolist(), None]
-                    rows[index] = dict(zip(self.columns, answer, strict=True))
+                    rows[index] = dict(zip(self.columns, self._answer(shares), strict=True))
         return rows
+
+    def _answer(self, shares: np.ndarray) -> list[Any]:
+        risk = float(shares[self._is_positive].sum())
+        referral = [] if self._threshold is None else [risk, risk >= self._threshold]
+        return [self.classes[shares.argmax()], float(shares.max()), *shares.tolist(), *referral, None]
 
     def _probabilities(self, pixels: np.ndarray) -> np.ndarray:
         views = []

@@ -1,14 +1,14 @@
 """From a model folder or an MLflow URI to the classifier inside it."""
 
-import os
 import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from whosaid import storage
 from whosaid.errors import InputError
-from whosaid.tracking.address import DATABASE, DEFAULT_OUTPUT, sqlite_uri, without_password
+from whosaid.tracking.address import existing_registry, without_password
 
 CLASSIFIER_IN_MODEL = Path("data", "classifier")
 
@@ -25,22 +25,16 @@ def classifier_folder(model: str, tracking_uri: str | None) -> Iterator[Path]:
         yield folder / CLASSIFIER_IN_MODEL
 
 
-def _registry(model: str, tracking_uri: str | None) -> str:
-    if tracking_uri and not Path(tracking_uri).is_dir():
-        return tracking_uri
-    if not tracking_uri and (from_environment := os.environ.get("MLFLOW_TRACKING_URI")):
-        return from_environment
-    output = Path(tracking_uri) if tracking_uri else DEFAULT_OUTPUT
-    if not (output / DATABASE).is_file():
-        raise InputError(f"{model}: which MLflow holds it? Give --tracking-uri a URI, or a run's --output folder.")
-    return sqlite_uri(output)
-
-
 def _download(model: str, tracking_uri: str | None, folder: str) -> Path:
+    if storage.is_bucket(model):
+        storage.copy_folder(
+            storage.join(model, str(CLASSIFIER_IN_MODEL)), storage.join(folder, str(CLASSIFIER_IN_MODEL))
+        )
+        return Path(folder)
     import mlflow
 
     if model.startswith(("models:", "runs:", "mlflow-artifacts:")):
-        mlflow.set_tracking_uri(_registry(model, tracking_uri))
+        mlflow.set_tracking_uri(existing_registry(tracking_uri, model))
     try:
         return Path(mlflow.artifacts.download_artifacts(model, dst_path=folder))
     except (mlflow.MlflowException, OSError) as error:

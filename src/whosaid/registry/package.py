@@ -12,20 +12,21 @@ import mlflow.pyfunc
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
+from whosaid import storage
 from whosaid.code_version import PACKAGE_DIR
 from whosaid.evaluation.stored import graph_folder, replicate_file
-from whosaid.formats import read_manifest, write_manifest
+from whosaid.formats import digest, read_manifest, write_manifest
 from whosaid.methods.table import METHODS
-from whosaid.registry.classifier import probability_columns
+from whosaid.registry.classifier import column_types
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 
 BINARY_CLASSES = ["negative", "positive"]
-SERVING_PACKAGES = ("mlflow", "numpy", "pandas", "pillow", "scipy", "tensorflow")
 
 
 def package_model(
     evaluation: Mapping[str, Any], features_dir: Path, models_dirs: Sequence[Path], model_dir: Path
-) -> None:
+) -> str:
+    """Returns a hash of all that decides the model's answers."""
     features, results = read_manifest(features_dir, "features"), evaluation["results"]
     method, replicate = results["selected"], results["selected_replicate"]
     classes, positive = (
@@ -36,6 +37,8 @@ def package_model(
         "replicate": replicate,
         "classes": classes,
         "positive_classes": [classes[label] for label in positive],
+        "binary": METHODS[method].binary,
+        "referral_threshold": (results["referral"] or {}).get("threshold"),
     }
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, CLASSIFIER_IN_MODEL.name)
@@ -55,10 +58,17 @@ def package_model(
             loader_module="whosaid.registry.pyfunc",
             data_path=str(folder),
             code_paths=[str(code)],
-            signature=_signature(classes),
-            pip_requirements=[f"{name}=={version(name)}" for name in SERVING_PACKAGES],
+            signature=_signature(classes, bool(positive)),
+            pip_requirements=[f"{name}=={number}" for name, number in _libraries(features).items()],
             metadata=description,
         )
+        return digest([features["identity"], manifest, storage.sha256(*sorted(map(str, folder.glob("*.npz"))))])[:32]
+
+
+def _libraries(features: Mapping[str, Any]) -> dict[str, str]:
+    """This task's image has no TensorFlow, and a slim MLflow under another name."""
+    own = {name: version(name) for name in ("numpy", "pandas", "pillow", "scipy")}
+    return {"mlflow": mlflow.__version__, **own, "tensorflow": features["tensorflow"]}
 
 
 def _copy_steps(
@@ -77,7 +87,6 @@ def _copy_steps(
     return steps
 
 
-def _signature(classes: Sequence[str]) -> ModelSignature:
-    numbers = [ColSpec("double", name) for name in ("confidence", *probability_columns(classes))]
-    outputs = [ColSpec("string", "grade"), *numbers, ColSpec("string", "error")]
+def _signature(classes: Sequence[str], refers: bool) -> ModelSignature:
+    outputs = [ColSpec(kind, name) for name, kind in column_types(classes, refers).items()]
     return ModelSignature(Schema([ColSpec("binary", "image")]), Schema(outputs))

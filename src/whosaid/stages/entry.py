@@ -7,11 +7,13 @@ from typing import Any
 
 from whosaid import messages
 from whosaid.config import Config
+from whosaid.secrets import load_secrets
 
 
 @contextmanager
 def task(name: str, config_json: str) -> Iterator[Config]:
     with messages.stage(name):
+        load_secrets()
         yield Config.model_validate_json(config_json)
 
 

@@ -10,10 +10,15 @@ import numpy as np
 from whosaid import messages
 from whosaid.config import Config
 from whosaid.data.set_aside import count_reasons, load_set_aside
-from whosaid.data.snapshot import Snapshot, load_test_labels
+from whosaid.data.snapshot import Snapshot, labels_of_test_rows
+from whosaid.data.splits import SPLITS
+from whosaid.evaluation.metrics import fold
+from whosaid.evaluation.prior import shifted
+from whosaid.evaluation.referral import choose_threshold, operating_point
 from whosaid.evaluation.selection import best_method, best_replicate
 from whosaid.evaluation.validation import Candidates
 from whosaid.formats import digest, read_manifest, write_manifest
+from whosaid.methods.table import METHODS
 
 
 def evaluate(
@@ -33,16 +38,26 @@ def evaluate(
     selected = best_method(scores["val"])
     best = {name: best_replicate(scores["val"][name]) for name in fits}
 
-    labels, labels_fingerprint = load_test_labels(test_labels_dir)
-    label_of = dict(zip(labels["image_id"].to_pylist(), labels["label"].to_pylist(), strict=True))
-    test_labels = [label_of[image_id] for image_id in snapshot.images["image_id"].take(rows["test"]).to_pylist()]
-    scores["test"] = candidates.score("test", np.eye(len(snapshot.classes))[test_labels])
+    positive, binary = snapshot.manifest["positive_labels"], METHODS[selected].binary
+    shift = candidates.scorers[selected].shifts["test"]
+    served = {split: shifted(fits[selected][best[selected]].probabilities(split), shift) for split in SPLITS}
+    risk = {split: (p if binary else fold(p, positive))[:, 1] for split, p in served.items()}
+    targets = {"val": snapshot.targets()[rows["val"]]}
+    threshold = choose_threshold(fold(targets["val"], positive), risk["val"], config.referral.sensitivity)
+
+    labels_fingerprint = read_manifest(test_labels_dir, "test-labels")["fingerprint"]
+    targets["test"] = np.eye(len(snapshot.classes))[
+        labels_of_test_rows(test_labels_dir, snapshot, rows["test"])["label"]
+    ]
+    scores["test"] = candidates.score("test", targets["test"])
+    points = {split: operating_point(fold(targets[split], positive), risk[split], threshold) for split in targets}
 
     results = {
         "methods": {name: {split: _summarise(scores[split][name]) for split in scores} for name in fits},
         "selected": selected,
         "selected_replicate": fits[selected][best[selected]].replicate,
         "registered": {split: scores[split][selected][best[selected]] for split in scores},
+        "referral": {"threshold": threshold, **points} if positive else None,
         "skipped": config.inapplicable_methods() | stored.skipped,
         "undefined": {
             f"{split}_{metric}": f"the {split} images are all positive or all negative"
@@ -58,6 +73,8 @@ def evaluate(
     shutil.copy(features_dir / "set_aside.csv", evaluation_dir)
     shifts = {name: scorer.shifts["test"].tolist() for name, scorer in candidates.scorers.items()}
     content = {"results": results, "training": training, "log_prior_shifts": shifts}
+    content["served"] = {"classes": ["negative", "positive"] if binary else snapshot.classes, "binary": binary}
+    np.savez(evaluation_dir / "served.npz", allow_pickle=False, **served, **{f"{s}_rows": r for s, r in rows.items()})
     write_manifest(evaluation_dir, "evaluation", content)
     messages.progress(f"validation prefers {selected}, replicate {results['selected_replicate']}")
 

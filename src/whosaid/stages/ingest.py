@@ -32,7 +32,7 @@ from whosaid.formats import digest
 GRADE_COLUMNS = ("image_id", "grader_id", "grade")
 
 
-def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path) -> None:
+def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_uri: str | None = None) -> None:
     data = config.data
     grades = read_table(data.grades, GRADE_COLUMNS, "data.grades")
     grades.require_filled("image_id")
@@ -65,7 +65,7 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path) -> None:
     for table in (grades, *reference.values()):
         labels_of(table, classes)
 
-    pictures, without_picture = screen_pictures(data.images, splits)
+    pictures, without_picture = screen_pictures(data.images, splits, cache_uri)
     require_few_unusable(without_picture, len(splits), data.max_bad_picture_share)
     image_ids = sorted(pictures, key=lambda image_id: (SPLITS.index(splits[image_id]), image_id))
     counts = Counter(splits[image_id] for image_id in image_ids)

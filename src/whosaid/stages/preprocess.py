@@ -11,8 +11,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 
 from whosaid import messages, storage
+from whosaid.beam_runner import picture_options
 from whosaid.config import Config
 from whosaid.data.pictures import Location
 from whosaid.data.set_aside import (
@@ -55,7 +57,7 @@ def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: 
     decoded = sum(len(part.hashes) for part in work)
     messages.progress(f"{decoded:,} of {len(snapshot.images):,} pictures are new to the cache")
     if decoded:
-        fill_cache(cache, preparation, work)
+        fill_cache(cache, preparation, work, picture_options(config, cache_uri, snapshot.images["source"][0].as_py()))
 
     rows, failures = _usable_rows(snapshot, cache)
     set_aside = load_set_aside(snapshot_dir) + failures
@@ -91,6 +93,7 @@ def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: 
         "views": views,
         "width": width,
         "pictures_decoded": decoded,
+        "tensorflow": tf.__version__,
         "warnings": warnings,
     }
     write_manifest(features_dir, "features", manifest)

@@ -1,51 +1,79 @@
-"""Complete the run's MLflow record, and register the model that validation chose."""
+"""Complete the run's MLflow record, register the model that validation chose, and promote it if it passes."""
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from whosaid import messages, storage
+from whosaid.code_version import code_version
 from whosaid.config import Config
+from whosaid.data.snapshot import Snapshot
+from whosaid.evaluation.contest import Contest
+from whosaid.evaluation.promotion import judge
 from whosaid.evaluation.table import format_table
 from whosaid.formats import read_manifest, stamped, write_json
 from whosaid.registry.package import package_model
-from whosaid.registry.versions import register_version
+from whosaid.registry.picture_scores import PictureScores
+from whosaid.registry.publish import publish
+from whosaid.registry.versions import Registry
+from whosaid.retraining.ledger import Ledger
+from whosaid.tracking.client import reaching_mlflow
 from whosaid.tracking.record import record_methods, record_summary
-from whosaid.tracking.runs import PipelineRun, code_tags
+from whosaid.tracking.runs import PipelineRun
 
 
+class Inputs(NamedTuple):
+    snapshot: Path
+    test_labels: Path
+    ledger: Path
+    news: Path
+    features: Path
+    evaluation: Path
+    champion: Path
+
+
+@reaching_mlflow()
 def register(
     config: Config,
     run_key: str,
+    cache_uri: str,
+    inputs: Inputs,
     models_dirs: Sequence[Path],
-    model_uri: str,
-    evaluation_dir: Path,
-    features_dir: Path,
+    model_address: str,
     model_dir: Path,
     results_dir: Path,
 ) -> None:
-    """`model_uri` is the lasting address of `model_dir`."""
-    evaluation = read_manifest(evaluation_dir, "evaluation")
+    """`model_address` is where `model_dir` lasts. Every step can be repeated, and the marker moves last."""
+    evaluation, snapshot = read_manifest(inputs.evaluation, "evaluation"), Snapshot.load(inputs.snapshot)
     results = evaluation["results"]
     run = PipelineRun(config, run_key)
-    parent = run.open()
+    parent, registry = run.open(), Registry(run.client, config.name)
     method_runs = record_methods(run, parent, evaluation)
     record_summary(run, parent, results)
 
-    package_model(evaluation, features_dir, models_dirs, model_dir)
-    code_version = code_tags()["whosaid.code_version"]
+    contest = Contest.load(snapshot, inputs.test_labels, inputs.evaluation, inputs.champion)
+    verdict = judge(config.promotion, contest.truth, _floor_figures(results), contest.challenger, contest.champion)
     tags = {
         "method": results["selected"],
-        "replicate": str(results["selected_replicate"]),
         "data_fingerprint": results["data"]["fingerprint"],
-        "code_version": code_version,
+        "code_version": code_version(),
+        "inputs": Ledger.load(inputs.ledger).inputs_key,
+        "weights": package_model(evaluation, inputs.features, models_dirs, model_dir),
     }
-    version = register_version(run.client, config.name, method_runs[results["selected"]], model_dir, tags)
-    messages.progress(f"registered {config.name}, version {version}")
+    contest.challenger_scores(snapshot).save(PictureScores.address(cache_uri, tags["weights"]))
+    model = registry.upload(method_runs[results["selected"]], model_dir, tags)
+    with registry.locked(run_key):
+        version, verdict = publish(registry, config, model, tags, verdict)
+    messages.progress(f"{config.name} version {version} is {'' if verdict.promoted else 'not '}the champion")
 
+    news = read_manifest(inputs.news, "news")
     results = results | {
-        "model_uri": model_uri,
-        "code_version": code_version,
+        "model_uri": model.model_uri if storage.is_remote(model_address) else model_address,
+        "code_version": code_version(),
+        "news": {key: news[key] for key in ("summary", "since_run", "changes")},
+        "promotion": asdict(verdict),
         "mlflow": {
             "experiment_id": parent.info.experiment_id,
             "run_id": parent.info.run_id,
@@ -55,6 +83,16 @@ def register(
         },
     }
     write_json(results_dir / "results.json", stamped("results", results))
+    write_json(results_dir / "verdict.json", stamped("verdict", {"version": version, **asdict(verdict)}))
     storage.write_bytes(str(results_dir / "table.txt"), f"{format_table(results)}\n".encode())
-    shutil.copy(evaluation_dir / "set_aside.csv", results_dir)
+    shutil.copy(inputs.evaluation / "set_aside.csv", results_dir)
     run.client.log_artifacts(parent.info.run_id, str(results_dir))
+    run.client.log_artifacts(parent.info.run_id, str(inputs.ledger), "ledger")
+    run.client.set_tag(parent.info.run_id, "whosaid.promoted", str(verdict.promoted).lower())
+    if verdict.final:
+        registry.advance_marker(parent.info.run_id)
+
+
+def _floor_figures(results: dict[str, Any]) -> dict[str, float | None]:
+    figures = results["registered"]["test"] | (results["referral"] or {}).get("test", {})
+    return figures | {"accuracy": 100 - figures.get("error", figures.get("binary_error"))}

@@ -20,7 +20,8 @@ _BACKENDS = {"": "local:Local", "gs": "gcs:GoogleStorage", "s3": "s3:S3"}
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]*)://")
 _REQUESTS_AT_ONCE = 8
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def is_remote(address: str) -> bool:

@@ -1,8 +1,11 @@
 """Tracking URIs. This module does not import MLflow."""
 
+import os
 import re
 from pathlib import Path
 from urllib.parse import quote
+
+from whosaid.errors import InputError
 
 DEFAULT_OUTPUT = Path("whosaid-output")
 DATABASE = "mlflow.db"
@@ -21,3 +24,15 @@ def local_artifact_root(uri: str, output: Path) -> str:
 
 def without_password(text: str) -> str:
     return _PASSWORD.sub(r"\1:***@", text)
+
+
+def existing_registry(given: str | None, about: str) -> str:
+    """The MLflow that a command reads: a URI or a run's output folder, else the environment's, else the default."""
+    if given and re.match(r"[\w+]+://|databricks", given):
+        return given
+    if not given and (from_environment := os.environ.get("MLFLOW_TRACKING_URI")):
+        return from_environment
+    output = Path(given) if given else DEFAULT_OUTPUT
+    if not (output / DATABASE).is_file():
+        raise InputError(f"{about}: which MLflow holds it? Give --tracking-uri a URI, or a run's --output folder.")
+    return sqlite_uri(output)

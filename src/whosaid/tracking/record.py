@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Run
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Run, RunTag
 
 from whosaid.config import Config
 from whosaid.tracking.runs import PARENT_TAG, PipelineRun, code_tags, parameters
@@ -78,3 +78,13 @@ def record_summary(run: PipelineRun, parent: Run, results: Mapping[str, Any]) ->
     skipped = {f"skipped.{name}": reason for name, reason in results["skipped"].items()}
     for key, value in {"whosaid.selected_method": results["selected"], **_shared_tags(results), **skipped}.items():
         client.set_tag(run_id, key, value)
+
+
+def record_news(run: PipelineRun, parent: Run, news: Mapping[str, Any]) -> None:
+    counts = {key: len(v) if isinstance(v, list) else int(v) for key, v in (news["changes"] or {}).items()}
+    tags = {"whosaid.trained": str(news["train"]).lower(), "whosaid.news": news["summary"][:5000]}
+    run.client.log_batch(
+        parent.info.run_id,
+        as_metrics({f"changes/{key}": count for key, count in counts.items()}),
+        tags=[RunTag(*tag) for tag in tags.items()],
+    )

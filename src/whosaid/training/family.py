@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from whosaid import messages
 from whosaid.config import Config
 from whosaid.methods.table import METHODS
 from whosaid.training.checkpoints import Checkpoint, Fit
@@ -29,10 +30,23 @@ class FamilyFits:
             self._fitters[name] = MethodFitter(name, self._config, self._data, self._devices, self._cache_uri)
         return self._fitters[name]
 
-    def fit(self, name: str, replicate: int) -> Fit:
+    def fit(self, name: str, replicate: int, hand_over: bool = False) -> Fit:
+        """With `hand_over`, the fit stays in the cache, where a run on any devices finds it."""
         name = METHODS[name].trained_as or name
         if (name, replicate) in self._fits:
             return self._fits[name, replicate]
+        handed_over = self.fitter(name).checkpoint(replicate, any_devices=True)
+        if handed_over and (fit := handed_over.load()[0]).weights:
+            messages.progress(f"{name}, replicate {replicate}: trained already, by `whosaid train`")
+        else:
+            fit = self._train(name, replicate)
+            if handed_over and hand_over:
+                handed_over.save(fit, [])
+        if name in self._shared:
+            self._fits[name, replicate] = fit
+        return fit
+
+    def _train(self, name: str, replicate: int) -> Fit:
         fitter, data = self.fitter(name), self._data
         if name not in self._examples:
             self._examples[name] = fitter.examples(data.train.views[0], data.train)
@@ -41,8 +55,6 @@ class FamilyFits:
             examples = self._taught(examples, teacher, replicate)
         fit = fitter.fit(replicate, examples, fitter.validation(data.val.views[0]))
         self._checkpoints.append((name, fitter.checkpoint(replicate)))
-        if name in self._shared:
-            self._fits[name, replicate] = fit
         return fit
 
     def _taught(self, examples: Examples, teacher: str, replicate: int) -> Examples:

@@ -84,12 +84,12 @@ class MethodFitter:
     def validation(self, inputs: Examples) -> Validation:
         return Validation(inputs, lambda probabilities: self._scorer("val", self._data.val.target, probabilities))
 
-    def checkpoint(self, replicate: int) -> Checkpoint | None:
+    def checkpoint(self, replicate: int, any_devices: bool = False) -> Checkpoint | None:
         if self._cache_uri is None:
             return None
         config, devices = self._config, self._devices
         shared = config.model_dump(mode="json", include={"seed", "augmentation", "evaluation"})
-        own = [self.name, replicate, self.settings.model_dump(), devices.count, devices.precision]
+        own = [self.name, replicate, self.settings.model_dump(), any_devices or [devices.count, devices.precision]]
         if teacher := METHODS[self.name].teacher:
             own.append(config.settings_for(teacher).model_dump())
         key = digest([code_version(), self._data.identity, shared, own])

@@ -1,0 +1,60 @@
+# Four images from one lock: `make images REPOSITORY=...`, or --target light, beam, training or mlflow.
+ARG BASE_IMAGE=python:3.11-slim-bookworm
+# Supplies the program that Dataflow and Flink start in a worker. Its version must be the lock's apache-beam.
+ARG BEAM_IMAGE=apache/beam_python3.11_sdk:2.78.0
+
+FROM ${BASE_IMAGE} AS base
+# Kubeflow's launcher copies artifacts into these folders.
+RUN useradd --create-home --uid 10001 whosaid \
+ && install -d -o whosaid /gcs /s3 /minio \
+ && python3 -m venv /opt/venv
+ENV PATH=/opt/venv/bin:$PATH HOME=/home/whosaid PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 \
+    MLFLOW_DISABLE_TELEMETRY=true TF_ENABLE_ONEDNN_OPTS=1 KERAS_BACKEND=tensorflow
+WORKDIR /home/whosaid
+
+FROM base AS wheel
+COPY pyproject.toml README.md /source/
+COPY components /source/components
+COPY pipelines /source/pipelines
+COPY src /source/src
+RUN pip wheel --no-deps --wheel-dir /wheel /source
+
+FROM ${BEAM_IMAGE} AS beam-sdk
+
+FROM base AS light-packages
+COPY docker/light.txt /opt/
+RUN pip install --no-deps -r /opt/light.txt
+
+FROM light-packages AS beam-packages
+COPY docker/beam.txt /opt/
+RUN pip install --no-deps -r /opt/beam.txt
+
+FROM beam-packages AS training-packages
+COPY docker/training.txt /opt/
+# CUDA comes from NVIDIA's wheels, and the driver from the node.
+RUN pip install --no-deps -r /opt/training.txt \
+ && ls -d /opt/venv/lib/python3.11/site-packages/nvidia/*/lib > /etc/ld.so.conf.d/nvidia-wheels.conf \
+ && ldconfig
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64
+
+FROM light-packages AS light
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
+USER 10001
+
+FROM beam-packages AS beam
+COPY --from=beam-sdk /opt/apache/beam /opt/apache/beam
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
+ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
+USER 10001
+ENTRYPOINT ["/opt/apache/beam/boot"]
+
+FROM training-packages AS training
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
+USER 10001
+
+FROM base AS mlflow
+COPY docker/mlflow.txt docker/mlflow_server.py /opt/
+RUN pip install --no-deps -r /opt/mlflow.txt
+USER 10001
+ENTRYPOINT ["python3", "/opt/mlflow_server.py"]

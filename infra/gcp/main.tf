@@ -1,0 +1,47 @@
+# A bucket, an image repository, and an account for the pipeline that can reach only those.
+terraform {
+  required_version = ">= 1.6"
+  required_providers {
+    google = { source = "hashicorp/google", version = "~> 7.0" }
+  }
+}
+
+provider "google" {
+  project = var.project
+  region  = var.region
+}
+
+resource "google_project_service" "apis" {
+  for_each           = toset(concat(["aiplatform", "artifactregistry", "iam", "secretmanager"], var.dataflow ? ["dataflow"] : []))
+  service            = "${each.key}.googleapis.com"
+  disable_on_destroy = false
+}
+
+resource "google_storage_bucket" "pipeline" {
+  name                        = "${var.project}-whosaid"
+  location                    = var.region
+  uniform_bucket_level_access = true
+  public_access_prevention    = "enforced"
+
+  # The checkpoints of runs that never finished, and fits handed over by `whosaid train`.
+  lifecycle_rule {
+    action { type = "Delete" }
+    condition {
+      age            = 30
+      matches_prefix = ["pipeline/cache/checkpoints-"]
+    }
+  }
+}
+
+resource "google_artifact_registry_repository" "images" {
+  repository_id = "whosaid"
+  format        = "DOCKER"
+  docker_config { immutable_tags = true }
+  depends_on = [google_project_service.apis]
+}
+
+resource "google_service_account" "pipeline" {
+  account_id   = "whosaid-pipeline"
+  display_name = "whosaid's pipeline tasks"
+  depends_on   = [google_project_service.apis]
+}

@@ -1,0 +1,129 @@
+"""A process that imports the libraries once, and forks a copy of itself for each task.
+
+Importing TensorFlow takes longer than most tasks work. Nothing runs in the server itself, so each task still starts
+clean, and its memory ends with it. multiprocessing's fork server allows only one set of libraries.
+"""
+
+import importlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+
+class Task:
+    """Closing `line` ends the task, as the caller's death does."""
+
+    def __init__(self, output: int, line: socket.socket) -> None:
+        self.output, self._line = os.fdopen(output, encoding="utf-8", errors="replace"), line
+
+    def kill(self) -> None:
+        with suppress(OSError):
+            self._line.shutdown(socket.SHUT_WR)
+
+    def wait(self) -> int:
+        with self.output, self._line, suppress(OSError):
+            return int(self._line.recv(16) or 1)
+        return 1
+
+
+class ForkServer:
+    def __init__(self, *imports: Sequence[str]) -> None:
+        """The first list of modules is imported at once, and each later one after another task has been started."""
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", __name__, json.dumps(imports)],
+                env={**os.environ, "_KFP_RUNTIME": "true"},
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,  # a module that cannot be imported fails again in its task, and is heard
+            )
+
+    def start(self, source: str, arguments: Sequence[str], environment: Mapping[str, str]) -> Task:
+        """`source` and `arguments` are those of a compiled KFP component."""
+        (reading, writing), (line, theirs) = os.pipe(), socket.socketpair()
+        with theirs:
+            socket.send_fds(self._control, [b"."], [writing, theirs.fileno()])
+        os.close(writing)
+        line.sendall(json.dumps([source, arguments, environment]).encode() + b"\n")
+        return Task(reading, line)
+
+    def close(self) -> None:
+        self._control.close()
+        self._process.kill()
+        self._process.wait()
+
+
+def _serve(imports: list[list[str]]) -> None:
+    control = socket.socket(fileno=os.dup(0))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the caller decides what Ctrl-C ends
+    while True:
+        for name in imports.pop(0) if imports else ():
+            with suppress(Exception):
+                importlib.import_module(name)
+        _, descriptors, _, _ = socket.recv_fds(control, 1, 2)
+        if not descriptors:
+            return
+        if not os.fork():
+            _watch(descriptors[0], socket.socket(fileno=descriptors[1]))
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _watch(output: int, line: socket.socket) -> NoReturn:
+    try:
+        request = json.loads(line.makefile("rb").readline())
+        if not (worker := os.fork()):
+            _work(output, *request)
+        os.close(output)
+
+        def end_with_the_caller() -> None:
+            with suppress(OSError):
+                line.recv(1)
+            os.kill(worker, signal.SIGKILL)
+
+        threading.Thread(target=end_with_the_caller, daemon=True).start()
+        line.sendall(str(os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])).encode())
+    finally:
+        os._exit(0)
+
+
+def _work(output: int, source: str, arguments: list[str], environment: dict[str, str]) -> NoReturn:
+    status = 1
+    try:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.environ.update(environment)
+        from kfp.dsl.executor_main import executor_main
+
+        with tempfile.TemporaryDirectory() as scratch:
+            module = Path(scratch, "ephemeral_component.py")
+            module.write_text(source, encoding="utf-8")
+            sys.argv[1:] = ["--component_module_path", str(module), *arguments]
+            executor_main()
+        status = 0
+    except SystemExit as stopped:
+        traceback.print_exc()
+        status = stopped.code if isinstance(stopped.code, int) else 1
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(status)
+
+
+if __name__ == "__main__":
+    _serve(json.loads(sys.argv[1]))

@@ -1,0 +1,1 @@
+"""Submitting and scheduling the compiled pipeline, through each platform's own client."""

@@ -1,0 +1,1 @@
+"""Whether a run has anything new to learn from."""

@@ -1,0 +1,45 @@
+"""Open the MLflow run, and decide whether anything has changed since the last run that registered a model."""
+
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+from whosaid import messages
+from whosaid.config import Config
+from whosaid.formats import write_manifest
+from whosaid.registry.versions import Registry
+from whosaid.retraining.changes import compare
+from whosaid.retraining.ledger import Ledger
+from whosaid.tracking.client import download, reaching_mlflow
+from whosaid.tracking.record import record_news
+from whosaid.tracking.runs import PipelineRun
+
+
+@reaching_mlflow()
+def check_news(config: Config, run_key: str, artifact_root: str, ledger_dir: Path, news_dir: Path) -> bool:
+    run = PipelineRun(config, run_key)
+    parent = run.open(artifact_root or None)
+    last_run, changes = Registry(run.client, config.name).last_trained_run(), None
+    with tempfile.TemporaryDirectory() as scratch:
+        if last_run and (stored := download(run.client, last_run, "ledger", Path(scratch))):
+            changes = compare(Ledger.load(stored), Ledger.load(ledger_dir))
+            reasons = changes.reasons_to_train(config.retrain.min_new_grades)
+        else:
+            last_run, reasons = None, ["no earlier run is on record"]
+    reasons += ["retrain.force is set"] * config.retrain.force
+
+    summary = f"training, because {'; '.join(reasons)}"
+    if changes and not reasons:
+        waiting = max(changes.grades_added, changes.grades_removed)
+        needed = f"{waiting:,} of the {config.retrain.min_new_grades:,} new grades that retrain.min_new_grades asks for"
+        summary = f"no news, so nothing is trained: {needed if waiting else 'grades, config and code are unchanged'}"
+    news = {"train": bool(reasons), "summary": summary, "since_run": last_run, "changes": changes and asdict(changes)}
+    write_manifest(news_dir, "news", news)
+    record_news(run, parent, news)
+    messages.progress(summary)
+    if changes and changes.images_moved:
+        messages.warning(
+            f"{changes.images_moved:,} images changed split, through the reference, their group or "
+            "data.validation_share. The champion may have learned from images that are now held out."
+        )
+    return bool(reasons)

@@ -1,0 +1,124 @@
+"""The images' packages, buckets, Secret Manager, and an MLflow server on PostgreSQL and SeaweedFS, all together."""
+
+import base64
+import json
+import os
+import subprocess
+from contextlib import ExitStack
+from unittest.mock import patch
+
+import pytest
+import requests
+from environments import environment_of, image_packages, with_dependencies
+from mlflow import MlflowClient
+from pods import run_in_pods
+from project import CLASSES, Project
+from servers import ROOT, answers, free_ports, mlflow_server, postgres, running, stand_in
+
+from whosaid import storage
+from whosaid.cli.main import main
+from whosaid.code_version import code_version
+
+pytestmark = pytest.mark.filterwarnings("ignore:You may be attemping")
+IMAGES = ("light", "beam", "training", "mlflow")
+
+
+@pytest.mark.parametrize("image", IMAGES)
+def test_images_are_pinned_from_the_one_lock(image):
+    own = {line for line in image_packages(image) if not line.startswith("nvidia-")}
+    assert own <= set((ROOT / "requirements.txt").read_text().split())
+    assert ("tensorflow" in {line.partition("==")[0] for line in own}) == (image in ("beam", "training"))
+
+
+def test_beams_boot_program_has_the_locks_version():
+    [pin] = [line for line in image_packages("beam") if line.startswith("apache-beam==")]
+    assert f"_sdk:{pin.partition('==')[2]}\n" in (ROOT / "docker" / "Dockerfile").read_text()
+
+
+@pytest.fixture(scope="module")
+def cluster(installed, buckets, tmp_path_factory):
+    """A first run and an unchanged one. Grades and artifacts are in gs://; pictures and the cache in s3://."""
+    folder, [port] = tmp_path_factory.mktemp("cluster"), free_ports(1)
+    images = {
+        name: environment_of([p for p in image_packages(name) if not p.startswith("nvidia-")], folder / name, installed)
+        for name in IMAGES
+    }
+    project = Project(folder / "project")
+    project.write()
+    for name in ("grades.csv", "reference.csv"):
+        storage.write_bytes(f"gs://whosaid/data/{name}", (project.folder / name).read_bytes())
+    storage.copy_folder(str(project.folder / "images"), "s3://whosaid/pictures")
+    keys = {name: buckets[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
+
+    def secret_manager(method, path, *_):
+        return 200, {"payload": {"data": base64.b64encode(f"{keys[path.split('/')[5]]}\n".encode()).decode()}}
+
+    with ExitStack() as stack:
+        stack.enter_context(mlflow_server(port, buckets | stack.enter_context(postgres()), images["mlflow"] / "python"))
+        environment = {name: value for name, value in buckets.items() if name not in keys}
+        environment |= {"WHOSAID_VAULT_ENDPOINT": stack.enter_context(stand_in(secret_manager))}
+        project.settings |= {
+            "data": {name: f"gs://whosaid/data/{name}.csv" for name in ("grades", "reference")},
+            "methods": ["wdn"],
+            "replicates": 1,
+            "tracking_uri": f"http://127.0.0.1:{port}",
+            "cache_uri": "s3://whosaid/cache",
+            "cluster": {
+                "pipeline_root": "gs://whosaid/runs",
+                "image_repository": "registry.example.org/team",
+                "retries": 0,
+                "environment": environment | {"MLFLOW_DISABLE_TELEMETRY": "true", "TF_ENABLE_ONEDNN_OPTS": "1"},
+                "secrets": {name: f"projects/p/secrets/{name}/versions/latest" for name in keys},
+            },
+        }
+        config = project.config("data.images=s3://whosaid/pictures")
+        runs = [run_in_pods(config, images, folder / name) for name in ("first", "second")]
+        [results] = [name for name in storage.list_files("gs://whosaid/runs") if name.endswith("results.json")]
+        with patch.dict(os.environ, MLFLOW_TRACKING_URI=config.tracking_uri):
+            yield project, runs, json.loads(storage.read_bytes(f"gs://whosaid/runs/{results}"))
+
+
+def test_the_first_run_registers_a_champion_and_the_second_trains_nothing(cluster):
+    project, (first, second), results = cluster
+    assert "220 of 220 pictures are new" in first["preprocess"]
+    assert list(second) == ["ingest", "check_news", "close_run"]
+    assert "no news" in second["check_news"]
+    client = MlflowClient(project.settings["tracking_uri"], project.settings["tracking_uri"])
+    assert {alias: int(n) for alias, n in client.get_registered_model("small").aliases.items()} == {
+        "champion": 1,
+        "challenger": 1,
+    }
+    assert {run.info.status for run in client.search_runs([results["mlflow"]["experiment_id"]])} == {"FINISHED"}
+    assert any(name.endswith("MLmodel") for name in storage.list_files("s3://whosaid/mlflow"))
+    assert results["code_version"] == code_version()  # so an image's tag is the checkout's
+
+
+def test_no_secret_is_printed(cluster, buckets):
+    assert buckets["AWS_SECRET_ACCESS_KEY"] not in json.dumps(cluster[1:])
+
+
+def test_predict_reads_a_model_and_pictures_from_buckets(cluster, tmp_path):
+    [model] = storage.expand("gs://whosaid/runs/*/register/model")
+    assert main(["predict", model, "s3://whosaid/pictures/im21*.png", f"--output={tmp_path}/p.csv"]) == 0
+    assert len((tmp_path / "p.csv").read_text().splitlines()) == 11
+
+
+def test_serving_over_http_with_only_the_models_own_requirements(cluster, tmp_path):
+    project, _, results = cluster
+    [port], [listed] = free_ports(1), storage.expand("gs://whosaid/runs/*/register/model/requirements.txt")
+    programs = environment_of(with_dependencies(storage.read_bytes(listed).decode().split()), tmp_path / "serving")
+    assert subprocess.run([programs / "python", "-c", "import whosaid"], capture_output=True).returncode == 1
+    pictures = [project.picture(image_id).read_bytes() for image_id in project.ids[160:]]
+    records = [{"image": base64.b64encode(content).decode()} for content in [*pictures, b"junk", b""]]
+    serve = ["models", "serve", "-m", "models:/small@champion", "--env-manager=local", f"--port={port}"]
+    address = f"http://127.0.0.1:{port}"
+    with running([programs / "mlflow", *serve], answers(f"{address}/ping"), {"PATH": f"{programs}:/usr/bin:/bin"}):
+        reply = requests.post(f"{address}/invocations", json={"dataframe_records": records}, timeout=300)
+    *good, junk, empty = reply.json()["predictions"]
+    assert (junk["grade"], junk["refer"], empty["error"]) == (None, None, "the file is empty")
+    truth = [row["grade"] for row in project.reference[160:]]
+    wrong = sum(answer["grade"] != grade for answer, grade in zip(good, truth, strict=True))
+    assert 100 * wrong / 60 == pytest.approx(results["registered"]["test"]["error"])
+    referred = [answer["refer"] for answer, grade in zip(good, truth, strict=True) if grade in CLASSES[2:]]
+    assert 100 * sum(referred) / len(referred) == pytest.approx(results["referral"]["test"]["sensitivity"])
+    assert good[0]["referral_probability"] == pytest.approx(good[0]["p_two"] + good[0]["p_three"])

@@ -1,0 +1,112 @@
+"""The deployment files, judged by the programs that will read them. Nothing is deployed."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+from servers import ROOT, answers, free_ports, running, tool
+
+
+def run(*command, **options):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+
+
+@pytest.fixture
+def infra(tmp_path):
+    return shutil.copytree(ROOT / "infra", tmp_path / "infra", ignore=shutil.ignore_patterns("*.env", ".terraform*"))
+
+
+def test_compose_needs_its_secrets_and_listens_on_loopback(infra):
+    config = (tool("docker-compose"), "--file", infra / "compose" / "compose.yaml", "config")
+    assert "new-secrets" in run(*config).stderr
+    (infra / "compose" / ".env").write_text(run(infra / "new-secrets").stdout)
+    services = yaml.safe_load(run(*config, check=True).stdout)["services"]
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
+    assert len(services["mlflow"]["environment"]["PGPASSWORD"]) == 40
+
+
+def test_terraform_validates(infra, tmp_path):
+    tofu = Path(tool("tofu"))
+    if not (provider := next(tofu.parents[1].glob("plugins/**/terraform-provider-google*"), None)):
+        pytest.skip("Google's provider is not installed; `make tools` installs it")
+    (tmp_path / "tofurc").write_text(
+        f'provider_installation {{\n dev_overrides {{\n "hashicorp/google" = "{provider.parent}"\n }}\n}}'
+    )
+    options = {"cwd": infra / "gcp", "env": os.environ | {"TF_CLI_CONFIG_FILE": str(tmp_path / "tofurc")}}
+    for command in (("validate",), ("fmt", "-check", "-diff")):
+        finished = run(tofu, *command, **options)
+        assert finished.returncode == 0, finished.stdout + finished.stderr
+    (infra / "gcp" / "fault.tf").write_text('resource "google_storage_bucket" "nameless" {}')
+    assert run(tofu, "validate", **options).returncode == 1
+
+
+@pytest.fixture
+def kubectl(tmp_path):
+    (client, peer, secure), token = free_ports(3), secrets.token_hex(16)
+    key = rsa.generate_private_key(65537, 2048).private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+    )
+    (tmp_path / "key").write_bytes(key)
+    (tmp_path / "tokens").write_text(f"{token},admin,admin,system:masters")
+    store, address = f"http://127.0.0.1:{client}", f"https://127.0.0.1:{secure}"
+    etcd = [f"--{kind}-client-urls={store}" for kind in ("listen", "advertise")]
+    server = [
+        *(f"--etcd-servers={store}", "--bind-address=127.0.0.1", f"--secure-port={secure}", "--cert-dir=."),
+        *("--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--token-auth-file=tokens"),
+        *("--service-account-key-file=key", "--service-account-signing-key-file=key", "--service-account-issuer=test"),
+    ]
+    access = (f"--server={address}", f"--token={token}", f"--certificate-authority={tmp_path}/apiserver.crt")
+
+    def call(*arguments, **options):
+        return run(tool("kubectl"), *access, f"--cache-dir={tmp_path}", *arguments, **options)
+
+    with (
+        running(
+            [tool("etcd"), *etcd, f"--listen-peer-urls=http://127.0.0.1:{peer}"],
+            answers(f"{store}/health"),
+            cwd=tmp_path,
+        ),
+        running([tool("kube-apiserver"), *server], lambda: not call("get", "--raw=/readyz").returncode, cwd=tmp_path),
+    ):
+        yield call
+
+
+def test_a_real_api_server_accepts_the_manifests_under_the_restricted_pod_standard(infra, kubectl):
+    folder = infra / "kubernetes"
+    assert run(tool("kustomize"), "build", folder / "mlflow").returncode == 1, "there must be no default password"
+    (folder / "mlflow" / "secrets.env").write_text(run(infra / "new-secrets").stdout)
+    (folder / "training" / "config.yaml").write_text("name: eyes")
+    text = "---\n".join(run(tool("kustomize"), "build", folder / n, check=True).stdout for n in ("mlflow", "training"))
+    kubectl("create", "namespace", "kubeflow", check=True)
+    kubectl("label", "namespace", "kubeflow", "pod-security.kubernetes.io/warn=restricted", check=True)
+    apply = ("apply", "--dry-run=server", "--warnings-as-errors", "--filename=-")
+    finished = kubectl(*apply, input=text)
+    assert finished.returncode == 0, finished.stderr
+    assert kubectl(*apply, input=text.replace("runAsNonRoot: true", "runAsNonRoot: false")).returncode == 1
+
+    objects = list(yaml.safe_load_all(text))
+    services = [found["spec"] for found in objects if found["kind"] == "Service"]
+    guarded = [found["spec"]["podSelector"]["matchLabels"] for found in objects if found["kind"] == "NetworkPolicy"]
+    assert all("type" not in service and service["selector"] in guarded for service in services)
+    [job] = [found["spec"] for found in objects if found["kind"] == "Job"]
+    [tf_config] = [v["value"] for v in job["template"]["spec"]["containers"][0]["env"] if v["name"] == "TF_CONFIG"]
+    assert len(json.loads(tf_config.replace("$(INDEX)", "1"))["cluster"]["worker"]) == job["completions"]
+
+
+@pytest.mark.skipif(not os.environ.get("WHOSAID_BASE_IMAGE"), reason="set WHOSAID_BASE_IMAGE to build the images")
+@pytest.mark.parametrize("image", ["light", "beam", "training", "mlflow"])
+def test_podman_builds_the_image(image):
+    """The base needs Python 3.11 and stands in for Beam's image too, so it needs a folder /opt/apache/beam."""
+    bases = [f"--build-arg={name}={os.environ['WHOSAID_BASE_IMAGE']}" for name in ("BASE_IMAGE", "BEAM_IMAGE")]
+    options = ["--layers", "--network=host", "--file=docker/Dockerfile", f"--target={image}", f"--tag=whosaid-{image}"]
+    finished = run(tool("podman"), "build", *bases, *options, ".", cwd=ROOT)
+    assert finished.returncode == 0, finished.stdout[-3000:] + finished.stderr[-3000:]
+    [built] = json.loads(run("podman", "image", "inspect", f"whosaid-{image}", check=True).stdout)
+    assert built["Config"]["User"] == "10001"

@@ -1,0 +1,99 @@
+import io
+import uuid
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from servers import stand_in
+
+from whosaid import storage
+from whosaid.errors import InputError
+from whosaid.storage import backend, s3
+from whosaid.storage.gcs import GoogleStorage
+
+
+@pytest.fixture(params=["", "gs", "s3"])
+def folder(request, tmp_path):
+    if not request.param:
+        return str(tmp_path)
+    request.getfixturevalue("buckets")
+    return f"{request.param}://whosaid/{uuid.uuid4().hex}"
+
+
+def test_files_folders_and_globs_mean_the_same_everywhere(folder):
+    for name in ("a.csv", "day [1]/b é.csv", "day [1]/deep/c.csv", ".hidden", "ab/d.txt"):
+        storage.write_bytes(f"{folder}/{name}", name.encode())
+    assert storage.list_files(folder) == ["a.csv", "ab/d.txt", "day [1]/b é.csv", "day [1]/deep/c.csv"]
+    assert storage.read_bytes(f"{folder}/day [1]/b é.csv") == "day [1]/b é.csv".encode()
+    assert [storage.is_folder(f"{folder}/{name}") for name in ("ab", "a", "a.csv")] == [True, False, False]
+    for pattern, names in {
+        "*.csv": ["a.csv"],
+        "a*": ["a.csv", "ab"],
+        "day [1]/*.csv": ["day [1]/b é.csv"],
+        "**/c.csv": ["day [1]/deep/c.csv"],
+        "nothing*": [],
+    }.items():
+        assert storage.expand(f"{folder}/{pattern}") == [f"{folder}/{name}" for name in names]
+
+
+def test_a_changed_file_has_another_version_and_a_removed_one_none(folder):
+    address, versions = f"{folder}/a", []
+    for content in (b"1", b"22"):
+        storage.write_bytes(address, content)
+        versions.append(storage.version(address))
+    assert versions[0] != versions[1] == storage.list_entries(folder)[0].version
+    storage.remove(address)
+    storage.remove(address)
+    assert storage.version(address) is None
+    with pytest.raises(InputError, match="cannot be opened"):
+        storage.read_bytes(address)
+
+
+def test_parquet_is_read_in_ranges(folder, monkeypatch):
+    monkeypatch.setattr(backend, "_READ_AHEAD", 4096)
+    table, content = pa.table({"n": range(20_000)}), io.BytesIO()
+    pq.write_table(table, content, row_group_size=5000)
+    storage.write_bytes(f"{folder}/t.parquet", content.getvalue())
+    with storage.open_file(f"{folder}/t.parquet") as file:
+        assert pq.read_table(file) == table
+
+
+def test_s3_lists_every_page_and_refuses_wrong_keys(buckets, monkeypatch):
+    monkeypatch.setattr(s3, "_PAGE_SIZE", 2)
+    for name in "abcde":
+        storage.write_bytes(f"s3://whosaid/paged/{name}", b"x")
+    assert storage.list_files("s3://whosaid/paged") == list("abcde")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(OSError, match="SignatureDoesNotMatch"):
+        s3.S3().read("s3://whosaid/paged/a")
+
+
+def test_gcs_lists_every_page_through_failures(monkeypatch):
+    """The emulator neither pages nor fails."""
+    failed = set()
+
+    def answer(method, path, query, *_):
+        start = int(query.get("pageToken", 0))
+        if start == 1 and not failed:
+            failed.add(start)
+            return 503, {"error": {"message": "try again"}}
+        items = [{"name": f"f/{start}", "generation": "1"}] * (start != 2)  # a page may be empty
+        return 200, {"items": items} | ({"nextPageToken": str(start + 1)} if start < 3 else {})
+
+    with stand_in(answer) as address:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", address)
+        assert [entry.name for entry in GoogleStorage().walk("gs://b/f", False)] == ["0", "1", "3"]
+    assert failed
+
+
+def test_s3_reads_again_after_a_failure(monkeypatch):
+    replies = [(503, b""), (200, b"content")]
+    with stand_in(lambda *_: replies.pop(0)) as address:
+        for name, value in {"ENDPOINT_URL": address, "ACCESS_KEY_ID": "a", "SECRET_ACCESS_KEY": "b"}.items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        assert s3.S3().read("s3://bucket/key") == b"content"
+
+
+def test_another_scheme_is_refused():
+    with pytest.raises(InputError, match="ftp:// addresses cannot be used"):
+        storage.read_bytes("ftp://example.org/a")
