@@ -19,7 +19,7 @@ from whosaid import storage
 from whosaid.cli.main import main
 from whosaid.code_version import code_version
 
-pytestmark = pytest.mark.filterwarnings("ignore:You may be attemping")
+pytestmark = pytest.mark.filterwarnings("ignore:You may be attemping", "ignore:Task '")
 IMAGES = ("light", "beam", "training", "mlflow")
 
 
