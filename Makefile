@@ -4,7 +4,7 @@ UV := uv==0.13.15
 
 ENGINE ?= docker
 
-.PHONY: install demo test lint lock tools images
+.PHONY: install demo test lint lock tools images peers
 
 install: .venv/installed
 
@@ -40,6 +40,14 @@ tools: .tools/installed
 .tools/installed:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge postgresql seaweedfs \
 	  kustomize kubernetes-server kubernetes-client etcd opentofu terraform-provider-google docker-compose
+	touch $@
+
+# The tools that benchmarks/ compares with, kept apart from whosaid's own dependencies.
+peers: .venv-peers/installed
+
+.venv-peers/installed: .venv/installed benchmarks/peers/requirements.txt
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-peers
+	$(BIN)/uv pip install --quiet --python .venv-peers/bin/python --compile-bytecode -r benchmarks/peers/requirements.txt
 	touch $@
 
 images: install

@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from whosaid.cli.options import add_config
 from whosaid.config import Config
-from whosaid.evaluation.table import aligned
 from whosaid.formats import read_manifest
 from whosaid.methods.table import METHODS
 from whosaid.stages.aggregate import aggregate
@@ -35,10 +34,6 @@ def prepare(config: Config, folder: Path, cache: Path) -> Dataset:
     aggregate(config, folder / "snapshot", folder / "records")
     preprocess(config, str(cache.absolute()), folder / "snapshot", folder / "records", folder / "features")
     return Dataset(folder / "records", folder / "features")
-
-
-def print_table(rows: list[list[str]]) -> None:
-    print("\n".join(aligned(rows)), flush=True)
 
 
 def step_timer(fitter: MethodFitter, batches: Any, steps: int) -> Callable[[], float]:

@@ -12,7 +12,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import add_config_arguments, prepare, print_table
+from common import add_config_arguments, prepare
+from processes import print_table
 
 from whosaid.config import Config, load_config
 from whosaid.evaluation import metrics

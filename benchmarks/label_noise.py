@@ -12,8 +12,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import print_table, scores_of
+from common import scores_of
 from digits import TRAINING, Digits
+from processes import print_table
 
 from whosaid.simulation.graders import SimulatedGrades
 from whosaid.simulation.information import label_information

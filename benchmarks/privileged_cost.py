@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import add_config_arguments, prepare, print_table, side_by_side, step_timer
+from common import add_config_arguments, prepare, side_by_side, step_timer
+from processes import print_table
 
 from whosaid.config import load_config
 from whosaid.graphs import Graph

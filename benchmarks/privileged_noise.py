@@ -13,8 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from common import print_table, scores_of
+from common import scores_of
 from digits import Digits
+from processes import print_table
 
 from whosaid.simulation.graders import Crowd, simulate_grades
 

@@ -11,7 +11,8 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import tensorflow as tf
-from common import add_config_arguments, prepare, print_table, side_by_side, step_timer
+from common import add_config_arguments, prepare, side_by_side, step_timer
+from processes import print_table
 
 from whosaid.config import Config, load_config
 from whosaid.training.dataset import Dataset

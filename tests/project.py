@@ -38,6 +38,11 @@ def read_rows(path):
         return list(csv.DictReader(file))
 
 
+def grade_rows(grades):
+    names = [grades.classes[label] for label in grades.votes.label]
+    return sorted(zip(grades.table.texts("image_id"), grades.table.texts("grader_id"), names, strict=True))
+
+
 @functools.cache
 def digits():
     data = load_digits(n_class=4)

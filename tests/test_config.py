@@ -61,7 +61,7 @@ def test_paths_start_at_the_file_and_overrides_at_the_working_directory(load, tm
     monkeypatch.chdir(tmp_path / "elsewhere")
     data = load("", "data.grades=new.csv", "data.reference=gs://bucket/r.csv").data
     assert data.images == f"{tmp_path}/pictures/*.png"
-    assert data.grades == f"{tmp_path}/elsewhere/new.csv"
+    assert data.grades == (f"{tmp_path}/elsewhere/new.csv",)
     assert data.reference == "gs://bucket/r.csv"
 
 

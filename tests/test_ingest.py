@@ -106,7 +106,7 @@ def test_a_few_bad_pictures_are_listed_and_many_stop_the_run(project):
         (lambda p: p.settings["data"].update(grades="nothing.csv"), "nothing.csv: no such file. Correct data.grades"),
         (lambda p: p.settings["data"].update(images="nothing"), "nothing: no such file or folder"),
         (lambda p: p.settings["data"].update(group_column="patient"), "column 'patient'"),
-        (lambda p: (p.settings.pop("classes"), p.grades[0].update(grade="N/A")), "row 2: 'N/A'"),
+        (lambda p: (p.settings.pop("classes"), p.reference[130].update(grade="N/A")), "row 132: 'N/A'"),
         (lambda p: p.settings.update(classes=None, positive_classes=["tow"]), "Did you mean 'two'"),
     ],
 )

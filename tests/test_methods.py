@@ -9,7 +9,7 @@ from fitting import NO_DROPOUT, close, linear, make_fitter, scramble, whole_batc
 from project import CLASSES
 from scipy.special import softmax
 
-from whosaid.consensus.welinder import welinder_perona
+from whosaid.consensus.posterior import class_posterior
 from whosaid.methods.dn_mnih import noise_matrix
 
 
@@ -64,7 +64,7 @@ def test_bn(prepared, data, opinions, penalty):
 @pytest.mark.parametrize("target", ["posterior", "most-likely"])
 def test_bn_welinder(prepared, data, target):
     _, _, losses, p = evaluated("bn-welinder", prepared, data, f"training.em_target={target}")
-    posterior = welinder_perona(data.train.votes()).posterior
+    posterior = class_posterior(data.train.votes(), "welinder")
     expected = posterior if target == "posterior" else np.eye(4)[posterior.argmax(axis=1)]
     close(losses, -(expected * np.log(p)).sum(axis=1))
 

@@ -55,7 +55,7 @@ def folder(tmp_path):
 
 def test_ids_match_by_path_name_or_stem(folder):
     found = match_pictures(["a/x", "b\\x.png", "y.1", "y.1.JPG", "z"], find_pictures([str(folder)]))
-    assert {image_id: place.source.removeprefix(f"{folder}/") for image_id, place in found.items()} == {
+    assert {image_id: place.location.source.removeprefix(f"{folder}/") for image_id, place in found.items()} == {
         "a/x": "a/x.png",
         "b\\x.png": "b/x.png",
         "y.1": "b/y.1.JPG",
@@ -80,3 +80,12 @@ def test_parquet_rows_are_read_across_row_groups(tmp_path):
     )
     rows = [199, 0, 69, 70, 141]
     assert dict(read_pictures(Location(path, row) for row in rows)) == {Location(path, r): bytes([r]) for r in rows}
+
+
+def test_ids_with_longer_paths_match_unless_two_share_a_file(tmp_path):
+    (tmp_path / "1.png").write_bytes(b"")
+    pictures = find_pictures([str(tmp_path)])
+    for image_id in ("https://h.example/a/1.png", "C:\\scans\\1.png", "1.jpg"):
+        assert match_pictures([image_id, "1", "2"], pictures) == {image_id: pictures[0], "1": pictures[0]}
+    with pytest.raises(InputError, match=r"'left/1\.png' and 'right/1\.png'"):
+        match_pictures(["left/1.png", "right/1.png"], pictures)

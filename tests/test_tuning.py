@@ -75,7 +75,7 @@ def test_a_search_resumes_shares_its_preprocessing_and_writes_the_best_config(pr
     assert winner.data.metrics["val_error"] < trials["dn trial 0"].data.metrics["val_error"]
     best = load_config(output / "best.yaml")
     assert best.settings_for("dn").learning_rate == float(winner.data.params["per_method.dn.learning_rate"])
-    assert (best.replicates, best.data.grades) == (2, str(project.folder / "grades.csv"))
+    assert (best.replicates, *best.data.grades) == (2, str(project.folder / "grades.csv"))
     assert "best.yaml" in capsys.readouterr().out
 
 

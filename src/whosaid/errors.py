@@ -1,6 +1,7 @@
 """Failures that are reported as a message, without a traceback."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 SHOWN_ITEMS = 10
 
@@ -13,9 +14,28 @@ class RunError(Exception):
     """A run that cannot go on although its input is well formed."""
 
 
-def bullet_list(items: Sequence[str]) -> str:
+class Problems(list[str]):
+    """Faults of the input, gathered so that all can be told at once."""
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        """An InputError ends the block, and the caller goes on."""
+        try:
+            yield
+        except InputError as error:
+            if str(error) not in self:
+                self.append(str(error))
+
+    def raise_any(self) -> None:
+        if len(self) > 1:
+            raise InputError("\n".join([f"{len(self)} problems:", *(f"{n}. {text}" for n, text in enumerate(self, 1))]))
+        if self:
+            raise InputError(self[0])
+
+
+def bullet_list(items: Sequence[str], total: int = 0) -> str:
     """The first few items, one an indented line, and how many more there are."""
     lines = [f"\n  {item}" for item in items[:SHOWN_ITEMS]]
-    if len(items) > SHOWN_ITEMS:
-        lines.append(f"\n  ... and {len(items) - SHOWN_ITEMS:,} more")
+    if (more := max(total, len(items)) - SHOWN_ITEMS) > 0:
+        lines.append(f"\n  ... and {more:,} more")
     return "".join(lines)

@@ -2,12 +2,10 @@
 
 import codecs
 
-from whosaid import storage
 from whosaid.errors import InputError
 
 
-def decode_text(address: str) -> str:
-    content = storage.read_bytes(address)
+def decode_text(address: str, content: bytes) -> str:
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encodings = ["utf-16"]
     elif b"\0" in content[:2]:

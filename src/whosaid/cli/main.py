@@ -14,6 +14,8 @@ from whosaid.errors import InputError, RunError
 COMMANDS = {
     "demo": "run Table 1's methods on real digits with simulated graders",
     "run": "run the pipeline on this machine",
+    "check": "read grades or a whole config, and report what is there and what is wrong",
+    "consensus": "estimate each image's class from its grades alone",
     "predict": "classify pictures with a trained model",
     "tune": "search for the best settings on the validation split",
     "normalize": "crop fundus photographs to their disks",
@@ -51,6 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except MemoryError:
+        print("error: the memory ran out. Use less data at once, or a larger machine.", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 1

@@ -17,11 +17,12 @@ from whosaid.imaging.backbone_table import RANDOM_WEIGHTS
 from whosaid.text import decode_text
 
 _PATH_KEYS = ("data.grades", "data.images", "data.reference", "data.graders", "backbone.weights", "cache_uri")
+_LARGEST_FILE = 16 << 20
 
 
 def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
     """Relative paths start at the file's folder; those in an override start at the working directory."""
-    settings = _parse_yaml(decode_text(str(path)), str(path))
+    settings = _parse_yaml(_read(str(path)), str(path))
     if not isinstance(settings, dict):
         raise InputError(f"{path}: a config holds `key: value` lines, with at least data.grades, images and reference.")
     _anchor_paths(settings, Path(path).absolute().parent)
@@ -30,9 +31,14 @@ def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
         if not equals or not key.strip():
             raise InputError(f"--set {override}: write KEY=VALUE, as in --set backbone.image_size=112.")
         key = key.strip()
-        assign(settings, key, (text or None) if key in _PATH_KEYS else _parse_yaml(text, f"--set {key}"))
+        is_path = key in _PATH_KEYS and not (text.startswith("[") and text.endswith("]"))
+        assign(settings, key, (text or None) if is_path else _parse_yaml(text, f"--set {key}"))
     _anchor_paths(settings, Path.cwd())
     return validate(settings, str(path))
+
+
+def _read(address: str) -> str:
+    return decode_text(address, storage.read_bytes(address, at_most=_LARGEST_FILE))
 
 
 def validate(settings: dict[str, Any], source: str) -> Config:
@@ -104,19 +110,25 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
     for dotted_key in _PATH_KEYS:
         *parents, last = dotted_key.split(".")
         section = settings.get(parents[0]) if parents else settings
-        value = section.get(last) if isinstance(section, dict) else None
-        if isinstance(section, dict) and isinstance(value, str) and value and not storage.is_remote(value):
-            if (last, value) == ("weights", RANDOM_WEIGHTS):
-                continue
-            path = folder / Path(value).expanduser()
-            # `..` is the real parent where the folder is a link; the last part may be a glob, so it stays.
-            section[last] = str(Path(os.path.realpath(path.parent), path.name))
+        if isinstance(section, dict) and (value := section.get(last)) and (last, value) != ("weights", RANDOM_WEIGHTS):
+            listed = isinstance(value, list)
+            section[last] = [_anchored(item, folder) for item in value] if listed else _anchored(value, folder)
+
+
+def _anchored(value: Any, folder: Path) -> Any:
+    if not isinstance(value, str) or storage.is_remote(value):
+        return value
+    path = folder / Path(value).expanduser()
+    # `..` is the real parent where the folder is a link; the last part may be a glob, so it stays.
+    return str(Path(os.path.realpath(path.parent), path.name))
 
 
 def addresses_in(config: Config) -> Iterator[tuple[str, str]]:
     for key in _PATH_KEYS:
-        if (address := attrgetter(key)(config)) not in (None, RANDOM_WEIGHTS):
-            yield key, address
+        value = attrgetter(key)(config)
+        for address in value if isinstance(value, tuple) else [value]:
+            if address not in (None, RANDOM_WEIGHTS):
+                yield key, address
 
 
 def all_keys(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:

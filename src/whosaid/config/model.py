@@ -1,11 +1,14 @@
 """The typed config. docs/configuration.md describes every key."""
 
-from typing import Any, Literal, Self, cast
+from collections import Counter
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
+from whosaid import limits
 from whosaid.config.defaults import with_defaults
 from whosaid.config.operations import Beam, Cluster, Promotion, Referral, Retrain
+from whosaid.config.reading import Reading
 from whosaid.config.section import Names, Section, Text, require_known
 from whosaid.config.training import Augmentation, Averaging, Training
 from whosaid.config.tuning import Tuning
@@ -14,13 +17,11 @@ from whosaid.imaging.backbone_table import BACKBONES, RANDOM_WEIGHTS
 from whosaid.methods.table import METHODS, TABLE_1, Family
 
 
-class Data(Section):
-    grades: Text
+class Data(Reading):
+    grades: Annotated[Names, Field(min_length=1)]
     images: Text
     reference: Text
     graders: Text | None = None
-    exclude_graders: Names = ()
-    ungradable: Names = ()
     group_column: Text | None = None
     validation_share: float = Field(0.1, gt=0, lt=1)
     max_bad_picture_share: float = Field(0.05, ge=0, le=1)
@@ -81,7 +82,7 @@ class Config(Section):
     name: str = Field("whosaid", pattern=r"^[\w][\w .-]*$", max_length=100)
     preset: str | None = None
     data: Data
-    classes: Names = ()
+    classes: Annotated[Names, Field(max_length=limits.CLASSES)] = ()
     positive_classes: Names = ()
     privileged: Names = ()
     privileged_columns: PrivilegedColumns = PrivilegedColumns()
@@ -126,7 +127,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
         keys = [class_key(name) for name in (*self.classes, *self.data.ungradable)]
-        if repeated := sorted({key for key in keys if keys.count(key) > 1}):
+        if repeated := sorted({key for key, n in Counter(keys).items() if n > 1}):
             raise ValueError(f"{repeated[0]!r} stands twice in classes and data.ungradable. Keep one.")
         if len(self.classes) == 1:
             raise ValueError("classes has one entry. List at least two.")

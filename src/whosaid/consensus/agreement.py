@@ -5,22 +5,43 @@ import numpy as np
 from whosaid.consensus.votes import Votes
 
 
-def _squares(*keys: np.ndarray, weights: np.ndarray) -> float:
-    """The sum of each group's squared total weight."""
-    group = np.unique(np.stack(keys), axis=1, return_inverse=True)[1]
-    return float((np.bincount(group.ravel(), weights) ** 2).sum())
+def _squares_by_image(votes: Votes, weights: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    """Each image's sum of squared total weights, over the groups of its grades that are equal in `columns`."""
+    key = votes.image
+    for column in columns:
+        key = key * (column.max(initial=0) + 1) + column
+    _, first, group = np.unique(key, return_index=True, return_inverse=True)
+    return np.bincount(votes.image[first], np.bincount(group, weights) ** 2, votes.n_images)
+
+
+def _agreeing_pairs(votes: Votes) -> np.ndarray:
+    """For each image, among the ordered pairs of its graders."""
+    everyone = _squares_by_image(votes, votes.weight, votes.label)
+    return everyone - _squares_by_image(votes, votes.weight, votes.grader, votes.label)
 
 
 def agreement_between(votes: Votes) -> float | None:
     """Over all pairs of graders who share an image, repeats collapsed. None where there is no such pair."""
-    image, grader, label, weights = votes.image, votes.grader, votes.label, votes.weight
-    pairs = _squares(image, weights=weights) - _squares(image, grader, weights=weights)
-    agreeing = _squares(image, label, weights=weights) - _squares(image, grader, label, weights=weights)
-    return agreeing / pairs if pairs > 0.5 else None
+    graders = votes.graders_per_image()
+    pairs = int((graders * (graders - 1)).sum())
+    return float(_agreeing_pairs(votes).sum() / pairs) if pairs else None
 
 
 def agreement_within(votes: Votes) -> float | None:
     """Over all pairs of one grader's readings of one image. None where nobody regraded."""
     ones = np.ones(len(votes.image))
-    pairs = _squares(votes.image, votes.grader, weights=ones) - len(ones)
-    return (_squares(votes.image, votes.grader, votes.label, weights=ones) - len(ones)) / pairs if pairs else None
+    pairs = _squares_by_image(votes, ones, votes.grader).sum() - len(ones)
+    return (
+        float((_squares_by_image(votes, ones, votes.grader, votes.label).sum() - len(ones)) / pairs) if pairs else None
+    )
+
+
+def krippendorff_alpha(votes: Votes) -> float | None:
+    """For nominal classes, repeats collapsed. None where no image has two graders, or those all got one class."""
+    votes = votes.of_images(votes.graders_per_image() > 1)
+    totals = np.bincount(votes.label, votes.weight, votes.n_classes)
+    if np.count_nonzero(totals) < 2:
+        return None
+    count = totals.sum()
+    observed = count - (_agreeing_pairs(votes) / (votes.graders_per_image() - 1)).sum()
+    return float(1 - observed * (count - 1) / (count**2 - (totals**2).sum()))

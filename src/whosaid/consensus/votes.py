@@ -1,6 +1,7 @@
 """Grades as flat arrays, so that memory follows their number."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,7 +25,23 @@ class Votes:
         _, pair, repeats = np.unique(grader * n_images + image, return_inverse=True, return_counts=True)
         return cls(image, grader, label, 1.0 / repeats[pair], n_images, n_classes)
 
-    @property
+    def of_images(self, mask: np.ndarray) -> "Votes":
+        """The images are numbered anew, and the graders are not."""
+        kept, number = mask[self.image], np.cumsum(mask) - 1
+        columns = (number[self.image[kept]], self.grader[kept], self.label[kept], self.weight[kept])
+        return Votes(*columns, int(mask.sum()), self.n_classes)
+
+    def graders_per_image(self) -> np.ndarray:
+        return np.rint(np.bincount(self.image, self.weight, self.n_images)).astype(int)
+
+    def grader_ranks(self, counted: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """An order that follows from what each grader graded, and so not from their names: the busiest first."""
+        grader, answers = self.grader[counted], (self.image * self.n_classes + self.label)[counted]
+        images = np.rint(np.bincount(grader, self.weight[counted], self.n_graders))
+        signature = np.bincount(grader, (answers % 1_000_003) ** 3 % 1_000_033, self.n_graders)
+        return np.argsort(np.lexsort((signature, -images)))
+
+    @cached_property
     def n_graders(self) -> int:
         return int(self.grader.max(initial=-1)) + 1
 

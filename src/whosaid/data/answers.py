@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow.compute as pc
 
+from whosaid import limits
 from whosaid.data.classes import MISSING_MARKS, class_key, infer_classes
-from whosaid.data.tables import TextTable
 from whosaid.errors import InputError, bullet_list
+from whosaid.readers.table import TextTable
 
 
 def answers_among(table: TextTable, names: Sequence[str]) -> np.ndarray:
@@ -20,14 +21,22 @@ def classes_in(tables: Sequence[TextTable]) -> tuple[str, ...]:
     counts: Counter[str] = Counter()
     for table in tables:
         counts.update({row["values"]: row["counts"] for row in pc.value_counts(table.cells["grade"]).to_pylist()})
-    # A mark such as N/A is left out here, so that `labels_of` asks what it means.
-    classes = infer_classes({answer: n for answer, n in counts.items() if class_key(answer) not in MISSING_MARKS})
+    # In a reference, a mark such as N/A is left out here, so that `labels_of` asks what it means.
+    own = set(tables[0].distinct("grade")) if tables[0].has("grader_id") else set()
+    classes = infer_classes(
+        {text: n for text, n in counts.items() if text in own or class_key(text) not in MISSING_MARKS}
+    )
+    cure = "Name the column that holds the classes in data.columns.grade"
+    limits.require_at_most(len(classes), limits.CLASSES, tables[0].sources[0], "classes", cure)
+    return classes
+
+
+def require_two_classes(classes: Sequence[str], source: str) -> None:
     if len(classes) < 2:
         raise InputError(
-            f"{tables[0].sources[0]}: the training and validation grades name fewer than two classes "
+            f"{source}: the training and validation grades name fewer than two classes "
             f"({', '.join(classes) or 'none'}). Add grades of another class."
         )
-    return classes
 
 
 def labels_of(table: TextTable, classes: Sequence[str]) -> np.ndarray:
@@ -42,8 +51,8 @@ def labels_of(table: TextTable, classes: Sequence[str]) -> np.ndarray:
             for code in np.flatnonzero(labels < 0)
         ]
         raise InputError(
-            f"Some grades name an unknown class. The classes are {', '.join(classes)}. Correct the grade, "
-            f"or list it under classes or under data.ungradable:{bullet_list(unknown)}"
+            f"Some grades name an unknown class. The classes are {', '.join(classes[:100])}. Correct the grade, "
+            f"or list it under classes, data.class_aliases or data.ungradable:{bullet_list(unknown)}"
         )
     return labels[codes]
 

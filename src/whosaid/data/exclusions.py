@@ -1,15 +1,14 @@
 """The grades that a run does not learn from, each counted under the first reason that applies."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from whosaid.config.model import Data
+from whosaid.config.reading import Reading
 from whosaid.data.answers import answers_among
 from whosaid.data.set_aside import SetAside
-from whosaid.data.tables import TextTable
-from whosaid.errors import bullet_list
+from whosaid.readers.table import TextTable
 
 
 @dataclass
@@ -24,25 +23,26 @@ class Exclusions:
 
 
 def exclude_grades(
-    grades: TextTable, data: Data, splits: dict[str, str], adjudicated: Sequence[str]
+    grades: TextTable, reading: Reading, splits: Mapping[str, str], adjudicated: Sequence[str] = ()
 ) -> tuple[TextTable, Exclusions]:
     """`adjudicated` images stay in their split even when they lose every grade."""
     excluded = Exclusions()
-    if absent := sorted(set(data.exclude_graders) - set(grades.distinct("grader_id"))):
+    if absent := sorted(set(reading.exclude_graders) - set(grades.distinct("grader_id"))):
         excluded.warnings.append(f"data.exclude_graders names graders who have no grades: {', '.join(absent)}")
-    if len(empty := np.flatnonzero(grades.among("grade", [""]))):
-        places = bullet_list([grades.place(row) for row in empty])
-        excluded.warnings.append(f"rows with an empty grade were left out ({len(empty):,}):{places}")
+    if (empty := ~grades.filled("grade")).any():
+        excluded.warnings.append(f"rows with an empty grade were left out ({empty.sum():,}):{grades.places(empty)}")
+
     test_ids = [image_id for image_id, split in splits.items() if split == "test"]
     grades = excluded.drop(grades, grades.among("image_id", test_ids), "on_test_image")
-    graded = set(grades.distinct("image_id")) - set(adjudicated)
     for reason, select, detail in (
-        ("excluded_grader", lambda t: t.among("grader_id", data.exclude_graders), "only excluded graders graded it"),
-        ("empty", lambda t: t.among("grade", [""]), "all its grades are empty"),
-        ("ungradable", lambda t: answers_among(t, data.ungradable), "every grader called it ungradable"),
+        ("excluded_grader", lambda t: t.among("grader_id", reading.exclude_graders), "only excluded graders graded it"),
+        ("empty", lambda t: ~t.filled("grade"), "all its grades are empty"),
+        ("ungradable", lambda t: answers_among(t, reading.ungradable), "every grader called it ungradable"),
     ):
-        grades = excluded.drop(grades, select(grades), reason)
-        lost = graded - set(grades.distinct("image_id"))
-        excluded.images += [SetAside(image_id, splits[image_id], reason, detail) for image_id in sorted(lost)]
-        graded -= lost
+        mask = select(grades)
+        touched = grades.where(mask).distinct("image_id")
+        grades = excluded.drop(grades, mask, reason)
+        kept = grades.where(grades.among("image_id", touched)).distinct("image_id") if touched else ()
+        lost = sorted(set(touched).difference(kept, adjudicated, [""]))
+        excluded.images += [SetAside(image_id, splits.get(image_id, ""), reason, detail) for image_id in lost]
     return grades, excluded

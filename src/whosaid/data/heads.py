@@ -27,10 +27,7 @@ def assign_heads(votes: Votes, in_training: np.ndarray, min_images: int) -> Head
     """`in_training` marks the grades of training images; only those count."""
     grader = votes.grader[in_training]
     images = np.rint(np.bincount(grader, votes.weight[in_training], votes.n_graders)).astype(int)
-    # Equal workloads are ordered by what was graded, so that a head's seed does not follow a grader's name.
-    answers = (votes.image * votes.n_classes + votes.label)[in_training]
-    signature = np.bincount(grader, answers * 2_654_435_761 % 1_000_003, votes.n_graders)
-    rank = np.argsort(np.lexsort((signature, -images)))
+    rank = votes.grader_ranks(in_training)
     own_heads = int((images >= min_images).sum())
     head = np.where(images > 0, np.minimum(rank, own_heads), -1)
     return HeadAssignment(head, rank, images, own_heads, has_composite=bool((head == own_heads).any()))

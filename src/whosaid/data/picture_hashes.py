@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 
 from whosaid import storage
 from whosaid.data.pictures import Location, Picture, read_pictures
-from whosaid.data.tables import open_parquet
 from whosaid.formats import VERSIONS, digest
 from whosaid.imaging.decode import PictureError, open_picture
+from whosaid.readers.parquet import open_parquet
 
 
 class Inspection(NamedTuple):

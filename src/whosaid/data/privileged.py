@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from whosaid.config import Config
+from whosaid.config.reading import Columns
 from whosaid.config.section import suggestion
-from whosaid.data.tables import TextTable, column_key, read_table
 from whosaid.data.values import is_missing, parse_numbers
 from whosaid.errors import InputError, bullet_list
+from whosaid.readers.files import read_table
+from whosaid.readers.table import TextTable, column_key
 
 EXPERIENCE = "experience"
 _DURATION = re.compile(r"seconds|duration|time|elapsed|(^|_)(ms|secs?)$")
@@ -21,7 +23,7 @@ _LARGEST_NUMBER = 1e30
 
 def with_privileged_columns(grades: TextTable, config: Config) -> TextTable:
     """Adds the columns that `privileged` names. Experience counts all grades, so this precedes exclusions."""
-    graders = _read_graders(config.data.graders) if config.data.graders else None
+    graders = _read_graders(config.data.graders, config.data.columns) if config.data.graders else None
     known = [*grades.cells.column_names, *(graders.cells.column_names if graders else ()), EXPERIENCE]
     for name in config.privileged:
         key = column_key(name)
@@ -40,8 +42,8 @@ def with_privileged_columns(grades: TextTable, config: Config) -> TextTable:
     return grades
 
 
-def _read_graders(pattern: str) -> TextTable:
-    graders = read_table(pattern, ("grader_id",), "data.graders")
+def _read_graders(pattern: str, columns: Columns) -> TextTable:
+    graders = read_table(pattern, ("grader_id",), "data.graders", columns)
     graders.require_filled("grader_id")
     _, first_rows = np.unique(graders.codes("grader_id", graders.distinct("grader_id")), return_index=True)
     if repeated := [graders.place(row) for row in np.setdiff1d(np.arange(len(graders)), first_rows)]:
@@ -56,6 +58,8 @@ def _experience(grades: TextTable, order_by: str | None) -> np.ndarray:
         if not grades.has(column_key(order_by)):
             raise InputError(f"{grades.sources[0]}: no column {order_by!r}. Correct privileged_columns.order_by.")
         when = _numbers(grades, column_key(order_by), "Write it as a number or as 2024-01-31 14:30:00")
+    elif grades.has("timestamp") and np.isfinite(stamps := _parsed(grades, "timestamp")[0]).all():
+        when = stamps
     grader = grades.codes("grader_id", grades.distinct("grader_id")).astype(np.int64)
     moment = np.unique(when, return_inverse=True)[1]  # NaN sorts last
     keys = grader * len(grades) + moment

@@ -2,9 +2,13 @@
 
 import numpy as np
 
+from whosaid.config.reading import Reading
 from whosaid.data.classes import class_key
-from whosaid.data.tables import TextTable, read_table
 from whosaid.errors import InputError, bullet_list
+from whosaid.readers.answers import with_aliases_resolved
+from whosaid.readers.columns import REFERENCE_GRADES
+from whosaid.readers.files import read_table
+from whosaid.readers.table import TextTable
 
 _SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -13,10 +17,16 @@ _SPLIT_SPELLINGS = {
 }
 
 
-def read_reference(pattern: str) -> dict[str, TextTable]:
-    """The rows of each split, one an image. Without a split column, every row is a test row."""
-    table = read_table(pattern, ("image_id", "grade"), "data.reference")
+def read_answers(pattern: str, setting: str, reading: Reading) -> TextTable:
+    """A table of image_id and grade."""
+    table = read_table(pattern, ("image_id", "grade"), setting, reading.columns, REFERENCE_GRADES)
     table.require_filled("image_id")
+    return with_aliases_resolved(table, reading)
+
+
+def read_reference(pattern: str, reading: Reading) -> dict[str, TextTable]:
+    """The rows of each split, one an image. Without a split column, every row is a test row."""
+    table = read_answers(pattern, "data.reference", reading)
     splits = _splits(table)
     first_row: dict[str, int] = {}
     grades = table.cells["grade"].to_pylist()

@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 
-from whosaid.data.tables import TextTable, column_key
 from whosaid.errors import InputError, bullet_list
+from whosaid.readers.table import TextTable, column_key
 
 SPLITS = ("train", "val", "test")
 
@@ -37,6 +37,17 @@ def read_groups(column: str | None, tables: Sequence[TextTable]) -> dict[str, st
     if conflicts:
         raise InputError(f"Some images have two values of {column}. Keep one:{bullet_list(list(conflicts.values()))}")
     return groups
+
+
+def patients_in(tables: Sequence[TextTable]) -> dict[str, str]:
+    """From a column that is plainly about patients, although the config does not name it. Only to warn with."""
+    return {
+        image_id: patient
+        for table in tables
+        for key in filter(table.has, ("patient", "patient_id", "patientid"))
+        for image_id, patient in zip(table.texts("image_id"), table.texts(key), strict=True)
+        if patient
+    }
 
 
 def assign_splits(

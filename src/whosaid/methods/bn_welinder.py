@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from whosaid.consensus.welinder import welinder_perona
+from whosaid.consensus.posterior import class_posterior
 from whosaid.methods.bn import BaselineNet
 from whosaid.training.dataset import Split
 from whosaid.training.examples import Examples
@@ -10,7 +10,7 @@ from whosaid.training.examples import Examples
 
 class WelinderNet(BaselineNet):
     def supervision(self, split: Split) -> Examples:
-        target = welinder_perona(split.votes()).posterior
+        target = class_posterior(split.votes(), "welinder")
         if self.settings.em_target == "most-likely":
             best = np.isclose(target, target.max(axis=1, keepdims=True))
             target = best / best.sum(axis=1, keepdims=True)  # a tie is shared, so that no class is favoured

@@ -7,9 +7,10 @@ import numpy as np
 import yaml
 
 from whosaid import storage
+from whosaid.config.reading import Reading
 from whosaid.consensus.agreement import agreement_between, agreement_within
 from whosaid.consensus.votes import Votes
-from whosaid.data.answers import classes_in, labels_of
+from whosaid.data.answers import classes_in, labels_of, require_two_classes
 from whosaid.data.classes import infer_classes
 from whosaid.data.pictures import find_pictures
 from whosaid.data.reference import read_reference
@@ -40,10 +41,11 @@ def read_labelled_set(address: str, classes: tuple[str, ...]) -> LabelledSet:
             raise InputError(f"{storage.join(address, stray[0])}: this picture is in no class's subfolder. Move it.")
         rows = [(image_id, classes.index(name), "test") for image_id, name in zip(image_ids, names, strict=True)]
     else:
-        tables = read_reference(address)
+        tables = read_reference(address, Reading())
         for table in tables.values():
             table.require_filled("grade")
         classes = classes or classes_in(list(tables.values()))
+        require_two_classes(classes, address)
         rows = [
             (image_id, label, split)
             for split, table in tables.items()

@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import importlib
+import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from whosaid.errors import InputError
+from whosaid.limits import require_at_most
 from whosaid.storage.backend import Backend, Entry
 
 _BACKENDS = {"": "local:Local", "gs": "gcs:GoogleStorage", "s3": "s3:S3"}
@@ -117,7 +119,10 @@ def open_file(address: str) -> BinaryIO:
         return backend.open(address)
 
 
-def read_bytes(address: str) -> bytes:
+def read_bytes(address: str, at_most: int | None = None) -> bytes:
+    if at_most:
+        with open_file(address) as file:
+            require_at_most(file.seek(0, io.SEEK_END), at_most, address, "bytes")
     with _reaching(address) as backend:
         return backend.read(address)
 

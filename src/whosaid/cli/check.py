@@ -1,0 +1,43 @@
+import argparse
+import json
+from typing import Any
+
+from whosaid.cli.grade_options import GradeSource, add_reading_options
+from whosaid.data.grades import usable_grades
+from whosaid.data.inputs import gather_inputs
+from whosaid.data.set_aside import count_reasons
+from whosaid.data.summary import describe, summarise
+from whosaid.errors import Problems
+from whosaid.readers.grades import read_grade_files
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths", nargs="+", metavar="CONFIG|GRADES", help="a config, to check the reference and pictures too; or grades"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_reading_options(parser)
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    source, problems = GradeSource.of(arguments.paths, arguments), Problems()
+    read = read_grade_files(source.patterns, source.reading, source.classes, problems)
+    summary: dict[str, Any] = {"grades": 0, "images": 0, "graders": 0, "classes": [], "warnings": []}
+    # With a config, the run's own checks name the same faults.
+    if read and (
+        grades := usable_grades(read, source.reading, source.classes, Problems() if source.config else problems)
+    ):
+        summary = summarise(grades) | {"warnings": grades.warnings}
+    if source.config and (inputs := gather_inputs(source.config, read, None, problems)):
+        summary["warnings"] = inputs.warnings
+        summary["run"] = {
+            "images": inputs.image_counts(),
+            "excluded_images": count_reasons(inputs.excluded.images),
+            "excluded_grades": inputs.excluded.grades,
+            "set_aside": [item._asdict() for item in inputs.excluded.images],
+        }
+    if arguments.json:
+        print(json.dumps(summary | {"problems": problems}, indent=2))
+    elif summary["grades"]:
+        print("\n".join([*describe(summary), *(f"warning: {text}" for text in summary["warnings"])]))
+    problems.raise_any()

@@ -1,0 +1,73 @@
+"""What the commands that read grades without a run share."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from whosaid.api import read_grades, reading_options
+from whosaid.cli.options import add_overrides
+from whosaid.config import Config, load_config
+from whosaid.config.reading import Reading
+from whosaid.data.grades import Grades
+from whosaid.errors import InputError
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    add_overrides(parser)
+    group = parser.add_argument_group("how to read the grades")
+    many = {"action": "append", "default": []}
+    for flag, metavar, summary in (
+        ("--column", "ROLE=NAME", "the column of image_id, grader_id, grade, seconds, timestamp or annotation_id"),
+        ("--alias", "ANSWER=CLASS", "another name for a class"),
+        ("--missing", "MARK", "a mark that means no grade, such as 99"),
+        ("--ungradable", "ANSWER", "an answer that means no grade could be given"),
+        ("--exclude-grader", "ID", "a grader to leave out"),
+    ):
+        group.add_argument(flag, metavar=metavar, help=f"{summary}; may be repeated", **many)  # type: ignore[arg-type]
+    group.add_argument("--classes", nargs="+", default=[], metavar="CLASS", help="default: the answers found")
+    group.add_argument("--layout", choices=("long", "wide"), help="default: recognised")
+    group.add_argument(
+        "--grader-from-file-name", action=argparse.BooleanOptionalAction, help="each file or sheet is one grader's"
+    )
+
+
+def _pairs(flag: str, texts: Sequence[str]) -> list[tuple[str, str]]:
+    if bad := [text for text in texts if "=" not in text]:
+        raise InputError(f"{flag} {bad[0]}: write two names with = between them.")
+    return [(left, right) for left, _, right in (text.partition("=") for text in texts)]
+
+
+@dataclass(frozen=True)
+class GradeSource:
+    patterns: Sequence[str]
+    reading: Reading
+    classes: Sequence[str]
+    config: Config | None
+
+    @classmethod
+    def of(cls, paths: Sequence[str], arguments: argparse.Namespace) -> "GradeSource":
+        """`paths` are files of grades, or one config. Flags win over the config."""
+        is_config = len(paths) == 1 and paths[0].lower().endswith((".yaml", ".yml"))
+        if arguments.overrides and not is_config:
+            raise InputError("--set changes a config, and none was given. Use the flags that --help lists.")
+        config = load_config(paths[0], arguments.overrides) if is_config else None
+        options = (config.data if config else Reading()).model_dump(include=set(Reading.model_fields))
+        for role, name in _pairs("--column", arguments.column):
+            options["columns"][role] = (*options["columns"][role], name) if role == "graders" else name
+        options["class_aliases"] |= dict(_pairs("--alias", arguments.alias))
+        for key in ("missing", "ungradable", "exclude_graders"):
+            options[key] += tuple(getattr(arguments, key.removesuffix("s")))
+        options |= {k: v for k in ("layout", "grader_from_file_name") if (v := getattr(arguments, k)) is not None}
+        reading = reading_options(options)
+        classes = tuple(arguments.classes[0].split(",") if len(arguments.classes) == 1 else arguments.classes)
+        if config is None:
+            return cls(paths, reading, classes, None)
+        changes = {"data": config.data.model_copy(update=dict(reading)), "classes": classes or config.classes}
+        return cls(config.data.grades, reading, classes or config.classes, config.model_copy(update=changes))
+
+    def read(self) -> Grades:
+        grades = read_grades(self.patterns, classes=self.classes, **dict(self.reading))
+        for warning in grades.warnings:
+            print(f"warning: {warning}", file=sys.stderr)
+        return grades

@@ -1,0 +1,57 @@
+"""Each image's probable class, from its grades alone. The pipeline and `whosaid consensus` both start here."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from whosaid.consensus.dawid_skene import dawid_skene
+from whosaid.consensus.em import PRIOR_ACCURACY, UNKNOWN, GraderModel, run_em
+from whosaid.consensus.votes import Votes
+from whosaid.consensus.welinder import welinder_perona
+
+_MODELS: dict[str, GraderModel] = {"welinder": welinder_perona, "dawid-skene": dawid_skene}
+METHODS = ("majority", *_MODELS)
+
+
+def checkable(votes: Votes, known: np.ndarray) -> np.ndarray:
+    """The grades that can be compared with another grader's, or with a known answer."""
+    return ((votes.graders_per_image() > 1) | (known != UNKNOWN))[votes.image]
+
+
+def class_posterior(votes: Votes, method: str, known: np.ndarray | None = None) -> np.ndarray:
+    """[images, classes]. `known` has each image's class, or UNKNOWN. A class that nobody named gets zero."""
+    known = np.full(votes.n_images, UNKNOWN) if known is None else known
+    posterior, anchors = votes.mean_opinions(), np.flatnonzero(known != UNKNOWN)
+    posterior[anchors] = np.equal.outer(known[anchors], np.arange(votes.n_classes))
+    used = np.union1d(np.flatnonzero(np.bincount(votes.label)), known[anchors])
+    if method == "majority" or len(used) < 2:
+        return posterior
+
+    # Nothing can be learned about a grader who shares no image, and EM would let their rare classes die out.
+    linked = np.bincount(votes.grader, checkable(votes, known), votes.n_graders) > 0
+    in_em = np.bincount(votes.image, linked[votes.grader], votes.n_images) > 0
+    alone = np.ix_(~in_em, used)
+    posterior[alone] = PRIOR_ACCURACY * posterior[alone] + (1 - PRIOR_ACCURACY) * (1 - posterior[alone]) / (
+        len(used) - 1
+    )
+    if in_em.any():
+        place = np.searchsorted(used, np.arange(votes.n_classes))
+        # Graders are ordered by their work, so that renaming them changes not even the rounding.
+        own = replace(votes, grader=votes.grader_ranks()[votes.grader], label=place[votes.label], n_classes=len(used))
+        own_known = np.where(known == UNKNOWN, UNKNOWN, place[known])[in_em]
+        posterior[np.ix_(in_em, used)] = run_em(own.of_images(in_em), _MODELS[method], own_known)
+    return posterior
+
+
+def most_likely(posterior: np.ndarray, keys: Sequence[object]) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's class, and whether it was tied. A hash of the image's key breaks a tie, so no class is favoured."""
+    top = posterior >= posterior.max(axis=1, keepdims=True) - 1e-9
+    labels, tied = top.argmax(axis=1), top.sum(axis=1) > 1
+    rows = np.flatnonzero(tied)
+    draws = np.frombuffer(
+        b"".join(hashlib.sha256(str(keys[row]).encode()).digest()[:4] for row in rows.tolist()), "<u4"
+    )
+    labels[rows] = (top[rows].cumsum(axis=1) > (draws % top[rows].sum(axis=1))[:, None]).argmax(axis=1)
+    return labels, tied

@@ -1,0 +1,130 @@
+"""A run's grades, reference and pictures, checked against each other. Ingestion and `whosaid check` share this."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from whosaid.config import Config
+from whosaid.data.answers import answers_among, classes_in, labels_of, require_two_classes, stray_class_warnings
+from whosaid.data.exclusions import Exclusions, exclude_grades
+from whosaid.data.leakage import leak_warnings
+from whosaid.data.privileged import typed_columns, with_privileged_columns
+from whosaid.data.reference import read_reference
+from whosaid.data.screening import ScreenedPicture, screen_pictures
+from whosaid.data.set_aside import DUPLICATE_PICTURE, SetAside, describe_unusable, require_few_unusable
+from whosaid.data.splits import SPLITS, assign_splits, patients_in, read_groups, require_filled_splits
+from whosaid.errors import InputError, Problems, bullet_list
+from whosaid.readers.grades import GradeFiles
+from whosaid.readers.table import TextTable
+
+
+@dataclass(frozen=True)
+class Inputs:
+    grades: TextTable
+    reference: dict[str, TextTable]  # val and test; its training rows are out of reach, so nothing learns from them
+    classes: tuple[str, ...]
+    positive: list[int]
+    splits: dict[str, str]  # of every image whose picture was sought
+    groups: dict[str, str]
+    pictures: dict[str, ScreenedPicture]
+    image_ids: list[str]  # those with a picture, by split and id
+    privileged: dict[str, pa.Array]
+    excluded: Exclusions
+    warnings: list[str]
+
+    def image_counts(self) -> dict[str, int]:
+        counts = Counter(map(self.splits.__getitem__, self.image_ids))
+        return {split: counts[split] for split in SPLITS}
+
+
+def gather_inputs(config: Config, read: GradeFiles | None, cache_uri: str | None, problems: Problems) -> Inputs | None:
+    """Goes on after a fault wherever it can. The result may be used only if `problems` stays empty."""
+    data, reference, groups = config.data, {}, {}
+    with problems.noting():
+        reference = read_reference(data.reference, data)
+    grades = read and read.table
+    if grades:
+        with problems.noting():
+            grades = with_privileged_columns(grades, config)
+        with problems.noting():
+            groups = read_groups(data.group_column, [grades, *reference.values()])
+    unnamed_patients = patients_in([grades, *reference.values()]) if grades and not data.group_column else {}
+    reference = {split: reference[split] for split in ("val", "test") if reference}
+    held_out = {image_id: split for split, rows in reference.items() for image_id in rows.distinct("image_id")}
+    graded = filter(None, grades.distinct("image_id")) if grades else ()
+    splits = assign_splits(graded, held_out, groups, data.validation_share)
+    grades, excluded = exclude_grades(grades, data, splits, list(held_out)) if grades else (None, Exclusions())
+    for split, rows in reference.items():
+        with problems.noting():
+            rows.require_filled("grade")
+        ungradable = answers_among(rows, data.ungradable)
+        excluded.images += [
+            SetAside(image_id, split, "ungradable", "the reference calls it ungradable")
+            for image_id in rows.where(ungradable).distinct("image_id")
+        ]
+        reference[split] = rows.where(~ungradable & rows.filled("grade"))
+    for item in excluded.images:
+        del splits[item.image_id]
+
+    pictures: dict[str, ScreenedPicture] = {}
+    without_picture: list[SetAside] = []
+    with problems.noting():
+        pictures, without_picture = screen_pictures(data.images, splits, cache_uri)
+        require_few_unusable(without_picture, len(splits), data.max_bad_picture_share)
+    if read is None or grades is None or not reference:
+        return None
+    with problems.noting():
+        require_filled_splits(Counter(splits.values()) if problems else Counter(map(splits.__getitem__, pictures)))
+    classes, positive = _classes(config, grades, reference, problems)
+
+    image_ids = [image_id for split in SPLITS for image_id in sorted(i for i in pictures if splits[i] == split)]
+    grades = excluded.drop(grades, ~grades.among("image_id", image_ids), "image_set_aside")
+    excluded.images += without_picture
+    excluded.grades |= read.left_out
+    warnings = read.warnings + excluded.warnings + _picture_warnings(without_picture)
+    warnings += _group_warnings(image_ids, splits, groups or unnamed_patients)
+    privileged: dict[str, pa.Array] = {}
+    with problems.noting():
+        if not problems:
+            privileged, own_warnings = typed_columns(grades, config)
+            warnings += [] if config.classes else stray_class_warnings([grades, reference["val"]], classes)
+            warnings += own_warnings + leak_warnings(privileged, labels_of(grades, classes))
+    return Inputs(
+        grades, reference, classes, positive, splits, groups, pictures, image_ids, privileged, excluded, warnings
+    )
+
+
+def _classes(
+    config: Config, grades: TextTable, reference: Mapping[str, TextTable], problems: Problems
+) -> tuple[tuple[str, ...], list[int]]:
+    """Test labels have no say in what the classes are."""
+    classes, positive = config.classes, []
+    with problems.noting():
+        classes = classes or classes_in([grades, reference["val"]])
+        require_two_classes(classes, grades.sources[0])
+        for table in (grades, *reference.values()):
+            with problems.noting():
+                labels_of(table, classes)
+        try:
+            positive = config.positive_labels(classes)
+        except ValueError as error:
+            raise InputError(f"{grades.sources[0]}: {error}") from None
+    return classes, positive
+
+
+def _picture_warnings(set_aside: Sequence[SetAside]) -> list[str]:
+    warnings = describe_unusable(set_aside)
+    if copies := [str(item) for item in set_aside if item.reason == DUPLICATE_PICTURE]:
+        warnings.append(f"pictures identical to a held-out one were dropped ({len(copies):,}):{bullet_list(copies)}")
+    return warnings
+
+
+def _group_warnings(image_ids: Sequence[str], splits: Mapping[str, str], groups: Mapping[str, str]) -> list[str]:
+    pairs = {(groups[image_id], splits[image_id]) for image_id in image_ids if image_id in groups}
+    shared = sorted(repr(group) for group, n in Counter(group for group, _ in pairs).items() if n > 1)
+    return [
+        "patients or groups with images in two splits make the scores too good. data.group_column keeps them whole, "
+        f"except where the reference splits them ({len(shared):,}):{bullet_list(shared)}"
+    ] * bool(shared)

@@ -1,0 +1,63 @@
+import json
+
+from project import CLASSES
+
+from whosaid.cli.main import main
+
+
+def check(capsys, *arguments):
+    status = main(["check", *map(str, arguments), "--json"])
+    return status, json.loads(capsys.readouterr().out)
+
+
+def test_labelme(real_data, capsys):
+    status, found = check(capsys, real_data / "labelme" / "grades.csv")
+    assert (status, found["grades"], found["images"], found["graders"], len(found["classes"])) == (0, 2547, 1000, 59, 8)
+    assert (min(found["workloads"].values()), max(found["workloads"].values())) == (3, 182)
+    assert (found["agreement_within"], sum(found["class_counts"].values())) == (None, 2547)
+
+
+def test_a_config_shows_what_a_run_would_set_aside(project, capsys):
+    project.picture("im001").unlink()
+    project.picture("im005").write_bytes(project.picture("im200").read_bytes())
+    for row in project.reference:
+        row["Patient ID"] = "p" if row["image_id"] in ("im000", "im201") else ""
+    status, found = check(capsys, project.write())
+    assert (status, found["grades"], found["classes"]) == (0, len(project.grades), CLASSES)
+    assert found["run"]["images"] == project.ingest().manifest["images"] == {"train": 118, "val": 40, "test": 60}
+    assert found["run"]["excluded_images"] == {"missing_picture": 1, "duplicate_picture": 1}
+    capsys.readouterr()
+    assert main(["check", str(project.write())]) == 0
+    text = capsys.readouterr().out
+    assert all(part in text for part in ("'im001'", "identical to 'im200'", "two splits", "Krippendorff's alpha: 0."))
+
+
+def test_all_problems_come_at_once(project, capsys):
+    project.grades[0]["grader_id"] = ""
+    project.grades[5]["grade"] = "seven"
+    project.reference[200]["grade"] = "eight"
+    (project.folder / "more.csv").write_text("image_id,grade\na,one\n")
+    project.settings["data"] |= {"grades": ["grades.csv", "more.csv", "lost.csv"], "group_column": "patient"}
+    for image_id in project.ids[:20]:
+        project.picture(image_id).unlink()
+    status, found = check(capsys, project.write())
+    expected = (
+        "lost.csv: no such",
+        "more.csv: no column",
+        "grades.csv, row 2",
+        "'patient'",
+        "20 of 220",
+        "row 7",
+        "row 202",
+    )
+    assert status == 2
+    assert [part in problem for part, problem in zip(expected, found["problems"], strict=True)] == [True] * 7
+
+
+def test_flags(tmp_path, capsys):
+    for name, text in (("ann.csv", "pic;says\na;Y\nb;blurred\n"), ("bo.csv", "pic;says\na;yes\nb;no\n")):
+        (tmp_path / name).write_text(text)
+    flags = ["--column=image_id=pic", "--column=grade=says", "--alias=y=yes", "--ungradable=blurred"]
+    _, found = check(capsys, tmp_path, *flags, "--grader-from-file-name", "--classes", "yes", "no")
+    assert (found["workloads"], found["class_counts"]) == ({"ann": 1, "bo": 2}, {"yes": 2, "no": 1})
+    assert "--grader-from-file-name" in check(capsys, tmp_path, *flags)[1]["problems"][0]
