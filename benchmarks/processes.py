@@ -1,6 +1,6 @@
 """Commands as whole processes, with their time and peak memory. This module imports nothing heavy."""
 
-import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -32,23 +32,24 @@ def measure(*command: object, check: bool = True) -> Measured:
     peak, done = 0.0, threading.Event()
 
     def watch(process: psutil.Process) -> None:
-        # Forked tasks are not the command's direct children, so its own resource usage misses them.
+        # getrusage misses forked tasks, and starts from this process's own size.
         nonlocal peak
-        while not done.wait(0.25):
-            with suppress(psutil.Error):
-                peak = max(peak, *(p.memory_info().rss / 1e6 for p in (process, *process.children(recursive=True))))
+        while not done.wait(0.1):
+            with suppress(psutil.Error, OSError):
+                for found in (process, *process.children(recursive=True)):
+                    sizes = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{found.pid}/status").read_text())
+                    peak = max([peak, *(int(size) * 1024 / 1e6 for size in sizes)])
 
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors)
         threading.Thread(target=watch, args=[psutil.Process(process.pid)], daemon=True).start()
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
+        status, seconds = process.wait(), time.perf_counter() - started
         done.set()
         output.seek(0), errors.seek(0)
         if check and status:
             raise SystemExit(f"{command} failed:\n{output.read()[-2000:]}{errors.read()[-4000:]}")
-        return Measured(seconds, max(peak, usage.ru_maxrss * 1024 / 1e6), output.read(), process.returncode)
+        return Measured(seconds, peak, output.read(), status)
 
 
 @cache

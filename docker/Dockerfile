@@ -39,18 +39,21 @@ ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64
 
 FROM light-packages AS light
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
+COPY --from=wheel /wheel /wheel
+RUN pip install --no-deps /wheel/*.whl
 USER 10001
 
 FROM beam-packages AS beam
 COPY --from=beam-sdk /opt/apache/beam /opt/apache/beam
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
+COPY --from=wheel /wheel /wheel
+RUN pip install --no-deps /wheel/*.whl
 ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
 USER 10001
 ENTRYPOINT ["/opt/apache/beam/boot"]
 
 FROM training-packages AS training
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
+COPY --from=wheel /wheel /wheel
+RUN pip install --no-deps /wheel/*.whl
 USER 10001
 
 FROM base AS mlflow

@@ -67,6 +67,7 @@ SAVED = {
     "sep line": lambda text: "sep=;\n" + text.replace(",", ";"),
     "formula guard": lambda text: text.replace("007", '="007"'),
     "decimals": lambda text: text.replace(",1\n", ",1.0\n"),
+    "exponents": lambda text: text.replace(",1\n", ",1.000e+00\n"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "xlsx": lambda text: workbook(a=[["Title"], [], *(row.split(",") for row in text.splitlines())], b=[["A note"]]),
 }

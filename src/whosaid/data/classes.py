@@ -5,12 +5,16 @@ import unicodedata
 from collections.abc import Mapping
 
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,15}([.,]0{1,2})?", re.ASCII)
-MISSING_MARKS = frozenset({"na", "n/a", "#n/a", "nan", "null", "?", "-", "--", "\u2013", "\u2014"})
+_EXPONENT = re.compile(r"[+-]?\d(\.\d+)?e[+-]0\d", re.ASCII)  # as numpy.savetxt writes whole numbers
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
+MISSING_MARKS = frozenset({"na", "n/a", "<na>", "nan", "null", "?", "-", "--", "\u2013", "\u2014", *_SPREADSHEET_ERRORS})
 
 
 def class_key(answer: str) -> str:
     """Letter case and spacing do not count, and a spreadsheet's 2.0 is 2."""
     key = " ".join(unicodedata.normalize("NFKC", answer).casefold().replace("\u2212", "-").split())
+    if _EXPONENT.fullmatch(key) and float(key).is_integer():
+        return str(int(float(key)))
     return str(int(re.split("[.,]", key)[0])) if _WHOLE_NUMBER.fullmatch(key) else key
 
 

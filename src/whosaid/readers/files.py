@@ -1,4 +1,4 @@
-"""From addresses to tables. A file's content tells its format, whatever its name."""
+"""From addresses to tables. A file's content tells its format, where it can."""
 
 import gzip
 import io
@@ -53,7 +53,7 @@ def read_file(address: str, columns: Columns) -> list[TextTable]:
     del content
     if not text or text.isspace():
         raise InputError(f"{address}: the file is empty. Export it again.")
-    if not looks_like_json(text):
+    if not (looks_like_json(text) or address.lower().endswith((".json", ".jsonl", ".ndjson"))):
         return [read_delimited(address, text, header_words(columns))]
     try:
         return [records_table(address, one_record_an_annotation(address, parse_records(address, text)))]

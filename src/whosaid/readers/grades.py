@@ -106,7 +106,7 @@ def _require_named_columns(layouts: list[Layout], reading: Reading) -> None:
 
 def _file_names(sources: Sequence[str]) -> list[str]:
     """Each file's or sheet's name; or its folder's, where all files have one name."""
-    paths = []
+    paths: list[tuple[str, ...]] = []
     for source in sources:
         if source.endswith("]"):  # BOOK[SHEET]; a sheet's name cannot hold brackets
             book, _, sheet = source[:-1].rpartition("[")
@@ -138,7 +138,7 @@ def _name_graders(layouts: list[Layout], reading: Reading, problems: Problems) -
     for grader, tables in alone.items():
         whole = joined(tables)
         annotations = whole.row_codes(["image_id", "annotation_id"]).max() + 1
-        if len(tables) > 1 and len(alone) == 1 and annotations > len(whole.distinct("image_id")):
+        if len(tables) > 1 and (grader == "1" or len(alone) == 1) and annotations > len(whole.distinct("image_id")):
             problems.append(
                 f"These exports grade the same images, and all as annotator {grader!r}, as separate installations of "
                 f"Label Studio do. If each file is one grader's, {ONE_FILE_A_GRADER}; if one person graded them all, "

@@ -64,7 +64,7 @@ def _picture_name(text: str) -> str:
 
 
 def read_label_studio(table: TextTable, columns: Columns) -> Layout:
-    fields = [key for key in table.keys if key not in _BOOKKEEPING and not key.startswith("#")]
+    fields = [key for key in table.keys if key not in (*_BOOKKEEPING, "grader_id") and not key.startswith("#")]
     picture = picture_column(table, [key for key in fields if not key.startswith(_ANSWER)], columns) or "id"
     served = table.texts(picture)
     names = served if picture == "image_id" else [_picture_name(text) for text in served]
@@ -81,13 +81,16 @@ def read_label_studio(table: TextTable, columns: Columns) -> Layout:
             f"{table.sources[0]}: files that were uploaded twice under one name count as one image. If they differ, "
             f"rename them or use --column image_id=id:{bullet_list(twice)}"
         )
-    return class_answer(layout, _questions(table, [key for key in fields if key != picture]), columns)
+    return class_answer(layout, _questions(table, [key for key in fields if key != picture], columns), columns)
 
 
-def _questions(table: TextTable, fields: list[str]) -> dict[str, str]:
+def _questions(table: TextTable, fields: list[str], columns: Columns) -> dict[str, str]:
     answers = [key for key in fields if key.startswith(_ANSWER)]
     if answers or table.has("was_cancelled"):
         return {table.headings[key].removeprefix(_ANSWER): key for key in answers}
-    # The flat formats mix a task's data with its answers. These are the data fields of Label Studio's own templates.
-    fields = [key for key in fields if key not in ("text", "image", "html", "audio", "video", "url")]
+    # The flat formats mix a task's data with its answers. JSON-MIN puts the data first; CSV is in alphabetical order.
+    data = table.keys[: table.keys.index("id")] if table.keys.index("id") < table.keys.index("annotator") else []
+    fields = [key for key in fields if key not in (*data, "text", "image", "html", "audio", "video", "url")]
+    if "choice" in fields and not columns.grade and not any(key.startswith(("choice_", "choice2")) for key in fields):
+        fields = ["choice"]  # the name in Label Studio's own template
     return {table.headings[key]: key for key in fields}
