@@ -61,7 +61,7 @@ def scores_of(config: Config, cache: Path) -> dict[str, Any]:
         folder = Path(scratch)
         prepare(config, folder, cache)
         inputs = (folder / "records", folder / "features")
-        families = {METHODS[name].family for name in config.method_names()}
+        families = {METHODS[name].family for name in config.trained_methods()}
         for family in families:
             outputs = (folder / family / "models", folder / family / "predictions")
             train(config, family, range(config.replicates), str(cache.absolute()), *inputs, *outputs)

@@ -40,7 +40,7 @@ def score_setting(config: Config, data: Dataset) -> list[str]:
     views = {"train": data.train.views, "val": data.val.views}
     stored: list[list[Examples]] = []
     cells = []
-    for name in config.method_names():
+    for name in config.trained_methods():
         averaging = METHODS[name].base is not None
         fitter, scores = MethodFitter(name, config, data, Devices.single() if averaging else choose_devices(config)), []
         for replicate in range(config.replicates):
@@ -80,7 +80,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         config = load_config(arguments.config, common)
         data = prepare(config, Path(scratch), arguments.cache)
-        rows = [["validation error % / NLL", *config.method_names()]]
+        rows = [["validation error % / NLL", *config.trained_methods()]]
         for setting in arguments.settings:
             rows.append(
                 [setting or "defaults", *score_setting(load_config(arguments.config, common + setting.split()), data)]

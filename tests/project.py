@@ -150,7 +150,7 @@ class Project:
 
         self.preprocess(*overrides)
         config = self.config(*overrides)
-        self.families = list(dict.fromkeys(METHODS[name].family for name in config.method_names()))
+        self.families = list(dict.fromkeys(METHODS[name].family for name in config.trained_methods()))
         data = self.at("records", "features")
         for family in self.families:
             outputs = self.at(f"{family}/models", f"{family}/predictions")

@@ -5,6 +5,7 @@ training on embeddings.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -41,3 +42,16 @@ class Graph:
     def __call__(self, tensors: Tensors) -> Tensors:
         """Takes the inputs that it knows from `tensors`."""
         return self._module.run({name: tensors[name] for name in self._input_names})
+
+
+def side_by_side(backbone: Graph | None, chains: Sequence[Sequence[Graph]], image_size: int) -> Callable[[Any], Any]:
+    """One call from pixels to every chain's probabilities, [chains, pictures, classes]. The backbone runs once."""
+
+    def run(pixels: tf.Tensor) -> tf.Tensor:
+        shared = {"pixels": pixels} | (backbone({"pixels": pixels}) if backbone else {})
+        ends = [reduce(lambda tensors, graph: tensors | graph(tensors), chain, shared) for chain in chains]
+        return tf.stack([tensors["probabilities"] for tensors in ends])
+
+    return tf.function(
+        run, input_signature=[tf.TensorSpec([None, image_size, image_size, 3], tf.uint8)], autograph=False
+    )

@@ -1,6 +1,7 @@
 """The typed config. docs/configuration.md describes every key."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, ValidationError, field_validator, model_validator
@@ -10,11 +11,11 @@ from whosaid.config.defaults import with_defaults
 from whosaid.config.operations import Beam, Cluster, Promotion, Referral, Retrain
 from whosaid.config.reading import Reading
 from whosaid.config.section import Names, Section, Text, require_known
-from whosaid.config.training import Augmentation, Averaging, Training
+from whosaid.config.training import Augmentation, Averaging, EmbeddingEm, Training
 from whosaid.config.tuning import Tuning
 from whosaid.data.classes import class_key
 from whosaid.imaging.backbone_table import BACKBONES, RANDOM_WEIGHTS
-from whosaid.methods.table import METHODS, TABLE_1, Family
+from whosaid.methods.table import ENSEMBLE, METHODS, TABLE_1, Family
 
 
 class Data(Reading):
@@ -76,6 +77,7 @@ class Heads(Section):
 class Evaluation(Section):
     prior_correction: bool = True
     flips: bool = False
+    calibrate: bool = True
 
 
 class Config(Section):
@@ -83,6 +85,7 @@ class Config(Section):
     preset: str | None = None
     data: Data
     classes: Annotated[Names, Field(max_length=limits.CLASSES)] = ()
+    ordinal: bool | None = None
     positive_classes: Names = ()
     privileged: Names = ()
     privileged_columns: PrivilegedColumns = PrivilegedColumns()
@@ -95,6 +98,7 @@ class Config(Section):
     heads: Heads = Heads()
     training: Training = Training()
     averaging: Averaging = Averaging()
+    embedding_em: EmbeddingEm = EmbeddingEm()
     per_method: dict[str, dict[str, Any]] = {}  # noqa: RUF012 - pydantic copies it
     evaluation: Evaluation = Evaluation()
     devices: Devices = Devices()
@@ -121,6 +125,8 @@ class Config(Section):
         if not names:
             raise ValueError("name at least one method, or remove the key.")
         wanted = {require_known(name, METHODS, "a method") for name in names}
+        if ENSEMBLE in wanted and all(name == ENSEMBLE or METHODS[name].binary for name in wanted):
+            raise ValueError("ensemble combines the other methods. Name at least one that gives a grade.")
         wanted |= {base for name in wanted if (base := METHODS[name].base)}
         return tuple(name for name in METHODS if name in wanted)
 
@@ -137,7 +143,7 @@ class Config(Section):
             raise ValueError("promotion names a binary metric, which needs positive_classes. Add that key.")
         for name in self.methods:
             if name in METHODS and (need := self.unmet_need(name)):
-                raise ValueError(f"{name} cannot run: {need}. Add that key, or remove the method.")
+                raise ValueError(f"{name} cannot run: {need}. Set that, or remove the method.")
         return self
 
     @model_validator(mode="after")
@@ -171,6 +177,8 @@ class Config(Section):
     def unmet_need(self, method: str) -> str | None:
         if METHODS[method].needs_privileged and not self.privileged:
             return "it needs privileged, a list of columns"
+        if METHODS[method].needs_frozen and self.backbone.mode != "frozen":
+            return "it needs backbone.mode: frozen"
         return "it needs positive_classes" if METHODS[method].binary and not self.positive_classes else None
 
     def inapplicable_methods(self) -> dict[str, str]:
@@ -181,6 +189,17 @@ class Config(Section):
     def method_names(self, family: Family | None = None) -> list[str]:
         names = METHODS if self.methods == ("all",) else self.methods
         return [name for name in names if family in (None, METHODS[name].family) and not self.unmet_need(name)]
+
+    def trained_methods(self) -> list[str]:
+        return [name for name in self.method_names() if name != ENSEMBLE]
+
+    def is_ordinal(self, classes: Sequence[str]) -> bool:
+        """Unless the config says: a scale of numbers, or classes that were listed out of alphabetical order."""
+        keys = [class_key(name) for name in classes]
+        likely = len(keys) > 2 and (
+            all(key.lstrip("-").isdigit() for key in keys) or (bool(self.classes) and keys != sorted(keys))
+        )
+        return likely if self.ordinal is None else self.ordinal
 
     def _section_for(self, method: str) -> Training | Averaging:
         return getattr(self, METHODS[method].section)

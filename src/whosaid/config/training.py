@@ -41,6 +41,14 @@ class Training(Optimisation):
     slack_weight: float = Field(0.1, ge=0)
     distillation_weight: float = Field(0.5, ge=0, le=1)
     distillation_temperature: float = Field(1.0, gt=0)
+    random_length: int = Field(14, ge=1)
+    consensus_weight: float = Field(0.8, ge=0, le=1)
+
+
+class EmbeddingEm(Section):
+    picture_weight: float = Field(0.3, gt=0)
+    ridge: float = Field(1.0, gt=0)
+    rounds: int = Field(20, ge=1)
 
 
 class Averaging(Optimisation):

@@ -7,7 +7,9 @@ from collections.abc import Mapping
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,15}([.,]0{1,2})?", re.ASCII)
 _EXPONENT = re.compile(r"[+-]?\d(\.\d+)?e[+-]0\d", re.ASCII)  # as numpy.savetxt writes whole numbers
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
-MISSING_MARKS = frozenset({"na", "n/a", "<na>", "nan", "null", "?", "-", "--", "\u2013", "\u2014", *_SPREADSHEET_ERRORS})
+MISSING_MARKS = frozenset(
+    {"na", "n/a", "<na>", "nan", "null", "?", "-", "--", "\u2013", "\u2014", *_SPREADSHEET_ERRORS}
+)
 
 
 def class_key(answer: str) -> str:

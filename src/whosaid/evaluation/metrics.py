@@ -1,13 +1,14 @@
-"""Table 1's metrics and NLL. A target is a distribution, so graders' opinions can stand in for a reference."""
+"""Table 1's metrics and others. A target is a distribution, so graders' opinions can stand in for a reference."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 BINARY_METRICS = ("binary_error", "binary_auc", "spec_at_97_sens")
-METRICS = ("error", *BINARY_METRICS, "nll")
+METRICS = ("error", *BINARY_METRICS, "nll", "ece", "qwk")
 SENSITIVITY = 0.97
 _SMALLEST_PROBABILITY = 1e-12
+_CONFIDENCE_BINS = 15
 
 
 def error(target: np.ndarray, probabilities: np.ndarray) -> float:
@@ -18,6 +19,31 @@ def error(target: np.ndarray, probabilities: np.ndarray) -> float:
 def nll(target: np.ndarray, probabilities: np.ndarray) -> float:
     log_probabilities = np.log(np.maximum(probabilities.astype(np.float64), _SMALLEST_PROBABILITY))
     return float(-(target * log_probabilities).sum(axis=1).mean())
+
+
+def calibration_bins(target: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """For equal ranges of the top probability: the number of images, and their summed confidence and rightness."""
+    confidence, right = probabilities.max(axis=1), target[np.arange(len(target)), probabilities.argmax(axis=1)]
+    bins = np.minimum(confidence * _CONFIDENCE_BINS, _CONFIDENCE_BINS - 1).astype(int)
+    return np.stack([np.bincount(bins, amounts, _CONFIDENCE_BINS) for amounts in (None, confidence, right)])
+
+
+def ece(target: np.ndarray, probabilities: np.ndarray) -> float:
+    _, confidence, right = calibration_bins(target, probabilities)
+    return 100 * float(np.abs(confidence - right).sum() / len(target))
+
+
+def confusion(target: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """[true class, predicted class]"""
+    predicted = probabilities.argmax(axis=1)
+    return np.stack([np.bincount(predicted, column, target.shape[1]) for column in target.T])
+
+
+def quadratic_kappa(target: np.ndarray, probabilities: np.ndarray) -> float | None:
+    counts, grades = confusion(target, probabilities), np.arange(target.shape[1])
+    cost = (grades - grades[:, None]) ** 2
+    by_chance = counts.sum(axis=1) @ cost @ counts.sum(axis=0) / counts.sum()
+    return 100 * float(1 - (cost * counts).sum() / by_chance) if by_chance else None
 
 
 def fold(distributions: np.ndarray, positive: Sequence[int]) -> np.ndarray:
@@ -47,7 +73,14 @@ def binary_metrics(binary_target: np.ndarray, binary_probabilities: np.ndarray) 
     return figures
 
 
-def score(target: np.ndarray, probabilities: np.ndarray, positive: Sequence[int]) -> dict[str, float | None]:
+def score(
+    target: np.ndarray, probabilities: np.ndarray, positive: Sequence[int], ordinal: bool = False
+) -> dict[str, float | None]:
     """In percent, but NLL in nats. None is undefined; without positive classes there are no binary metrics."""
     binary = binary_metrics(fold(target, positive), fold(probabilities, positive)) if positive else {}
-    return {"error": error(target, probabilities), **binary, "nll": nll(target, probabilities)}
+    figures = {"error": error(target, probabilities), **binary, "nll": nll(target, probabilities)}
+    return (
+        figures
+        | {"ece": ece(target, probabilities)}
+        | ({"qwk": quadratic_kappa(target, probabilities)} if ordinal else {})
+    )

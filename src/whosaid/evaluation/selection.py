@@ -1,8 +1,10 @@
 """The epoch, replicate and method that validation prefers. Nothing here sees a test figure."""
 
 from collections.abc import Mapping, Sequence
-from statistics import fmean
+from statistics import NormalDist, fmean
 from typing import Any
+
+import numpy as np
 
 Scores = Mapping[str, Any]
 
@@ -28,3 +30,11 @@ def best_method(validation: Mapping[str, Sequence[Scores]]) -> str:
     A binary method cannot give a grade, so it is chosen only when there is no other.
     """
     return min(validation, key=lambda name: ("error" not in validation[name][0], rank(validation[name])))
+
+
+def clearly_better(right: np.ndarray, others_right: np.ndarray, rivals: int) -> bool:
+    """A paired test over images at 5%, allowing for `right` being the best of `rivals`."""
+    gain = right - others_right
+    # One image's worth of doubt, so that a lead in a few images is never clear.
+    standard_error = np.sqrt((gain.var() + 1 / len(gain)) / len(gain))
+    return bool(gain.mean() > NormalDist().inv_cdf(1 - 0.05 / rivals) * standard_error)

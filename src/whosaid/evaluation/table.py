@@ -4,12 +4,14 @@ from typing import Any
 
 from whosaid.evaluation.metrics import BINARY_METRICS, METRICS
 
-_TITLES = {
+TITLES = {
     "error": "error %",
     "binary_error": "binary error %",
     "binary_auc": "binary AUC %",
     "spec_at_97_sens": "spec@97%sens",
     "nll": "NLL",
+    "ece": "ECE %",
+    "qwk": "kappa %",
 }
 
 
@@ -32,14 +34,14 @@ def _binary_loss_table(methods: dict[str, Any]) -> list[str]:
     """The paper's Table 5."""
     if not {"bn", "bn-binary"} <= methods.keys():
         return []
-    rows = [[_TITLES[m], *(_cell(methods[name]["test"][m], m) for name in ("bn-binary", "bn"))] for m in BINARY_METRICS]
+    rows = [[TITLES[m], *(_cell(methods[name]["test"][m], m) for name in ("bn-binary", "bn"))] for m in BINARY_METRICS]
     return [*aligned([["baseline trained with", "binary loss", "all classes"], *rows]), ""]
 
 
 def format_table(results: dict[str, Any]) -> str:
     methods = results["methods"]
     shown = [metric for metric in METRICS if any(metric in method["test"] for method in methods.values())]
-    rows = [["method", "val error %", *(_TITLES[metric] for metric in shown)]]
+    rows = [["method", "val error %", *(TITLES[metric] for metric in shown)]]
     for name, method in methods.items():
         label = f"{name} *" if name == results["selected"] else name
         rows.append(

@@ -1,20 +1,29 @@
-"""Stored predictions scored on the validation split. Evaluation and tuning both start here."""
+"""Stored predictions, calibrated, combined and scored on the validation split. Evaluation and tuning start here."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from whosaid.config import Config
+from whosaid.consensus.stored import load_consensus
 from whosaid.data.snapshot import Snapshot
+from whosaid.evaluation.calibration import fit_temperature, likelihoods
+from whosaid.evaluation.ensemble import weighted_members
+from whosaid.evaluation.evidence import validation_evidence
+from whosaid.evaluation.recipe import Member, Recipe
 from whosaid.evaluation.scoring import Scorer
+from whosaid.evaluation.selection import best_method, best_replicate, clearly_better
 from whosaid.evaluation.stored import StoredPredictions
+from whosaid.formats import read_manifest
+from whosaid.methods.table import ENSEMBLE, METHODS
 
 ScoresByMethod = dict[str, list[dict[str, float | None]]]
 
 
 class Candidates:
-    """Every fit of the config's methods."""
+    """A recipe for every fit of the config's methods. Nothing here has a test label until `score` is given them."""
 
     def __init__(
         self, config: Config, snapshot: Snapshot, features_dir: Path, predictions_dirs: Sequence[Path]
@@ -23,14 +32,59 @@ class Candidates:
         self.fits = {name: self.stored.fits[name] for name in config.method_names() if name in self.stored.fits}
         with np.load(features_dir / "rows.npz") as file:
             self.rows: dict[str, np.ndarray] = dict(file)
+        features, posterior = read_manifest(features_dir, "features"), load_consensus(features_dir)["posterior"]
         targets = snapshot.targets()
-        train_target, val_target = targets[self.rows["train"]], targets[self.rows["val"]]
-        positive = snapshot.manifest["positive_labels"]
-        self.scorers = {name: Scorer(config, name, positive, train_target, val_target) for name in self.fits}
-        self.validation = self.score("val", val_target)
+        train_target, self.val_target = targets[self.rows["train"]], targets[self.rows["val"]]
+        self.scorers = {
+            name: Scorer(config, name, features, train_target, self.val_target, posterior)
+            for name in config.method_names()
+        }
+        self.evidence = validation_evidence(snapshot, self.rows, posterior)
+        self._calibrate = config.evaluation.calibrate
+        self.recipes = {
+            name: [Recipe([self._member(name, [fit.replicate])]) for fit in fits] for name, fits in self.fits.items()
+        }
+        if ENSEMBLE in config.method_names() and (graded := [name for name in self.fits if not METHODS[name].binary]):
+            self.recipes[ENSEMBLE] = [self._ensemble(graded)]
+        self.validation = self.score("val", self.val_target)
+
+    def probabilities(self, recipe: Recipe, split: str, shift: str = "test") -> np.ndarray:
+        def of_fit(method: str, replicate: int) -> np.ndarray:
+            return next(fit for fit in self.fits[method] if fit.replicate == replicate).probabilities(split)
+
+        return recipe.probabilities(of_fit, shift)
+
+    def _temperature(self, recipe: Recipe, method: str) -> float:
+        """Under the correction that is served."""
+        if not self._calibrate:
+            return 1.0
+        return fit_temperature(self.probabilities(recipe, "val"), self.scorers[method].as_predicted(self.evidence))
+
+    def _member(self, method: str, replicates: list[int]) -> Member:
+        member = Member(method, replicates, {split: own.tolist() for split, own in self.scorers[method].shifts.items()})
+        return replace(member, temperature=self._temperature(Recipe([member]), method))
+
+    def _ensemble(self, methods: Sequence[str]) -> Recipe:
+        members = [self._member(name, [fit.replicate for fit in self.fits[name]]) for name in methods]
+        each = [likelihoods(self.probabilities(Recipe([member]), "val"), self.evidence) for member in members]
+        recipe = Recipe(weighted_members(members, np.array(each)))
+        return replace(recipe, temperature=self._temperature(recipe, ENSEMBLE))
 
     def score(self, split: str, target: np.ndarray) -> ScoresByMethod:
         return {
-            name: [self.scorers[name](split, target, fit.probabilities(split)) for fit in fits]
-            for name, fits in self.fits.items()
+            name: [self.scorers[name].score(target, self.probabilities(recipe, split, split)) for recipe in recipes]
+            for name, recipes in self.recipes.items()
         }
+
+    def rightness(self, name: str, split: str, target: np.ndarray) -> np.ndarray:
+        """For each image, as the mean over the method's replicates."""
+        predicted = [self.probabilities(recipe, split, split).argmax(axis=1) for recipe in self.recipes[name]]
+        return self.scorers[name].as_predicted(target)[np.arange(len(target)), predicted].mean(axis=0)
+
+    def choose(self) -> tuple[str, int]:
+        """A method and the index of its recipe. The lowest of many errors is partly luck, so the ensemble leads."""
+        name = best_method(self.validation)
+        if ENSEMBLE in self.recipes:
+            own, ensemble = (self.rightness(method, "val", self.val_target) for method in (name, ENSEMBLE))
+            name = name if clearly_better(own, ensemble, rivals=len(self.fits)) else ENSEMBLE
+        return name, best_replicate(self.validation[name])

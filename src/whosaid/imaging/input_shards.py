@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from whosaid.beam_runner import new_pipeline
-from whosaid.data.records import list_column, shard_address, write_shard
+from whosaid.data.records import list_column, read_shard, shard_address, write_shard
 from whosaid.encoding.embeddings import analyse_embeddings, read_moments
 from whosaid.encoding.run import run_transform
 from whosaid.imaging.cache import PictureCache
@@ -70,3 +70,13 @@ def write_embedding_shards(shards: list[Shard], cache: PictureCache, width: int)
 
         run_transform(build)
         return read_moments(Path(scratch, "embedding"), width)
+
+
+def read_embeddings(shards: Sequence[Shard], split: str, width: int) -> np.ndarray:
+    """Of the pictures as they are, without flips."""
+    own = [shard for shard in shards if shard.split == split]
+    embeddings = np.empty((sum(len(shard.positions) for shard in own), width), np.float32)
+    for shard in own:
+        values = read_shard(shard.address)["embedding"].flatten().to_numpy()
+        embeddings[shard.positions] = values.reshape(len(shard.positions), -1)[:, :width]
+    return embeddings

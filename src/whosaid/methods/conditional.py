@@ -14,10 +14,9 @@ from whosaid.training.noise import Noise
 class ConditionalHead(keras.layers.Layer):
     """W2 and W3 are each held as two blocks, so that φ's part is computed once an image."""
 
-    def __init__(self, data: Dataset, settings: Training, width: int) -> None:
+    def __init__(self, data: Dataset, width: int, hidden: int, random_length: int) -> None:
         super().__init__(dtype="float32")
-        hidden = settings.privileged_width
-        self.embed = PrivilegedEmbedding(data.privileged_size, hidden)
+        self.embed = PrivilegedEmbedding(data.privileged_size, hidden, random_length)
         self.hidden_from_image = dense(width, hidden)
         self.hidden_from_embedding = dense(hidden, hidden, use_bias=False)
         self.logits_from_image = dense(width, data.n_classes)
@@ -31,7 +30,7 @@ class ConditionalHead(keras.layers.Layer):
         hidden, logits = (
             for_each_grade(layer(phi), batch) for layer in (self.hidden_from_image, self.logits_from_image)
         )
-        return self._logits(hidden, logits, self.embed.of_codes(batch["term_privileged"]))
+        return self._logits(hidden, logits, self.embed.of_grades(batch))
 
     def pairwise_probabilities(self, phi: tf.Tensor, e: tf.Tensor) -> tf.Tensor:
         """[images, embeddings, classes]"""
@@ -43,9 +42,13 @@ class ConditionalHead(keras.layers.Layer):
 class ConditionalNet(PerGradeMethod):
     """Trains q alone. Its subclasses differ only in how they predict without `a`, so one fit serves them all."""
 
+    widening = 1
+
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
         super().__init__(data, settings, width)
-        self.q = ConditionalHead(data, settings, width)
+        self.q = ConditionalHead(
+            data, width, self.widening * settings.privileged_width, self.random_code * settings.random_length
+        )
 
     def grade_logits(self, batch: Tensors) -> tf.Tensor:
         return self.q.grade_logits(batch)

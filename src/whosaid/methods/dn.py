@@ -25,15 +25,13 @@ class DoctorNet(Method):
     def _logits(self, batch: Tensors) -> tf.Tensor:
         return tf.reshape(self.heads(batch["representation"]), [-1, self.n_heads, self.n_classes])
 
-    def log_likelihoods(self, log_probabilities: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(log_probabilities * tf.one_hot(labels, self.n_classes), axis=1)
+    def log_likelihoods(self, log_probabilities: tf.Tensor, batch: Tensors) -> tf.Tensor:
+        return tf.reduce_sum(log_probabilities * tf.one_hot(batch["term_label"], self.n_classes), axis=1)
 
     def image_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
         logits = tf.gather_nd(self._logits(batch), tf.stack([batch["term_image"], batch["term_head"]], axis=1))
         log_probabilities = tf.nn.log_softmax(logits)
-        losses = self.confidence_penalty(log_probabilities) - self.log_likelihoods(
-            log_probabilities, batch["term_label"]
-        )
+        losses = self.confidence_penalty(log_probabilities) - self.log_likelihoods(log_probabilities, batch)
         return self.sum_terms(losses, batch)
 
     def predict(self, batch: Tensors) -> Tensors:

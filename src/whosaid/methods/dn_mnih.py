@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from whosaid.config.training import Training
 from whosaid.consensus.votes import Votes
+from whosaid.graphs import Tensors
 from whosaid.methods.dn import DoctorNet
 from whosaid.training.dataset import Dataset
 
@@ -32,5 +33,5 @@ class MnihDoctorNet(DoctorNet):
         super().__init__(data, settings, width)
         self.log_theta_by_label = np.log(np.maximum(noise_matrix(data.train.votes()), 1e-12)).T.astype(np.float32)
 
-    def log_likelihoods(self, log_probabilities: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_logsumexp(log_probabilities + tf.gather(self.log_theta_by_label, labels), axis=1)
+    def log_likelihoods(self, log_probabilities: tf.Tensor, batch: Tensors) -> tf.Tensor:
+        return tf.reduce_logsumexp(log_probabilities + tf.gather(self.log_theta_by_label, batch["term_label"]), axis=1)

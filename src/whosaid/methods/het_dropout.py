@@ -19,7 +19,7 @@ class HeteroscedasticDropout(NoPrivileged):
 
     def grade_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
         phi = batch["representation"]
-        sigma = self.sigma(self.embed.of_codes(batch["term_privileged"]))
+        sigma = self.sigma(self.embed.of_grades(batch))
         noisy = for_each_grade(phi, batch) * (1 + sigma * for_each_grade(noise.normal(phi.shape[1:]), batch))
         norm = tf.sqrt(tf.reduce_sum(sigma**2, axis=1) + 1e-12)
         return (

@@ -19,5 +19,5 @@ class MimlFcn(NoPrivileged):
 
     def grade_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
         losses = super().grade_losses(batch, noise)
-        expected = self.slack(self.embed.of_codes(batch["term_privileged"]))[:, 0]
+        expected = self.slack(self.embed.of_grades(batch))[:, 0]
         return losses + self.settings.slack_weight * (losses - expected) ** 2

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from whosaid.evaluation.prior import shifted
+from whosaid.evaluation.recipe import Recipe
+from whosaid.evaluation.stored import graph_folder, replicate_file
 from whosaid.formats import read_manifest
 from whosaid.imaging.decode import PictureError
 from whosaid.imaging.prepare import Preparation, flipped
@@ -28,7 +29,7 @@ def column_types(classes: Sequence[str], refers: bool) -> dict[str, str]:
 class Classifier:
     def __init__(self, folder: Path) -> None:
         manifest = read_manifest(folder, "classifier")
-        from whosaid.graphs import Graph  # TensorFlow, only once the folder is known to be a model
+        from whosaid.graphs import Graph, side_by_side  # TensorFlow, only once the folder is known to be a model
 
         self.classes: list[str] = manifest["classes"]
         self.binary: bool = manifest["binary"]
@@ -37,10 +38,19 @@ class Classifier:
         self.columns = list(column_types(self.classes, refers=self._threshold is not None))
         self._preparation = Preparation(**manifest["preparation"])
         self._views: int = manifest["views"]
-        self._log_prior_shift = np.array(manifest["log_prior_shift"])
-        self._steps = [
-            Graph(folder / step["graph"], step["weights"] and folder / step["weights"]) for step in manifest["steps"]
-        ]
+        self._recipe = Recipe.from_json(manifest["recipe"])
+        self._fits = [(member.method, n) for member in self._recipe.members for n in member.replicates]
+        self._run = side_by_side(
+            Graph(folder / manifest["backbone"]) if manifest["backbone"] else None,
+            [
+                [
+                    Graph(graph_folder(folder, name), replicate_file(folder, name, n))
+                    for name in manifest["chains"][method]
+                ]
+                for method, n in self._fits
+            ],
+            self._preparation.image_size,
+        )
 
     def classify(self, pictures: Sequence[bytes]) -> list[dict[str, Any]]:
         """A row of `columns` a picture. One that cannot be used gets an `error` and no grade; the others go on."""
@@ -63,10 +73,6 @@ class Classifier:
         return [self.classes[shares.argmax()], float(shares.max()), *shares.tolist(), *referral, None]
 
     def _probabilities(self, pixels: np.ndarray) -> np.ndarray:
-        views = []
-        for view in range(self._views):
-            tensors = {"pixels": flipped(pixels, view)}
-            for step in self._steps:
-                tensors |= step(tensors)
-            views.append(np.asarray(tensors["probabilities"]))
-        return shifted(np.mean(views, axis=0), self._log_prior_shift)
+        views = [self._run(flipped(pixels, view)).numpy() for view in range(self._views)]
+        by_fit = dict(zip(self._fits, np.mean(views, axis=0), strict=True))
+        return self._recipe.probabilities(lambda method, replicate: by_fit[method, replicate])

@@ -5,6 +5,7 @@ import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from mlflow.types import ColSpec, Schema
 
 from whosaid import storage
 from whosaid.code_version import PACKAGE_DIR
+from whosaid.evaluation.recipe import Recipe
 from whosaid.evaluation.stored import graph_folder, replicate_file
 from whosaid.formats import digest, read_manifest, write_manifest
 from whosaid.methods.table import METHODS
@@ -40,13 +42,17 @@ def package_model(
         "binary": METHODS[method].binary,
         "referral_threshold": (results["referral"] or {}).get("threshold"),
     }
+    stored = next(own for own in evaluation["recipes"][method] if replicate in own["members"][0]["replicates"])
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, CLASSIFIER_IN_MODEL.name)
+        if features["mode"] == "frozen":
+            shutil.copytree(features_dir / "backbone", folder / "backbone")
         manifest = description | {
-            "steps": _copy_steps(method, replicate, features_dir, models_dirs, folder),
+            "backbone": "backbone" if features["mode"] == "frozen" else None,
+            "chains": _copy_networks(Recipe.from_json(stored), models_dirs, folder),
             "preparation": features["preparation"],
             "views": features["views"]["test"],
-            "log_prior_shift": evaluation["log_prior_shifts"][method],
+            "recipe": stored,
         }
         write_manifest(folder, "classifier", manifest)
         code = shutil.copytree(PACKAGE_DIR, Path(scratch, "whosaid"), ignore=shutil.ignore_patterns("__pycache__"))
@@ -62,7 +68,7 @@ def package_model(
             pip_requirements=[f"{name}=={number}" for name, number in _libraries(features).items()],
             metadata=description,
         )
-        return digest([features["identity"], manifest, storage.sha256(*sorted(map(str, folder.glob("*.npz"))))])[:32]
+        return digest([features["identity"], manifest, storage.sha256(*sorted(map(str, folder.glob("*/*.npz"))))])[:32]
 
 
 def _libraries(features: Mapping[str, Any]) -> dict[str, str]:
@@ -71,20 +77,17 @@ def _libraries(features: Mapping[str, Any]) -> dict[str, str]:
     return {"mlflow": mlflow.__version__, **own, "tensorflow": features["tensorflow"]}
 
 
-def _copy_steps(
-    method: str, replicate: int, features_dir: Path, models_dirs: Sequence[Path], folder: Path
-) -> list[dict[str, str | None]]:
-    """The graphs that run in turn: a frozen backbone, the method's base if it has one, and the method."""
-    steps: list[dict[str, str | None]] = []
-    if read_manifest(features_dir, "features")["mode"] == "frozen":
-        shutil.copytree(features_dir / "backbone", folder / "backbone")
-        steps.append({"graph": "backbone", "weights": None})
-    for name in filter(None, (METHODS[method].base, method)):
-        source = next(path for path in models_dirs if [name, replicate] in read_manifest(path, "models")["fits"])
-        shutil.copytree(graph_folder(source, name), folder / name)
-        shutil.copy(replicate_file(source, name, replicate), folder / f"{name}.npz")
-        steps.append({"graph": name, "weights": f"{name}.npz"})
-    return steps
+def _copy_networks(recipe: Recipe, models_dirs: Sequence[Path], folder: Path) -> dict[str, list[str]]:
+    """In the layout of a `models` artifact. Returns the networks that run in turn for each method."""
+    chains = {}
+    sources = {(name, n): path for path in models_dirs for name, n in read_manifest(path, "models")["fits"]}
+    for member in recipe.members:
+        chains[member.method] = [name for name in (METHODS[member.method].base, member.method) if name]
+        for name, replicate in product(chains[member.method], member.replicates):
+            if not graph_folder(folder, name).exists():
+                shutil.copytree(graph_folder(sources[name, replicate], name), graph_folder(folder, name))
+            shutil.copy(replicate_file(sources[name, replicate], name, replicate), folder / name)
+    return chains
 
 
 def _signature(classes: Sequence[str], refers: bool) -> ModelSignature:

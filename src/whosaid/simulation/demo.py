@@ -20,6 +20,7 @@ data:
   images: images.parquet
   reference: reference.csv
 classes: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+ordinal: false
 positive_classes: [5, 6, 7, 8, 9]
 replicates: 2
 backbone: {name: pixels, image_size: 8}

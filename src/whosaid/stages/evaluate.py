@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,18 @@ import numpy as np
 
 from whosaid import messages
 from whosaid.config import Config
+from whosaid.consensus.output import write_consensus
+from whosaid.consensus.stored import load_consensus
 from whosaid.data.set_aside import count_reasons, load_set_aside
 from whosaid.data.snapshot import Snapshot, labels_of_test_rows
 from whosaid.data.splits import SPLITS
+from whosaid.evaluation.evidence import run_posterior
 from whosaid.evaluation.metrics import fold
-from whosaid.evaluation.prior import shifted
 from whosaid.evaluation.referral import choose_threshold, operating_point
-from whosaid.evaluation.selection import best_method, best_replicate
+from whosaid.evaluation.selection import best_replicate
 from whosaid.evaluation.validation import Candidates
 from whosaid.formats import digest, read_manifest, write_manifest
-from whosaid.methods.table import METHODS
+from whosaid.methods.table import ENSEMBLE, METHODS
 
 
 def evaluate(
@@ -34,15 +37,12 @@ def evaluate(
     features = read_manifest(features_dir, "features")
     candidates = Candidates(config, snapshot, features_dir, predictions_dirs)
     stored, fits, rows = candidates.stored, candidates.fits, candidates.rows
-    scores = {"val": candidates.validation}
-    selected = best_method(scores["val"])
-    best = {name: best_replicate(scores["val"][name]) for name in fits}
-
+    scores, recipes = {"val": candidates.validation}, candidates.recipes
+    selected, chosen = candidates.choose()
     positive, binary = snapshot.manifest["positive_labels"], METHODS[selected].binary
-    shift = candidates.scorers[selected].shifts["test"]
-    served = {split: shifted(fits[selected][best[selected]].probabilities(split), shift) for split in SPLITS}
+    served = {split: candidates.probabilities(recipes[selected][chosen], split) for split in SPLITS}
     risk = {split: (p if binary else fold(p, positive))[:, 1] for split, p in served.items()}
-    targets = {"val": snapshot.targets()[rows["val"]]}
+    targets = {"val": candidates.val_target}
     threshold = choose_threshold(fold(targets["val"], positive), risk["val"], config.referral.sensitivity)
 
     labels_fingerprint = read_manifest(test_labels_dir, "test-labels")["fingerprint"]
@@ -53,30 +53,47 @@ def evaluate(
     points = {split: operating_point(fold(targets[split], positive), risk[split], threshold) for split in targets}
 
     results = {
-        "methods": {name: {split: _summarise(scores[split][name]) for split in scores} for name in fits},
+        "methods": {name: {split: _summarise(scores[split][name]) for split in scores} for name in recipes},
         "selected": selected,
-        "selected_replicate": fits[selected][best[selected]].replicate,
-        "registered": {split: scores[split][selected][best[selected]] for split in scores},
+        "selected_replicate": fits[selected][chosen].replicate if selected in fits else 0,
+        "ensemble": {member.method: member.weight for recipe in recipes.get(ENSEMBLE, ()) for member in recipe.members},
+        "registered": {split: scores[split][selected][chosen] for split in scores},
         "referral": {"threshold": threshold, **points} if positive else None,
         "skipped": config.inapplicable_methods() | stored.skipped,
         "undefined": {
-            f"{split}_{metric}": f"the {split} images are all positive or all negative"
+            f"{split}_{metric}": f"the {split} images are all "
+            + ("of one class" if metric == "qwk" else "positive or all negative")
             for split in scores
             for metric, value in scores[split][selected][0].items()
             if value is None
         },
         "data": _describe_data(snapshot, records_dir, features_dir, rows, labels_fingerprint),
+        "consensus": features["consensus"],
         "warnings": snapshot.manifest["warnings"] + features["warnings"] + stored.warnings,
     }
-    training = {name: {"best": best[name], "fits": [fit.details for fit in own]} for name, own in fits.items()}
+    training = {
+        name: {"best": best_replicate(scores["val"][name]), "fits": [fit.details for fit in own]}
+        for name, own in fits.items()
+    }
     evaluation_dir.mkdir(parents=True, exist_ok=True)
     shutil.copy(features_dir / "set_aside.csv", evaluation_dir)
-    shifts = {name: scorer.shifts["test"].tolist() for name, scorer in candidates.scorers.items()}
-    content = {"results": results, "training": training, "log_prior_shifts": shifts}
+    _write_consensus(snapshot, rows, features_dir, evaluation_dir / "consensus.csv")
+    content = {"results": results, "training": training}
+    content["recipes"] = {name: [asdict(recipe) for recipe in own] for name, own in recipes.items()}
     content["served"] = {"classes": ["negative", "positive"] if binary else snapshot.classes, "binary": binary}
     np.savez(evaluation_dir / "served.npz", allow_pickle=False, **served, **{f"{s}_rows": r for s, r in rows.items()})
     write_manifest(evaluation_dir, "evaluation", content)
-    messages.progress(f"validation prefers {selected}, replicate {results['selected_replicate']}")
+    members = ", ".join(f"{weight:.0%} {name}" for name, weight in results["ensemble"].items())
+    detail = members if selected == ENSEMBLE else f"replicate {results['selected_replicate']}"
+    messages.progress(f"validation prefers {selected} ({detail})")
+
+
+def _write_consensus(snapshot: Snapshot, rows: dict[str, np.ndarray], features_dir: Path, path: Path) -> None:
+    both = np.concatenate([rows["train"], rows["val"]])
+    graders = snapshot.votes()[0].graders_per_image()[both]
+    graded, posterior = graders > 0, run_posterior(snapshot, rows, load_consensus(features_dir))
+    image_ids = snapshot.images["image_id"].take(both[graded]).to_pylist()
+    write_consensus(path, image_ids, snapshot.classes, posterior[graded], graders[graded])
 
 
 def _summarise(replicates: Sequence[dict[str, float | None]]) -> dict[str, dict[str, Any]]:

@@ -3,6 +3,7 @@
 inputs/SPLIT-*.tfrecord   position (among the split's usable rows), and embedding (each view in turn) or picture
 privileged/train-*        each training grade's privileged columns, encoded
 rows.npz                  each split's usable rows of the snapshot
+consensus.npz             the training images' probable classes
 moments.npz, backbone/    frozen: the training embeddings' mean and variance; the graph from pixels to embedding
 pretrained/               fine-tuned: the weights to start from
 """
@@ -16,6 +17,7 @@ import tensorflow as tf
 from whosaid import messages, storage
 from whosaid.beam_runner import picture_options
 from whosaid.config import Config
+from whosaid.consensus.stored import store_consensus
 from whosaid.data.pictures import Location
 from whosaid.data.set_aside import (
     BAD_PICTURE,
@@ -33,7 +35,13 @@ from whosaid.imaging.backbones import build_backbone
 from whosaid.imaging.cache import FAILED, PictureCache
 from whosaid.imaging.embedding import store_backbone, unpack_backbone
 from whosaid.imaging.fill_cache import Work, entry_kind, fill_cache
-from whosaid.imaging.input_shards import Shard, plan_shards, write_embedding_shards, write_picture_shards
+from whosaid.imaging.input_shards import (
+    Shard,
+    plan_shards,
+    read_embeddings,
+    write_embedding_shards,
+    write_picture_shards,
+)
 from whosaid.imaging.prepare import FLIP_VIEWS, Preparation
 from whosaid.imaging.pretrained import fetch_weights, weights_identity
 
@@ -78,17 +86,32 @@ def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: 
         unpack_backbone(cache.backbone_archive, features_dir / "backbone")
     else:
         write_picture_shards(shards, cache)
+    embeddings = (read_embeddings(shards, "train", width), read_embeddings(shards, "val", width)) if frozen else None
+    votes = snapshot.votes()[0].of_images(np.isin(np.arange(len(snapshot.images)), rows["train"]))
+    consensus = store_consensus(features_dir, votes, embeddings, config.embedding_em)
+    del embeddings
     if privileged := snapshot.manifest["privileged"]:
         encode_privileged(
             [column["kind"] for column in privileged], records_dir, rows["train"], features_dir / "privileged"
         )
     fingerprints = snapshot.manifest["fingerprints"]
     manifest = {
-        "identity": digest([fingerprints["train"], fingerprints["val"], backbone.mode, network, asdict(preparation)]),
+        "identity": digest(
+            [
+                fingerprints["train"],
+                fingerprints["val"],
+                backbone.mode,
+                network,
+                asdict(preparation),
+                config.embedding_em.model_dump(),
+            ]
+        ),
         "mode": backbone.mode,
         "classes": snapshot.classes,
         "positive_labels": snapshot.manifest["positive_labels"],
         "privileged": privileged,
+        "validation": snapshot.manifest["validation"],
+        "consensus": consensus,
         "preparation": asdict(preparation),
         "views": views,
         "width": width,

@@ -85,7 +85,8 @@ def register(
     write_json(results_dir / "results.json", stamped("results", results))
     write_json(results_dir / "verdict.json", stamped("verdict", {"version": version, **asdict(verdict)}))
     storage.write_bytes(str(results_dir / "table.txt"), f"{format_table(results)}\n".encode())
-    shutil.copy(inputs.evaluation / "set_aside.csv", results_dir)
+    for table in inputs.evaluation.glob("*.csv"):
+        shutil.copy(table, results_dir)
     run.client.log_artifacts(parent.info.run_id, str(results_dir))
     run.client.log_artifacts(parent.info.run_id, str(inputs.ledger), "ledger")
     run.client.set_tag(parent.info.run_id, "whosaid.promoted", str(verdict.promoted).lower())

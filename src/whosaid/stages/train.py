@@ -54,7 +54,7 @@ def train(
     devices.values_of_all(0)  # a worker that left before the chief is done would bring the cluster down
     if not devices.is_chief:
         return
-    if family == "doctor_net" and data.n_heads == 1:
+    if "dn" in config.method_names(family) and data.n_heads == 1:
         writer.warn(
             "all graders share a single head, so Doctor Net has no graders to tell apart. Lower heads.min_images."
         )

@@ -21,7 +21,7 @@ def train_ahead(config: Config, cache_uri: str) -> None:
             other.submit(_prepare, config, cache_uri, folder).result()
         devices = choose_devices(config)
         fits = FamilyFits(config, Dataset(folder / "records", folder / "features"), devices, cache_uri)
-        for name in config.method_names():
+        for name in config.trained_methods():
             if not METHODS[name].base:
                 for replicate in range(config.replicates):
                     fits.fit(name, replicate, hand_over=True)

@@ -44,8 +44,9 @@ def record_methods(run: PipelineRun, parent: Run, evaluation: Mapping[str, Any])
         if children[name].info.status == "FINISHED":
             continue
         run_id = children[name].info.run_id
-        scores, training = results["methods"][name], evaluation["training"][name]
-        best = training["fits"][training["best"]]
+        scores, training = results["methods"][name], evaluation["training"].get(name)
+        fits = training["fits"] if training else []
+        best: Any = fits[training["best"]] if training else {"curve": [], "settings": {"weight": results["ensemble"]}}
         # The compare view sorts by name, so these names put Table 1 above the spreads and the curves.
         metrics = as_metrics(
             {
@@ -60,7 +61,9 @@ def record_methods(run: PipelineRun, parent: Run, evaluation: Mapping[str, Any])
         settings = {"method": name, "replicates": config.replicates, "backbone": config.backbone.model_dump()}
         client.log_batch(run_id, metrics, list(parameters(settings | best["settings"])))
         client.log_inputs(run_id, list(_datasets(config, results["data"])))
-        client.log_dict(run_id, {"scores": scores, "fits": training["fits"]}, "replicates.json")
+        client.log_dict(
+            run_id, {"scores": scores, "fits": fits, "recipes": evaluation["recipes"][name]}, "replicates.json"
+        )
         client.set_terminated(run_id)
     return {name: child.info.run_id for name, child in children.items()}
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from whosaid.consensus.stored import load_consensus
 from whosaid.consensus.votes import Votes
 from whosaid.data.records import shard_files
 from whosaid.data.splits import SPLITS
@@ -45,6 +47,8 @@ class Dataset:
         self.records = read_manifest(records_dir, "records")
         self.n_classes: int = len(self.features["classes"])
         self.n_heads: int = self.records["heads"]
+        self.n_graders = len(self.records["graders"])
+        self.consensus = load_consensus(features_dir)
         self.streams_pictures: bool = self.features["mode"] == "finetune"
         self.identity = digest([self.features["identity"], self.features["positive_labels"], self.records])
         with np.load(features_dir / "rows.npz") as rows:
@@ -53,6 +57,14 @@ class Dataset:
         if self.features["privileged"]:
             self.splits["train"] = self._with_privileged(self.splits["train"])
         self.train, self.val = self.splits["train"], self.splits["val"]
+
+    @cached_property
+    def standardisation(self) -> tuple[np.ndarray, np.ndarray]:
+        """The embeddings' mean, and the factor that gives them unit variance."""
+        with np.load(self.features_dir / "moments.npz") as moments:
+            variance = moments["variance"]
+            # The floor keeps a nearly constant input, such as a corner pixel, from being blown up.
+            return moments["mean"], 1 / np.sqrt(variance + 0.01 * variance.mean() + 1e-12)
 
     def _read_split(self, records_dir: Path, split: str, rows: np.ndarray) -> Split:
         spec = {

@@ -18,7 +18,7 @@ from whosaid.training.examples import Examples
 from whosaid.training.loop import DivergedError, Trainer, Validation
 from whosaid.training.network import Network, assign
 from whosaid.training.predictor import Predictor
-from whosaid.training.trunks import FinetunedBackbone, SharedLayer, StoredOutputs, Trunk
+from whosaid.training.trunks import Embedding, FinetunedBackbone, SharedLayer, StoredOutputs, Trunk
 
 Views = dict[str, list[Examples]]  # a network's inputs, by split and view
 Outputs = dict[str, list[dict[str, np.ndarray]]]  # its outputs, by split and view
@@ -53,7 +53,9 @@ class MethodFitter:
     ) -> None:
         self.name, self.settings = name, config.settings_for(name)
         self._config, self._data, self._devices, self._cache_uri = config, data, devices, cache_uri
-        self._scorer = Scorer(config, name, data.features["positive_labels"], data.train.target, data.val.target)
+        self._scorer = Scorer(
+            config, name, data.features, data.train.target, data.val.target, data.consensus["posterior"]
+        )
 
     @cached_property
     def network(self) -> Network:
@@ -73,7 +75,7 @@ class MethodFitter:
             elif data.streams_pictures:
                 trunk = FinetunedBackbone(data, training, config.backbone, config.augmentation, devices)
             else:
-                trunk = SharedLayer(data, training)
+                trunk = (Embedding if entry.linear else SharedLayer)(data, training)
             return Network(trunk, entry.load()(data, self.settings, trunk.width))
 
     def examples(self, inputs: Examples, split: Split) -> Examples:
@@ -96,9 +98,11 @@ class MethodFitter:
         return Checkpoint(self._cache_uri, key, config.devices.checkpoint_seconds, may_write=devices.is_chief)
 
     def fit(self, replicate: int, examples: Examples, validation: Validation) -> Fit:
-        seed, averaging = replicate_seed(self._config.seed, replicate), METHODS[self.name].base is not None
+        seed, entry = replicate_seed(self._config.seed, replicate), METHODS[self.name]
         try:
-            return self.trainer.fit(examples, validation, seed, averaging, self.checkpoint(replicate))
+            return self.trainer.fit(
+                examples, validation, seed, bool(entry.base or entry.linear), self.checkpoint(replicate)
+            )
         except DivergedError as error:
             raise RunError(
                 f"{self.name}, replicate {replicate}: {error}. Nothing is registered. "

@@ -1,7 +1,6 @@
 """The part of a network below the heads: from a batch's inputs to the shared representation."""
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from whosaid.config.model import Backbone
@@ -29,22 +28,29 @@ class Trunk(keras.layers.Layer):
         return self.l2 * sum(tf.nn.l2_loss(kernel) for kernel in kernels(self)) if self.l2 else 0.0
 
 
-class SharedLayer(Trunk):
-    """A trainable layer over a frozen backbone's standardised embedding."""
+class Embedding(Trunk):
+    """A frozen backbone's standardised embedding."""
 
     def __init__(self, data: Dataset, settings: Training) -> None:
         super().__init__()
-        self.settings, self.width, self.l2 = settings, settings.width, settings.shared_l2
-        self.inputs = {"embedding": tf.TensorSpec([None, data.features["width"]], tf.float32)}
-        with np.load(data.features_dir / "moments.npz") as moments:
-            variance = moments["variance"]
-            # The floor keeps a nearly constant input, such as a corner pixel, from being blown up.
-            self.mean, self.scale = moments["mean"], 1 / np.sqrt(variance + 0.01 * variance.mean() + 1e-12)
-        self.shared = dense(data.features["width"], self.width, activation="relu")
+        self.settings, self.width = settings, data.features["width"]
+        self.inputs = {"embedding": tf.TensorSpec([None, self.width], tf.float32)}
+        self.mean, self.scale = data.standardisation
 
     def represent(self, batch: Tensors, noise: Noise | None) -> tf.Tensor:
-        embedding = dropout((batch["embedding"] - self.mean) * self.scale, self.settings.backbone_dropout, noise)
-        return dropout(self.shared(embedding), self.settings.head_dropout, noise)
+        return dropout((batch["embedding"] - self.mean) * self.scale, self.settings.backbone_dropout, noise)
+
+
+class SharedLayer(Embedding):
+    """A trainable layer over it."""
+
+    def __init__(self, data: Dataset, settings: Training) -> None:
+        super().__init__(data, settings)
+        self.shared = dense(self.width, settings.width, activation="relu")
+        self.width, self.l2 = settings.width, settings.shared_l2
+
+    def represent(self, batch: Tensors, noise: Noise | None) -> tf.Tensor:
+        return dropout(self.shared(super().represent(batch, noise)), self.settings.head_dropout, noise)
 
 
 class FinetunedBackbone(Trunk):

@@ -46,7 +46,7 @@ class Search:
 
 def plan_searches(config: Config) -> list[Search]:
     """First the keys that all methods share, then each method's own, so that every method gets the same budget."""
-    space, methods = config.tune.space or APPENDIX_H, config.method_names()
+    space, methods = config.tune.space or APPENDIX_H, config.trained_methods()
     for key, values in space.items():
         _check(config, key, values)
     shared = {key: v for key, v in space.items() if not key.startswith(("training.", "averaging.", "per_method."))}

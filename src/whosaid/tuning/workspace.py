@@ -56,6 +56,7 @@ class Workspace:
             config.backbone.model_dump(),
             config.normalize,
             config.evaluation.flips,
+            config.embedding_em.model_dump(),
         ]
         return records, self._once(pictures, lambda to: preprocess(config, self._cache_uri, snapshot, records, to))
 

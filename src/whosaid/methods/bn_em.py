@@ -1,4 +1,4 @@
-"""Baseline Net on the posterior of Welinder and Perona's EM (Guan et al., Appendix I)."""
+"""Baseline Net on the posterior of EM: Welinder and Perona's (as in Guan et al.), or Dawid and Skene's."""
 
 import numpy as np
 
@@ -9,9 +9,15 @@ from whosaid.training.examples import Examples
 
 
 class WelinderNet(BaselineNet):
+    consensus = "welinder"
+
     def supervision(self, split: Split) -> Examples:
-        target = class_posterior(split.votes(), "welinder")
+        target = class_posterior(split.votes(), self.consensus)
         if self.settings.em_target == "most-likely":
             best = np.isclose(target, target.max(axis=1, keepdims=True))
             target = best / best.sum(axis=1, keepdims=True)  # a tie is shared, so that no class is favoured
         return Examples(len(split), {"target": target.astype(np.float32)})
+
+
+class DawidSkeneNet(WelinderNet):
+    consensus = "dawid-skene"
