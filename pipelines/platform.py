@@ -1,5 +1,6 @@
 """What differs between a run on this machine, on Kubeflow and on Vertex AI."""
 
+import os
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -24,6 +25,10 @@ def pipeline_name(config: Config) -> str:
     return f"whosaid-{plain}" if plain == config.name else f"whosaid-{plain}-{digest(config.name)[:6]}"
 
 
+def _groups(replicates: int, count: int) -> list[str]:
+    return [",".join(map(str, range(first, replicates, count))) for first in range(count)]
+
+
 @dataclass(frozen=True)
 class Platform:
     """This machine, where tasks are plain processes."""
@@ -37,8 +42,9 @@ class Platform:
         return task.set_caching_options(cached)
 
     def replicate_groups(self, config: Config) -> list[str]:
-        """Each group trains in one task. On embeddings, starting TensorFlow takes longer than a replicate."""
-        return [",".join(map(str, range(config.replicates)))]
+        """Each group trains in one task. `kfp.local` runs two at a time, which pays on embeddings."""
+        side_by_side = config.backbone.mode == "frozen" and config.replicates > 2 and len(os.sched_getaffinity(0)) > 1
+        return _groups(config.replicates, 1 + side_by_side)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,8 +71,8 @@ class _OnCluster(Platform):
             task.set_accelerator_type(self.cluster.gpu_type or usual_type).set_accelerator_limit(self.gpus)
 
     def replicate_groups(self, config: Config) -> list[str]:
-        [together] = super().replicate_groups(config)
-        return together.split(",") if config.backbone.mode == "finetune" else [together]
+        """On embeddings, starting a pod takes longer than all replicates."""
+        return _groups(config.replicates, config.replicates if config.backbone.mode == "finetune" else 1)
 
 
 class _Kubeflow(_OnCluster):

@@ -7,7 +7,7 @@ import pytest
 
 from whosaid.config.model import Backbone
 from whosaid.errors import InputError
-from whosaid.imaging.backbones import build_backbone
+from whosaid.imaging.backbones import build_backbone, frozen_backbone
 from whosaid.imaging.embedding import Embedder, store_backbone
 from whosaid.imaging.prepare import Preparation
 from whosaid.imaging.pretrained import fetch_weights, weights_identity
@@ -31,6 +31,18 @@ def test_weights_from_a_folder_tell_scenes_apart(tmp_path, real_data, name, size
     similarity = np.corrcoef(embeddings - embeddings.mean(axis=0)) - 2 * np.eye(100)
     scenes = np.array([row["image_id"].split("_")[0] for row in rows])
     assert (scenes[similarity.argmax(axis=1)] == scenes).mean() > 0.5  # chance is 0.13
+
+
+@pytest.mark.parametrize("size", [14, 70])
+def test_the_folded_dinov2_equals_keras_hubs(tmp_path, size):
+    backbone = Backbone(image_size=size)
+    try:
+        fetch_weights(backbone, tmp_path)
+    except InputError as error:
+        pytest.skip(str(error))
+    pixels = np.random.default_rng(0).integers(256, size=(3, size, size, 3), dtype=np.uint8)
+    expected = build_backbone(backbone, tmp_path)(pixels.astype(np.float32))
+    np.testing.assert_allclose(frozen_backbone(backbone, tmp_path)[0](pixels), expected, atol=5e-4)
 
 
 def test_a_wrong_weights_folder_is_explained(tmp_path):

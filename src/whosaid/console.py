@@ -17,6 +17,7 @@ class Console(io.TextIOBase):
         self._log, self._screen = log, screen
         self._started = time.monotonic()
         self._pending = ""
+        self._shown: set[str] = set()
         self._stage = "start-up"
         self.working_stage = "The pipeline"  # the last one that was shown
         self._errors: dict[tuple[str, str], list[str]] = {}  # lines by stage and kind
@@ -33,12 +34,15 @@ class Console(io.TextIOBase):
         if kind == "stage":
             self._stage = text
             minutes, seconds = divmod(round(time.monotonic() - self._started), 60)
-            if text not in _BOOKKEEPING:
+            if text not in (*_BOOKKEEPING, *self._shown):  # groups of replicates run side by side
+                self._shown.add(text)
                 self.working_stage = text
                 print(f"{minutes:3d}:{seconds:02d}  {text}", file=self._screen, flush=True)
         elif kind.endswith("error"):
-            self._errors.setdefault((self._stage, kind), []).append(text)
-        else:
+            if text not in (lines := self._errors.setdefault((self._stage, kind), [])):
+                lines.append(text)
+        elif kind != "warning" or text not in self._shown:
+            self._shown.add(text)
             print(f"          {text}", file=self._screen, flush=True)
 
     def first_error(self) -> InputError | RunError | None:

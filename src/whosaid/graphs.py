@@ -18,9 +18,9 @@ Tensors = dict[str, Any]
 def export_graph(
     folder: Path, function: Callable[[Tensors], Tensors], variables: Sequence[Any], inputs: Mapping[str, tf.TensorSpec]
 ) -> None:
-    """`variables` are Keras variables, in the order of the weights files."""
+    """`variables` are in the order of the weights files."""
     module = tf.Module()
-    module.weights = [variable.value for variable in variables]
+    module.weights = list(variables)
     module.run = tf.function(function, input_signature=[dict(inputs)], autograph=False)
     tf.saved_model.save(module, str(folder), signatures={})
 

@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
+import tensorflow as tf
 
 from whosaid.config.model import Backbone
 from whosaid.errors import InputError
+from whosaid.imaging.backbone_table import IMAGENET_DEVIATION, IMAGENET_MEAN
+from whosaid.imaging.frozen_dinov2 import FrozenDinov2
 
-_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
-_IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225])
 
 
 def _imagenet_scaled(pixels: Any) -> Any:
-    scale, offset = 1 / (255 * _IMAGENET_DEVIATION), -_IMAGENET_MEAN / _IMAGENET_DEVIATION
+    scale, offset = 1 / (255 * IMAGENET_DEVIATION), -IMAGENET_MEAN / IMAGENET_DEVIATION
     return keras.layers.Rescaling(scale.tolist(), offset.tolist())(pixels)
 
 
@@ -108,3 +108,13 @@ def build_backbone(backbone: Backbone, weights: Path, precision: str = "float32"
         return keras.Model(pixels, _BUILDERS[backbone.name](pixels, backbone, weights))
     finally:
         keras.config.set_dtype_policy("float32")
+
+
+def frozen_backbone(backbone: Backbone, weights: Path) -> tuple[Callable[[tf.Tensor], tf.Tensor], list[tf.Variable]]:
+    """A function of 8-bit pixels, and its variables."""
+    if backbone.name == "dinov2-small" and backbone.pretrained:
+        with _loading(backbone):
+            folded = FrozenDinov2(weights, backbone.image_size)
+        return folded, folded.variables
+    model = build_backbone(backbone, weights)
+    return lambda pixels: model(tf.cast(pixels, tf.float32), training=False), [v.value for v in model.variables]

@@ -12,7 +12,7 @@ import tensorflow as tf
 from whosaid import storage
 from whosaid.config.model import Backbone
 from whosaid.graphs import Graph, export_graph
-from whosaid.imaging.backbones import build_backbone
+from whosaid.imaging.backbones import frozen_backbone
 from whosaid.imaging.prepare import flipped
 from whosaid.imaging.pretrained import fetch_weights
 
@@ -21,13 +21,9 @@ def store_backbone(backbone: Backbone, archive: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         weights, graph = Path(scratch, "weights"), Path(scratch, "graph")
         fetch_weights(backbone, weights)
-        model = build_backbone(backbone, weights)
-        export_graph(
-            graph,
-            lambda inputs: {"embedding": model(tf.cast(inputs["pixels"], tf.float32), training=False)},
-            model.variables,
-            {"pixels": tf.TensorSpec(model.input_shape, tf.uint8)},
-        )
+        embed, variables = frozen_backbone(backbone, weights)
+        pixels = tf.TensorSpec([None, backbone.image_size, backbone.image_size, 3], tf.uint8)
+        export_graph(graph, lambda inputs: {"embedding": embed(inputs["pixels"])}, variables, {"pixels": pixels})
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w") as packed:
             for path in sorted(graph.rglob("*")):

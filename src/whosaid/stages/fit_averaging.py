@@ -9,7 +9,7 @@ from whosaid.config import Config
 from whosaid.formats import read_manifest
 from whosaid.methods.table import METHODS
 from whosaid.training.dataset import Dataset, Split
-from whosaid.training.devices import Devices
+from whosaid.training.devices import Devices, use_few_threads
 from whosaid.training.fit_writer import FitWriter
 from whosaid.training.fitter import MethodFitter
 from whosaid.training.head_outputs import load_head_outputs
@@ -25,6 +25,7 @@ def fit_averaging(
     models_dir: Path,
     predictions_dir: Path,
 ) -> None:
+    use_few_threads()
     data = Dataset(records_dir, features_dir)
     writer = FitWriter(models_dir, predictions_dir)
     if data.n_heads == 1:

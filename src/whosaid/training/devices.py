@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -35,6 +36,8 @@ class Devices:
 
 def choose_devices(config: Config) -> Devices:
     """All workers of TF_CONFIG, else all visible GPUs, else the CPU. Call it before any other TensorFlow work."""
+    if config.backbone.mode == "frozen" and not (_worker() or tf.config.list_physical_devices("GPU")):
+        use_few_threads()
     if not tf.config.list_physical_devices("GPU"):
         tf.config.experimental.enable_op_determinism()
     precision = _precision(config.devices.precision) if config.backbone.mode == "finetune" else "float32"
@@ -42,6 +45,13 @@ def choose_devices(config: Config) -> Devices:
         return Devices(_multi_worker_strategy(), precision, is_chief=worker == "chief")
     local = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     return Devices(tf.distribute.MirroredStrategy(local) if len(local) > 1 else tf.distribute.get_strategy(), precision)
+
+
+def use_few_threads() -> None:
+    """A step on embeddings is too small to share out, so two tasks run side by side instead."""
+    with suppress(RuntimeError):  # TensorFlow has started already
+        tf.config.threading.set_intra_op_parallelism_threads(max(1, len(os.sched_getaffinity(0)) // 2))
+        tf.config.threading.set_inter_op_parallelism_threads(1)
 
 
 @cache

@@ -15,6 +15,7 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,16 +42,30 @@ class Feed:
         return math.ceil(self.examples.count / self.global_batch)
 
     def shuffled(self, seed: int, epochs: range) -> Any:
+        """Each call ends the use of the last one's batches."""
+        self._plan.assign([seed, epochs.start, epochs.stop])
+        return self._planned
+
+    @cached_property
+    def _plan(self) -> tf.Variable:
+        """In a variable, because tracing the dataset for each replicate takes as long as ten epochs on embeddings."""
+        with tf.device("CPU:0"):
+            return tf.Variable(np.zeros(3, np.int64), trainable=False)
+
+    @cached_property
+    def _planned(self) -> Any:
+        plan = self._plan
+
         def build(context: tf.distribute.InputContext) -> tf.data.Dataset:
-            parts = tf.data.Dataset.range(epochs.start, epochs.stop).flat_map(
-                lambda epoch: self._parts(tf.stack([tf.constant(seed, tf.int64), -1 - epoch]))
-            )
-            return self._batches(parts, context, seed, first_step=epochs.start * self.steps)
+            per_epoch = self.steps * context.num_replicas_in_sync
+            epochs = tf.data.Dataset.range(1).flat_map(lambda _: tf.data.Dataset.range(plan[1], plan[2]))
+            parts = epochs.flat_map(lambda n: self._parts(tf.stack([plan[0], -1 - n])).enumerate(n * per_epoch))
+            return self._batches(parts, context)
 
         return self.strategy.distribute_datasets_from_function(build)
 
     def in_order(self) -> Any:
-        return self.strategy.distribute_datasets_from_function(lambda c: self._batches(self._parts(None), c, 0, 0))
+        return self.strategy.distribute_datasets_from_function(lambda c: self._batches(self._parts(None).enumerate(), c))
 
     def _parts(self, seed: tf.Tensor | None) -> tf.data.Dataset:
         """One epoch, a device's part of a batch at a time."""
@@ -64,11 +79,8 @@ class Feed:
         filled = tf.gather(order, tf.range(total) % count)
         return tf.data.Dataset.from_tensor_slices({"position": tf.reshape(filled, [-1, self.device_batch])})
 
-    def _batches(
-        self, parts: tf.data.Dataset, context: tf.distribute.InputContext, seed: int, first_step: int
-    ) -> tf.data.Dataset:
+    def _batches(self, numbered: tf.data.Dataset, context: tf.distribute.InputContext) -> tf.data.Dataset:
         devices = context.num_replicas_in_sync
-        numbered = parts.enumerate(start=first_step * devices)
         if context.num_input_pipelines > 1:
             per_worker = devices // context.num_input_pipelines
             numbered = numbered.filter(lambda index, _: index % devices // per_worker == context.input_pipeline_id)
@@ -76,11 +88,11 @@ class Feed:
         options.experimental_optimization.apply_default_optimizations = False  # they take longer than a small fit
         options.autotune.enabled = False
         decoders = min(os.cpu_count() or 1, 4 * devices) if self.examples.pictures else None
-        batches = numbered.map(self._assembler(seed, devices), decoders, deterministic=decoders and True)
+        batches = numbered.map(self._assembler(devices), decoders, deterministic=decoders and True)
         return batches.prefetch(2 * devices).with_options(options)
 
-    def _assembler(self, seed: int, devices: int) -> Callable[[tf.Tensor, Tensors], Tensors]:
-        examples, terms = self.examples, self.examples.terms
+    def _assembler(self, devices: int) -> Callable[[tf.Tensor, Tensors], Tensors]:
+        examples, terms, plan = self.examples, self.examples.terms, self._plan
         with tf.device("CPU:0"):
             per_image = {name: tf.constant(column) for name, column in examples.per_image.items()}
             if terms:
@@ -98,7 +110,7 @@ class Feed:
             batch = batch | {
                 "position": position,
                 "share": tf.cast(is_real, tf.float32) / tf.cast(real, tf.float32),
-                "seed": tf.stack([tf.constant(seed, tf.int64), step]),
+                "seed": tf.stack([plan[0], step]),
                 "slot": slot,
             }
             batch |= {name: tf.gather(column, position) for name, column in per_image.items()}

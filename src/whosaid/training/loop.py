@@ -47,6 +47,7 @@ class Trainer:
         self._fresh_optimizer = read(self._optimizer.variables)
         self._polyak = PolyakAverage(network.variables, settings.polyak_decay)
         self._state = [*network.variables, *self._optimizer.variables, *self._polyak.averages]
+        self._feed: Feed | None = None
         self._reported_at = time.monotonic()
         self.run_steps = tf.function(self._steps, autograph=False)
 
@@ -64,7 +65,9 @@ class Trainer:
         validation_batches = self.predictor.batches(validation.inputs)
         if start_competes and not fit.curve:
             self._validate(fit, validation, validation_batches, {})
-        feed = Feed(examples, settings.batch_size, self._strategy)
+        if not self._feed or self._feed.examples is not examples:
+            self._feed = Feed(examples, settings.batch_size, self._strategy)
+        feed = self._feed
         batches = iter(feed.shuffled(seed, range(fit.last_epoch, settings.epochs)))
         while fit.last_epoch < min(settings.epochs, fit.best_epoch + settings.patience):
             self.set_learning_rate(settings.learning_rate * settings.learning_rate_decay**fit.last_epoch)

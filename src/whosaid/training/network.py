@@ -47,4 +47,4 @@ class Network:
         return shared | self.method.predict(batch | shared)
 
     def export(self, folder: Path) -> None:
-        export_graph(folder, self.predict, self.variables, self.trunk.inputs)
+        export_graph(folder, self.predict, [variable.value for variable in self.variables], self.trunk.inputs)

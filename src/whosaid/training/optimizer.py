@@ -7,14 +7,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from whosaid.training.network import Network, assign, read
+from whosaid.training.network import Network, read
 
 
 class _HeadRateAdam(keras.optimizers.Adam):
     """The variables that it is built on learn at `head_ratio` times the rate from the `first_head`th on."""
 
     def __init__(self, first_head: int, head_ratio: float) -> None:
-        super().__init__(learning_rate=1.0)
+        super().__init__(learning_rate=1.0, name="adam")
         self._first_head, self._head_ratio = first_head, head_ratio
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
@@ -49,6 +49,7 @@ class PolyakAverage:
         self._variables = [variable for variable in variables if decay and variable.dtype == "float32"]
         self._decay = decay
         self.averages = [tf.Variable(value, trainable=False) for value in read(self._variables)]
+        self._swap = tf.function(self._exchange, autograph=False).get_concrete_function() if decay else lambda: None
 
     def update(self, steps_taken: tf.Tensor) -> None:
         steps = tf.cast(steps_taken, tf.float32)
@@ -57,10 +58,15 @@ class PolyakAverage:
             # In this form the first step, whose decay is 0, forgets the last replicate to the last bit.
             average.assign(decay * average + (1 - decay) * variable.value)
 
+    def _exchange(self) -> None:
+        for average, variable in zip(self.averages, self._variables, strict=True):
+            live = tf.identity(variable.value)
+            variable.value.assign(average)
+            average.assign(live)
+
     @contextmanager
     def in_place(self) -> Iterator[None]:
         """The network has the averaged weights inside this block."""
-        live = read(self._variables)
-        assign(self._variables, read(self.averages))
+        self._swap()
         yield
-        assign(self._variables, live)
+        self._swap()
