@@ -43,7 +43,7 @@ class Platform:
 
     def replicate_groups(self, config: Config) -> list[str]:
         """Each group trains in one task. `kfp.local` runs two at a time, which pays on embeddings."""
-        side_by_side = config.backbone.mode == "frozen" and config.replicates > 2 and len(os.sched_getaffinity(0)) > 1
+        side_by_side = config.backbone.mode == "frozen" and config.replicates > 1 and len(os.sched_getaffinity(0)) > 1
         return _groups(config.replicates, 1 + side_by_side)
 
 

@@ -15,7 +15,6 @@ from whosaid.imaging.backbone_table import IMAGENET_DEVIATION, IMAGENET_MEAN
 from whosaid.imaging.frozen_dinov2 import FrozenDinov2
 
 
-
 def _imagenet_scaled(pixels: Any) -> Any:
     scale, offset = 1 / (255 * IMAGENET_DEVIATION), -IMAGENET_MEAN / IMAGENET_DEVIATION
     return keras.layers.Rescaling(scale.tolist(), offset.tolist())(pixels)

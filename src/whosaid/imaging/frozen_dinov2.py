@@ -19,8 +19,12 @@ Linear = tuple[tf.Variable, tf.Variable]
 
 class FrozenDinov2:
     def __init__(self, weights_dir: Path, image_size: int) -> None:
-        stored = {name: values.astype(np.float32) for name, values in load_file(weights_dir / "model.safetensors").items()}
-        if stored["layernorm.weight"].shape != (_WIDTH,) or any(f"layer.{_BLOCKS}." in name or "register" in name for name in stored):
+        stored = {
+            name: values.astype(np.float32) for name, values in load_file(weights_dir / "model.safetensors").items()
+        }
+        if stored["layernorm.weight"].shape != (_WIDTH,) or any(
+            f"layer.{_BLOCKS}." in name or "register" in name for name in stored
+        ):
             raise ValueError("another size of DINOv2")
         self.variables: list[tf.Variable] = []
         self._side = image_size // _PATCH
@@ -45,7 +49,10 @@ class FrozenDinov2:
         def folded(name: str, norm: str | None, scale: np.ndarray | float = 1.0) -> Linear:
             kernel, bias = stored[f"{prefix}{name}.weight"].T, stored[f"{prefix}{name}.bias"]
             if norm:
-                kernel, bias = stored[f"{prefix}{norm}.weight"][:, None] * kernel, bias + stored[f"{prefix}{norm}.bias"] @ kernel
+                kernel, bias = (
+                    stored[f"{prefix}{norm}.weight"][:, None] * kernel,
+                    bias + stored[f"{prefix}{norm}.bias"] @ kernel,
+                )
             return self._kept(kernel * scale, bias * scale)
 
         return {

@@ -65,7 +65,9 @@ class Feed:
         return self.strategy.distribute_datasets_from_function(build)
 
     def in_order(self) -> Any:
-        return self.strategy.distribute_datasets_from_function(lambda c: self._batches(self._parts(None).enumerate(), c))
+        return self.strategy.distribute_datasets_from_function(
+            lambda c: self._batches(self._parts(None).enumerate(), c)
+        )
 
     def _parts(self, seed: tf.Tensor | None) -> tf.data.Dataset:
         """One epoch, a device's part of a batch at a time."""

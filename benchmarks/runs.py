@@ -1,0 +1,66 @@
+"""Whole runs of `whosaid run`, and their stored artifacts."""
+
+import hashlib
+from pathlib import Path
+
+import pandas as pd
+from processes import DATA, ROOT, WHOSAID, Measured, measure
+
+from whosaid.config import Config, load_config
+from whosaid.data.snapshot import Snapshot
+from whosaid.evaluation.validation import Candidates
+from whosaid.formats import read_json
+
+
+class Run:
+    def __init__(self, example: str, output: Path, *overrides: str) -> None:
+        self.file, self.output, self.overrides = ROOT / "pipelines" / f"{example}.yaml", output, overrides
+
+    @property
+    def config(self) -> Config:
+        return load_config(self.file, self.overrides)
+
+    def command(self, *more: str) -> list[object]:
+        return [*WHOSAID, "run", self.file, "--output", self.output, *(f"--set={o}" for o in (*self.overrides, *more))]
+
+    def start(self, *more: str, check: bool = True) -> Measured:
+        return measure(*self.command(*more), check=check)
+
+    @property
+    def results(self) -> dict:
+        return read_json(self.output / "results.json")
+
+    def artifacts(self, name: str) -> list[Path]:
+        """Of the last run that trained."""
+        return sorted(Path(self.results["model_uri"]).parents[1].glob(f"*/{name}"))
+
+    def artifact(self, name: str) -> Path:
+        return self.artifacts(name)[0]
+
+    def candidates(self) -> tuple[Snapshot, Candidates]:
+        snapshot = Snapshot.load(self.artifact("snapshot"))
+        return snapshot, Candidates(self.config, snapshot, self.artifact("features"), self.artifacts("predictions"))
+
+
+def table(name: str, file: str) -> pd.DataFrame:
+    return pd.read_csv(DATA / name / file, dtype=str)
+
+
+def written(rows: pd.DataFrame, path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rows.to_csv(path, index=False)
+    return path
+
+
+def part_of_cifar10n(folder: Path) -> tuple[str, ...]:
+    """Overrides for pipelines/cifar100n.yaml: the first 5,000 training and 2,000 test images by a hash of their id."""
+    gold, grades = table("cifar10n", "gold.csv"), table("cifar10n", "grades.csv")
+    gold = gold.sort_values(
+        "image_id", key=lambda ids: ids.map(lambda i: hashlib.sha256(f"part{i}".encode()).hexdigest())
+    )
+    train, test = gold[gold["split"] == "train"][:5000], gold[gold["split"] == "test"][:2000]
+    return (
+        f"data.grades={written(grades[grades['image_id'].isin(train['image_id'])], folder / 'grades.csv')}",
+        f"data.reference={written(test, folder / 'reference.csv')}",
+        f"data.images={DATA / 'cifar10n' / 'images-*.parquet'}",
+    )
