@@ -60,9 +60,13 @@ def _peer_python() -> Path:
     return python
 
 
+def peer_command(script: str) -> list[Path]:
+    """One of benchmarks/peers, in the peers' environment."""
+    return [_peer_python(), ROOT / "benchmarks" / "peers" / f"{script}.py"]
+
+
 def peer(script: str, *arguments: object) -> Measured:
-    """Run one of benchmarks/peers in the peers' environment."""
-    return measure(_peer_python(), ROOT / "benchmarks" / "peers" / f"{script}.py", *arguments)
+    return measure(*peer_command(script), *arguments)
 
 
 def print_table(rows: list[list[str]]) -> None:

@@ -32,7 +32,7 @@ class Run:
 
     def artifacts(self, name: str) -> list[Path]:
         """Of the last run that trained."""
-        return sorted(Path(self.results["model_uri"]).parents[1].glob(f"*/{name}"))
+        return sorted(Path(self.results["model_uri"]).parents[2].rglob(name))
 
     def artifact(self, name: str) -> Path:
         return self.artifacts(name)[0]

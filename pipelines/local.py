@@ -24,7 +24,17 @@ from whosaid.pipelines.processes import managed_tasks
 from whosaid.tracking.address import local_artifact_root, sqlite_uri
 
 # results.json comes last: where it is current, so are the others.
-_SHOWN_FILES = ("set_aside.csv", "consensus.csv", "verdict.json", "results.json")
+_SHOWN_FILES = (
+    "set_aside.csv",
+    "consensus.csv",
+    "evidence.npz",
+    "graders.csv",
+    "grader_confusion.csv",
+    "MODEL_CARD.md",
+    "report.html",
+    "verdict.json",
+    "results.json",
+)
 
 
 def run_locally(config: Config, output: Path) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""One peer's candidates: NAME INPUTS.npz OUTPUT.npz. It stores validation and test probabilities, and sees no test label."""
+"""One peer's candidates: NAME INPUTS.npz OUTPUT.npz. It stores probabilities, and sees no test label."""
 
 import sys
 import warnings

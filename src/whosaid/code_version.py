@@ -16,7 +16,7 @@ def source_digest() -> str:
     """Tells apart two states of a checkout that share a version number and a commit."""
     digest = hashlib.sha256()
     for name in storage.list_files(str(PACKAGE_DIR)):
-        if name.endswith((".py", ".jinja", "paper.yaml")):
+        if name.endswith((".py", ".jinja", ".css", "paper.yaml")):
             digest.update(name.encode() + b"\0" + (PACKAGE_DIR / name).read_bytes())
     return digest.hexdigest()[:12]
 

@@ -22,6 +22,9 @@ VERSIONS = {
     "predictions": 1,
     "head-outputs": 1,
     "evaluation": 1,
+    "evidence": 1,
+    "graders": 1,
+    "thumbnails": 1,
     "champion": 1,
     "test-scores": 1,
     "verdict": 1,
@@ -48,15 +51,18 @@ def write_manifest(folder: Path, kind: str, content: dict[str, Any]) -> None:
 
 
 def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
-    manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else {}
-    if manifest.get("format") != kind:
-        raise InputError(f"{folder}: this is not a whosaid {kind} folder, or it was not written to the end.")
-    if manifest["format_version"] > VERSIONS[kind]:
+    return checked(read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else {}, kind, str(folder))
+
+
+def checked(content: dict[str, Any], kind: str, place: str) -> dict[str, Any]:
+    if content.get("format") != kind:
+        raise InputError(f"{place}: this is not a whosaid {kind}, or it was not written to the end.")
+    if content["format_version"] > VERSIONS[kind]:
         raise InputError(
-            f"{folder}: {kind} format {manifest['format_version']} is newer than this release reads "
+            f"{place}: {kind} format {content['format_version']} is newer than this release reads "
             f"({VERSIONS[kind]}). Upgrade whosaid."
         )
-    return manifest
+    return content
 
 
 def digest(content: Any) -> str:

@@ -41,3 +41,7 @@ def write_columns(path: Path, columns: Mapping[str, Any]) -> None:
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     columns = list(zip(*rows, strict=True)) or [()] * len(header)
     write_columns(path, dict(zip(header, columns, strict=True)))
+
+
+def write_records(path: Path, records: Sequence[Mapping[str, object]]) -> None:
+    write_csv(path, list(records[0]), (list(record.values()) for record in records))

@@ -29,7 +29,8 @@ def run_and_report(config: Config, output: Path) -> None:
     compare = without_password(config.tracking_uri or shlex.join([program, "ui", "--output", str(output)]))
     promotion, version = results["promotion"], results["mlflow"]["model_version"]
     print(f"\nVersion {version} is {'' if promotion['promoted'] else 'not '}the champion. {promotion['reason']}")
-    print(f"\nResults:   {output / 'results.json'}")
+    print(f"\nReport:    {output / 'report.html'}")
+    print(f"Results:   {output / 'results.json'}")
     print(f"Compare:   {compare}")
     print(f"Classify:  {shlex.join([program, 'predict', results['model_uri']])} PICTURES --output grades.csv")
     print(f"\n{format_table(results)}")

@@ -8,12 +8,12 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from whosaid import limits
 from whosaid.config.defaults import with_defaults
-from whosaid.config.operations import Beam, Cluster, Promotion, Referral, Retrain
+from whosaid.config.operations import Beam, Cluster, Promotion, Referral, Report, Retrain
 from whosaid.config.reading import Reading
 from whosaid.config.section import Names, Section, Text, require_known
 from whosaid.config.training import Augmentation, Averaging, EmbeddingEm, Training
 from whosaid.config.tuning import Tuning
-from whosaid.data.classes import class_key
+from whosaid.data.classes import class_key, looks_ordinal
 from whosaid.imaging.backbone_table import BACKBONES, RANDOM_WEIGHTS
 from whosaid.methods.table import ENSEMBLE, METHODS, TABLE_1, Family
 
@@ -105,6 +105,7 @@ class Config(Section):
     tune: Tuning = Tuning()
     referral: Referral = Referral()
     promotion: Promotion = Promotion()
+    report: Report = Report()
     retrain: Retrain = Retrain()
     beam: Beam = Beam()
     tracking_uri: Text | None = None
@@ -194,12 +195,7 @@ class Config(Section):
         return [name for name in self.method_names() if name != ENSEMBLE]
 
     def is_ordinal(self, classes: Sequence[str]) -> bool:
-        """Unless the config says: a scale of numbers, or classes that were listed out of alphabetical order."""
-        keys = [class_key(name) for name in classes]
-        likely = len(keys) > 2 and (
-            all(key.lstrip("-").isdigit() for key in keys) or (bool(self.classes) and keys != sorted(keys))
-        )
-        return likely if self.ordinal is None else self.ordinal
+        return looks_ordinal(classes, bool(self.classes)) if self.ordinal is None else self.ordinal
 
     def _section_for(self, method: str) -> Training | Averaging:
         return getattr(self, METHODS[method].section)

@@ -51,6 +51,12 @@ class Referral(Section):
     sensitivity: float = Field(97, gt=0, le=100)
 
 
+class Report(Section):
+    thumbnails: bool = True
+    pseudonyms: bool = False
+    columns: Names = ()
+
+
 class Beam(Section):
     options: Names = ()
 

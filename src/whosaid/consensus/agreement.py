@@ -36,6 +36,16 @@ def agreement_within(votes: Votes) -> float | None:
     )
 
 
+def self_agreements(votes: Votes) -> tuple[np.ndarray, np.ndarray]:
+    """For each grader: the share of agreeing pairs of readings, summed over regraded images; and their number."""
+    again = votes.weight < 1
+    grader, weight = votes.grader[again], votes.weight[again]
+    cells = (votes.image[again] * votes.n_graders + grader) * votes.n_classes + votes.label[again]
+    _, cell, alike = np.unique(cells, return_inverse=True, return_counts=True)
+    agreeing = weight * (alike[cell] - 1) / (1 / weight - 1)
+    return np.bincount(grader, agreeing, votes.n_graders), np.rint(np.bincount(grader, weight, votes.n_graders))
+
+
 def krippendorff_alpha(votes: Votes) -> float | None:
     """For nominal classes, repeats collapsed. None where no image has two graders, or those all got one class."""
     votes = votes.of_images(votes.graders_per_image() > 1)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,15}([.,]0{1,2})?", re.ASCII)
 _EXPONENT = re.compile(r"[+-]?\d(\.\d+)?e[+-]0\d", re.ASCII)  # as numpy.savetxt writes whole numbers
@@ -28,3 +28,9 @@ def infer_classes(answer_counts: Mapping[str, int]) -> tuple[str, ...]:
         names.setdefault(key, key if _WHOLE_NUMBER.fullmatch(key) else answer)
     order = sorted(names, key=lambda key: (0, int(key), "") if _WHOLE_NUMBER.fullmatch(key) else (1, 0, key))
     return tuple(names[key] for key in order)
+
+
+def looks_ordinal(classes: Sequence[str], listed: bool) -> bool:
+    """A scale of numbers, or classes that the user has `listed` out of alphabetical order."""
+    keys = [class_key(name) for name in classes]
+    return len(keys) > 2 and (all(map(_WHOLE_NUMBER.fullmatch, keys)) or (listed and keys != sorted(keys)))

@@ -16,6 +16,7 @@ class Exclusions:
     grades: dict[str, int] = field(default_factory=dict)
     images: list[SetAside] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    passed: list[tuple[str, str]] = field(default_factory=list)  # images, and graders who called them ungradable
 
     def drop(self, grades: TextTable, mask: np.ndarray, reason: str) -> TextTable:
         self.grades[reason] = int(mask.sum())
@@ -40,6 +41,8 @@ def exclude_grades(
         ("ungradable", lambda t: answers_among(t, reading.ungradable), "every grader called it ungradable"),
     ):
         mask = select(grades)
+        if reason == "ungradable":
+            excluded.passed = sorted(set(zip(*map(grades.where(mask).texts, ("image_id", "grader_id")), strict=True)))
         touched = grades.where(mask).distinct("image_id")
         grades = excluded.drop(grades, mask, reason)
         kept = grades.where(grades.among("image_id", touched)).distinct("image_id") if touched else ()

@@ -24,6 +24,7 @@ class Grades:
     left_out: dict[str, int]
     warnings: list[str] = field(repr=False)
     ungraded_images: list[str] = field(repr=False)  # those whose every row was left out
+    passed: list[tuple[str, str]] = field(repr=False)
     files: list[dict[str, Any]] = field(repr=False)
     table: TextTable = field(repr=False)
     reading: Reading = field(repr=False)
@@ -54,4 +55,6 @@ def usable_grades(read: GradeFiles, reading: Reading, classes: Sequence[str], pr
     left_out = {reason: count for reason, count in {**read.left_out, **excluded.grades}.items() if count}
     image_ids, grader_ids = table.distinct("image_id"), table.distinct("grader_id")
     ungraded = [item.image_id for item in excluded.images]
-    return Grades(tuple(classes), image_ids, grader_ids, left_out, warnings, ungraded, read.files, table, reading)
+    return Grades(
+        tuple(classes), image_ids, grader_ids, left_out, warnings, ungraded, excluded.passed, read.files, table, reading
+    )

@@ -17,7 +17,7 @@ from whosaid.data.set_aside import DUPLICATE_PICTURE, SetAside, describe_unusabl
 from whosaid.data.splits import SPLITS, assign_splits, patients_in, read_groups, require_filled_splits
 from whosaid.errors import InputError, Problems, bullet_list
 from whosaid.readers.grades import GradeFiles
-from whosaid.readers.table import TextTable
+from whosaid.readers.table import TextTable, column_key
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,8 @@ def gather_inputs(config: Config, read: GradeFiles | None, cache_uri: str | None
         return None
     with problems.noting():
         require_filled_splits(Counter(splits.values()) if problems else Counter(map(splits.__getitem__, pictures)))
+    if absent := [name for name in config.report.columns if not reference["test"].has(column_key(name))]:
+        problems.append(f"{data.reference}: no column {absent[0]!r}. Add it, or correct report.columns.")
     classes, positive = _classes(config, grades, reference, problems)
 
     image_ids = [image_id for split in SPLITS for image_id in sorted(i for i in pictures if splits[i] == split)]

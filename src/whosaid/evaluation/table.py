@@ -15,7 +15,7 @@ TITLES = {
 }
 
 
-def _cell(summary: dict[str, Any] | None, metric: str) -> str:
+def cell(summary: dict[str, Any] | None, metric: str) -> str:
     if summary is None:
         return "-"
     if summary["mean"] is None:
@@ -34,7 +34,7 @@ def _binary_loss_table(methods: dict[str, Any]) -> list[str]:
     """The paper's Table 5."""
     if not {"bn", "bn-binary"} <= methods.keys():
         return []
-    rows = [[TITLES[m], *(_cell(methods[name]["test"][m], m) for name in ("bn-binary", "bn"))] for m in BINARY_METRICS]
+    rows = [[TITLES[m], *(cell(methods[name]["test"][m], m) for name in ("bn-binary", "bn"))] for m in BINARY_METRICS]
     return [*aligned([["baseline trained with", "binary loss", "all classes"], *rows]), ""]
 
 
@@ -45,7 +45,7 @@ def format_table(results: dict[str, Any]) -> str:
     for name, method in methods.items():
         label = f"{name} *" if name == results["selected"] else name
         rows.append(
-            [label, _cell(method["val"].get("error"), "error"), *(_cell(method["test"].get(m), m) for m in shown)]
+            [label, cell(method["val"].get("error"), "error"), *(cell(method["test"].get(m), m) for m in shown)]
         )
     lines = [
         *_binary_loss_table(methods),

@@ -1,7 +1,7 @@
-"""DINOv2's class token, for inference alone. It equals keras-hub's up to rounding, and takes about half the time.
+"""DINOv2's class token, for inference alone. It equals keras-hub's up to rounding, in less time.
 
 Pixel scaling, the norms' scales and the layer scales are folded into the matrices beside them. Tokens stay in one flat
-matrix, so that TensorFlow fuses each product with its bias and activation. The last block computes only the class token.
+matrix, so that TensorFlow fuses each product with its bias and activation. The last block computes one token.
 """
 
 from collections.abc import Mapping

@@ -1,5 +1,7 @@
 """What a method supplies: its heads, what they learn from, their loss and their prediction."""
 
+from typing import Any
+
 import keras
 import tensorflow as tf
 
@@ -29,6 +31,10 @@ class Method(keras.layers.Layer):
     def predict(self, batch: Tensors) -> Tensors:
         """`probabilities`, and anything that other methods build on."""
         raise NotImplementedError
+
+    def facts(self) -> dict[str, Any]:
+        """What the report shows of the trained weights."""
+        return {}
 
     def penalty(self) -> tf.Tensor | float:
         return self.decay(kernels(self))

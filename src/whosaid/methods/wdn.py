@@ -1,5 +1,7 @@
 """Weighted Doctor Net: one averaging logit a head."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from whosaid.config.training import Averaging
@@ -14,3 +16,6 @@ class WeightedDoctorNet(AveragingMethod):
 
     def logits(self, representation: tf.Tensor) -> tf.Tensor:
         return tf.convert_to_tensor(self.kernel)
+
+    def facts(self) -> dict[str, Any]:
+        return {"head_weights": tf.nn.softmax(self.kernel).numpy()[0].tolist()}

@@ -13,6 +13,7 @@ from whosaid.tracking.client import EXISTING, MISSING, unless
 
 CHALLENGER, CHAMPION = "challenger", "champion"
 ROLLED_BACK, _PREVIOUS_CHAMPION, _MARKER = "rolled_back", "previous_champion", "whosaid.last_trained_run"
+_LONGEST_DESCRIPTION = 5000  # MLflow's database column
 
 
 class Registry:
@@ -75,6 +76,11 @@ class Registry:
 
     def tag(self, number: int, key: str, value: str) -> None:
         self.client.set_model_version_tag(self.name, str(number), key, value)
+
+    def describe(self, number: int, text: str) -> None:
+        """A version keeps the description of the run that made it."""
+        if (version := self.version(number)) and not version.description:
+            self.client.update_model_version(self.name, str(number), text[:_LONGEST_DESCRIPTION])
 
     def point(self, alias: str, number: int) -> None:
         self.client.set_registered_model_alias(self.name, alias, str(number))

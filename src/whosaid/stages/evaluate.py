@@ -15,7 +15,7 @@ from whosaid.consensus.stored import load_consensus
 from whosaid.data.set_aside import count_reasons, load_set_aside
 from whosaid.data.snapshot import Snapshot, labels_of_test_rows
 from whosaid.data.splits import SPLITS
-from whosaid.evaluation.evidence import run_posterior
+from whosaid.evaluation.evidence import run_evidence
 from whosaid.evaluation.metrics import fold
 from whosaid.evaluation.referral import choose_threshold, operating_point
 from whosaid.evaluation.selection import best_replicate
@@ -77,8 +77,16 @@ def evaluate(
     }
     evaluation_dir.mkdir(parents=True, exist_ok=True)
     shutil.copy(features_dir / "set_aside.csv", evaluation_dir)
-    _write_consensus(snapshot, rows, features_dir, evaluation_dir / "consensus.csv")
-    content = {"results": results, "training": training}
+    graded = np.concatenate([served["train"], served["val"]])
+    evidence = run_evidence(snapshot, rows, load_consensus(features_dir), graded, config.is_ordinal(snapshot.classes))
+    evidence.save(evaluation_dir / "evidence.npz")
+    graders = evidence.votes.graders_per_image()
+    write_consensus(
+        evaluation_dir / "consensus.csv", evidence.names.images, snapshot.classes, evidence.posterior, graders
+    )
+    rightness = {name: candidates.rightness(name, "test", targets["test"]) for name in recipes}
+    np.savez(evaluation_dir / "rightness.npz", allow_pickle=False, **rightness)
+    content = {"results": results, "training": training, "heads": read_manifest(records_dir, "records")}
     content["recipes"] = {name: [asdict(recipe) for recipe in own] for name, own in recipes.items()}
     content["served"] = {"classes": ["negative", "positive"] if binary else snapshot.classes, "binary": binary}
     np.savez(evaluation_dir / "served.npz", allow_pickle=False, **served, **{f"{s}_rows": r for s, r in rows.items()})
@@ -86,14 +94,6 @@ def evaluate(
     members = ", ".join(f"{weight:.0%} {name}" for name, weight in results["ensemble"].items())
     detail = members if selected == ENSEMBLE else f"replicate {results['selected_replicate']}"
     messages.progress(f"validation prefers {selected} ({detail})")
-
-
-def _write_consensus(snapshot: Snapshot, rows: dict[str, np.ndarray], features_dir: Path, path: Path) -> None:
-    both = np.concatenate([rows["train"], rows["val"]])
-    graders = snapshot.votes()[0].graders_per_image()[both]
-    graded, posterior = graders > 0, run_posterior(snapshot, rows, load_consensus(features_dir))
-    image_ids = snapshot.images["image_id"].take(both[graded]).to_pylist()
-    write_consensus(path, image_ids, snapshot.classes, posterior[graded], graders[graded])
 
 
 def _summarise(replicates: Sequence[dict[str, float | None]]) -> dict[str, dict[str, Any]]:

@@ -42,6 +42,8 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_u
         "images": counts,
         "pictures_sought": len(inputs.splits),
         "excluded_grades": excluded.grades,
+        "passed": excluded.passed,
+        "pictures": config.data.images,
         "fingerprints": _fingerprints(images, grade_table, classes),
         "warnings": inputs.warnings,
     }

@@ -1,6 +1,7 @@
 """Complete the run's MLflow record, register the model that validation chose, and promote it if it passes."""
 
 import shutil
+import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -14,12 +15,15 @@ from whosaid.evaluation.contest import Contest
 from whosaid.evaluation.promotion import judge
 from whosaid.evaluation.table import format_table
 from whosaid.formats import read_manifest, stamped, write_json
+from whosaid.graders import evidence
 from whosaid.registry.package import package_model
 from whosaid.registry.picture_scores import PictureScores
 from whosaid.registry.publish import publish
 from whosaid.registry.versions import Registry
+from whosaid.report import card, graders, page
+from whosaid.report.diagnosis import Diagnosis
 from whosaid.retraining.ledger import Ledger
-from whosaid.tracking.client import reaching_mlflow
+from whosaid.tracking.client import download, reaching_mlflow
 from whosaid.tracking.record import record_methods, record_summary
 from whosaid.tracking.runs import PipelineRun
 
@@ -44,8 +48,11 @@ def register(
     model_address: str,
     model_dir: Path,
     results_dir: Path,
-) -> None:
-    """`model_address` is where `model_dir` lasts. Every step can be repeated, and the marker moves last."""
+) -> tuple[dict[str, Any], Diagnosis, Path]:
+    """Returns the results, the model's diagnosis and the report. `model_address` is where `model_dir` lasts.
+
+    Every step can be repeated, and the marker moves last.
+    """
     evaluation, snapshot = read_manifest(inputs.evaluation, "evaluation"), Snapshot.load(inputs.snapshot)
     results = evaluation["results"]
     run = PipelineRun(config, run_key)
@@ -63,9 +70,14 @@ def register(
         "weights": package_model(evaluation, inputs.features, models_dirs, model_dir),
     }
     contest.challenger_scores(snapshot).save(PictureScores.address(cache_uri, tags["weights"]))
+    diagnosis = Diagnosis(contest)
+    model_card = card.model_card(config, results, diagnosis)
+    for folder in (model_dir, results_dir):
+        storage.write_bytes(str(folder / card.FILE), model_card.encode())
     model = registry.upload(method_runs[results["selected"]], model_dir, tags)
     with registry.locked(run_key):
         version, verdict = publish(registry, config, model, tags, verdict)
+    registry.describe(version, model_card)
     messages.progress(f"{config.name} version {version} is {'' if verdict.promoted else 'not '}the champion")
 
     news = read_manifest(inputs.news, "news")
@@ -85,13 +97,18 @@ def register(
     write_json(results_dir / "results.json", stamped("results", results))
     write_json(results_dir / "verdict.json", stamped("verdict", {"version": version, **asdict(verdict)}))
     storage.write_bytes(str(results_dir / "table.txt"), f"{format_table(results)}\n".encode())
-    for table in inputs.evaluation.glob("*.csv"):
-        shutil.copy(table, results_dir)
+    for name in ("set_aside.csv", "consensus.csv", evidence.FILE):
+        shutil.copy(inputs.evaluation / name, results_dir)
+    with tempfile.TemporaryDirectory() as scratch:
+        earlier = news["since_run"] and download(run.client, news["since_run"], graders.STORED, Path(scratch))
+        report = page.Report(config, snapshot, contest, evaluation, results, cache_uri)
+        report.write(inputs.evaluation, inputs.test_labels, inputs.features, earlier, results_dir)
     run.client.log_artifacts(parent.info.run_id, str(results_dir))
     run.client.log_artifacts(parent.info.run_id, str(inputs.ledger), "ledger")
     run.client.set_tag(parent.info.run_id, "whosaid.promoted", str(verdict.promoted).lower())
     if verdict.final:
         registry.advance_marker(parent.info.run_id)
+    return results, diagnosis, results_dir / page.FILE
 
 
 def _floor_figures(results: dict[str, Any]) -> dict[str, float | None]:

@@ -51,6 +51,7 @@ class FitWriter:
                 "settings": fitter.settings.model_dump(),
                 "best_epoch": fit.best_epoch,
                 "curve": fit.curve,
+                **fitter.served.network.method.facts(),
             }
         )
 

@@ -1,0 +1,1 @@
+"""Who grades well, and which images need another grade."""
