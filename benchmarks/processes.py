@@ -1,11 +1,13 @@
 """Commands as whole processes, with their time and peak memory. This module imports nothing heavy."""
 
+import argparse
 import re
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -26,6 +28,11 @@ class Measured:
     megabytes: float  # of the largest process
     output: str
     status: int
+
+    @property
+    def figures(self) -> list[float]:
+        """The numbers of the last line printed."""
+        return [float(word) for word in self.output.splitlines()[-1].split()]
 
 
 def measure(*command: object, check: bool = True) -> Measured:
@@ -67,6 +74,28 @@ def peer_command(script: str) -> list[Path]:
 
 def peer(script: str, *arguments: object) -> Measured:
     return measure(*peer_command(script), *arguments)
+
+
+def job(name: str, *arguments: object) -> Measured:
+    return measure(sys.executable, ROOT / "benchmarks" / "jobs.py", name, *arguments)
+
+
+def chosen(parts: dict[str, Callable[[Path], None]], description: str) -> None:
+    """Run the parts that the command line names, or all."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=f"of {', '.join(parts)}")
+    parser.add_argument("--output", type=Path, help="keeps the runs; it must be empty (default: a temporary folder)")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.parts:
+            folder = (arguments.output or Path(scratch)).absolute() / name
+            folder.mkdir(parents=True)
+            parts[name](folder)
+
+
+def print_ratio(work: str, ours: float, theirs: float, *runs: Measured) -> None:
+    memory = " and ".join(f"{run.megabytes:,.0f}" for run in runs)
+    print(f"{work}: {ours:.4g} s against {theirs:.4g} s, {ours / theirs:.3f} times; {memory} MB", flush=True)
 
 
 def print_table(rows: list[list[str]]) -> None:

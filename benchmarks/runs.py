@@ -1,10 +1,11 @@
 """Whole runs of `whosaid run`, and their stored artifacts."""
 
 import hashlib
+import re
 from pathlib import Path
 
 import pandas as pd
-from processes import DATA, ROOT, WHOSAID, Measured, measure
+from processes import DATA, ROOT, WHOSAID, Measured, measure, print_table
 
 from whosaid.config import Config, load_config
 from whosaid.data.snapshot import Snapshot
@@ -13,8 +14,10 @@ from whosaid.formats import read_json
 
 
 class Run:
-    def __init__(self, example: str, output: Path, *overrides: str) -> None:
-        self.file, self.output, self.overrides = ROOT / "pipelines" / f"{example}.yaml", output, overrides
+    def __init__(self, config: str | Path, output: Path, *overrides: str) -> None:
+        """`config` is a file, or the name of an example."""
+        self.file = config if isinstance(config, Path) else ROOT / "pipelines" / f"{config}.yaml"
+        self.output, self.overrides = output, overrides
 
     @property
     def config(self) -> Config:
@@ -36,6 +39,20 @@ class Run:
 
     def artifact(self, name: str) -> Path:
         return self.artifacts(name)[0]
+
+    def stage_costs(self) -> dict[str, tuple[float, int]]:
+        """Each stage's seconds and megabytes, from the log; the larger, where two tasks ran side by side."""
+        log = (Path(self.results["model_uri"]).parents[2] / "run.log").read_text()
+        costs: dict[str, tuple[float, int]] = {}
+        for name, seconds, megabytes in re.findall(r"(\w+) took ([\d.]+) s and at most (\d+) MB", log):
+            before = costs.get(name, (0, 0))
+            costs[name] = max(before[0], float(seconds)), max(before[1], int(megabytes))
+        return costs
+
+    def print_stage_costs(self) -> None:
+        print_table(
+            [["stage", "s", "MB"], *([name, f"{s:.0f}", f"{m:,}"] for name, (s, m) in self.stage_costs().items())]
+        )
 
     def candidates(self) -> tuple[Snapshot, Candidates]:
         snapshot = Snapshot.load(self.artifact("snapshot"))

@@ -7,9 +7,9 @@ from whosaid.components.stage import component
 def close_run(config: str, run_key: str, artifact_root: str, status: PipelineTaskFinalStatus) -> None:
     """End the parent MLflow run as finished, failed or killed, whatever became of the other tasks."""
     from whosaid.stages.entry import task
-    from whosaid.tracking.runs import PipelineRun
+    from whosaid.tracking.runs import PipelineRun, run_status
 
-    outcome = {"SUCCEEDED": "FINISHED", "CANCELLED": "KILLED"}.get(status.state.upper(), "FAILED")
+    outcome = run_status(status.state)
     with task("close_run", config) as settings:
         reason = status.error_message if outcome != "FINISHED" else None
         PipelineRun(settings, run_key).close(outcome, reason, artifact_root or None)

@@ -19,9 +19,11 @@ from whosaid.components.train_doctor_net import train_doctor_net
 from whosaid.components.train_em_baseline import train_em_baseline
 from whosaid.components.train_privileged import train_privileged
 from whosaid.config import Config
+from whosaid.errors import InputError
 from whosaid.methods.table import Family
 from whosaid.pipelines.platform import Platform, pipeline_name
 
+_LONGEST_CONFIG = 80_000  # it reaches a pod in one argument, which Linux limits to 128 KiB
 _TRAINERS: dict[Family, Any] = {
     "baseline": train_baseline,
     "doctor_net": train_doctor_net,
@@ -33,6 +35,11 @@ _TRAINERS: dict[Family, Any] = {
 def build_pipeline(settings: Config, platform: Platform) -> Any:
     # KFP would take `{{` in a class name or a path for the start of one of its placeholders.
     config_json = json.dumps(settings.model_dump(mode="json")).replace("{{", "{\\u007b")
+    if len(json.dumps(config_json)) > _LONGEST_CONFIG:
+        raise InputError(
+            f"The config is longer than {_LONGEST_CONFIG:,} characters. Name many files by a glob or a folder, and let "
+            "many classes be inferred."
+        )
     place = platform.place
 
     @dsl.pipeline(

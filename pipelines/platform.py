@@ -12,10 +12,12 @@ from whosaid.config import Config
 from whosaid.config.operations import Cluster
 from whosaid.errors import InputError
 from whosaid.formats import digest
+from whosaid.methods.table import METHODS
 from whosaid.secrets import REFERENCE_PREFIX
 from whosaid.tracking.address import without_password
 
 Image = Literal["light", "beam", "training"]
+_MOST_COLLECTED = 85  # Vertex AI allows a task 100 artifacts, and `register` has 12 of its own
 _USER_ID = 10001  # the images' user
 
 
@@ -72,7 +74,9 @@ class _OnCluster(Platform):
 
     def replicate_groups(self, config: Config) -> list[str]:
         """On embeddings, starting a pod takes longer than all replicates."""
-        return _groups(config.replicates, config.replicates if config.backbone.mode == "finetune" else 1)
+        families = len({METHODS[name].family for name in config.trained_methods()})
+        most = _MOST_COLLECTED // families if config.backbone.mode == "finetune" else 1
+        return _groups(config.replicates, min(config.replicates, most))
 
 
 class _Kubeflow(_OnCluster):

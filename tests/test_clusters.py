@@ -12,6 +12,7 @@ from whosaid.cli.main import main
 from whosaid.clusters.cron import checked_cron
 from whosaid.config import load_config
 from whosaid.errors import InputError
+from whosaid.tracking.runs import run_status
 
 CONFIG = """
 name: Eye grades
@@ -167,3 +168,17 @@ def test_bad_cron(text):
 
 def test_good_cron():
     assert checked_cron(" */15 01-5,22 1 jan-Mar MON-FRI") == "*/15 01-5,22 1 jan-Mar MON-FRI"
+
+
+def test_many_replicates_stay_within_vertex_ais_artifacts_a_task(config_file):
+    tasks, _, _ = compiled(config_file, "backbone.mode=finetune", "replicates=50", "methods=[bn, wdn]")
+    [groups] = [
+        json.loads(task["parameterIterator"]["items"]["raw"]) for task in tasks.values() if "parameterIterator" in task
+    ]
+    assert sorted(int(n) for group in groups for n in group.split(",")) == list(range(50))
+    assert 70 < 3 * len(groups) + 12 <= 100
+
+
+def test_each_platforms_words_for_an_outcome():
+    states = ("SUCCEEDED", "COMPLETE", "CANCELLED", "CANCELED", "FAILED")
+    assert list(map(run_status, states)) == ["FINISHED", "FINISHED", "KILLED", "KILLED", "FAILED"]

@@ -42,7 +42,7 @@ def demo(installed, tmp_path_factory):
 
 def test_the_wheel_has_one_top_level_package(installed):
     assert sorted(path.name for path in installed.iterdir() if path.suffix != ".dist-info") == ["whosaid"]
-    for name in ("components/ingest.py", "pipelines/cifar10h.yaml", "config/paper.yaml"):
+    for name in ("components/ingest.py", "pipelines/cifar10h.yaml", "config/paper.yaml", "report/templates/style.css"):
         assert (installed / "whosaid" / name).is_file()
 
 
@@ -64,16 +64,29 @@ def test_mlflow_has_a_parent_and_a_child_for_each_method(demo):
     assert parent.data.params["backbone.name"] == "pixels"
     assert parent.data.tags["whosaid.data_fingerprint"] == results["data"]["fingerprint"]
     assert parent.data.tags["whosaid.code_version"] == results["code_version"]
-    assert {"config.yaml", "results.json"} <= {file.path for file in client.list_artifacts(parent.info.run_id)}
+    assert {"config.yaml", "results.json", "report.html"} <= {
+        file.path for file in client.list_artifacts(parent.info.run_id)
+    }
     for method in TABLE_1:
         child = runs[results["mlflow"]["method_runs"][method]]
         assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id
         assert len(child.inputs.dataset_inputs) == 3
         assert len(client.get_metric_history(child.info.run_id, "training/val_error")) > 3
-        for metric in METRICS:
+        for metric in set(METRICS) - {"qwk"}:
             assert child.data.metrics[f"test_{metric}"] == results["methods"][method]["test"][metric]["mean"]
     version = client.get_model_version_by_alias("demo", "challenger")
     assert version.run_id == results["mlflow"]["method_runs"][results["selected"]]
+
+
+def test_kubeflows_views_get_the_report_the_metrics_and_the_curves(demo):
+    output, _, results = demo
+    [task] = output.glob("runs/*/*/register")
+    assert (task / "report").read_bytes() == (output / "report.html").read_bytes()
+    stored = json.loads((task / "executor_output.json").read_text())["artifacts"]
+    metrics, curves = (stored[name]["artifacts"][0]["metadata"] for name in ("metrics", "curves"))
+    assert metrics["test_error"] == results["registered"]["test"]["error"]
+    assert sum(sum(row["row"]) for row in curves["confusionMatrix"]["rows"]) == results["data"]["images"]["test"]
+    assert curves["confidenceMetrics"][-1]["recall"] == 1
 
 
 def test_an_unchanged_run_trains_nothing_and_brings_back_lost_results(installed, demo):

@@ -40,7 +40,7 @@ def runs(tmp_path_factory):
     classes = [HOSTILE.get(name, name) for name in CLASSES]
     project.settings |= {"classes": classes, "positive_classes": classes[2:], "methods": ["bn", "wdn", "ensemble"]}
     project.settings |= {"tracking_uri": sqlite_uri(project.folder)}
-    project.settings["data"]["group_column"] = "patient"
+    project.settings["data"] |= {"group_column": "patient", "class_aliases": {"1+ (mild?)": "one"}}
     first = whole_run(project, "first")
     project.grades += [project.grades[0] | {"image_id": f"im{n:03d}", "grader_id": "=1+1"} for n in range(5)]
     return project, first, whole_run(project, "second", "report={thumbnails: false, pseudonyms: true}")

@@ -18,6 +18,8 @@ from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 from whosaid.simulation.graders import Crowd
 
 SETTINGS = ("methods=all", "evaluation.flips=true", "privileged=[grader_id, seconds, experience]")
+EVERY_FIT = [("trained", name) for name in METHODS]
+EVERY_FIT += [("finetuned", name) for name, entry in METHODS.items() if not entry.needs_frozen]
 
 
 @pytest.fixture(scope="module")
@@ -32,12 +34,11 @@ def finetuned(tmp_path_factory):
     return project, project.run(*SETTINGS, *FINETUNE, "replicates=1")
 
 
-@pytest.mark.parametrize("mode", ["trained", "finetuned"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("mode", "method"), EVERY_FIT)
 def test_predict_on_raw_pictures_scores_what_evaluation_reported(request, tmp_path, mode, method):
     project, evaluation = request.getfixturevalue(mode)
     reported = {name: v["replicates"][-1] for name, v in evaluation["results"]["methods"][method]["test"].items()}
-    model = project.package(evaluation, method, evaluation["training"][method]["fits"][-1]["replicate"])
+    model = project.package(evaluation, method, evaluation["recipes"][method][-1]["members"][0]["replicates"][0])
     pictures = [str(project.picture(image_id)) for image_id in project.ids[160:]]
     assert main(["predict", str(model), *pictures, "--output", f"{tmp_path}/p.csv"]) == 0
     rows, truth = read_rows(tmp_path / "p.csv"), [row["grade"] for row in project.reference[160:]]
@@ -56,8 +57,7 @@ def test_predict_on_raw_pictures_scores_what_evaluation_reported(request, tmp_pa
         )
 
 
-@pytest.mark.parametrize("mode", ["trained", "finetuned"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("mode", "method"), [fit for fit in EVERY_FIT if fit[1] != "ensemble"])
 def test_every_method_learns(request, mode, method):
     for fit in request.getfixturevalue(mode)[1]["training"][method]["fits"]:
         assert max(point["val_binary_auc"] for point in fit["curve"]) > 85
@@ -71,6 +71,25 @@ def test_the_binary_baseline_gives_table_5_and_stops_on_auc(trained):
     for fit in trained[1]["training"]["bn-binary"]["fits"]:
         aucs = [point["val_binary_auc"] for point in fit["curve"]]
         assert aucs[fit["best_epoch"] - 1] == pytest.approx(max(aucs))
+
+
+def test_all_says_what_it_skipped(trained, finetuned):
+    assert trained[1]["results"]["skipped"] == {}
+    assert "embedding-em was skipped: it needs backbone.mode: frozen" in format_table(finetuned[1]["results"])
+
+
+def test_the_ensemble_has_one_figure_and_is_calibrated_on_validation(trained):
+    results = trained[1]["results"]
+    assert len(results["methods"]["ensemble"]["test"]["qwk"]["replicates"]) == 1
+    assert (results["selected"], sum(results["ensemble"].values())) == ("ensemble", pytest.approx(1))
+    for recipe, fit, nll in zip(
+        trained[1]["recipes"]["bn"],
+        trained[1]["training"]["bn"]["fits"],
+        results["methods"]["bn"]["val"]["nll"]["replicates"],
+        strict=True,
+    ):
+        assert recipe["members"][0]["temperature"] < 1  # noisy grades leave a network unsure
+        assert nll < fit["curve"][fit["best_epoch"] - 1]["val_nll"]
 
 
 def test_a_finished_stage_leaves_no_checkpoint(finetuned):
@@ -95,7 +114,7 @@ def test_held_back_labels_change_nothing_that_is_learned_or_chosen(trained, proj
     arrays = project.stored_arrays()
     assert len(arrays) > 8 * len(METHODS)
     np.testing.assert_equal(arrays, trained[0].stored_arrays())
-    assert (second["training"], second["log_prior_shifts"]) == (first["training"], first["log_prior_shifts"])
+    assert (second["training"], second["recipes"]) == (first["training"], first["recipes"])
     for key in ("selected", "selected_replicate"):
         assert second["results"][key] == first["results"][key]
     assert second["results"]["registered"]["test"] != first["results"]["registered"]["test"]

@@ -1,7 +1,9 @@
 """Messages from a stage to the person who runs it, marked so that they can be picked out of the libraries' noise."""
 
 import re
+import resource
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -31,10 +33,13 @@ def parse(line: str) -> tuple[str, str] | None:
 
 @contextmanager
 def stage(name: str) -> Iterator[None]:
-    """Announce a stage, and turn its expected failures into a message and an exit status."""
+    """Announce a stage, log its cost, and turn its expected failures into a message and an exit status."""
     _say("stage", name)
+    started = time.monotonic()
     try:
         yield
+        kilobytes = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        print(f"{name} took {time.monotonic() - started:.1f} s and at most {kilobytes * 1024 / 1e6:.0f} MB")
     except InputError as error:
         _say("input-error", str(error))
         raise SystemExit(2) from error

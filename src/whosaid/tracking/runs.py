@@ -15,15 +15,24 @@ from whosaid.tracking.client import EXISTING, connect, reaching_mlflow, unless
 RUN_KEY_TAG = "whosaid.run_key"
 PARENT_TAG = "mlflow.parentRunId"
 _LONGEST_PARAMETER = 6000
+# MLflow refuses other names, so a mapping with a user's own text for keys becomes one value.
+_PARAMETER_NAME = re.compile(r"\w[\w .-]{0,99}")
 
 
 def parameters(settings: Mapping[str, Any], prefix: str = "") -> Iterator[Param]:
     for key, value in settings.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and all(map(_PARAMETER_NAME.fullmatch, value)):
             yield from parameters(value, f"{prefix}{key}.")
         elif value is not None:
             text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
             yield Param(prefix + key, text[:_LONGEST_PARAMETER])
+
+
+def run_status(task_state: str) -> str:
+    """Vertex AI says SUCCEEDED and CANCELLED where Kubeflow's metadata store says COMPLETE and CANCELED."""
+    if task_state.upper() in ("SUCCEEDED", "COMPLETE", "CACHED", "SKIPPED"):
+        return "FINISHED"
+    return "KILLED" if task_state.upper().startswith("CANCEL") else "FAILED"
 
 
 def code_tags() -> dict[str, str]:
@@ -35,7 +44,7 @@ def code_tags() -> dict[str, str]:
 class PipelineRun:
     def __init__(self, config: Config, run_key: str) -> None:
         if not re.fullmatch(r"[\w.-]+", run_key):
-            raise RunError(f"The platform gave {run_key!r} as this run's id. Use Kubeflow Pipelines 2.5 or later.")
+            raise RunError(f"The platform gave {run_key!r} as this run's id. Use Kubeflow Pipelines 2.14 or later.")
         self.config, self.key = config, run_key
         self.client = connect(config.tracking_uri)
         with reaching_mlflow():

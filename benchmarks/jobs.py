@@ -1,0 +1,130 @@
+"""Work that speed.py and scale.py time in processes of its own: NAME ARGUMENTS. Some print their own seconds last."""
+
+import io
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+def keras_hub(*files: str) -> None:
+    import keras_hub
+    import numpy as np
+    import pyarrow.parquet as pq
+    from PIL import Image
+
+    model = keras_hub.models.DINOV2Backbone.from_preset("hf://facebook/dinov2-small", image_shape=(112, 112, 3))
+    for file in files:
+        for batch in pq.ParquetFile(file).iter_batches(32):
+            pictures = [Image.open(io.BytesIO(content)).convert("RGB") for content in batch["image"].to_pylist()]
+            pixels = np.stack([picture.resize((112, 112)) for picture in pictures]).astype(np.float32)
+            model.predict_on_batch({"images": (pixels / 255 - 0.45) / 0.226})
+
+
+def beam_embedding(file: str, size: str) -> None:
+    import hashlib
+
+    from whosaid.config.model import Backbone
+    from whosaid.data.pictures import find_pictures, read_pictures
+    from whosaid.imaging.cache import PictureCache
+    from whosaid.imaging.embedding import store_backbone
+    from whosaid.imaging.fill_cache import Work, fill_cache
+    from whosaid.imaging.prepare import Preparation
+
+    contents = read_pictures(picture.location for picture in find_pictures([file]))
+    work = Work({location: hashlib.sha256(content).hexdigest() for location, content in contents}, 1)
+    with tempfile.TemporaryDirectory() as scratch:
+        cache, started = PictureCache(scratch), time.perf_counter()
+        store_backbone(Backbone(image_size=int(size)), cache.backbone_archive)
+        fill_cache(cache, Preparation(int(size)), [work], [])
+        print(time.perf_counter() - started)
+
+
+def crowd_layer(config_file: str, folder: str, epochs: str) -> None:
+    """Whole replicates, with validation after every epoch, after a first one."""
+    from whosaid.config import load_config
+    from whosaid.training.dataset import Dataset
+    from whosaid.training.devices import choose_devices
+    from whosaid.training.family import FamilyFits
+
+    config = load_config(config_file, [f"training={{epochs: {epochs}, patience: {epochs}}}"])
+    devices = choose_devices(config)
+    fits = FamilyFits(config, Dataset(Path(folder, "records"), Path(folder, "features")), devices, None)
+    fits.fit("crowd-layer", 0)
+    started = time.perf_counter()
+    trained = sum(fits.fit("crowd-layer", replicate).last_epoch for replicate in (1, 2, 3))
+    print((time.perf_counter() - started) / trained)
+
+
+def _medians(*calls, rounds: int) -> None:
+    def seconds(call) -> float:
+        started = time.perf_counter()
+        call()
+        return time.perf_counter() - started
+
+    print(*map(statistics.median, zip(*([seconds(call) for call in calls] for _ in range(rounds)), strict=True)))
+
+
+def fundus(*files: str) -> None:
+    from PIL import Image
+
+    from whosaid.imaging.fundus import normalize_fundus
+
+    contents = [Path(file).read_bytes() for file in files]
+    _medians(
+        lambda: [normalize_fundus(content, 587) for content in contents],
+        lambda: [Image.open(io.BytesIO(content)).load() for content in contents],
+        rounds=9,
+    )
+
+
+def serving(model_dir: str, file: str) -> None:
+    import mlflow.pyfunc
+    import pandas as pd
+
+    from whosaid.graphs import Graph
+    from whosaid.imaging.prepare import Preparation
+
+    request = pd.read_parquet(file, columns=["image"])[:1]
+    model, backbone = mlflow.pyfunc.load_model(model_dir), Graph(Path(model_dir, "data", "classifier", "backbone"))
+    pixels = {"pixels": Preparation(112).apply(request["image"][0])[None]}
+    _medians(lambda: model.predict(request), lambda: backbone(pixels)["embedding"].numpy(), rounds=200)
+
+
+def dawid_skene(file: str, iterations: str) -> None:
+    from whosaid import read_grades
+    from whosaid.consensus.dawid_skene import dawid_skene
+    from whosaid.consensus.em import run_em
+
+    votes = read_grades(file).votes
+    _medians(lambda: run_em(votes, dawid_skene, max_iterations=int(iterations), tolerance=0), rounds=3)
+
+
+def stage(name: str, config_file: str, folder: str) -> None:
+    """One of ingest, aggregate and em, without its imports."""
+    from whosaid.config import load_config
+    from whosaid.consensus.posterior import class_posterior
+    from whosaid.data.snapshot import Snapshot
+    from whosaid.retraining.ledger import Ledger
+    from whosaid.stages.ingest import ingest
+
+    config, snapshot, labels = load_config(config_file), Path(folder, "snapshot"), Path(folder, "test_labels")
+    if name == "aggregate":
+        from whosaid.stages.aggregate import aggregate
+    started = time.perf_counter()
+    if name == "ingest":
+        ingest(config, snapshot, labels, cache_uri=str(Path(folder, "cache")))
+        Ledger.of(config, snapshot, labels).save(Path(folder, "ledger"))
+    elif name == "aggregate":
+        aggregate(config, snapshot, Path(folder, "records"))
+    else:
+        class_posterior(Snapshot.load(snapshot).votes()[0], "dawid-skene")
+    print(time.perf_counter() - started)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

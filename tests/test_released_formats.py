@@ -1,0 +1,106 @@
+"""What a release stored must open in every later one. Never rewrite an archive in tests/released.
+
+`python tests/test_released_formats.py NAME` adds one in today's formats, which is due when a format's version rises.
+"""
+
+import io
+import json
+import os
+import shutil
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+from project import Project, read_rows
+
+from whosaid.cli.main import main
+from whosaid.formats import VERSIONS, read_json, read_manifest
+from whosaid.graders.profiles import with_changes
+from whosaid.registry.picture_scores import PictureScores
+from whosaid.retraining.changes import compare
+from whosaid.retraining.ledger import Ledger
+from whosaid.stages.evaluate import evaluate
+from whosaid.tracking.address import sqlite_uri
+
+RELEASED = Path(__file__).parent / "released"
+SETTINGS = ("methods=[wdn, embedding-em, ensemble]", "privileged=[seconds]", "replicates=1")
+COMMANDS = {"predicted.csv": ["predict", "work/model", "images"], "queue.csv": ["regrade", "work/results"]}
+
+
+def relative_paths():
+    """So that no machine's paths are stored."""
+    return patch("whosaid.config.loading._anchored", lambda value, _: value)
+
+
+@pytest.fixture(params=sorted(RELEASED.glob("*.tar.xz")), ids=lambda path: path.name)
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    project = Project(Path())
+    with tarfile.open(request.param) as archive:
+        archive.extractall(filter="data")
+    with relative_paths():
+        yield project
+
+
+def numbers(rows):
+    return [float(cell) if cell[:1].isdigit() else cell for row in rows for cell in row.values()]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_stored_model_and_a_stored_run_answer_as_they_did(stored, name):
+    assert main([*COMMANDS[name], "--output=now.csv"]) == 0
+    assert numbers(read_rows(Path("now.csv"))) == pytest.approx(numbers(read_rows(Path(name))), abs=1e-4)
+
+
+def test_stored_artifacts_evaluate_as_they_did(stored):
+    inputs = stored.at("snapshot", "test_labels", "records", "features")
+    evaluate(stored.config(*SETTINGS), list(Path("work").glob("*/predictions")), *inputs, Path("now"))
+    now, then = read_manifest(Path("now"), "evaluation")["results"], read_json(Path("work/results/results.json"))
+    assert now["registered"]["test"] == pytest.approx(then["registered"]["test"], abs=1e-2)
+    assert len(stored.dataset().train) == 120
+    graders = read_json(Path("work/results/graders.json"))["graders"]
+    assert {row["change"] for row in with_changes(graders, graders)} == {0}
+
+
+def test_stored_caches_and_ledgers_spare_a_new_run_its_work(stored):
+    before = Ledger.load(*stored.at("ledger"))
+    assert stored.preprocess(*SETTINGS)["pictures_decoded"] == 0
+    changes = compare(before, Ledger.of(stored.config(*SETTINGS), *stored.at("snapshot", "test_labels")))
+    assert (changes.grades_added, changes.grades_removed, changes.images_moved, changes.reference) == (0, 0, 0, False)
+    assert len(PictureScores.load(next(Path("cache").glob("test-scores-*/*"))).by_hash) == 60
+
+
+def test_every_format_has_an_archive():
+    found = set()
+    for path in RELEASED.glob("*.tar.xz"):
+        with tarfile.open(path) as archive:
+            found |= json.load(archive.extractfile("versions.json")).items()
+    assert found >= VERSIONS.items()
+
+
+def add_archive(path):
+    project = Project(Path())
+    project.settings["tracking_uri"] = sqlite_uri(Path("mlflow"))
+    project.news("released", *SETTINGS)
+    project.run(*SETTINGS)
+    project.score_champion(*SETTINGS)
+    project.register("released", *SETTINGS)
+    for name, command in COMMANDS.items():
+        main([*command, f"--output={name}"])
+    shutil.rmtree("work/model/code")
+    with tarfile.open(path, "x:xz") as archive:
+        for name in ("work", "cache", "images", *COMMANDS):
+            archive.add(name, filter=lambda entry: entry.replace(uid=0, gid=0, uname="", gname=""))
+        versions = tarfile.TarInfo("versions.json")
+        versions.size = len(content := json.dumps(VERSIONS).encode())
+        archive.addfile(versions, io.BytesIO(content))
+
+
+if __name__ == "__main__":
+    target = RELEASED.absolute() / f"{sys.argv[1]}.tar.xz"
+    with tempfile.TemporaryDirectory() as scratch, relative_paths():
+        os.chdir(scratch)
+        add_archive(target)
