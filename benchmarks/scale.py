@@ -32,9 +32,8 @@ def cifar10n(folder: Path) -> None:
     settings = ("methods=[bn, wdn, embedding-em, ensemble]", "replicates=2", "training={epochs: 10, batch_size: 256}")
     run = Run("cifar100n", folder, *data, *settings, "averaging.epochs=3", "backbone.image_size=32", WORKERS)
     took = run.start()
-    print(
-        f"cifar10n: {took.seconds:.0f} s, {run.results['data']['images']}, error {run.results['registered']['test']['error']:.1f}%"
-    )
+    images, error = run.results["data"]["images"], run.results["registered"]["test"]["error"]
+    print(f"cifar10n: {took.seconds:.0f} s, {images}, error {error:.1f}%")
     run.print_stage_costs()
 
 
@@ -69,9 +68,7 @@ def crowd(folder: Path) -> None:
     )
     run = Run(config, folder / "run", *settings, "training.epochs=5", "averaging.epochs=2", "heads.min_images=50")
     took, size = run.start(), (folder / "run" / "report.html").stat().st_size / 1e6
-    print(
-        f"Many graders: {took.seconds:.0f} s, {run.results['data']['heads']} heads, a report of {size:.1f} MB"
-    )
+    print(f"Many graders: {took.seconds:.0f} s, {run.results['data']['heads']} heads, a report of {size:.1f} MB")
     run.print_stage_costs()
 
 
