@@ -14,18 +14,15 @@ PICTURES = sorted((DATA / "labelme").glob("images-*.parquet"))
 
 
 def cold(folder: Path) -> None:
+    """Also an unchanged run, and serving."""
     run = Run("labelme", folder)
     theirs, ours = job("keras_hub", *PICTURES), run.start()
     print_ratio("A cold run against keras-hub's embedding", ours.seconds, theirs.seconds, ours, theirs)
     run.print_stage_costs()
     again = run.start()
     print_ratio("An unchanged run against the cold one", again.seconds, ours.seconds, again, ours)
-
-
-def serving(folder: Path) -> None:
-    for methods in ("[biwdn]", "[biwdn, embedding-em, dn-em, ensemble]"):
-        run = Run("labelme", folder, f"methods={methods}")
-        run.start()
+    for overrides in ((), ("methods=[biwdn, embedding-em, dn-em, ensemble]",)):
+        run.start(*overrides)
         found = job("serving", run.results["model_uri"], PICTURES[0])
         print_ratio(f"Serving {run.results['selected']} against the backbone", *found.figures, found)
 
@@ -78,4 +75,4 @@ def consensus(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    chosen({part.__name__: part for part in (cold, training, embedding, fundus, consensus, serving)}, __doc__)
+    chosen({part.__name__: part for part in (cold, training, embedding, fundus, consensus)}, __doc__)

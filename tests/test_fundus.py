@@ -84,7 +84,9 @@ def test_the_stage_and_the_served_model_normalise_alike(project, tmp_path):
     project.grades = [row for row in project.grades if row["image_id"] < "im020"]
     for seed, row in enumerate(project.reference[1:]):
         project.picture(row["image_id"]).write_bytes(drawn_camera(seed % 20)[0] + bytes(seed))
-    evaluation = project.run("normalize=fundus", "methods=[bn]", "replicates=1", "evaluation.prior_correction=false")
+    evaluation = project.run(
+        "normalize=fundus", "methods=[bn]", "replicates=1", "evaluation={prior_correction: false, calibrate: false}"
+    )
     [failure] = read_rows(*project.at("features/set_aside.csv"))
     assert (failure["image_id"], "no fundus disk" in failure["detail"]) == ("im000", True)
     pictures = [str(project.picture(image_id)) for image_id in ["im000", *project.ids[160:166]]]

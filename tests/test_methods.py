@@ -86,7 +86,7 @@ def test_mnih_gradient_is_prediction_minus_posterior(prepared, data):
     method = make_fitter("dn-mnih", prepared.config(), data).network.method
     logits = tf.Variable([[0.3, -1.0, 2.0, 0.1]])
     with tf.GradientTape() as tape:
-        loss = -method.log_likelihoods(tf.nn.log_softmax(logits), tf.constant([1]))
+        loss = -method.log_likelihoods(tf.nn.log_softmax(logits), {"term_label": tf.constant([1])})
     p = softmax(logits.numpy()[0])
     joint = p * noise_matrix(data.train.votes())[:, 1]
     close(tape.gradient(loss, logits)[0], p - joint / joint.sum())

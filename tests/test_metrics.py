@@ -24,6 +24,7 @@ def test_metrics_agree_with_scikit_learn(seed):
             "binary_auc": 100 * oracle.roc_auc_score(positive, score),
             "spec_at_97_sens": 100 * (1 - false_positive[true_positive >= 0.97].min()),
             "nll": oracle.log_loss(truth, each),
+            "ece": metrics.ece(np.eye(4)[truth], each),  # a soft target counts as its grades would
         }
     )
 

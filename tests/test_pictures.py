@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 from project import encoded
 
-from whosaid.data.pictures import Location, find_pictures, match_pictures, read_pictures, shortest_ids
+from whosaid.data.picture_ids import match_pictures, shortest_ids
+from whosaid.data.pictures import Location, find_pictures, read_pictures
 from whosaid.errors import InputError
 from whosaid.imaging.decode import PictureError, decode
 

@@ -93,7 +93,7 @@ def add_archive(path):
     shutil.rmtree("work/model/code")
     with tarfile.open(path, "x:xz") as archive:
         for name in ("work", "cache", "images", *COMMANDS):
-            archive.add(name, filter=lambda entry: entry.replace(uid=0, gid=0, uname="", gname=""))
+            archive.add(name, filter=lambda entry: entry.replace(uid=0, gid=0, uname="", gname="", deep=False))
         versions = tarfile.TarInfo("versions.json")
         versions.size = len(content := json.dumps(VERSIONS).encode())
         archive.addfile(versions, io.BytesIO(content))

@@ -3,7 +3,8 @@ import sys
 from pathlib import Path
 
 from whosaid import storage
-from whosaid.data.pictures import WHOLE_FILE, find_pictures, read_pictures, shortest_ids
+from whosaid.data.picture_ids import shortest_ids
+from whosaid.data.pictures import WHOLE_FILE, find_pictures, read_pictures
 from whosaid.errors import InputError, bullet_list
 from whosaid.imaging.decode import PictureError, encode_png
 from whosaid.imaging.fundus import normalize_fundus

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from whosaid.cli.quiet import held_back_stderr
-from whosaid.data.pictures import Location, find_pictures, read_pictures, shortest_ids
+from whosaid.data.picture_ids import shortest_ids
+from whosaid.data.pictures import Location, find_pictures, read_pictures
 from whosaid.errors import InputError, bullet_list
 from whosaid.registry.classifier import BATCH_SIZE, Classifier
 from whosaid.registry.locate import classifier_folder

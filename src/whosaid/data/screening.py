@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from whosaid.data.picture_hashes import inspect_pictures
-from whosaid.data.pictures import Location, find_pictures, match_pictures
+from whosaid.data.picture_ids import match_pictures
+from whosaid.data.pictures import Location, find_pictures
 from whosaid.data.set_aside import BAD_PICTURE, DUPLICATE_PICTURE, MISSING_PICTURE, SetAside
 from whosaid.data.splits import SPLITS
 

@@ -1,7 +1,5 @@
 """The checked copy of a run's inputs, as Parquet. Test labels are stored apart from it."""
 
-import hashlib
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from whosaid.consensus.votes import Votes
+from whosaid.data.hashing import fingerprint
 from whosaid.formats import read_manifest, write_manifest
 
 NO_LABEL = -1
@@ -64,16 +63,6 @@ class Snapshot:
         adjudicated = labels != NO_LABEL
         targets[adjudicated] = np.eye(len(self.classes))[labels[adjudicated]]
         return targets.astype(np.float32)
-
-
-def fingerprint(table: pa.Table) -> str:
-    """A hash of a table's cells that ignores the order of its rows."""
-    table = table.sort_by([(name, "ascending") for name in table.column_names])
-    digest = hashlib.sha256()
-    for name in table.column_names:
-        for start in range(0, len(table), 100_000):
-            digest.update(json.dumps(table[name].slice(start, 100_000).to_pylist()).encode())
-    return digest.hexdigest()
 
 
 def save_test_labels(folder: Path, labels: pa.Table) -> None:

@@ -1,6 +1,5 @@
 """A small record of everything that decides a run's models. Two ledgers tell what changed between their runs."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ import pyarrow.parquet as pq
 
 from whosaid.code_version import code_version
 from whosaid.config import Config
-from whosaid.data.snapshot import NO_LABEL, Snapshot, fingerprint
+from whosaid.data.hashing import cell_hashes, fingerprint, row_hashes
+from whosaid.data.snapshot import NO_LABEL, Snapshot
 from whosaid.formats import digest, read_manifest, write_manifest
 from whosaid.imaging.pretrained import weights_identity
 
@@ -22,7 +22,6 @@ _NO_NEWS: dict[str, Any] = {
     "devices": {"checkpoint_seconds"},
 }
 _AFTER_TRAINING = ("promotion", "report")
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -35,11 +34,12 @@ class Ledger:
     def of(cls, config: Config, snapshot_dir: Path, test_labels_dir: Path) -> "Ledger":
         snapshot = Snapshot.load(snapshot_dir)
         images, grades = snapshot.images, snapshot.grades
-        ids = _hashes(images["image_id"])
-        parts = _hashes(grades["grader_id"]), _hashes(pa.chunked_array([snapshot.classes]))[grades["label"].to_numpy()]
-        hashes = ids[grades["row"].to_numpy()]
-        for part in parts:
-            hashes = (hashes ^ (hashes >> np.uint64(29))) * _MIXER + part
+        ids = cell_hashes(images["image_id"])
+        parts = (
+            cell_hashes(grades["grader_id"]),
+            cell_hashes(pa.chunked_array([snapshot.classes]))[grades["label"].to_numpy()],
+        )
+        hashes = row_hashes([ids[grades["row"].to_numpy()], *parts])
         adjudicated = images.select(["image_id", "label"]).filter(images["label"].to_numpy() != NO_LABEL)
         settings = config.model_dump(mode="json", exclude=_NO_NEWS)
         settings["backbone"]["weights"] = weights_identity(config.backbone)
@@ -52,7 +52,7 @@ class Ledger:
             ),
             "graders": sorted(grades["grader_id"].unique().to_pylist()),
         }
-        table = pa.table({"id": ids, "picture": _hashes(images["sha256"]), "split": images["split"]})
+        table = pa.table({"id": ids, "picture": cell_hashes(images["sha256"]), "split": images["split"]})
         return cls(np.sort(hashes), table, manifest)
 
     @classmethod
@@ -71,11 +71,3 @@ class Ledger:
         """Equal for two runs that train the same model."""
         settings = {key: value for key, value in self.manifest["settings"].items() if key not in _AFTER_TRAINING}
         return digest([settings, *(self.manifest[key] for key in ("code_version", "fingerprints", "reference"))])[:32]
-
-
-def _hashes(texts: pa.ChunkedArray) -> np.ndarray:
-    encoded = texts.combine_chunks().dictionary_encode()
-    digests = b"".join(
-        hashlib.blake2b(text.encode(), digest_size=8).digest() for text in encoded.dictionary.to_pylist()
-    )
-    return np.frombuffer(digests, "<u8")[encoded.indices.to_numpy()]

@@ -6,19 +6,22 @@ opinion_*          head, label, weight: the opinions by head, sparse; the compos
 grade_*            grader_id, grader (a number), head, label, weight, order, privileged_N: every single grade
 """
 
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
+from pyarrow import feather
 
 from whosaid import messages
 from whosaid.beam_runner import new_pipeline
 from whosaid.config import Config
 from whosaid.data.heads import assign_heads, default_min_images
 from whosaid.data.records import list_column, shard_address, write_shard
-from whosaid.data.snapshot import PRIVILEGED, Snapshot
+from whosaid.data.snapshot import PRIVILEGED, USER_COLUMN, Snapshot
 from whosaid.data.splits import SPLITS
 from whosaid.formats import write_manifest
 
@@ -32,17 +35,20 @@ def aggregate(config: Config, snapshot_dir: Path, records_dir: Path) -> None:
     min_images = config.heads.min_images or default_min_images(len(training_rows), votes.n_classes)
     heads = assign_heads(votes, np.isin(votes.image, training_rows), min_images)
     grades = (
-        snapshot.grades.append_column("grader", pa.array(heads.rank_of_grader[votes.grader]))
+        snapshot.grades.drop_columns([name for name in snapshot.grades.column_names if name.startswith(USER_COLUMN)])
+        .append_column("grader", pa.array(heads.rank_of_grader[votes.grader]))
         .append_column("head", pa.array(heads.head_of_grader[votes.grader]))
         .append_column("weight", pa.array(votes.weight))
         .sort_by([(name, "ascending") for name in ("row", "grader", "label", "order")])
     )
-    with new_pipeline() as pipeline:
-        _ = (
-            pipeline
-            | beam.Create(list(_shards(snapshot, grades, records_dir)), reshuffle=False)
-            | beam.MapTuple(_write)
-        )
+    images = pa.table({"image_id": snapshot.images["image_id"], "target": list_column(snapshot.targets())})
+    # Beam's elements are ranges of two mapped files: tables among them would be pickled into the pipeline itself.
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, table in (("images", images), ("grades", grades)):
+            feather.write_feather(table, f"{scratch}/{name}", compression="uncompressed")
+        shards = list(_shards(snapshot, grades["row"].to_numpy(), records_dir))
+        with new_pipeline() as pipeline:
+            _ = pipeline | beam.Create(shards, reshuffle=False) | beam.Map(_write, scratch)
 
     graders = [
         {"id": grader_ids[j], "head": int(heads.head_of_grader[j]), "images": int(heads.images_of_grader[j])}
@@ -63,20 +69,29 @@ def aggregate(config: Config, snapshot_dir: Path, records_dir: Path) -> None:
     )
 
 
-def _shards(snapshot: Snapshot, grades: pa.Table, folder: Path) -> Iterator[tuple]:
-    targets = snapshot.targets()
-    row_of_grade = grades["row"].to_numpy()
+class _Shard(NamedTuple):
+    address: str
+    rows: range
+    grades: range
+
+
+def _shards(snapshot: Snapshot, row_of_grade: np.ndarray, folder: Path) -> Iterator[_Shard]:
     for split in SPLITS:
         split_rows = snapshot.rows(split)
         for index, start in enumerate(range(0, len(split_rows), IMAGES_PER_SHARD)):
-            rows = split_rows[start : start + IMAGES_PER_SHARD]
-            # `take` copies; a slice would drag the whole table into each pickled element.
-            own_grades = grades.take(np.arange(*np.searchsorted(row_of_grade, [rows[0], rows[-1] + 1])))
-            image_ids = snapshot.images["image_id"].take(rows).combine_chunks()
-            yield shard_address(str(folder), split, index), rows, image_ids, targets[rows], own_grades
+            bounds = (split_rows[start : start + IMAGES_PER_SHARD][[0, -1]] + [0, 1]).astype(row_of_grade.dtype)
+            yield _Shard(
+                shard_address(str(folder), split, index), range(*bounds), range(*np.searchsorted(row_of_grade, bounds))
+            )
 
 
-def _write(address: str, rows: np.ndarray, image_ids: pa.Array, targets: np.ndarray, grades: pa.Table) -> None:
+def _write(shard: _Shard, folder: str) -> None:
+    images, grades = (
+        feather.read_table(f"{folder}/{name}", memory_map=True).slice(part.start, len(part))
+        for name, part in (("images", shard.rows), ("grades", shard.grades))
+    )
+    rows, image_ids = np.array(shard.rows), images["image_id"].combine_chunks()
+    targets = images["target"].combine_chunks().flatten().to_numpy().reshape(len(rows), -1)
     keys = ["row", "head", "label"]
     opinions = (
         grades.filter(grades["head"].to_numpy() >= 0).group_by(keys, use_threads=False).aggregate([("weight", "sum")])
@@ -93,4 +108,4 @@ def _write(address: str, rows: np.ndarray, image_ids: pa.Array, targets: np.ndar
             column = table[name].combine_chunks()
             values = column if pa.types.is_large_string(column.type) else column.to_numpy()
             features[f"{prefix}_{name}"] = list_column(values, lengths)
-    write_shard(address, features)
+    write_shard(shard.address, features)

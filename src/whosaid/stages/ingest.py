@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from whosaid import messages
 from whosaid.config import Config
 from whosaid.data.answers import labels_of
+from whosaid.data.hashing import cell_hashes, row_hashes, unordered_digest
 from whosaid.data.inputs import Inputs, gather_inputs
 from whosaid.data.set_aside import save_set_aside
-from whosaid.data.snapshot import NO_LABEL, PRIVILEGED, USER_COLUMN, Snapshot, fingerprint, save_test_labels
+from whosaid.data.snapshot import NO_LABEL, PRIVILEGED, USER_COLUMN, Snapshot, save_test_labels
 from whosaid.data.splits import SPLITS
 from whosaid.errors import Problems
 from whosaid.formats import digest
@@ -103,13 +105,13 @@ def _grade_table(
 
 def _fingerprints(images: pa.Table, grades: pa.Table, classes: Sequence[str]) -> dict[str, str]:
     """Of each split's content: file names, formats and row order do not count."""
-    split_of_row = images["split"].to_numpy()
-    rows = grades["row"].to_numpy()
-    privileged = [name for name in grades.column_names if name.startswith(PRIVILEGED)]
-    grades = grades.select(["grader_id", "label", *privileged]).append_column("image_id", images["image_id"].take(rows))
-    images = images.select(["image_id", "sha256", "label"])
-    masks = {split: split_of_row == split for split in SPLITS}
+    rows, privileged = grades["row"].to_numpy(), [name for name in grades.column_names if name.startswith(PRIVILEGED)]
+    of_images = row_hashes(cell_hashes(images[name]) for name in ("image_id", "sha256", "label"))
+    of_grades = row_hashes(
+        [of_images[rows], *(cell_hashes(grades[name]) for name in ("grader_id", "label", *privileged))]
+    )
+    masks = {split: pc.equal(images["split"], split).to_numpy() for split in SPLITS}
     return {
-        split: digest([classes, fingerprint(images.filter(mask)), fingerprint(grades.filter(mask[rows]))])
+        split: digest([classes, unordered_digest(of_images[mask]), unordered_digest(of_grades[mask[rows]])])
         for split, mask in masks.items()
     }
