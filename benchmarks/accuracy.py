@@ -25,7 +25,7 @@ from whosaid.training.dataset import Dataset
 PEERS = {
     "CrowdLayer": "scikit-activeml CrowdLayer",
     "Annot-Mix": "scikit-activeml Annot-Mix",
-    "cleanlab": "cleanlab CROWDLAB, logistic regression",
+    "cleanlab": "cleanlab, logistic regression",
     "crowd-kit": "crowd-kit Dawid-Skene, logistic regression",
     "majority": "majority, logistic regression",
 }

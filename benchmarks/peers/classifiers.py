@@ -31,8 +31,9 @@ def keep(model) -> None:
 
 
 def regressions(labels: np.ndarray) -> None:
+    """Images labelled -1 are left out."""
     for strength in (3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1):
-        keep(LogisticRegression(C=strength, max_iter=200).fit(train, labels))
+        keep(LogisticRegression(C=strength, max_iter=200).fit(train[labels >= 0], labels[labels >= 0]))
 
 
 def dawid_skene() -> np.ndarray:
@@ -43,11 +44,14 @@ def dawid_skene() -> np.ndarray:
 
 
 def crowdlab() -> np.ndarray:
+    from cleanlab.filter import find_label_issues
     from cleanlab.multiannotator import get_label_quality_multiannotator
 
     held_out = np.zeros((len(train), classes))
     for fit, rest in KFold(5, shuffle=True, random_state=0).split(train):
         held_out[rest] = probabilities(LogisticRegression(C=3e-3).fit(train[fit], data["majority"][fit]), train[rest])
+    if len(data["image"]) == len(train):  # CROWDLAB refuses one grade an image, so cleanlab drops doubtful ones
+        return np.where(find_label_issues(data["majority"], held_out, n_jobs=1), -1, data["majority"])
     quiet = {"verbose": False, "return_detailed_quality": False, "return_annotator_stats": False}
     found = get_label_quality_multiannotator(answer_matrix(data), held_out, **quiet)
     return found["label_quality"]["consensus_label"].to_numpy().astype(int)
