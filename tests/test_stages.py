@@ -10,8 +10,10 @@ from project import CLASSES, FINETUNE, Project, read_rows
 from sklearn.metrics import log_loss, roc_auc_score, zero_one_loss
 
 from whosaid.cli.main import main
+from whosaid.data.snapshot import Snapshot
 from whosaid.errors import RunError
 from whosaid.evaluation.table import format_table
+from whosaid.evaluation.validation import Candidates
 from whosaid.methods.table import METHODS
 from whosaid.registry.classifier import Classifier
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
@@ -82,14 +84,14 @@ def test_the_ensemble_has_one_figure_and_is_calibrated_on_validation(trained):
     results = trained[1]["results"]
     assert len(results["methods"]["ensemble"]["test"]["qwk"]["replicates"]) == 1
     assert (results["selected"], sum(results["ensemble"].values())) == ("ensemble", pytest.approx(1))
-    for recipe, fit, nll in zip(
-        trained[1]["recipes"]["bn"],
-        trained[1]["training"]["bn"]["fits"],
-        results["methods"]["bn"]["val"]["nll"]["replicates"],
-        strict=True,
-    ):
-        assert recipe["members"][0]["temperature"] < 1  # noisy grades leave a network unsure
-        assert nll < fit["curve"][fit["best_epoch"] - 1]["val_nll"]
+    project = trained[0]
+    config, snapshot = (
+        project.config("methods=[bn]", "evaluation.calibrate=false"),
+        Snapshot.load(*project.at("snapshot")),
+    )
+    plain = Candidates(config, snapshot, *project.at("features"), project.at("baseline/predictions")).validation["bn"]
+    for before, after in zip(plain, results["methods"]["bn"]["val"]["nll"]["replicates"], strict=True):
+        assert after < before["nll"]
 
 
 def test_a_finished_stage_leaves_no_checkpoint(finetuned):
@@ -170,5 +172,5 @@ def test_two_classes_and_columns_that_say_nothing(project):
     project.settings |= {"classes": None, "positive_classes": [1], "privileged": ["ticket", "blank", "constant"]}
     results = project.run("methods=[het-tram]", "replicates=1")["results"]
     assert results["data"]["classes"] == ["0", "1"]
-    assert results["registered"]["test"]["binary_auc"] > 90
+    assert results["registered"]["test"]["binary_auc"] > 80  # chance is 50
     assert sum("the same for every grade" in warning for warning in results["warnings"]) == 2

@@ -38,11 +38,11 @@ def test_a_search_resumes_shares_its_preprocessing_and_writes_the_best_config(pr
     def counted(name, stop_at=None):
         stage = getattr(workspace, name)
 
-        def call(*arguments):
+        def call(*arguments, **options):
             calls.append(name)
             if calls.count(name) == stop_at:
                 raise KeyboardInterrupt
-            stage(*arguments)
+            stage(*arguments, **options)
 
         monkeypatch.setattr(workspace, name, call)
 

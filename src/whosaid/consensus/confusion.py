@@ -16,7 +16,7 @@ def crowd_confusion(tally: Tally, counts: np.ndarray) -> np.ndarray:
 
 
 def shrunk_confusion(tally: Tally, counts: np.ndarray) -> np.ndarray:
-    """A `GraderModel`. A mistake that all graders share is learned even from those with few grades."""
+    """[answers, classes]. A mistake that all graders share is learned even from those with few grades."""
     prior = CROWD_GRADES * crowd_confusion(tally, counts)[tally.label]
     return (counts + prior) / (tally.of_graders(counts) + CROWD_GRADES)[tally.grader]
 

@@ -6,14 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from whosaid.consensus.confusion import shrunk_confusion
 from whosaid.consensus.dawid_skene import dawid_skene
 from whosaid.consensus.em import PRIOR_ACCURACY, UNKNOWN, GraderModel, run_em
 from whosaid.consensus.votes import Votes
 from whosaid.consensus.welinder import welinder_perona
 
-_MODELS: dict[str, GraderModel] = {"welinder": welinder_perona, "dawid-skene": dawid_skene, "shrunk": shrunk_confusion}
-METHODS = ("majority", "welinder", "dawid-skene")  # those that users can name
+_MODELS: dict[str, GraderModel] = {"welinder": welinder_perona, "dawid-skene": dawid_skene}
+METHODS = ("majority", *_MODELS)
 
 
 def checkable(votes: Votes, known: np.ndarray) -> np.ndarray:

@@ -37,7 +37,7 @@ class Evidence:
 
     @classmethod
     def of_grades(cls, votes: Votes, names: Names) -> "Evidence":
-        teacher = class_posterior(votes, "shrunk")
+        teacher = class_posterior(votes, "dawid-skene")
         return cls(votes, np.log(teacher.mean(axis=0, keepdims=True) + 1e-9), teacher, names)
 
     @cached_property
