@@ -64,14 +64,13 @@ def consensus(folder: Path) -> None:
     print_ratio(
         "An iteration against crowd-kit's", ours.figures[0] / 30, theirs.figures[0] / theirs.figures[1], ours, theirs
     )
-    ours, theirs = measure(*WHOSAID, "consensus", grades, "--output", output), peer("crowd_kit", grades, output)
-    print_ratio(
-        f"The command against crowd-kit's ({theirs.figures[1]:.0f} iterations)",
-        ours.seconds,
-        theirs.seconds,
-        ours,
-        theirs,
-    )
+    rounds = [
+        (measure(*WHOSAID, "consensus", grades, "--output", output), peer("crowd_kit", grades, output))
+        for _ in range(3)
+    ]
+    ours, theirs = (sorted(side, key=lambda run: run.seconds)[1] for side in zip(*rounds, strict=True))
+    work = f"The command against crowd-kit's ({theirs.figures[1]:.0f} iterations)"
+    print_ratio(work, ours.seconds, theirs.seconds, ours, theirs)
 
 
 if __name__ == "__main__":

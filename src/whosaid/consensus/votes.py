@@ -22,8 +22,13 @@ class Votes:
         cls, image: np.ndarray, grader: np.ndarray, label: np.ndarray, n_images: int, n_classes: int
     ) -> "Votes":
         image, grader, label = (np.asarray(column, dtype=np.int64) for column in (image, grader, label))
-        _, pair, repeats = np.unique(grader * n_images + image, return_inverse=True, return_counts=True)
-        return cls(image, grader, label, 1.0 / repeats[pair], n_images, n_classes)
+        # Grades mostly come sorted by image, which a stable sort turns to account.
+        pairs = image * (grader.max(initial=0) + 1) + grader
+        order = np.argsort(pairs, kind="stable")
+        repeats = np.diff(np.flatnonzero(np.diff(pairs[order], prepend=-1, append=-1)))
+        weight = np.empty(len(pairs))
+        weight[order] = np.repeat(1.0 / repeats, repeats)
+        return cls(image, grader, label, weight, n_images, n_classes)
 
     def of_images(self, mask: np.ndarray) -> "Votes":
         """The images are numbered anew, and the graders are not."""
