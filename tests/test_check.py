@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 from project import CLASSES
 
@@ -61,3 +64,12 @@ def test_flags(tmp_path, capsys):
     _, found = check(capsys, tmp_path, *flags, "--grader-from-file-name", "--classes", "yes", "no")
     assert (found["workloads"], found["class_counts"]) == ({"ann": 1, "bo": 2}, {"yes": 2, "no": 1})
     assert "--grader-from-file-name" in check(capsys, tmp_path, *flags)[1]["problems"][0]
+
+
+def test_a_reader_that_leaves_early_gets_no_traceback(project):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "whosaid", "check", project.write()]
+    with os.fdopen(writer) as closed:
+        ended = subprocess.run(command, stdout=closed, stderr=subprocess.PIPE)
+    assert (ended.returncode, ended.stderr) == (1, b"")
