@@ -77,7 +77,8 @@ def test_the_binary_baseline_gives_table_5_and_stops_on_auc(trained):
 
 def test_all_says_what_it_skipped(trained, finetuned):
     assert trained[1]["results"]["skipped"] == {}
-    assert "embedding-em was skipped: it needs backbone.mode: frozen" in format_table(finetuned[1]["results"])
+    table = format_table(finetuned[1]["results"])
+    assert "Skipped embedding-em, dn-em, tram-em, ensemble: it needs backbone.mode: frozen" in table
 
 
 def test_the_ensemble_has_one_figure_and_is_calibrated_on_validation(trained):
@@ -151,7 +152,7 @@ def test_a_single_head_skips_averaging_and_undefined_metrics_say_so(project):
     assert list(results["methods"]) == ["dn"]
     assert results["methods"]["dn"]["test"]["binary_auc"] == {"mean": None, "std": None, "replicates": [None]}
     table = format_table(results)
-    assert "wdn was skipped: there is a single head" in table
+    assert "Skipped wdn: there is a single head" in table
     assert "test_binary_auc is undefined" in table
 
 

@@ -71,7 +71,7 @@ def judge(
     ]
     number, comparison = champion and champion[0], None
     if champion is None:
-        passed, reason = True, "There is no champion yet."
+        passed, reason = True, "There was no champion before it."
     elif champion[1].binary and not truth.positive:
         passed, reason = False, f"Version {number} is binary, and cannot be compared without positive_classes."
     else:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from whosaid.evaluation.metrics import BINARY_METRICS, METRICS
+from whosaid.methods.table import ENSEMBLE
 
 TITLES = {
     "error": "error %",
@@ -38,6 +39,11 @@ def _binary_loss_table(methods: dict[str, Any]) -> list[str]:
     return [*aligned([["baseline trained with", "binary loss", "all classes"], *rows]), ""]
 
 
+def _skip_notes(skipped: dict[str, str]) -> list[str]:
+    groups = {reason: [name for name in skipped if skipped[name] == reason] for reason in skipped.values()}
+    return [f"Skipped {', '.join(names)}: {reason}" for reason, names in groups.items()]
+
+
 def format_table(results: dict[str, Any]) -> str:
     methods = results["methods"]
     shown = [metric for metric in METRICS if any(metric in method["test"] for method in methods.values())]
@@ -51,8 +57,8 @@ def format_table(results: dict[str, Any]) -> str:
         *_binary_loss_table(methods),
         f"Scores on {results['data']['images']['test']:,} test images, mean ± standard deviation over replicates",
         *aligned(rows),
-        "* chosen on validation",
-        *(f"{name} was skipped: {reason}" for name, reason in results["skipped"].items()),
+        "* chosen on validation" + "; a method must clearly beat the ensemble there" * (ENSEMBLE in methods),
+        *_skip_notes(results["skipped"]),
         *(f"{metric} is undefined: {reason}" for metric, reason in results["undefined"].items()),
     ]
     return "\n".join(lines)
