@@ -6,6 +6,7 @@ import yaml
 
 from whosaid import storage
 from whosaid.cli.cluster import Target, add_target
+from whosaid.cli.overwriting import require_replaceable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    require_replaceable([arguments.output], [arguments.config])
     pipeline = Target(arguments).compiled()
     text = pipeline.specification
     if arguments.output.suffix == ".json":

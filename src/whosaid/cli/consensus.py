@@ -5,7 +5,7 @@ import numpy as np
 
 from whosaid.api import find_consensus
 from whosaid.cli.grade_options import GradeSource, add_reading_options
-from whosaid.cli.options import require_not_an_input
+from whosaid.cli.overwriting import require_replaceable
 from whosaid.consensus.output import write_consensus
 from whosaid.consensus.posterior import METHODS
 from whosaid.spreadsheet import write_columns
@@ -22,8 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     grades = GradeSource.of(arguments.grades, arguments).read()
-    for output in filter(None, (arguments.output, arguments.graders)):
-        require_not_an_input(output, [*grades.table.sources, arguments.known])
+    require_replaceable([arguments.output, arguments.graders], [*grades.table.sources, arguments.known])
     found = find_consensus(grades, arguments.method, arguments.known)
     write_consensus(arguments.output, found.image_ids, found.classes, found.posterior, grades.votes.graders_per_image())
     if arguments.graders:

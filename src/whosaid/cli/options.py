@@ -1,10 +1,8 @@
 """Arguments that several commands take."""
 
 import argparse
-from collections.abc import Iterable
 from pathlib import Path
 
-from whosaid.errors import InputError
 from whosaid.tracking.address import DEFAULT_OUTPUT
 
 
@@ -27,8 +25,3 @@ def add_config(parser: argparse.ArgumentParser) -> None:
 def add_output_folder(parser: argparse.ArgumentParser, default: Path = DEFAULT_OUTPUT) -> None:
     summary = "the folder with the MLflow database, caches and runs (default: %(default)s)"
     parser.add_argument("--output", type=Path, default=default, metavar="DIR", help=summary)
-
-
-def require_not_an_input(output: Path, inputs: Iterable[str | None]) -> None:
-    if output.exists() and any(Path(name).exists() and output.samefile(name) for name in filter(None, inputs)):
-        raise InputError(f"{output}: this is one of the inputs, and would be overwritten. Choose another file.")

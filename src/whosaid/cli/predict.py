@@ -5,6 +5,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from whosaid.cli.overwriting import require_replaceable
 from whosaid.cli.quiet import held_back_stderr
 from whosaid.data.picture_ids import shortest_ids
 from whosaid.data.pictures import Location, find_pictures, read_pictures
@@ -26,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    require_replaceable([arguments.output], arguments.images)
     pictures = find_pictures(arguments.images)
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     answers: dict[Location, dict[str, Any]] = {}

@@ -6,7 +6,7 @@ import numpy as np
 
 from whosaid import storage
 from whosaid.cli.grade_options import GradeSource, add_reading_options
-from whosaid.cli.options import require_not_an_input
+from whosaid.cli.overwriting import require_replaceable
 from whosaid.data.classes import looks_ordinal
 from whosaid.errors import InputError
 from whosaid.graders import evidence as stored
@@ -41,16 +41,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _evidence(arguments: argparse.Namespace) -> Evidence:
-    first = arguments.paths[0]
+    first, outputs = arguments.paths[0], [arguments.output, arguments.images, arguments.graders]
     address = first if first.endswith(".npz") else storage.join(first, stored.FILE)
     if len(arguments.paths) == 1 and storage.is_file(address):
+        require_replaceable(outputs, [address])
         return Evidence.load(address)
     if storage.is_folder(storage.join(first, "runs")):
         raise InputError(f"{first}: no run here has finished training. Finish one, or name files of grades.")
     source = GradeSource.of(arguments.paths, arguments)
     grades, config = source.read(), source.config
-    for output in filter(None, (arguments.output, arguments.images, arguments.graders)):
-        require_not_an_input(output, grades.table.sources)
+    require_replaceable(outputs, grades.table.sources)
     scale = scale_of(
         len(grades.classes),
         config.is_ordinal(grades.classes) if config else looks_ordinal(grades.classes, bool(source.classes)),

@@ -1,0 +1,59 @@
+import pytest
+from project import read_rows, write_rows
+
+from whosaid.cli.main import main
+
+GRADES = "image_id,grader_id,grade\na,ann,x\na,bo,y\nb,ann,y\nb,cy,x\n"
+PEOPLES_WORK = {
+    "long": GRADES,
+    "as a spreadsheet saves it": "\ufeffImage;Rater;Label\r\na;ann;x\r\n",
+    "wide": "image_id,ann,bo\na,x,y\nb,y,y\n",
+    "reference": "image_id,grade\na,x\n",
+}
+WRITERS = [
+    ["predict", "model", "pictures", "--output"],
+    ["consensus", "g.csv", "--output"],
+    ["consensus", "g.csv", "--output=c.csv", "--graders"],
+    ["regrade", "g.csv", "--output"],
+    ["regrade", "g.csv", "--output=q.csv", "--images"],
+    ["regrade", "g.csv", "--output=q.csv", "--graders"],
+]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "g.csv").write_text(GRADES)
+    return tmp_path
+
+
+@pytest.mark.parametrize("command", WRITERS, ids=" ".join)
+@pytest.mark.parametrize("kind", PEOPLES_WORK)
+def test_no_output_replaces_grades(folder, capsys, command, kind):
+    (folder / "kept.csv").write_bytes(content := PEOPLES_WORK[kind].encode())
+    assert main([*command, "kept.csv"]) == 2
+    assert "kept.csv: it holds grades" in capsys.readouterr().err
+    assert (folder / "kept.csv").read_bytes() == content
+
+
+@pytest.mark.parametrize("command", WRITERS[1:], ids=" ".join)
+@pytest.mark.parametrize("name", ["out.csv", "out.json"])
+def test_a_command_replaces_its_own_output_and_an_empty_file(folder, command, name):
+    (folder / name).touch()
+    assert main([*command, name]) == main([*command, name]) == 0
+    assert (folder / name).read_text()
+
+
+def test_a_queue_is_kept_once_someone_has_answered(folder):
+    command = ["regrade", "g.csv", "--output=q.csv"]
+    assert main(command) == 0
+    first, *others = read_rows(folder / "q.csv")
+    write_rows(folder / "q.csv", [first | {"grade": "x"}, *others])
+    assert main(command) == 2
+    assert read_rows(folder / "q.csv")[0]["grade"] == "x"
+
+
+def test_compile_keeps_its_config(project, capsys):
+    config = project.write()
+    assert main(["compile", str(config), f"--output={config}"]) == 2
+    assert "one of the inputs" in capsys.readouterr().err
