@@ -30,7 +30,7 @@ from whosaid.graders.queue import priorities
 from whosaid.graders.reliability import reliability
 
 # Grades an image: at the start, in each step, and at the end; and the number of random starts.
-PLANS = {"dogs": (2, 0.25, 10, 5), "bluebirds": (2, 0.5, 20, 10), "cifar10n": (1, 0.2, 3, 1)}
+PLANS = {"dogs": (2, 0.25, 10, 20), "bluebirds": (2, 0.5, 20, 50), "cifar10n": (1, 0.2, 3, 3)}
 NO_NAMES = Names([], [], [], [])
 
 
