@@ -15,6 +15,7 @@ pytestmark = pytest.mark.skipif(not os.environ.get("WHOSAID_SLOW_TESTS"), reason
 
 
 def assert_trains_and_serves(project, method, *overrides):
+    project.settings["evaluation"] = {"prior_correction": False, "calibrate": False}  # stored outputs have neither
     evaluation = project.run("replicates=1", *overrides)
     network = make_fitter("dn", project.config(*overrides), project.dataset()).served.network
     network.reset(replicate_seed(0, 0))
@@ -34,16 +35,11 @@ def test_the_paper_preset_at_587_pixels(project):
     for seed, row in enumerate(project.reference):
         project.picture(row["image_id"]).write_bytes(drawn_camera(seed)[0])
     del project.settings["backbone"], project.settings["training"]
-    settings = (
-        "backbone.weights=random",
-        "heads.min_images=6",
-        "training.epochs=1",
-        "evaluation.prior_correction=false",
-    )
+    settings = ("backbone.weights=random", "heads.min_images=6", "training.epochs=1")
     assert_trains_and_serves(project, "wdn", "preset=paper", "methods=[wdn]", *settings)
 
 
 @pytest.mark.parametrize(("name", "size"), [("dinov2-small", 28), ("resnet50", 32)])
 def test_hub_backbones(project, name, size):
     project.settings |= {"backbone": {"name": name, "image_size": size, "mode": "finetune"}, "training": {"epochs": 1}}
-    assert_trains_and_serves(project, "dn", "methods=[dn]", "evaluation.prior_correction=false")
+    assert_trains_and_serves(project, "dn", "methods=[dn]")
