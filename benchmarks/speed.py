@@ -59,13 +59,14 @@ def fundus(folder: Path) -> None:
 
 
 def consensus(folder: Path) -> None:
-    grades, output = write_project(folder, 126_522, 570_000, 54, 5).with_name("grades.csv"), folder / "consensus.csv"
-    ours, theirs = job("dawid_skene", grades, 30), peer("crowd_kit", grades, output, 30)
+    grades = write_project(folder, 126_522, 570_000, 54, 5).with_name("grades.csv")
+    output, peer_output = folder / "consensus.csv", folder / "crowd-kit.csv"
+    ours, theirs = job("dawid_skene", grades, 30), peer("crowd_kit", grades, peer_output, 30)
     print_ratio(
         "An iteration against crowd-kit's", ours.figures[0] / 30, theirs.figures[0] / theirs.figures[1], ours, theirs
     )
     rounds = [
-        (measure(*WHOSAID, "consensus", grades, "--output", output), peer("crowd_kit", grades, output))
+        (measure(*WHOSAID, "consensus", grades, "--output", output), peer("crowd_kit", grades, peer_output))
         for _ in range(3)
     ]
     ours, theirs = (sorted(side, key=lambda run: run.seconds)[1] for side in zip(*rounds, strict=True))
