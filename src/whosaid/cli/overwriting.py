@@ -21,7 +21,7 @@ def _holds_grades(path: Path) -> bool:
     return any(read.table.filled("grade").any() for read in found if read)
 
 
-def require_replaceable(outputs: Iterable[Path | None], inputs: Iterable[str | None] = ()) -> None:
+def require_replaceable(outputs: Iterable[Path | None], inputs: Iterable[str | None]) -> None:
     sources = [Path(name) for name in inputs if name and Path(name).exists()]
     for output in (path for path in outputs if path and path.is_file()):
         if any(map(output.samefile, sources)):

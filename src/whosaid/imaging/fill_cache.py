@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
@@ -24,6 +24,8 @@ _PICTURES_PER_TASK = 1024
 _BATCHES_AT_ONCE = 2
 _PIXELS_PER_BATCH = 16 * 112 * 112
 _SECONDS_BETWEEN_REPORTS = 20
+
+_Encoder = Callable[[Sequence[np.ndarray]], list[bytes]]
 
 
 @dataclass(frozen=True)
@@ -59,27 +61,27 @@ class _FillCache(beam.DoFn):
     def process(self, work: Work) -> None:
         prepared = self._prepared(work)
         batch_size = int(np.clip(_PIXELS_PER_BATCH // self._preparation.image_size**2, 4, 128))
-        if work.views:
-            self._embed = self._embed or Embedder(self._cache.backbone_archive)
+        encode = self._encoder(work.views)
         # Two batches are embedded while the next is decoded, which fills the gaps that one leaves on the cores.
         with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
             running: deque[Future[int]] = deque()
             while batch := list(islice(prepared, batch_size)):
-                running.append(pool.submit(self._store, batch, work))
+                running.append(pool.submit(self._store, batch, encode, work.kind))
                 if len(running) > _BATCHES_AT_ONCE:
                     self._report(running.popleft().result())
             for future in running:
                 self._report(future.result())
 
-    def _store(self, batch: Sequence[tuple[str, np.ndarray]], work: Work) -> int:
-        hashes, pictures = zip(*batch, strict=True)
-        self._cache.put_all(zip(hashes, self._entries(pictures, work.views), strict=True), work.kind)
-        return len(batch)
+    def _encoder(self, views: int | None) -> _Encoder:
+        if not views:  # lossless, so training sees what serving will
+            return lambda pictures: [encode_png(picture) for picture in pictures]
+        embed = self._embed = self._embed or Embedder(self._cache.backbone_archive)
+        return lambda pictures: [embedding.astype("<f4").tobytes() for embedding in embed(pictures, views)]
 
-    def _entries(self, pictures: Sequence[np.ndarray], views: int | None) -> list[bytes]:
-        if not (views and self._embed):
-            return [encode_png(picture) for picture in pictures]  # lossless, so training sees what serving will
-        return [embedding.astype("<f4").tobytes() for embedding in self._embed(pictures, views)]
+    def _store(self, batch: Sequence[tuple[str, np.ndarray]], encode: _Encoder, kind: str) -> int:
+        hashes, pictures = zip(*batch, strict=True)
+        self._cache.put_all(zip(hashes, encode(pictures), strict=True), kind)
+        return len(batch)
 
     def _prepared(self, work: Work) -> Iterator[tuple[str, np.ndarray]]:
         for location, content in read_pictures(work.hashes):
