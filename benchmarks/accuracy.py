@@ -17,9 +17,9 @@ from whosaid.data.snapshot import labels_of_test_rows
 from whosaid.evaluation.bootstrap import resampled_means
 from whosaid.evaluation.calibration import fit_temperature
 from whosaid.evaluation.metrics import nll
-from whosaid.evaluation.prior import shifted
-from whosaid.evaluation.recipe import tempered
 from whosaid.evaluation.selection import best_replicate
+from whosaid.inference.prior import shifted
+from whosaid.inference.recipe import tempered
 from whosaid.training.dataset import Dataset
 
 PEERS = {

@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from whosaid.cli.options import add_config
 from whosaid.config import Config
-from whosaid.formats import read_manifest
-from whosaid.methods.table import METHODS
+from whosaid.config.method_registry import METHODS
+from whosaid.core.formats import read_manifest
 from whosaid.stages.aggregate import aggregate
 from whosaid.stages.evaluate import evaluate
 from whosaid.stages.ingest import ingest

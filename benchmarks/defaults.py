@@ -16,8 +16,8 @@ from common import add_config_arguments, prepare
 from processes import print_table
 
 from whosaid.config import Config, load_config
+from whosaid.config.method_registry import METHODS
 from whosaid.evaluation import metrics
-from whosaid.methods.table import METHODS
 from whosaid.training.dataset import Dataset
 from whosaid.training.devices import Devices, choose_devices
 from whosaid.training.examples import Examples

@@ -30,10 +30,10 @@ def beam_embedding(file: str, size: str) -> None:
 
     from whosaid.config.model import Backbone
     from whosaid.data.pictures import find_pictures, read_pictures
-    from whosaid.imaging.cache import PictureCache
-    from whosaid.imaging.embedding import store_backbone
-    from whosaid.imaging.fill_cache import Work, fill_cache
-    from whosaid.imaging.prepare import Preparation
+    from whosaid.inference.prepare import Preparation
+    from whosaid.training.features.cache import PictureCache
+    from whosaid.training.features.embedding import store_backbone
+    from whosaid.training.features.fill_cache import Work, fill_cache
 
     contents = read_pictures(picture.location for picture in find_pictures([file]))
     work = Work({location: hashlib.sha256(content).hexdigest() for location, content in contents}, 1)
@@ -72,7 +72,7 @@ def _medians(*calls, rounds: int) -> None:
 def fundus(*files: str) -> None:
     from PIL import Image
 
-    from whosaid.imaging.fundus import normalize_fundus
+    from whosaid.inference.fundus import normalize_fundus
 
     contents = [Path(file).read_bytes() for file in files]
     _medians(
@@ -86,8 +86,8 @@ def serving(model_dir: str, file: str) -> None:
     import mlflow.pyfunc
     import pandas as pd
 
-    from whosaid.graphs import Graph
-    from whosaid.imaging.prepare import Preparation
+    from whosaid.inference.graphs import Graph
+    from whosaid.inference.prepare import Preparation
 
     request = pd.read_parquet(file, columns=["image"])[:1]
     model, backbone = mlflow.pyfunc.load_model(model_dir), Graph(Path(model_dir, "data", "classifier", "backbone"))
@@ -109,8 +109,8 @@ def stage(name: str, config_file: str, folder: str) -> None:
     from whosaid.config import load_config
     from whosaid.consensus.posterior import class_posterior
     from whosaid.data.snapshot import Snapshot
-    from whosaid.retraining.ledger import Ledger
     from whosaid.stages.ingest import ingest
+    from whosaid.stages.retraining.ledger import Ledger
 
     config, snapshot, labels = load_config(config_file), Path(folder, "snapshot"), Path(folder, "test_labels")
     if name == "aggregate":

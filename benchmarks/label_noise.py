@@ -16,8 +16,8 @@ from common import scores_of
 from digits import TRAINING, Digits
 from processes import print_table
 
-from whosaid.simulation.graders import SimulatedGrades
-from whosaid.simulation.information import label_information
+from whosaid.data.simulation.crowd import SimulatedGrades
+from whosaid.data.simulation.information import label_information
 
 # As in the paper, the learning rate for noisy labels was chosen on validation at 80% noise.
 NOISY = {"learning_rate": 1e-4, "epochs": 30, "patience": 8}

@@ -14,7 +14,7 @@ from common import add_config_arguments, prepare, side_by_side, step_timer
 from processes import print_table
 
 from whosaid.config import load_config
-from whosaid.graphs import Graph
+from whosaid.inference.graphs import Graph
 from whosaid.training.devices import choose_devices
 from whosaid.training.feed import Feed
 from whosaid.training.fitter import MethodFitter

@@ -20,14 +20,14 @@ from scipy.stats import spearmanr
 
 from whosaid import read_grades
 from whosaid.config import load_config
-from whosaid.config.training import EmbeddingEm
+from whosaid.config.hyperparameters import EmbeddingEm
 from whosaid.consensus.embedding_em import embedding_em
+from whosaid.consensus.graders.evidence import Evidence, Names
+from whosaid.consensus.graders.queue import priorities
+from whosaid.consensus.graders.reliability import reliability
 from whosaid.consensus.posterior import most_likely
 from whosaid.consensus.votes import Votes
 from whosaid.data.snapshot import Snapshot
-from whosaid.graders.evidence import Evidence, Names
-from whosaid.graders.queue import priorities
-from whosaid.graders.reliability import reliability
 
 # Grades an image: at the start, in each step, and at the end; and the number of random starts.
 PLANS = {"dogs": (2, 0.25, 10, 20), "bluebirds": (2, 0.5, 20, 50), "cifar10n": (1, 0.2, 3, 3)}
@@ -37,7 +37,7 @@ NO_NAMES = Names([], [], [], [])
 def evidence_of(votes: Votes, embeddings: np.ndarray | None) -> Evidence:
     if embeddings is None:
         return Evidence.of_grades(votes, NO_NAMES)
-    found = embedding_em(embeddings, votes, EmbeddingEm())
+    found = embedding_em(embeddings, votes, **EmbeddingEm().model_dump())
     return Evidence(votes, found.picture_logits, found.posterior, NO_NAMES)
 
 

@@ -8,9 +8,9 @@ import pandas as pd
 from processes import DATA, ROOT, WHOSAID, Measured, measure, print_table
 
 from whosaid.config import Config, load_config
+from whosaid.core.formats import read_json
 from whosaid.data.snapshot import Snapshot
 from whosaid.evaluation.validation import Candidates
-from whosaid.formats import read_json
 
 
 class Run:

@@ -14,8 +14,8 @@ def check_news(config: str, run_key: str, artifact_root: str, ledger: Input[Data
         ledger: From ingest.
         news: What changed.
     """
+    from whosaid.components.entry import folders, task
     from whosaid.stages.check_news import check_news
-    from whosaid.stages.entry import folders, task
 
     with task("check_news", config) as settings:
         return check_news(settings, run_key, artifact_root, *folders(ledger, news))

@@ -22,7 +22,7 @@ def evaluate(
     privileged: Input[List[Dataset]] = None,
 ) -> None:
     """Choose a method and replicate on validation, then score each family's predictions on the test set."""
-    from whosaid.stages.entry import collected, folders, task
+    from whosaid.components.entry import collected, folders, task
     from whosaid.stages.evaluate import evaluate
 
     with task("evaluate", config) as settings:

@@ -13,7 +13,7 @@ def fit_averaging(
     predictions: Output[Dataset],
 ) -> None:
     """Fit averaging logits over each frozen Doctor Net replicate whose outputs are given."""
-    from whosaid.stages.entry import folders, task
+    from whosaid.components.entry import folders, task
     from whosaid.stages.fit_averaging import fit_averaging
 
     with task("fit_averaging", config) as settings:

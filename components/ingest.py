@@ -16,9 +16,9 @@ def ingest(
         test_labels: The adjudicated test labels, for evaluation and the promotion check alone.
         ledger: Hashes of the grades, images, config and code, to compare with another run's.
     """
-    from whosaid.retraining.ledger import Ledger
-    from whosaid.stages.entry import folders, task
+    from whosaid.components.entry import folders, task
     from whosaid.stages.ingest import ingest
+    from whosaid.stages.retraining.ledger import Ledger
 
     with task("ingest", config) as settings:
         ingest(settings, *folders(snapshot, test_labels), cache_uri=cache_uri)

@@ -16,7 +16,7 @@ def preprocess(
         records: From aggregate, for the privileged columns.
         features: The networks' inputs as TFRecords, their statistics and the backbone.
     """
-    from whosaid.stages.entry import folders, task
+    from whosaid.components.entry import folders, task
     from whosaid.stages.preprocess import preprocess
 
     with task("preprocess", config) as settings:

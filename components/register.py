@@ -31,8 +31,8 @@ def register(
     privileged: Input[List[Model]] = None,
 ) -> None:
     """Log one MLflow run a method, register the chosen model as challenger, promote it if it passes, and report."""
-    from whosaid.report.views import fill_views
-    from whosaid.stages.entry import collected, folders, task
+    from whosaid.components.entry import collected, folders, task
+    from whosaid.components.views import fill_views
     from whosaid.stages.register import Inputs, register
 
     with task("register", config) as settings:

@@ -6,7 +6,7 @@ from whosaid.components.stage import component
 @component
 def score_champion(config: str, cache_uri: str, snapshot: Input[Dataset], champion: Output[Artifact]) -> None:
     """Predict today's test pictures with the current champion, unless the cache has its answers."""
-    from whosaid.stages.entry import folders, task
+    from whosaid.components.entry import folders, task
     from whosaid.stages.score_champion import score_champion
 
     with task("score_champion", config) as settings:

@@ -14,7 +14,7 @@ def train_baseline(
     predictions: Output[Dataset],
 ) -> None:
     """Train the baselines that learn from the graders' mean opinion, for the comma-separated replicates."""
-    from whosaid.stages.entry import folders, numbers, task
+    from whosaid.components.entry import folders, numbers, task
     from whosaid.stages.train import train
 
     with task("train_baseline", config) as settings:

@@ -15,7 +15,7 @@ def train_doctor_net(
     head_outputs: Output[Dataset],
 ) -> None:
     """Train Doctor Nets, one head a grader, and store their outputs for the averaging methods."""
-    from whosaid.stages.entry import folders, numbers, task
+    from whosaid.components.entry import folders, numbers, task
     from whosaid.stages.train import train
 
     with task("train_doctor_net", config) as settings:

@@ -14,7 +14,7 @@ def train_em_baseline(
     predictions: Output[Dataset],
 ) -> None:
     """Estimate each image's class by EM and train a baseline on that, for the comma-separated replicates."""
-    from whosaid.stages.entry import folders, numbers, task
+    from whosaid.components.entry import folders, numbers, task
     from whosaid.stages.train import train
 
     with task("train_em_baseline", config) as settings:

@@ -14,7 +14,7 @@ def train_privileged(
     predictions: Output[Dataset],
 ) -> None:
     """Train TRAM and the methods it is compared with, teachers included, for the comma-separated replicates."""
-    from whosaid.stages.entry import folders, numbers, task
+    from whosaid.components.entry import folders, numbers, task
     from whosaid.stages.train import train
 
     with task("train_privileged", config) as settings:

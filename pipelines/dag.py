@@ -19,8 +19,8 @@ from whosaid.components.train_doctor_net import train_doctor_net
 from whosaid.components.train_em_baseline import train_em_baseline
 from whosaid.components.train_privileged import train_privileged
 from whosaid.config import Config
-from whosaid.errors import InputError
-from whosaid.methods.table import Family
+from whosaid.config.method_registry import Family
+from whosaid.core.errors import InputError
 from whosaid.pipelines.platform import Platform, pipeline_name
 
 _LONGEST_CONFIG = 80_000  # it reaches a pod in one argument, which Linux limits to 128 KiB

@@ -13,15 +13,15 @@ from unittest.mock import patch
 
 from kfp import local
 
-from whosaid import storage
 from whosaid.config import Config
-from whosaid.console import Console
-from whosaid.errors import RunError
-from whosaid.formats import read_json, read_manifest
+from whosaid.core import storage
+from whosaid.core.errors import RunError
+from whosaid.core.formats import read_json, read_manifest
+from whosaid.core.mlflow_address import local_artifact_root, sqlite_uri
+from whosaid.pipelines.console import Console
 from whosaid.pipelines.dag import build_pipeline
 from whosaid.pipelines.platform import Platform
 from whosaid.pipelines.processes import managed_tasks
-from whosaid.tracking.address import local_artifact_root, sqlite_uri
 
 # results.json comes last: where it is current, so are the others.
 _SHOWN_FILES = (
@@ -79,7 +79,7 @@ def _restore_results(name: str, tracking_uri: str, run_id: str, output: Path) ->
         shown = read_json(output / "results.json")["mlflow"]
         if shown["run_id"] == run_id or shown["model_name"] != name:
             return
-    from whosaid.tracking.client import connect, download, reaching_mlflow
+    from whosaid.registry.tracking.client import connect, download, reaching_mlflow
 
     with tempfile.TemporaryDirectory() as scratch, reaching_mlflow():
         for file in _SHOWN_FILES:
@@ -102,7 +102,7 @@ def _run(config: Config, platform: Platform, run_dir: Path, console: Console, lo
 
 def _mark_failed(config: Config, platform: Platform, error: BaseException) -> None:
     """Adds the reason, which the local exit task is not told, and ends a run that was interrupted before that task."""
-    from whosaid.tracking.runs import PipelineRun
+    from whosaid.registry.tracking.runs import PipelineRun
 
     interrupted = isinstance(error, KeyboardInterrupt)
     try:

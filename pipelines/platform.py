@@ -7,14 +7,14 @@ from typing import Literal
 
 from kfp import dsl
 
-from whosaid import storage
+from whosaid.components.secrets import REFERENCE_PREFIX
 from whosaid.config import Config
+from whosaid.config.method_registry import METHODS
 from whosaid.config.operations import Cluster
-from whosaid.errors import InputError
-from whosaid.formats import digest
-from whosaid.methods.table import METHODS
-from whosaid.secrets import REFERENCE_PREFIX
-from whosaid.tracking.address import without_password
+from whosaid.core import storage
+from whosaid.core.errors import InputError
+from whosaid.core.formats import digest
+from whosaid.core.mlflow_address import without_password
 
 Image = Literal["light", "beam", "training"]
 _MOST_COLLECTED = 85  # Vertex AI allows a task 100 artifacts, and `register` has 12 of its own

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from whosaid.methods.table import METHODS
+from whosaid.config.method_registry import METHODS
 from whosaid.training.devices import Devices
 from whosaid.training.examples import Examples
 from whosaid.training.feed import Feed

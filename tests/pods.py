@@ -14,7 +14,7 @@ from kfp import local
 from kfp.local.status import Status
 from kfp.local.subprocess_task_handler import SubprocessTaskHandler
 
-from whosaid import storage
+from whosaid.core import storage
 from whosaid.pipelines.dag import build_pipeline
 from whosaid.pipelines.platform import cluster_platform
 

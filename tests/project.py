@@ -10,11 +10,11 @@ from PIL import Image, ImageDraw, ImageFilter
 from sklearn.datasets import load_digits
 
 from whosaid.config import load_config
+from whosaid.core.formats import read_json, read_manifest
+from whosaid.data.simulation.crowd import Crowd, simulate_grades
 from whosaid.data.snapshot import Snapshot
-from whosaid.formats import read_json, read_manifest
-from whosaid.retraining.ledger import Ledger
-from whosaid.simulation.graders import Crowd, simulate_grades
 from whosaid.stages.ingest import ingest
+from whosaid.stages.retraining.ledger import Ledger
 
 FINETUNE = ("backbone={name: small-cnn, mode: finetune}", "training.learning_rate=0.005", "devices.precision=float32")
 CLASSES = ["zero", "one", "two", "three"]
@@ -143,7 +143,7 @@ class Project:
 
     def run(self, *overrides):
         """Every stage up to evaluation. Returns the evaluation."""
-        from whosaid.methods.table import METHODS
+        from whosaid.config.method_registry import METHODS
         from whosaid.stages.evaluate import evaluate
         from whosaid.stages.fit_averaging import fit_averaging
         from whosaid.stages.train import train

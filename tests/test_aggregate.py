@@ -2,8 +2,8 @@ import numpy as np
 import tensorflow as tf
 
 from whosaid.data.heads import default_min_images
-from whosaid.data.records import shard_files
 from whosaid.stages import aggregate
+from whosaid.training.features.records import shard_files
 
 
 def examples(project, split):

@@ -6,11 +6,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from whosaid.config.model import Backbone
-from whosaid.errors import InputError
-from whosaid.imaging.backbones import build_backbone, frozen_backbone
-from whosaid.imaging.embedding import Embedder, store_backbone
-from whosaid.imaging.prepare import Preparation
-from whosaid.imaging.pretrained import fetch_weights, weights_identity
+from whosaid.core.errors import InputError
+from whosaid.inference.prepare import Preparation
+from whosaid.training.features.backbones import build_backbone, frozen_backbone
+from whosaid.training.features.embedding import Embedder, store_backbone
+from whosaid.training.features.pretrained import fetch_weights, weights_identity
 
 
 @pytest.mark.parametrize(

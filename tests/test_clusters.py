@@ -7,12 +7,12 @@ import yaml
 from platforms import KubeflowApi, VertexApi, check_specification
 from servers import stand_in
 
-from whosaid.beam_runner import new_pipeline, picture_options
 from whosaid.cli.main import main
-from whosaid.clusters.cron import checked_cron
 from whosaid.config import load_config
-from whosaid.errors import InputError
-from whosaid.tracking.runs import run_status
+from whosaid.core.errors import InputError
+from whosaid.pipelines.clusters.cron import checked_cron
+from whosaid.registry.tracking.runs import run_status
+from whosaid.training.features.beam_runner import new_pipeline, picture_options
 
 CONFIG = """
 name: Eye grades

@@ -4,7 +4,7 @@ import pytest
 
 from whosaid.config import Config, load_config
 from whosaid.config.loading import all_keys
-from whosaid.errors import InputError
+from whosaid.core.errors import InputError
 
 ROOT = Path(__file__).parents[1]
 DATA = "data: {grades: g.csv, images: pictures/*.png, reference: r.csv}\n"

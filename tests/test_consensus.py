@@ -20,7 +20,7 @@ from whosaid.consensus.em import run_em
 from whosaid.consensus.posterior import METHODS
 from whosaid.consensus.votes import Votes
 from whosaid.consensus.welinder import PRIOR_RIGHT, PRIOR_WRONG, welinder_perona
-from whosaid.simulation.graders import Crowd, simulate_grades
+from whosaid.data.simulation.crowd import Crowd, simulate_grades
 
 every_method = pytest.mark.parametrize("method", METHODS)
 

@@ -17,11 +17,11 @@ from project import encoded, read_rows
 
 from whosaid.cli.main import main
 from whosaid.config import load_config
+from whosaid.data.datasets import archives
+from whosaid.data.datasets.catalogue import CATALOGUE
+from whosaid.data.datasets.download import Archive
 from whosaid.data.snapshot import Snapshot
-from whosaid.datasets import archives
-from whosaid.datasets.catalogue import CATALOGUE
-from whosaid.datasets.download import Archive
-from whosaid.imaging.decode import decode
+from whosaid.inference.decode import decode
 from whosaid.stages.ingest import ingest
 
 RANDOM = np.random.default_rng(0)

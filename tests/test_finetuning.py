@@ -15,11 +15,11 @@ from fitting import fit_replicate
 from project import FINETUNE, Project, digits, encoded
 from servers import free_ports
 
-from whosaid.config.training import Augmentation
-from whosaid.imaging import input_shards
+from whosaid.config.hyperparameters import Augmentation
 from whosaid.stages.train import train
 from whosaid.training.augment import augment
 from whosaid.training.devices import Devices
+from whosaid.training.features import input_shards
 from whosaid.training.feed import Feed
 from whosaid.training.fitter import MethodFitter
 from whosaid.training.noise import Noise

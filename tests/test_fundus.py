@@ -5,8 +5,8 @@ from PIL import Image, ImageOps
 from project import drawn_camera, encoded, read_rows
 
 from whosaid.cli.main import main
-from whosaid.imaging.decode import PictureError
-from whosaid.imaging.fundus import normalize_fundus
+from whosaid.inference.decode import PictureError
+from whosaid.inference.fundus import normalize_fundus
 
 
 @pytest.mark.parametrize("seed", range(20))

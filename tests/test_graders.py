@@ -11,11 +11,11 @@ from scipy.stats import binomtest
 from whosaid import read_grades
 from whosaid.cli.main import main
 from whosaid.consensus.agreement import self_agreements
+from whosaid.consensus.graders.evidence import Evidence, Names
+from whosaid.consensus.graders.intervals import wilson
+from whosaid.consensus.graders.queue import plan
+from whosaid.consensus.graders.reliability import reliability
 from whosaid.consensus.votes import Votes
-from whosaid.graders.evidence import Evidence, Names
-from whosaid.graders.intervals import wilson
-from whosaid.graders.queue import plan
-from whosaid.graders.reliability import reliability
 
 
 def crowd(seed, classes, accuracy, images=500, per_image=3):

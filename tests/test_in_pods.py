@@ -15,9 +15,9 @@ from pods import run_in_pods
 from project import CLASSES, Project
 from servers import ROOT, answers, free_ports, mlflow_server, postgres, running, stand_in
 
-from whosaid import storage
 from whosaid.cli.main import main
-from whosaid.code_version import code_version
+from whosaid.core import storage
+from whosaid.core.code_version import code_version
 
 pytestmark = pytest.mark.filterwarnings("ignore:You may be attemping", "ignore:Task '")
 IMAGES = ("light", "beam", "training", "mlflow")

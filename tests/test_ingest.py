@@ -5,8 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 from project import CLASSES, read_rows
 
+from whosaid.core.errors import InputError
 from whosaid.data.snapshot import load_test_labels
-from whosaid.errors import InputError
 
 
 def splits_of(snapshot):

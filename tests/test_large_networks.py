@@ -7,7 +7,7 @@ import pytest
 from fitting import make_fitter
 from project import CLASSES, drawn_camera
 
-from whosaid.registry.classifier import Classifier
+from whosaid.inference.classifier import Classifier
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 from whosaid.training.fitter import replicate_seed
 

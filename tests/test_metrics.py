@@ -4,8 +4,8 @@ from scipy.special import softmax
 from sklearn import metrics as oracle
 
 from whosaid.evaluation import metrics
-from whosaid.evaluation.prior import log_prior_shifts, shifted
 from whosaid.evaluation.selection import best_method, best_replicate
+from whosaid.inference.prior import log_prior_shifts, shifted
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -5,10 +5,10 @@ import pytest
 from PIL import Image
 from project import encoded
 
+from whosaid.core.errors import InputError
 from whosaid.data.picture_ids import match_pictures, shortest_ids
 from whosaid.data.pictures import Location, find_pictures, read_pictures
-from whosaid.errors import InputError
-from whosaid.imaging.decode import PictureError, decode
+from whosaid.inference.decode import PictureError, decode
 
 GREY = np.random.default_rng(0).integers(256, size=(6, 9), dtype=np.uint8)
 RGB = np.random.default_rng(1).integers(256, size=(6, 9, 3), dtype=np.uint8)

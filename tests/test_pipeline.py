@@ -13,10 +13,10 @@ from playwright.sync_api import sync_playwright
 from project import read_rows
 from servers import answers, free_ports, running
 
-from whosaid.cli.main import main
+from whosaid.cli.main import COMMANDS, main
+from whosaid.config.method_registry import TABLE_1
+from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.evaluation.metrics import METRICS
-from whosaid.methods.table import TABLE_1
-from whosaid.tracking.address import sqlite_uri
 
 
 def command(installed, *arguments):
@@ -42,7 +42,12 @@ def demo(installed, tmp_path_factory):
 
 def test_the_wheel_has_one_top_level_package(installed):
     assert sorted(path.name for path in installed.iterdir() if path.suffix != ".dist-info") == ["whosaid"]
-    for name in ("components/ingest.py", "pipelines/cifar10h.yaml", "config/paper.yaml", "report/templates/style.css"):
+    for name in (
+        "components/ingest.py",
+        "pipelines/cifar10h.yaml",
+        "config/paper.yaml",
+        "evaluation/report/templates/style.css",
+    ):
         assert (installed / "whosaid" / name).is_file()
 
 
@@ -154,8 +159,9 @@ def test_bad_input_exits_2_and_leaves_the_run_failed(installed, project):
 
 
 def test_light_stages_do_not_load_tensorflow():
-    stages = ", ".join(f"whosaid.stages.{name}" for name in ("ingest", "aggregate", "evaluate", "register"))
-    check = f"import sys, whosaid.pipelines.local, {stages}; sys.exit('tensorflow' in sys.modules)"
+    light = ("ingest", "check_news", "aggregate", "evaluate", "score_champion", "register")
+    modules = [*(f"stages.{name}" for name in light), *(f"cli.{name}" for name in COMMANDS), "pipelines.local"]
+    check = f"import sys, {', '.join(f'whosaid.{name}' for name in modules)}; sys.exit('tensorflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 from project import digits, encoded, read_rows
 
-from whosaid.errors import InputError
+from whosaid.core.errors import InputError
 from whosaid.stages.preprocess import preprocess
 
 

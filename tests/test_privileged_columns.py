@@ -5,9 +5,9 @@ import pytest
 from project import CLASSES, write_rows
 
 from whosaid.config import load_config
+from whosaid.core.errors import InputError
 from whosaid.data.snapshot import Snapshot
 from whosaid.data.values import parse_numbers
-from whosaid.errors import InputError
 from whosaid.stages.ingest import ingest
 
 

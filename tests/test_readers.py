@@ -14,9 +14,10 @@ import pyarrow.parquet as pq
 import pytest
 from project import grade_rows, read_rows
 
-from whosaid import InputError, limits, read_grades
-from whosaid.data.classes import infer_classes
-from whosaid.spreadsheet import write_csv
+from whosaid import InputError, read_grades
+from whosaid.core import limits
+from whosaid.core.classes import infer_classes
+from whosaid.core.spreadsheet import write_csv
 
 HEADER = ("image_id", "grader_id", "grade")
 ROWS = [("007", "NA", "0"), ("007", "Zoë", "1"), ("1e3", "NA", "1"), ("1e3", "Zoë", "1"), ("true", "Zoë", "0")]

@@ -17,13 +17,13 @@ import pytest
 from project import Project, read_rows
 
 from whosaid.cli.main import main
-from whosaid.formats import VERSIONS, read_json, read_manifest
-from whosaid.graders.profiles import with_changes
-from whosaid.registry.picture_scores import PictureScores
-from whosaid.retraining.changes import compare
-from whosaid.retraining.ledger import Ledger
+from whosaid.consensus.graders.profiles import with_changes
+from whosaid.core.formats import VERSIONS, read_json, read_manifest
+from whosaid.core.mlflow_address import sqlite_uri
+from whosaid.evaluation.picture_scores import PictureScores
 from whosaid.stages.evaluate import evaluate
-from whosaid.tracking.address import sqlite_uri
+from whosaid.stages.retraining.changes import compare
+from whosaid.stages.retraining.ledger import Ledger
 
 RELEASED = Path(__file__).parent / "released"
 SETTINGS = ("methods=[wdn, embedding-em, ensemble]", "privileged=[seconds]", "replicates=1")

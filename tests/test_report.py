@@ -9,12 +9,12 @@ from playwright.sync_api import sync_playwright
 from project import CLASSES, Project, read_rows
 
 from whosaid.cli.main import main
+from whosaid.consensus.graders.profiles import pseudonym
+from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.evaluation.contest import Contest
 from whosaid.evaluation.promotion import Answers, Truth
-from whosaid.graders.profiles import pseudonym
-from whosaid.report.comparisons import REGISTERED, compare_models
-from whosaid.report.diagnosis import Diagnosis
-from whosaid.tracking.address import sqlite_uri
+from whosaid.evaluation.report.comparisons import REGISTERED, compare_models
+from whosaid.evaluation.report.diagnosis import Diagnosis
 
 HOSTILE = {"g0": "<script>window.owned = 1</script>", "g1": "=1+1", "two": "</td><img src=x> *two*"}
 

@@ -11,16 +11,16 @@ from mlflow.exceptions import MlflowException
 from project import CLASSES, Project, digits, encoded
 
 from whosaid.cli.main import main
+from whosaid.core.errors import RunError
+from whosaid.core.formats import read_manifest
 from whosaid.data import picture_hashes
-from whosaid.errors import RunError
 from whosaid.evaluation.promotion import Verdict
-from whosaid.formats import read_manifest
 from whosaid.registry import lock
 from whosaid.registry.publish import publish
+from whosaid.registry.tracking.client import connect
+from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.versions import Registry
-from whosaid.retraining import ledger
-from whosaid.tracking.client import connect
-from whosaid.tracking.runs import PipelineRun
+from whosaid.stages.retraining import ledger
 
 WORSE = ("training.epochs=1", "training.learning_rate=1e-6")
 

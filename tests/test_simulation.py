@@ -10,8 +10,8 @@ from whosaid.cli.main import main
 from whosaid.config import load_config
 from whosaid.consensus.agreement import agreement_between, agreement_within
 from whosaid.consensus.votes import Votes
-from whosaid.simulation.graders import PROFILES, Crowd, simulate_grades
-from whosaid.simulation.information import label_information
+from whosaid.data.simulation.crowd import PROFILES, Crowd, simulate_grades
+from whosaid.data.simulation.information import label_information
 from whosaid.stages.ingest import ingest
 
 PAPER_SHARES = np.array([51.03, 24.75, 16.81, 4.17, 3.23]) / 99.99

@@ -10,14 +10,14 @@ from project import CLASSES, FINETUNE, Project, read_rows
 from sklearn.metrics import log_loss, roc_auc_score, zero_one_loss
 
 from whosaid.cli.main import main
+from whosaid.config.method_registry import METHODS
+from whosaid.core.errors import RunError
+from whosaid.data.simulation.crowd import Crowd
 from whosaid.data.snapshot import Snapshot
-from whosaid.errors import RunError
-from whosaid.evaluation.table import format_table
+from whosaid.evaluation.results_table import format_table
 from whosaid.evaluation.validation import Candidates
-from whosaid.methods.table import METHODS
-from whosaid.registry.classifier import Classifier
+from whosaid.inference.classifier import Classifier
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
-from whosaid.simulation.graders import Crowd
 
 SETTINGS = ("methods=all", "evaluation.flips=true", "privileged=[grader_id, seconds, experience]")
 EVERY_FIT = [("trained", name) for name in METHODS]

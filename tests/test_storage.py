@@ -6,10 +6,10 @@ import pyarrow.parquet as pq
 import pytest
 from servers import stand_in
 
-from whosaid import storage
-from whosaid.errors import InputError
-from whosaid.storage import backend, s3
-from whosaid.storage.gcs import GoogleStorage
+from whosaid.core import storage
+from whosaid.core.errors import InputError
+from whosaid.core.storage import backend, s3
+from whosaid.core.storage.gcs import GoogleStorage
 
 
 @pytest.fixture(params=["", "gs", "s3"])

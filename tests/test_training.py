@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 from fitting import NO_DROPOUT, close, fit_replicate, make_fitter, training_examples
 
-from whosaid.errors import RunError
+from whosaid.core.errors import RunError
 from whosaid.training.examples import Examples, Terms
 from whosaid.training.feed import Feed
 from whosaid.training.loop import Validation

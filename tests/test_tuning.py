@@ -4,10 +4,10 @@ from project import CLASSES
 
 from whosaid.cli.main import main
 from whosaid.config import load_config
-from whosaid.errors import InputError
-from whosaid.tracking.address import sqlite_uri
-from whosaid.tuning import workspace
-from whosaid.tuning.space import plan_searches
+from whosaid.core.errors import InputError
+from whosaid.core.mlflow_address import sqlite_uri
+from whosaid.stages.tuning import workspace
+from whosaid.stages.tuning.space import plan_searches
 
 
 def test_the_default_space_is_appendix_h_with_a_search_for_each_method(project):

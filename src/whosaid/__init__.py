@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from whosaid.errors import InputError
+from whosaid.core.errors import InputError
 
 if TYPE_CHECKING:
     from whosaid.api import Consensus, find_consensus, read_grades

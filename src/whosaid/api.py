@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow as pa
 from pydantic import ValidationError
 
-from whosaid import limits
 from whosaid.config.reading import Reading
 from whosaid.config.section import suggestion
 from whosaid.consensus.em import UNKNOWN
 from whosaid.consensus.posterior import METHODS, checkable, class_posterior, most_likely
-from whosaid.data.classes import class_key
+from whosaid.core import limits
+from whosaid.core.classes import class_key
+from whosaid.core.errors import InputError, Problems
 from whosaid.data.grades import Grades, usable_grades
 from whosaid.data.known import known_labels
-from whosaid.errors import InputError, Problems
-from whosaid.readers.grades import GRADE_COLUMNS, combine, layouts_of, read_grade_files
-from whosaid.readers.table import TextTable
+from whosaid.data.readers.grade_files import GRADE_COLUMNS, combine, layouts_of, read_grade_files
+from whosaid.data.readers.table import TextTable
 
 Address = str | os.PathLike[str]
 

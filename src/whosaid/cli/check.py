@@ -3,12 +3,12 @@ import json
 from typing import Any
 
 from whosaid.cli.grade_options import GradeSource, add_reading_options
+from whosaid.core.errors import Problems
 from whosaid.data.grades import usable_grades
 from whosaid.data.inputs import gather_inputs
+from whosaid.data.readers.grade_files import read_grade_files
 from whosaid.data.set_aside import count_reasons
 from whosaid.data.summary import describe, summarise
-from whosaid.errors import Problems
-from whosaid.readers.grades import read_grade_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

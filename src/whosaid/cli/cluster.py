@@ -8,13 +8,13 @@ from pathlib import Path
 
 from kfp import compiler
 
-from whosaid import storage
 from whosaid.cli.options import add_config
-from whosaid.clusters.api import Compiled, PipelinesApi, cluster_of
-from whosaid.code_version import code_version
 from whosaid.config import Config, load_config
 from whosaid.config.loading import addresses_in
-from whosaid.formats import digest
+from whosaid.core import storage
+from whosaid.core.code_version import code_version
+from whosaid.core.formats import digest
+from whosaid.pipelines.clusters.api import Compiled, PipelinesApi, cluster_of
 from whosaid.pipelines.dag import build_pipeline
 from whosaid.pipelines.platform import cluster_platform, pipeline_name
 
@@ -48,9 +48,9 @@ class Target:
 
     def api(self) -> PipelinesApi:
         if self.kind == "vertex":
-            from whosaid.clusters.vertex import Vertex  # takes seconds to import
+            from whosaid.pipelines.clusters.vertex import Vertex  # takes seconds to import
 
             return Vertex(cluster_of(self.config))
-        from whosaid.clusters.kubeflow import Kubeflow
+        from whosaid.pipelines.clusters.kubeflow import Kubeflow
 
         return Kubeflow(cluster_of(self.config))

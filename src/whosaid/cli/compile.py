@@ -4,9 +4,9 @@ from pathlib import Path
 
 import yaml
 
-from whosaid import storage
 from whosaid.cli.cluster import Target, add_target
 from whosaid.cli.overwriting import require_replaceable
+from whosaid.core import storage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

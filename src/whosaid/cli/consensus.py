@@ -8,7 +8,7 @@ from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.cli.overwriting import require_replaceable
 from whosaid.consensus.output import write_consensus
 from whosaid.consensus.posterior import METHODS
-from whosaid.spreadsheet import write_columns
+from whosaid.core.spreadsheet import write_columns
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

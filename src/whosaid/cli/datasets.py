@@ -2,10 +2,10 @@ import argparse
 import zipfile
 from pathlib import Path
 
-from whosaid import storage
-from whosaid.datasets.catalogue import CATALOGUE, PublicSet
-from whosaid.datasets.download import Archive, download, verify
-from whosaid.errors import InputError
+from whosaid.core import storage
+from whosaid.core.errors import InputError
+from whosaid.data.datasets.catalogue import CATALOGUE, PublicSet
+from whosaid.data.datasets.download import Archive, download, verify
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@ import argparse
 from whosaid.cli.options import add_output_folder, add_overrides
 from whosaid.cli.run import run_and_report
 from whosaid.config import load_config
-from whosaid.simulation.demo import write_demo
+from whosaid.data.simulation.demo import write_demo
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,8 +9,8 @@ from whosaid.api import read_grades, reading_options
 from whosaid.cli.options import add_overrides
 from whosaid.config import Config, load_config
 from whosaid.config.reading import Reading
+from whosaid.core.errors import InputError
 from whosaid.data.grades import Grades
-from whosaid.errors import InputError
 
 
 def add_reading_options(parser: argparse.ArgumentParser) -> None:

@@ -8,8 +8,8 @@ import select
 import sys
 from collections.abc import Sequence
 
-from whosaid.code_version import code_version
-from whosaid.errors import InputError, RunError
+from whosaid.core.code_version import code_version
+from whosaid.core.errors import InputError, RunError
 
 # Each is a module of this package with `add_arguments(parser)` and `execute(arguments)`, imported only when called.
 COMMANDS = {

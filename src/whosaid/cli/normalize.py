@@ -2,13 +2,13 @@ import argparse
 import sys
 from pathlib import Path
 
-from whosaid import storage
+from whosaid.core import storage
+from whosaid.core.errors import InputError, bullet_list
+from whosaid.core.spreadsheet import write_csv
 from whosaid.data.picture_ids import shortest_ids
 from whosaid.data.pictures import WHOLE_FILE, find_pictures, read_pictures
-from whosaid.errors import InputError, bullet_list
-from whosaid.imaging.decode import PictureError, encode_png
-from whosaid.imaging.fundus import normalize_fundus
-from whosaid.spreadsheet import write_csv
+from whosaid.inference.decode import PictureError, encode_png
+from whosaid.inference.fundus import normalize_fundus
 
 PAPER_SIZE = 587
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from whosaid.tracking.address import DEFAULT_OUTPUT
+from whosaid.core.mlflow_address import DEFAULT_OUTPUT
 
 
 def add_overrides(parser: argparse.ArgumentParser) -> None:

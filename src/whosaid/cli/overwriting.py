@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from whosaid.config.reading import Reading
-from whosaid.errors import InputError, Problems
-from whosaid.readers.grades import read_grade_files
+from whosaid.core.errors import InputError, Problems
+from whosaid.data.readers.grade_files import read_grade_files
 
 # How our own estimates of images and graders start. They would pass for grades.
 _ESTIMATES = (b"image_id,grade,confidence,", b"image_id,priority,consensus,", b"grader_id,grades,")

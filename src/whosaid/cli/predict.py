@@ -7,12 +7,12 @@ from typing import Any
 
 from whosaid.cli.overwriting import require_replaceable
 from whosaid.cli.quiet import held_back_stderr
+from whosaid.core.errors import InputError, bullet_list
+from whosaid.core.spreadsheet import write_csv
 from whosaid.data.picture_ids import shortest_ids
 from whosaid.data.pictures import Location, find_pictures, read_pictures
-from whosaid.errors import InputError, bullet_list
-from whosaid.registry.classifier import BATCH_SIZE, Classifier
+from whosaid.inference.classifier import BATCH_SIZE, Classifier
 from whosaid.registry.locate import classifier_folder
-from whosaid.spreadsheet import write_csv
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

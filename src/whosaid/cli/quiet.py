@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from whosaid.errors import InputError, RunError
+from whosaid.core.errors import InputError, RunError
 
 
 @contextmanager

@@ -4,18 +4,18 @@ from pathlib import Path
 
 import numpy as np
 
-from whosaid import storage
 from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.cli.overwriting import require_replaceable
-from whosaid.data.classes import looks_ordinal
-from whosaid.errors import InputError
-from whosaid.graders import evidence as stored
-from whosaid.graders.evidence import Evidence, Names, scale_of
-from whosaid.graders.profiles import profiles, pseudonym
-from whosaid.graders.queue import CONFIDENCE, MAX_GRADERS, plan
-from whosaid.graders.reliability import reliability
-from whosaid.graders.tasks import LOCAL_FILES, image_columns, write_label_studio, write_sheet
-from whosaid.spreadsheet import write_columns, write_records
+from whosaid.consensus.graders import evidence as stored
+from whosaid.consensus.graders.evidence import Evidence, Names, scale_of
+from whosaid.consensus.graders.profiles import profiles, pseudonym
+from whosaid.consensus.graders.queue import CONFIDENCE, MAX_GRADERS, plan
+from whosaid.consensus.graders.reliability import reliability
+from whosaid.consensus.graders.tasks import LOCAL_FILES, image_columns, write_label_studio, write_sheet
+from whosaid.core import storage
+from whosaid.core.classes import looks_ordinal
+from whosaid.core.errors import InputError
+from whosaid.core.spreadsheet import write_columns, write_records
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

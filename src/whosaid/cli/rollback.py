@@ -3,9 +3,9 @@ import uuid
 from pathlib import Path
 
 from whosaid.config import load_config
+from whosaid.core.mlflow_address import existing_registry
+from whosaid.registry.tracking.client import connect, reaching_mlflow
 from whosaid.registry.versions import Registry
-from whosaid.tracking.address import existing_registry
-from whosaid.tracking.client import connect, reaching_mlflow
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from whosaid.cli.options import add_config, add_output_folder
 from whosaid.config import Config, load_config
-from whosaid.evaluation.table import format_table
-from whosaid.tracking.address import without_password
+from whosaid.core.mlflow_address import without_password
+from whosaid.evaluation.results_table import format_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,10 +1,10 @@
 import argparse
 
 from whosaid.cli.cluster import Target, add_target
-from whosaid.clusters import schedules
-from whosaid.clusters.cron import checked_cron
-from whosaid.errors import InputError
-from whosaid.evaluation.table import aligned
+from whosaid.core.errors import InputError
+from whosaid.evaluation.results_table import aligned
+from whosaid.pipelines.clusters import schedules
+from whosaid.pipelines.clusters.cron import checked_cron
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

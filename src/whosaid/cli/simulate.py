@@ -3,10 +3,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from whosaid import storage
-from whosaid.errors import InputError
-from whosaid.simulation.graders import PROFILES, Crowd
-from whosaid.simulation.labelled_set import read_labelled_set, write_project
+from whosaid.core import storage
+from whosaid.core.errors import InputError
+from whosaid.data.simulation.crowd import PROFILES, Crowd
+from whosaid.data.simulation.labelled_set import read_labelled_set, write_project
 
 
 def _flag(field: str) -> str:

@@ -3,7 +3,7 @@ import os
 
 from whosaid.cli.options import add_config
 from whosaid.config import load_config
-from whosaid.errors import InputError
+from whosaid.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,13 +4,13 @@ import sys
 from contextlib import redirect_stdout
 from typing import TextIO, cast
 
-from whosaid import storage
 from whosaid.cli.options import add_config, add_output_folder
 from whosaid.cli.quiet import stderr_into
 from whosaid.config import load_config
-from whosaid.console import Console
-from whosaid.evaluation.table import aligned
-from whosaid.tuning.space import plan_searches
+from whosaid.core import storage
+from whosaid.evaluation.results_table import aligned
+from whosaid.pipelines.console import Console
+from whosaid.stages.tuning.space import plan_searches
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def execute(arguments: argparse.Namespace) -> None:
     with log_file.open("a", buffering=1, encoding="utf-8") as log, stderr_into(log):
         console = Console(log, sys.stdout)
         with redirect_stdout(cast(TextIO, console)):
-            from whosaid.tuning.search import describe, tune
+            from whosaid.stages.tuning.search import describe, tune
 
             try:
                 outcomes = tune(config, arguments.output)

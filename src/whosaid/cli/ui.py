@@ -7,9 +7,9 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from whosaid.cli.options import add_output_folder
-from whosaid.errors import InputError
-from whosaid.formats import read_json
-from whosaid.tracking.address import DATABASE, sqlite_uri
+from whosaid.core.errors import InputError
+from whosaid.core.formats import read_json
+from whosaid.core.mlflow_address import DATABASE, sqlite_uri
 
 _HOST = "127.0.0.1"
 

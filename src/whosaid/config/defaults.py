@@ -5,9 +5,9 @@ from typing import Any
 
 import yaml
 
+from whosaid.config.backbone_table import BACKBONES
+from whosaid.config.method_registry import METHODS
 from whosaid.config.section import require_known
-from whosaid.imaging.backbone_table import BACKBONES
-from whosaid.methods.table import METHODS
 
 PRESETS = ("paper",)
 _HEAD_LEARNING_RATE = 2e-3

@@ -9,12 +9,12 @@ from typing import Any, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from whosaid import storage
+from whosaid.config.backbone_table import RANDOM_WEIGHTS
 from whosaid.config.model import Config
 from whosaid.config.section import suggestion
-from whosaid.errors import InputError, bullet_list
-from whosaid.imaging.backbone_table import RANDOM_WEIGHTS
-from whosaid.text import decode_text
+from whosaid.core import storage
+from whosaid.core.errors import InputError, bullet_list
+from whosaid.core.text import decode_text
 
 _PATH_KEYS = ("data.grades", "data.images", "data.reference", "data.graders", "backbone.weights", "cache_uri")
 _LARGEST_FILE = 16 << 20

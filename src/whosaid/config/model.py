@@ -6,16 +6,16 @@ from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from whosaid import limits
+from whosaid.config.backbone_table import BACKBONES, RANDOM_WEIGHTS
 from whosaid.config.defaults import with_defaults
+from whosaid.config.hyperparameters import Augmentation, Averaging, EmbeddingEm, Training
+from whosaid.config.method_registry import ENSEMBLE, METHODS, TABLE_1, Family
 from whosaid.config.operations import Beam, Cluster, Promotion, Referral, Report, Retrain
 from whosaid.config.reading import Reading
+from whosaid.config.search_space import Tuning
 from whosaid.config.section import Names, Section, Text, require_known
-from whosaid.config.training import Augmentation, Averaging, EmbeddingEm, Training
-from whosaid.config.tuning import Tuning
-from whosaid.data.classes import class_key, looks_ordinal
-from whosaid.imaging.backbone_table import BACKBONES, RANDOM_WEIGHTS
-from whosaid.methods.table import ENSEMBLE, METHODS, TABLE_1, Family
+from whosaid.core import limits
+from whosaid.core.classes import class_key, looks_ordinal
 
 
 class Data(Reading):

@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from whosaid.code_version import code_version
 from whosaid.config.section import Names, Section, Text
-from whosaid.tracking.address import without_password
+from whosaid.core.code_version import code_version
+from whosaid.core.mlflow_address import without_password
 
 Floor = Literal["accuracy", "sensitivity", "specificity", "binary_auc", "spec_at_97_sens"]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]

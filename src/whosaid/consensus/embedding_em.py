@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from whosaid.config.training import EmbeddingEm
 from whosaid.consensus.confusion import grade_evidence
 from whosaid.consensus.em import Tally, normalised
 from whosaid.consensus.votes import Votes
@@ -74,11 +73,13 @@ class _Gaussians:
         return kernel, -0.5 * (means.T * kernel).sum(axis=0)
 
 
-def embedding_em(embeddings: np.ndarray, votes: Votes, settings: EmbeddingEm) -> PictureConsensus:
-    gaussians, tally, opinions = _Gaussians(embeddings, settings.ridge), Tally(votes), votes.mean_opinions()
-    weight, posterior = settings.picture_weight, opinions
+def embedding_em(
+    embeddings: np.ndarray, votes: Votes, *, picture_weight: float, ridge: float, rounds: int
+) -> PictureConsensus:
+    gaussians, tally, opinions = _Gaussians(embeddings, ridge), Tally(votes), votes.mean_opinions()
+    weight, posterior = picture_weight, opinions
     agreements: list[float] = []
-    for _ in range(settings.rounds):
+    for _ in range(rounds):
         scores, kernel, bias = gaussians.fit(posterior)
         log_prior = np.log(posterior.mean(axis=0) + 1e-9)
         logits = weight * scores + log_prior

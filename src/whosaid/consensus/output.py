@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from whosaid.consensus.posterior import most_likely
-from whosaid.spreadsheet import write_columns
+from whosaid.core.spreadsheet import write_columns
 
 
 def write_consensus(

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from whosaid.config.reading import Reading
-from whosaid.data.answers import answers_among
+from whosaid.data.labels import answers_among
+from whosaid.data.readers.table import TextTable
 from whosaid.data.set_aside import SetAside
-from whosaid.readers.table import TextTable
 
 
 @dataclass

@@ -7,11 +7,11 @@ from typing import Any
 
 from whosaid.config.reading import Reading
 from whosaid.consensus.votes import Votes
-from whosaid.data.answers import answers_among, classes_in, labels_of, stray_class_warnings
+from whosaid.core.errors import Problems
 from whosaid.data.exclusions import exclude_grades
-from whosaid.errors import Problems
-from whosaid.readers.grades import GradeFiles
-from whosaid.readers.table import TextTable
+from whosaid.data.labels import answers_among, classes_in, labels_of, stray_class_warnings
+from whosaid.data.readers.grade_files import GradeFiles
+from whosaid.data.readers.table import TextTable
 
 
 @dataclass(frozen=True)

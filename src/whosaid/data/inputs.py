@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from whosaid.config import Config
-from whosaid.data.answers import answers_among, classes_in, labels_of, require_two_classes, stray_class_warnings
+from whosaid.core.errors import InputError, Problems, bullet_list
 from whosaid.data.exclusions import Exclusions, exclude_grades
+from whosaid.data.labels import answers_among, classes_in, labels_of, require_two_classes, stray_class_warnings
 from whosaid.data.leakage import leak_warnings
 from whosaid.data.privileged import typed_columns, with_privileged_columns
+from whosaid.data.readers.grade_files import GradeFiles
+from whosaid.data.readers.table import TextTable, column_key
 from whosaid.data.reference import read_reference
 from whosaid.data.screening import ScreenedPicture, screen_pictures
 from whosaid.data.set_aside import DUPLICATE_PICTURE, SetAside, describe_unusable, require_few_unusable
 from whosaid.data.splits import SPLITS, assign_splits, patients_in, read_groups, require_filled_splits
-from whosaid.errors import InputError, Problems, bullet_list
-from whosaid.readers.grades import GradeFiles
-from whosaid.readers.table import TextTable, column_key
 
 
 @dataclass(frozen=True)

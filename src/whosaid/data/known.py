@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from whosaid.consensus.em import UNKNOWN
-from whosaid.data.answers import labels_of
+from whosaid.core.errors import InputError
 from whosaid.data.grades import Grades
+from whosaid.data.labels import labels_of
+from whosaid.data.readers.aliases import with_aliases_resolved
+from whosaid.data.readers.table import TextTable
 from whosaid.data.reference import read_answers
-from whosaid.errors import InputError
-from whosaid.readers.answers import with_aliases_resolved
-from whosaid.readers.table import TextTable
 
 
 def known_labels(known: Mapping[Any, Any] | str | os.PathLike[str], grades: Grades) -> np.ndarray:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from whosaid import storage
+from whosaid.core import storage
+from whosaid.core.formats import VERSIONS, digest
 from whosaid.data.pictures import Location, Picture, read_pictures
-from whosaid.formats import VERSIONS, digest
-from whosaid.imaging.decode import PictureError, open_picture
-from whosaid.readers.parquet import open_parquet
+from whosaid.data.readers.parquet import open_parquet
+from whosaid.inference.decode import PictureError, open_picture
 
 
 class Inspection(NamedTuple):

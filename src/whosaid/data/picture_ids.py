@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
+from whosaid.core.errors import InputError, bullet_list
 from whosaid.data.pictures import WHOLE_FILE, Picture
-from whosaid.errors import InputError, bullet_list
-from whosaid.imaging.suffixes import SUFFIXES
+from whosaid.inference.suffixes import SUFFIXES
 
 
 def _without_suffix(name: str) -> str:

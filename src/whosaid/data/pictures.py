@@ -8,11 +8,11 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from whosaid import storage
-from whosaid.errors import InputError
-from whosaid.imaging.suffixes import SUFFIXES
-from whosaid.readers.parquet import PARQUET_SUFFIXES, open_parquet
-from whosaid.readers.table import as_text, column_key
+from whosaid.core import storage
+from whosaid.core.errors import InputError
+from whosaid.data.readers.parquet import PARQUET_SUFFIXES, open_parquet
+from whosaid.data.readers.table import as_text, column_key
+from whosaid.inference.suffixes import SUFFIXES
 
 WHOLE_FILE = -1
 _ROWS_IN_MEMORY = 32

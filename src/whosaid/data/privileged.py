@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from whosaid.config import Config
 from whosaid.config.reading import Columns
 from whosaid.config.section import suggestion
+from whosaid.core.errors import InputError, bullet_list
+from whosaid.data.readers.files import read_table
+from whosaid.data.readers.table import TextTable, column_key
 from whosaid.data.values import is_missing, parse_numbers
-from whosaid.errors import InputError, bullet_list
-from whosaid.readers.files import read_table
-from whosaid.readers.table import TextTable, column_key
 
 EXPERIENCE = "experience"
 _DURATION = re.compile(r"seconds|duration|time|elapsed|(^|_)(ms|secs?)$")

@@ -3,12 +3,12 @@
 import numpy as np
 
 from whosaid.config.reading import Reading
-from whosaid.data.classes import class_key
-from whosaid.errors import InputError, bullet_list
-from whosaid.readers.answers import with_aliases_resolved
-from whosaid.readers.columns import REFERENCE_GRADES
-from whosaid.readers.files import read_table
-from whosaid.readers.table import TextTable
+from whosaid.core.classes import class_key
+from whosaid.core.errors import InputError, bullet_list
+from whosaid.data.readers.aliases import with_aliases_resolved
+from whosaid.data.readers.columns import REFERENCE_GRADES
+from whosaid.data.readers.files import read_table
+from whosaid.data.readers.table import TextTable
 
 _SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from whosaid.errors import InputError, bullet_list
-from whosaid.formats import read_json, write_json
-from whosaid.spreadsheet import write_csv
+from whosaid.core.errors import InputError, bullet_list
+from whosaid.core.formats import read_json, write_json
+from whosaid.core.spreadsheet import write_csv
 
 MISSING_PICTURE = "missing_picture"
 BAD_PICTURE = "bad_picture"

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from whosaid.consensus.votes import Votes
+from whosaid.core.formats import read_manifest, write_manifest
 from whosaid.data.hashing import fingerprint
-from whosaid.formats import read_manifest, write_manifest
 
 NO_LABEL = -1
 PRIVILEGED = "privileged_"  # followed by the column's place in the manifest's list

@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 
-from whosaid.errors import InputError, bullet_list
-from whosaid.readers.table import TextTable, column_key
+from whosaid.core.errors import InputError, bullet_list
+from whosaid.data.readers.table import TextTable, column_key
 
 SPLITS = ("train", "val", "test")
 

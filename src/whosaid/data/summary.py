@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from whosaid.consensus.agreement import agreement_between, agreement_within, krippendorff_alpha
+from whosaid.core.errors import bullet_list
 from whosaid.data.grades import Grades
-from whosaid.errors import bullet_list
 
 _CLASSES_SHOWN = 25
 

@@ -6,7 +6,7 @@ class. Fitting to noisy grades themselves would make a model as unsure as the gr
 
 import numpy as np
 
-from whosaid.evaluation.recipe import tempered
+from whosaid.inference.recipe import tempered
 
 _TEMPERATURE_SPREAD = 0.3  # of a normal prior on its logarithm, which a small validation set needs
 _MIXING_STEPS = 300

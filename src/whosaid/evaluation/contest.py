@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from whosaid.core.formats import read_manifest
 from whosaid.data.snapshot import Snapshot, labels_of_test_rows
+from whosaid.evaluation.picture_scores import PictureScores
 from whosaid.evaluation.promotion import Answers, Truth
-from whosaid.formats import read_manifest
-from whosaid.registry.picture_scores import PictureScores
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from whosaid.config.method_registry import METHODS
 from whosaid.evaluation.calibration import fit_mixture
-from whosaid.evaluation.recipe import Member
-from whosaid.methods.table import METHODS
+from whosaid.inference.recipe import Member
 
 MOST_METHODS = 4
 # Before validation is seen, the weights are worth this many images. Most of that lies on the methods that learn from

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from whosaid.config.operations import Promotion
-from whosaid.data.classes import class_key
+from whosaid.core.classes import class_key
 from whosaid.evaluation.bootstrap import resampled_means
 from whosaid.evaluation.metrics import fold
 

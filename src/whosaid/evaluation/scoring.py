@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from whosaid.config import Config
+from whosaid.config.method_registry import METHODS
 from whosaid.evaluation import metrics
-from whosaid.evaluation.prior import log_prior_shifts, shifted
-from whosaid.methods.table import METHODS
+from whosaid.inference.prior import log_prior_shifts, shifted
 
 
 class Scorer:

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from whosaid.config import Config
-from whosaid.consensus.stored import load_consensus
+from whosaid.config.method_registry import ENSEMBLE, METHODS
+from whosaid.core.formats import read_manifest
 from whosaid.data.snapshot import Snapshot
+from whosaid.data.stored_consensus import load_consensus
 from whosaid.evaluation.calibration import fit_temperature, likelihoods
 from whosaid.evaluation.ensemble import weighted_members
-from whosaid.evaluation.evidence import validation_evidence
-from whosaid.evaluation.recipe import Member, Recipe
+from whosaid.evaluation.run_evidence import validation_evidence
 from whosaid.evaluation.scoring import Scorer
 from whosaid.evaluation.selection import best_method, best_replicate, clearly_better
-from whosaid.evaluation.stored import StoredPredictions
-from whosaid.formats import read_manifest
-from whosaid.methods.table import ENSEMBLE, METHODS
+from whosaid.evaluation.stored_fits import StoredPredictions
+from whosaid.inference.recipe import Member, Recipe
 
 ScoresByMethod = dict[str, list[dict[str, float | None]]]
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from whosaid import storage
-from whosaid.errors import InputError
-from whosaid.tracking.address import existing_registry, without_password
+from whosaid.core import storage
+from whosaid.core.errors import InputError
+from whosaid.core.mlflow_address import existing_registry, without_password
 
 CLASSIFIER_IN_MODEL = Path("data", "classifier")
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 from mlflow import MlflowClient
 
-from whosaid import messages
-from whosaid.tracking.client import EXISTING, MISSING, unless
+from whosaid.core import messages
+from whosaid.registry.tracking.client import EXISTING, MISSING, unless
 
 # The lock is held for a few requests. A holder seen for longer is dead; the watcher's own clock tells.
 LEASE_SECONDS = 30.0

@@ -13,13 +13,12 @@ import mlflow.pyfunc
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
-from whosaid import storage
-from whosaid.code_version import PACKAGE_DIR
-from whosaid.evaluation.recipe import Recipe
-from whosaid.evaluation.stored import graph_folder, replicate_file
-from whosaid.formats import digest, read_manifest, write_manifest
-from whosaid.methods.table import METHODS
-from whosaid.registry.classifier import column_types
+from whosaid.config.method_registry import METHODS
+from whosaid.core import storage
+from whosaid.core.code_version import PACKAGE_DIR
+from whosaid.core.formats import digest, read_manifest, write_manifest
+from whosaid.inference.classifier import column_types
+from whosaid.inference.recipe import Recipe, graph_folder, replicate_file
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 
 BINARY_CLASSES = ["negative", "positive"]

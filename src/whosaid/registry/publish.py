@@ -6,8 +6,8 @@ from mlflow.entities import LoggedModel
 from mlflow.entities.model_registry import ModelVersion
 
 from whosaid.config import Config
+from whosaid.core.formats import digest
 from whosaid.evaluation.promotion import Verdict
-from whosaid.formats import digest
 from whosaid.registry.versions import CHALLENGER, ROLLED_BACK, Registry
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from whosaid.registry.classifier import Classifier
+from whosaid.inference.classifier import Classifier
 
 
 class _PictureModel:

@@ -7,9 +7,9 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModel, LoggedModelOutput
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 
-from whosaid.errors import InputError
+from whosaid.core.errors import InputError
 from whosaid.registry.lock import locked
-from whosaid.tracking.client import EXISTING, MISSING, unless
+from whosaid.registry.tracking.client import EXISTING, MISSING, unless
 
 CHALLENGER, CHAMPION = "challenger", "champion"
 ROLLED_BACK, _PREVIOUS_CHAMPION, _MARKER = "rolled_back", "previous_champion", "whosaid.last_trained_run"

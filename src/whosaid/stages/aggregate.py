@@ -16,14 +16,14 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import feather
 
-from whosaid import messages
-from whosaid.beam_runner import new_pipeline
 from whosaid.config import Config
+from whosaid.core import messages
+from whosaid.core.formats import write_manifest
 from whosaid.data.heads import assign_heads, default_min_images
-from whosaid.data.records import list_column, shard_address, write_shard
 from whosaid.data.snapshot import PRIVILEGED, USER_COLUMN, Snapshot
 from whosaid.data.splits import SPLITS
-from whosaid.formats import write_manifest
+from whosaid.training.features.beam_runner import new_pipeline
+from whosaid.training.features.records import list_column, shard_address, write_shard
 
 IMAGES_PER_SHARD = 4096
 

@@ -4,15 +4,15 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from whosaid import messages
 from whosaid.config import Config
-from whosaid.formats import write_manifest
+from whosaid.core import messages
+from whosaid.core.formats import write_manifest
+from whosaid.registry.tracking.client import download, reaching_mlflow
+from whosaid.registry.tracking.record import record_news
+from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.versions import Registry
-from whosaid.retraining.changes import compare
-from whosaid.retraining.ledger import Ledger
-from whosaid.tracking.client import download, reaching_mlflow
-from whosaid.tracking.record import record_news
-from whosaid.tracking.runs import PipelineRun
+from whosaid.stages.retraining.changes import compare
+from whosaid.stages.retraining.ledger import Ledger
 
 
 @reaching_mlflow()

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from whosaid import messages
 from whosaid.config import Config
+from whosaid.config.method_registry import ENSEMBLE, METHODS
 from whosaid.consensus.output import write_consensus
-from whosaid.consensus.stored import load_consensus
+from whosaid.core import messages
+from whosaid.core.formats import digest, read_manifest, write_manifest
 from whosaid.data.set_aside import count_reasons, load_set_aside
 from whosaid.data.snapshot import Snapshot, labels_of_test_rows
 from whosaid.data.splits import SPLITS
-from whosaid.evaluation.evidence import run_evidence
+from whosaid.data.stored_consensus import load_consensus
 from whosaid.evaluation.metrics import fold
 from whosaid.evaluation.referral import choose_threshold, operating_point
+from whosaid.evaluation.run_evidence import run_evidence
 from whosaid.evaluation.selection import best_replicate
 from whosaid.evaluation.validation import Candidates
-from whosaid.formats import digest, read_manifest, write_manifest
-from whosaid.methods.table import ENSEMBLE, METHODS
 
 
 def evaluate(

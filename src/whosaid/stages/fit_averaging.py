@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from whosaid.config import Config
-from whosaid.formats import read_manifest
-from whosaid.methods.table import METHODS
+from whosaid.config.method_registry import METHODS
+from whosaid.core.formats import read_manifest
 from whosaid.training.dataset import Dataset, Split
 from whosaid.training.devices import Devices, use_few_threads
 from whosaid.training.fit_writer import FitWriter

@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from whosaid import messages
 from whosaid.config import Config
-from whosaid.data.answers import labels_of
+from whosaid.core import messages
+from whosaid.core.errors import Problems
+from whosaid.core.formats import digest
 from whosaid.data.hashing import cell_hashes, row_hashes, unordered_digest
 from whosaid.data.inputs import Inputs, gather_inputs
+from whosaid.data.labels import labels_of
+from whosaid.data.readers.grade_files import GRADE_COLUMNS, read_grade_files
+from whosaid.data.readers.table import TextTable
 from whosaid.data.set_aside import save_set_aside
 from whosaid.data.snapshot import NO_LABEL, PRIVILEGED, USER_COLUMN, Snapshot, save_test_labels
 from whosaid.data.splits import SPLITS
-from whosaid.errors import Problems
-from whosaid.formats import digest
-from whosaid.readers.grades import GRADE_COLUMNS, read_grade_files
-from whosaid.readers.table import TextTable
 
 
 def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_uri: str | None = None) -> None:

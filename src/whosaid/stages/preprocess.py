@@ -14,10 +14,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from whosaid import messages, storage
-from whosaid.beam_runner import picture_options
 from whosaid.config import Config
-from whosaid.consensus.stored import store_consensus
+from whosaid.core import messages, storage
+from whosaid.core.formats import digest, write_manifest
 from whosaid.data.pictures import Location
 from whosaid.data.set_aside import (
     BAD_PICTURE,
@@ -29,21 +28,22 @@ from whosaid.data.set_aside import (
 )
 from whosaid.data.snapshot import Snapshot
 from whosaid.data.splits import SPLITS, require_filled_splits
-from whosaid.encoding.privileged import encode_privileged
-from whosaid.formats import digest, write_manifest
-from whosaid.imaging.backbones import build_backbone
-from whosaid.imaging.cache import FAILED, PictureCache
-from whosaid.imaging.embedding import store_backbone, unpack_backbone
-from whosaid.imaging.fill_cache import Work, entry_kind, fill_cache
-from whosaid.imaging.input_shards import (
+from whosaid.data.stored_consensus import store_consensus
+from whosaid.inference.prepare import FLIP_VIEWS, Preparation
+from whosaid.training.features.backbones import build_backbone
+from whosaid.training.features.beam_runner import picture_options
+from whosaid.training.features.cache import FAILED, PictureCache
+from whosaid.training.features.embedding import store_backbone, unpack_backbone
+from whosaid.training.features.fill_cache import Work, entry_kind, fill_cache
+from whosaid.training.features.input_shards import (
     Shard,
     plan_shards,
     read_embeddings,
     write_embedding_shards,
     write_picture_shards,
 )
-from whosaid.imaging.prepare import FLIP_VIEWS, Preparation
-from whosaid.imaging.pretrained import fetch_weights, weights_identity
+from whosaid.training.features.pretrained import fetch_weights, weights_identity
+from whosaid.training.features.privileged_codes import encode_privileged
 
 
 def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: Path, features_dir: Path) -> None:

@@ -7,25 +7,26 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from whosaid import messages, storage
-from whosaid.code_version import code_version
 from whosaid.config import Config
+from whosaid.consensus.graders import evidence
+from whosaid.core import messages, storage
+from whosaid.core.code_version import code_version
+from whosaid.core.formats import read_manifest, stamped, write_json
 from whosaid.data.snapshot import Snapshot
 from whosaid.evaluation.contest import Contest
+from whosaid.evaluation.picture_scores import PictureScores
 from whosaid.evaluation.promotion import judge
-from whosaid.evaluation.table import format_table
-from whosaid.formats import read_manifest, stamped, write_json
-from whosaid.graders import evidence
+from whosaid.evaluation.report import card, page
+from whosaid.evaluation.report import grader_section as graders
+from whosaid.evaluation.report.diagnosis import Diagnosis
+from whosaid.evaluation.results_table import format_table
 from whosaid.registry.package import package_model
-from whosaid.registry.picture_scores import PictureScores
 from whosaid.registry.publish import publish
+from whosaid.registry.tracking.client import download, reaching_mlflow
+from whosaid.registry.tracking.record import record_methods, record_summary
+from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.versions import Registry
-from whosaid.report import card, graders, page
-from whosaid.report.diagnosis import Diagnosis
-from whosaid.retraining.ledger import Ledger
-from whosaid.tracking.client import download, reaching_mlflow
-from whosaid.tracking.record import record_methods, record_summary
-from whosaid.tracking.runs import PipelineRun
+from whosaid.stages.retraining.ledger import Ledger
 
 
 class Inputs(NamedTuple):

@@ -7,17 +7,17 @@ from pathlib import Path
 import mlflow
 import numpy as np
 
-from whosaid import messages, storage
 from whosaid.config import Config
+from whosaid.core import messages, storage
+from whosaid.core.errors import InputError
+from whosaid.core.formats import digest, write_manifest
 from whosaid.data.pictures import Location, read_pictures
 from whosaid.data.snapshot import Snapshot
-from whosaid.errors import InputError
-from whosaid.formats import digest, write_manifest
-from whosaid.registry.classifier import BATCH_SIZE, Classifier, probability_columns
+from whosaid.evaluation.picture_scores import PictureScores
+from whosaid.inference.classifier import BATCH_SIZE, Classifier, probability_columns
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
-from whosaid.registry.picture_scores import PictureScores
+from whosaid.registry.tracking.client import connect, reaching_mlflow
 from whosaid.registry.versions import Registry
-from whosaid.tracking.client import connect, reaching_mlflow
 
 
 @reaching_mlflow()

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from whosaid import messages
 from whosaid.config import Config
-from whosaid.formats import write_manifest
-from whosaid.methods.table import METHODS, Family
+from whosaid.config.method_registry import METHODS, Family
+from whosaid.core import messages
+from whosaid.core.formats import write_manifest
 from whosaid.training.dataset import Dataset
 from whosaid.training.devices import choose_devices
 from whosaid.training.family import FamilyFits

@@ -6,7 +6,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from whosaid.config import Config
-from whosaid.methods.table import METHODS
+from whosaid.config.method_registry import METHODS
 from whosaid.training.dataset import Dataset
 from whosaid.training.devices import choose_devices
 from whosaid.training.family import FamilyFits

@@ -3,8 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from whosaid.config.training import Augmentation
-from whosaid.imaging.prepare import flipped
+from whosaid.config.hyperparameters import Augmentation
+from whosaid.inference.prepare import flipped
 from whosaid.training.noise import Noise
 
 # Luma and two chroma axes, as in NTSC. Saturation scales the chroma plane and hue turns it.

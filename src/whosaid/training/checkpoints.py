@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from whosaid import storage
-from whosaid.formats import VERSIONS
+from whosaid.core import storage
+from whosaid.core.formats import VERSIONS
 
 
 @dataclass

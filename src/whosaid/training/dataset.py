@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from whosaid.consensus.stored import load_consensus
 from whosaid.consensus.votes import Votes
-from whosaid.data.records import shard_files
+from whosaid.core.formats import digest, read_manifest
 from whosaid.data.splits import SPLITS
-from whosaid.formats import digest, read_manifest
+from whosaid.data.stored_consensus import load_consensus
 from whosaid.training.examples import Examples, PictureStream, Terms
+from whosaid.training.features.records import shard_files
 
 _TERM_COLUMNS = {
     "opinion": {"head": tf.int64, "label": tf.int64, "weight": tf.float32},

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from whosaid.config import Config
-from whosaid.errors import InputError
+from whosaid.core.errors import InputError
 
 
 @dataclass(frozen=True)

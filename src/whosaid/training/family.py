@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from whosaid import messages
 from whosaid.config import Config
-from whosaid.methods.table import METHODS
+from whosaid.config.method_registry import METHODS
+from whosaid.core import messages
 from whosaid.training.checkpoints import Checkpoint, Fit
 from whosaid.training.dataset import Dataset
 from whosaid.training.devices import Devices

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from whosaid.graphs import Tensors
+from whosaid.inference.graphs import Tensors
 from whosaid.training.examples import Examples
 from whosaid.training.streaming import decoded, picture_records
 

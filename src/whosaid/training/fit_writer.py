@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from whosaid import messages
-from whosaid.evaluation.stored import graph_folder, replicate_file
-from whosaid.formats import write_manifest
-from whosaid.graphs import save_weights
+from whosaid.core import messages
+from whosaid.core.formats import write_manifest
+from whosaid.inference.graphs import save_weights
+from whosaid.inference.recipe import graph_folder, replicate_file
 from whosaid.training.checkpoints import Fit
 from whosaid.training.fitter import MethodFitter, Outputs
 

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from whosaid.code_version import code_version
 from whosaid.config import Config
-from whosaid.errors import RunError
+from whosaid.config.method_registry import METHODS
+from whosaid.core.code_version import code_version
+from whosaid.core.errors import RunError
+from whosaid.core.formats import digest
 from whosaid.evaluation.scoring import Scorer
-from whosaid.formats import digest
-from whosaid.methods.table import METHODS
 from whosaid.training.checkpoints import Checkpoint, Fit
 from whosaid.training.dataset import Dataset, Split
 from whosaid.training.devices import Devices

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from whosaid.data.splits import SPLITS
-from whosaid.evaluation.stored import replicate_file
+from whosaid.inference.recipe import replicate_file
 from whosaid.training.examples import Examples
 from whosaid.training.fitter import Outputs, Views
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from whosaid import messages
-from whosaid.config.training import Optimisation
-from whosaid.errors import RunError
+from whosaid.config.hyperparameters import Optimisation
+from whosaid.core import messages
+from whosaid.core.errors import RunError
 from whosaid.evaluation.selection import rank
-from whosaid.graphs import Tensors
+from whosaid.inference.graphs import Tensors
 from whosaid.training.checkpoints import Checkpoint, Fit
 from whosaid.training.devices import Devices
 from whosaid.training.examples import Examples

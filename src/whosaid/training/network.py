@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from whosaid.graphs import Tensors, export_graph
-from whosaid.methods.base import Method
+from whosaid.inference.graphs import Tensors, export_graph
 from whosaid.training.layers import redraw
+from whosaid.training.methods.base import Method
 from whosaid.training.noise import Noise
 from whosaid.training.trunks import Trunk
 

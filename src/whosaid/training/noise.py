@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from whosaid.graphs import Tensors
+from whosaid.inference.graphs import Tensors
 
 
 class Noise:

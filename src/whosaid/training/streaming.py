@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from whosaid.graphs import Tensors
-from whosaid.imaging.prepare import flipped
+from whosaid.inference.graphs import Tensors
+from whosaid.inference.prepare import flipped
 from whosaid.training.examples import PictureStream
 
 _SHARDS_READ_AT_ONCE = 8

@@ -3,13 +3,13 @@
 import keras
 import tensorflow as tf
 
+from whosaid.config.hyperparameters import Augmentation, Training
 from whosaid.config.model import Backbone
-from whosaid.config.training import Augmentation, Training
-from whosaid.graphs import Tensors
-from whosaid.imaging.backbones import build_backbone
+from whosaid.inference.graphs import Tensors
 from whosaid.training.augment import augment
 from whosaid.training.dataset import Dataset
 from whosaid.training.devices import Devices
+from whosaid.training.features.backbones import build_backbone
 from whosaid.training.layers import dense, kernels
 from whosaid.training.noise import Noise, dropout
 

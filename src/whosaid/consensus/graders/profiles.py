@@ -1,0 +1,90 @@
+"""One row of figures a grader, and their confusion matrices, for the report and its downloads."""
+
+import hashlib
+import hmac
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from whosaid.consensus.agreement import self_agreements
+from whosaid.consensus.graders.evidence import Evidence
+from whosaid.consensus.graders.intervals import wilson
+from whosaid.consensus.graders.reliability import Estimate, Reliability
+
+Profile = dict[str, Any]
+_SMALLEST_COUNT = 0.25
+
+
+def pseudonym(grader_id: str) -> str:
+    """The same in every run. Without a secret key, whoever can guess a name can confirm it."""
+    key = os.environ.get("WHOSAID_PSEUDONYM_KEY", "").encode()
+    return f"grader-{hmac.digest(key, grader_id.encode(), hashlib.sha256).hex()[:10]}"
+
+
+def _with_interval(name: str, estimate: Estimate | None, index: int) -> Profile:
+    known = estimate is not None and np.isfinite(estimate.value[index])
+    return {
+        f"{name}{suffix}": round(float(getattr(estimate, part)[index]), 4) if known else None
+        for suffix, part in (("", "value"), ("_low", "low"), ("_high", "high"))
+    }
+
+
+def profiles(evidence: Evidence, found: Reliability) -> list[Profile]:
+    """In the order of `evidence.names.graders`."""
+    votes = evidence.votes
+    grades, images = np.bincount(votes.grader), np.rint(np.bincount(votes.grader, votes.weight))
+    agreeing, regraded = self_agreements(votes)
+    own = Estimate(agreeing / np.where(regraded, regraded, np.nan), *wilson(agreeing, regraded))
+    return [
+        {"grader_id": name, "grades": int(grades[j]), "images": int(images[j]), "status": str(found.status[j])}
+        | _with_interval("reliability", found.accuracy, j)
+        | _with_interval("lean", found.lean, j)
+        | _with_interval("self_agreement", own, j)
+        for j, name in enumerate(evidence.names.graders)
+    ]
+
+
+def with_averaging_weights(
+    rows: Sequence[Profile], records: Mapping[str, Any], weights: Sequence[Sequence[float]]
+) -> list[Profile]:
+    """`weights` is wdn's, [replicates, heads]. They are given relative to equal ones, with their range."""
+    heads = {grader["id"]: grader["head"] for grader in records["graders"]}
+    relative = np.array(weights) * records["heads"]
+    spread = Estimate(relative.mean(axis=0), relative.min(axis=0), relative.max(axis=0)) if len(weights) else None
+    return [
+        row
+        | {"head": "own" if 0 <= (head := heads[row["grader_id"]]) < records["own_heads"] else "shared" * (head >= 0)}
+        | _with_interval("averaging_weight", spread if head >= 0 else None, head)
+        for row in rows
+    ]
+
+
+def with_changes(rows: Sequence[Profile], before: Sequence[Profile] | None) -> list[Profile]:
+    """The interval treats the two estimates as independent. They share grades, so it errs on the wide side."""
+    earlier, changed = {row["grader_id"]: row for row in before or ()}, []
+    for row in rows:
+        old = earlier.get(row["grader_id"]) or earlier.get(pseudonym(row["grader_id"]))
+        change = None
+        if old:
+            half = np.hypot(*((own["reliability_high"] - own["reliability_low"]) / 2 for own in (old, row)))
+            step = np.array([row["reliability"] - old["reliability"]])
+            change = Estimate(step, step - half, step + half)
+        new_grades = None if before is None else row["grades"] - (old["grades"] if old else 0)
+        changed.append(row | {"new_grades": new_grades} | _with_interval("change", change, 0))
+    return changed
+
+
+def confusion_cells(evidence: Evidence) -> dict[str, np.ndarray]:
+    """Each grader's expected counts by true and given class. Cells below a quarter of a grade are left out."""
+    tally = evidence.tally
+    counts = tally.counts(evidence.posterior)
+    answer, truth = np.nonzero(counts >= _SMALLEST_COUNT)
+    order = np.lexsort((tally.label[answer], truth, tally.grader[answer]))
+    answer, truth = answer[order], truth[order]
+    grader, count = tally.grader[answer], counts[answer, truth]
+    total = tally.of_graders(counts)[grader, truth]
+    low, high = wilson(count, total)
+    shares = {"count": count, "share": count / total, "share_low": low, "share_high": high}
+    return {"grader_id": grader, "true_class": truth, "given_class": tally.label[answer], **shares}

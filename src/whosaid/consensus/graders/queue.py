@@ -1,0 +1,76 @@
+"""Where the next grades should go: the online part of Welinder and Perona (2010), joined with the picture's vote."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from whosaid.consensus.graders.evidence import Evidence
+from whosaid.consensus.graders.reliability import Reliability
+
+CONFIDENCE, MAX_GRADERS = 0.95, 10
+_BUSIEST_SHARE = 0.2
+
+
+def priorities(evidence: Evidence) -> np.ndarray:
+    """The chance that the consensus is wrong, and a part of its lead over the graders' vote.
+
+    A consensus that overrules the vote should be confirmed, though less urgently the more graders it rests on.
+    """
+    posterior, opinions = evidence.posterior, evidence.votes.mean_opinions()
+    voted = opinions >= opinions.max(axis=1, keepdims=True) - 1e-9
+    best, vote_right = posterior.max(axis=1), (posterior * voted).sum(axis=1) / voted.sum(axis=1)
+    return 1 - best + (best - vote_right) / np.sqrt(evidence.votes.graders_per_image())
+
+
+@dataclass(frozen=True)
+class Queue:
+    priority: np.ndarray  # of every image
+    status: np.ndarray  # of every image: "open", "settled" or "capped"
+    images: np.ndarray  # those asked for, the most useful first
+    graders: list[int | None]  # who should grade each; None where all have, or are excluded
+
+
+def plan(
+    evidence: Evidence,
+    found: Reliability,
+    budget: int | None = None,
+    confidence: float = CONFIDENCE,
+    max_graders: int = MAX_GRADERS,
+    per_grader: int | None = None,
+) -> Queue:
+    priority = priorities(evidence)
+    capped = evidence.votes.graders_per_image() >= max_graders
+    status = np.select([priority <= 1 - confidence, capped], ["settled", "capped"], "open")
+    order = np.argsort(-priority, kind="stable")
+    images = order[status[order] == "open"][:budget]
+    return Queue(priority, status, images, _assign(evidence, found, images, per_grader))
+
+
+def _assign(evidence: Evidence, found: Reliability, images: np.ndarray, per_grader: int | None) -> list[int | None]:
+    """Experts first, then by reliability. Without `per_grader`, nobody gets over a fifth while others are free."""
+    names, votes, seen = evidence.names, evidence.votes, defaultdict(set)
+    asked = np.isin(votes.image, images)
+    for image, grader in zip(votes.image[asked].tolist(), votes.grader[asked].tolist(), strict=True):
+        seen[names.images[image]].add(names.graders[grader])
+    for image_id, grader_id in names.passed:
+        seen[image_id].add(grader_id)
+    ranked = [
+        j
+        for j in np.lexsort((-found.accuracy.value, found.status != "expert")).tolist()
+        if found.status[j] != "exclude"
+    ]
+    limit, load = per_grader or math.ceil(_BUSIEST_SHARE * len(images)), dict.fromkeys(ranked, 0)
+    free, chosen = list(ranked), []
+    for image in images:
+        fresh = (
+            j for j in chain(free, [] if per_grader else ranked) if names.graders[j] not in seen[names.images[image]]
+        )
+        chosen.append(best := next(fresh, None))
+        if best is not None:
+            load[best] += 1
+            if load[best] == limit:
+                free.remove(best)
+    return chosen

@@ -1,0 +1,1 @@
+"""What every other part may use: storage, errors, stored formats and messages."""

@@ -1,0 +1,70 @@
+"""Versioned manifests. Every stored folder has one, written last, so that a folder with a manifest is whole."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from whosaid.core import storage
+from whosaid.core.errors import InputError
+
+VERSIONS = {
+    "snapshot": 1,
+    "test-labels": 1,
+    "ledger": 1,
+    "news": 1,
+    "picture-hashes": 1,
+    "records": 1,
+    "picture-cache": 1,
+    "features": 1,
+    "checkpoint": 1,
+    "models": 1,
+    "predictions": 1,
+    "head-outputs": 1,
+    "evaluation": 1,
+    "evidence": 1,
+    "graders": 1,
+    "thumbnails": 1,
+    "champion": 1,
+    "test-scores": 1,
+    "verdict": 1,
+    "classifier": 1,
+    "results": 1,
+}
+MANIFEST = "manifest.json"
+
+
+def write_json(path: Path, content: Any) -> None:
+    storage.write_bytes(str(path), (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(storage.read_bytes(str(path)))
+
+
+def stamped(kind: str, content: dict[str, Any]) -> dict[str, Any]:
+    return {"format": kind, "format_version": VERSIONS[kind], **content}
+
+
+def write_manifest(folder: Path, kind: str, content: dict[str, Any]) -> None:
+    write_json(folder / MANIFEST, stamped(kind, content))
+
+
+def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
+    return checked(read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else {}, kind, str(folder))
+
+
+def checked(content: dict[str, Any], kind: str, place: str) -> dict[str, Any]:
+    if content.get("format") != kind:
+        raise InputError(f"{place}: this is not a whosaid {kind}, or it was not written to the end.")
+    if content["format_version"] > VERSIONS[kind]:
+        raise InputError(
+            f"{place}: {kind} format {content['format_version']} is newer than this release reads "
+            f"({VERSIONS[kind]}). Upgrade whosaid."
+        )
+    return content
+
+
+def digest(content: Any) -> str:
+    """A stable hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

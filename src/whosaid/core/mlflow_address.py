@@ -1,0 +1,38 @@
+"""Tracking URIs. This module does not import MLflow."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import quote
+
+from whosaid.core.errors import InputError
+
+DEFAULT_OUTPUT = Path("whosaid-output")
+DATABASE = "mlflow.db"
+_PASSWORD = re.compile(r"(://[^/:@\s]*):[^/\s]*@")
+
+
+def sqlite_uri(output: Path, database: str = DATABASE) -> str:
+    # Only what would end or escape a URL's path is quoted: MLflow also reads the URI as a plain path.
+    return "sqlite:///" + re.sub(r"[%?#]", lambda found: quote(found[0]), str(output.absolute() / database))
+
+
+def local_artifact_root(uri: str, output: Path) -> str:
+    """Empty for a server, which chooses where artifacts go. A database that is opened directly does not."""
+    return str(output / "artifacts") if uri.startswith(("sqlite", "postgresql", "mysql", "mssql")) else ""
+
+
+def without_password(text: str) -> str:
+    return _PASSWORD.sub(r"\1:***@", text)
+
+
+def existing_registry(given: str | None, about: str) -> str:
+    """The MLflow that a command reads: a URI or a run's output folder, else the environment's, else the default."""
+    if given and re.match(r"[\w+]+://|databricks", given):
+        return given
+    if not given and (from_environment := os.environ.get("MLFLOW_TRACKING_URI")):
+        return from_environment
+    output = Path(given) if given else DEFAULT_OUTPUT
+    if not (output / DATABASE).is_file():
+        raise InputError(f"{about}: which MLflow holds it? Give --tracking-uri a URI, or a run's --output folder.")
+    return sqlite_uri(output)

@@ -1,0 +1,158 @@
+"""Tables of text that remember each row's file and number."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from whosaid.core import limits
+from whosaid.core.errors import SHOWN_ITEMS, InputError, bullet_list
+
+PADDING = " \t\r\n\0\u00a0\u200b\ufeff"
+TEXT = pa.large_string()
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """Trimmed text cells, empty where the file has none, under column names spelt as `column_key` spells them."""
+
+    cells: pa.Table
+    sources: Sequence[str]
+    source_of_row: np.ndarray
+    row_numbers: np.ndarray
+    headings: Mapping[str, str] = field(default_factory=dict)  # as typed, by key; empty for a file without a header
+
+    @classmethod
+    def of(cls, source: str, names: Sequence[str] | None, columns: Sequence[pa.Array], rows: np.ndarray) -> "TextTable":
+        """Without blank rows, and without the repeated headers of files that were pasted together."""
+        limits.require_at_most(len(columns), limits.COLUMNS, source, "columns")
+        headings = [name.strip(PADDING) for name in names] if names is not None else [""] * len(columns)
+        cells: dict[str, pa.ChunkedArray] = {}
+        typed = {}
+        blank, header = np.ones(len(rows), bool), np.full(len(rows), names is not None)
+        for number, (heading, column) in enumerate(zip(headings, map(as_text, columns), strict=True), 1):
+            key, lengths = column_key(heading) or f"#{number}", pc.binary_length(column).to_numpy()
+            if key in cells:
+                raise InputError(
+                    f"{source}: the header has {heading!r} twice. Rename or remove one of the two columns."
+                )
+            if lengths.max(initial=0) > limits.CELL_LENGTH:
+                raise cell_too_long(f"{source}, row {rows[lengths.argmax()]}")
+            cells[key], typed[key] = column, heading
+            blank &= lengths == 0
+            header &= header.any() and pc.equal(column, heading).to_numpy()
+        table = cls(pa.table(cells), [source], np.zeros(len(rows), np.int32), rows, typed if names is not None else {})
+        return table.where(~(blank | header))
+
+    def __len__(self) -> int:
+        return len(self.row_numbers)
+
+    @property
+    def keys(self) -> list[str]:
+        return self.cells.column_names
+
+    def has(self, column: str) -> bool:
+        return self.cells.schema.get_field_index(column) >= 0
+
+    def place(self, index: int | np.integer) -> str:
+        return f"{self.sources[self.source_of_row[index]]}, row {self.row_numbers[index]}"
+
+    def places(self, mask: np.ndarray) -> str:
+        rows = np.flatnonzero(mask)
+        return bullet_list([self.place(row) for row in rows[:SHOWN_ITEMS]], len(rows))
+
+    def header_text(self) -> str:
+        return ", ".join(repr(name[:40]) for name in list(filter(None, self.headings.values()))[:20]) or "nothing"
+
+    def take(self, rows: np.ndarray) -> "TextTable":
+        picked = {"source_of_row": self.source_of_row[rows], "row_numbers": self.row_numbers[rows]}
+        return TextTable(self.cells.take(rows), self.sources, headings=self.headings, **picked)
+
+    def where(self, mask: np.ndarray) -> "TextTable":
+        return self if mask.all() else self.take(np.flatnonzero(mask))
+
+    def with_columns(
+        self, columns: Mapping[str, pa.ChunkedArray | Sequence[str]], drop: Sequence[str] = ()
+    ) -> "TextTable":
+        kept = {key: self.cells[key] for key in self.keys if key not in drop}
+        return replace(self, cells=pa.table(kept | {key: as_text(column) for key, column in columns.items()}))
+
+    def texts(self, column: str) -> list[str]:
+        """Empty texts where there is no such column."""
+        return self.cells[column].to_pylist() if self.has(column) else [""] * len(self)
+
+    def among(self, column: str, values: Sequence[str]) -> np.ndarray:
+        return pc.is_in(self.cells[column], pa.array(values, TEXT)).to_numpy()
+
+    def filled(self, column: str) -> np.ndarray:
+        return ~self.among(column, [""]) if self.has(column) else np.zeros(len(self), bool)
+
+    def distinct(self, column: str) -> list[str]:
+        return pc.unique(self.cells[column]).sort().to_pylist()
+
+    def matching(self, column: str, pattern: str) -> list[str]:
+        """The distinct texts in which a regular expression is found."""
+        texts = pc.unique(self.cells[column])
+        return texts.filter(pc.match_substring_regex(texts, pattern)).to_pylist()
+
+    def codes(self, column: str, values: Sequence[str]) -> np.ndarray:
+        """Each cell's position in `values`, or -1."""
+        return pc.index_in(self.cells[column], pa.array(values, TEXT)).fill_null(-1).to_numpy()
+
+    def row_codes(self, columns: Sequence[str]) -> np.ndarray:
+        """Numbers from 0 that are equal for rows that are equal in `columns`."""
+        codes = np.zeros(len(self), np.int64)
+        for column in columns:
+            own = self.cells[column].combine_chunks().dictionary_encode()
+            both = pa.array(codes * len(own.dictionary) + own.indices.to_numpy())
+            codes = both.dictionary_encode().indices.to_numpy().astype(np.int64)
+        return codes
+
+    def translated(self, column: str, translations: Mapping[str, str]) -> "TextTable":
+        if not translations:
+            return self
+        found = pc.index_in(self.cells[column], pa.array(list(translations), TEXT))
+        new = pa.array(list(translations.values()), TEXT).take(found)
+        return self.with_columns({column: pc.coalesce(new, self.cells[column])})
+
+    def require_filled(self, column: str) -> None:
+        if (empty := ~self.filled(column)).any():
+            raise InputError(f"Some rows have no {column}. Fill it in or remove the row:{self.places(empty)}")
+
+
+def joined(tables: Sequence[TextTable]) -> TextTable:
+    if len(tables) == 1:
+        return tables[0]
+    cells = pa.concat_tables([table.cells for table in tables], promote_options="default")
+    offsets = np.cumsum([0, *(len(table.sources) for table in tables)])
+    return TextTable(
+        pa.table({key: cells[key].fill_null("") for key in cells.column_names}),
+        [source for table in tables for source in table.sources],
+        np.concatenate([table.source_of_row + offset for table, offset in zip(tables, offsets, strict=False)]),
+        np.concatenate([table.row_numbers for table in tables]),
+    )
+
+
+def cell_too_long(place: str) -> InputError:
+    return InputError(
+        f"{place}: a cell is longer than the limit of {limits.CELL_LENGTH:,} characters. "
+        "Close its quote, or shorten it."
+    )
+
+
+def column_key(name: str) -> str:
+    """`Image ID`, `image-id` and `image_id` are one column."""
+    return re.sub(r"[\s_-]+", "_", name.strip(PADDING).casefold())
+
+
+def as_text(column: pa.ChunkedArray | pa.Array | Sequence[str]) -> pa.ChunkedArray:
+    if not isinstance(column, pa.ChunkedArray):
+        column = pa.chunked_array([column if isinstance(column, pa.Array) else pa.array(column, TEXT)])
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+        if pc.all(pc.and_(pc.equal(column, pc.floor(column)), pc.less(pc.abs(column), 2.0**53))).as_py():
+            column = column.cast(pa.int64(), safe=False)  # ids that pandas widened; Arrow would write 1e+10
+    return pc.utf8_trim(column.cast(TEXT).fill_null(""), PADDING)

@@ -1,1 +1,0 @@
-"""What tf.Transform fits on the training split."""

@@ -1,0 +1,71 @@
+"""The graders' part of a report, and its files: graders.csv, grader_confusion.csv and graders.json."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whosaid.consensus.graders.evidence import Evidence
+from whosaid.consensus.graders.profiles import (
+    confusion_cells,
+    profiles,
+    pseudonym,
+    with_averaging_weights,
+    with_changes,
+)
+from whosaid.consensus.graders.reliability import FEWEST_FOR_A_STATUS, reliability
+from whosaid.core.formats import checked, read_json, stamped, write_json
+from whosaid.core.spreadsheet import write_columns, write_records
+from whosaid.evaluation.report.thumbnails import data_uri
+
+STORED = "graders.json"
+_MOST_ROWS, _MOST_MATRIX_CELLS, _LARGEST_DOWNLOAD = 3000, 40_000, 700_000
+
+
+def grader_section(
+    evidence: Evidence, evaluation: Mapping[str, Any], earlier: Path | None, pseudonyms: bool, folder: Path
+) -> dict[str, Any]:
+    """`earlier` is the last run's graders.json."""
+    found, classes = reliability(evidence), evidence.names.classes
+    weights = [fit["head_weights"] for fit in evaluation["training"].get("wdn", {}).get("fits", ())]
+    rows = with_averaging_weights(profiles(evidence, found), evaluation["heads"], weights)
+    rows = with_changes(rows, checked(read_json(earlier), "graders", str(earlier))["graders"] if earlier else None)
+    if pseudonyms:
+        rows = [row | {"grader_id": pseudonym(row["grader_id"])} for row in rows]
+    # Never in the order of the real names, which would give pseudonyms away.
+    order = sorted(range(len(rows)), key=lambda j: (-rows[j]["images"], rows[j]["grader_id"]))
+    listed = [rows[j] for j in order]
+    write_json(folder / STORED, stamped("graders", {"graders": listed}))
+    write_records(folder / "graders.csv", listed)
+    cells = confusion_cells(evidence)
+    by_row = np.argsort(np.argsort(order)[cells["grader_id"]], kind="stable")
+    names = {"grader_id": [row["grader_id"] for row in rows], "true_class": classes, "given_class": classes}
+    named = {key: np.array(names[key], object)[own] if key in names else own.round(4) for key, own in cells.items()}
+    write_columns(folder / "grader_confusion.csv", {key: own[by_row] for key, own in named.items()})
+
+    matrices: dict[int, dict[tuple[int, int], float]] = defaultdict(dict)
+    for j, truth, given, count in zip(*(own.tolist() for own in list(cells.values())[:4]), strict=True):
+        matrices[j][truth, given] = count
+    measured = [row["reliability"] for row in rows if row["images"] >= FEWEST_FOR_A_STATUS]
+    download = (folder / "graders.csv").read_bytes()
+    return {
+        "rows": [
+            rows[j] | {"matrix": matrices[j], "mistakes": _commonest_mistakes(matrices[j])} for j in order[:_MOST_ROWS]
+        ],
+        "count": len(rows),
+        "classes": classes,
+        "show_matrices": len(classes) <= 15 and len(rows) * len(classes) ** 2 <= _MOST_MATRIX_CELLS,
+        "shown": {key for key in rows[0] if any(row[key] is not None for row in rows)},
+        "crowd": found.crowd,
+        "statuses": {status: int((found.status == status).sum()) for status in ("expert", "exclude")},
+        "histogram": [np.histogram(own, 20, (0, 1))[0].tolist() for own in (measured, found.accuracy.value)],
+        "fewest": FEWEST_FOR_A_STATUS,
+        "download": data_uri("text/csv", download) if len(download) <= _LARGEST_DOWNLOAD else None,
+    }
+
+
+def _commonest_mistakes(matrix: Mapping[tuple[int, int], float]) -> list[tuple[int, int, float]]:
+    wrong = [(truth, given, count) for (truth, given), count in matrix.items() if truth != given and count >= 1.5]
+    return sorted(wrong, key=lambda cell: -cell[2])[:2]

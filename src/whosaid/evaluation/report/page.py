@@ -1,0 +1,99 @@
+"""report.html, from a run's artifacts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whosaid.config import Config
+from whosaid.consensus.graders import evidence
+from whosaid.core import storage
+from whosaid.data.readers.table import column_key
+from whosaid.data.set_aside import load_set_aside
+from whosaid.data.snapshot import USER_COLUMN, Snapshot, labels_of_test_rows
+from whosaid.evaluation.contest import Contest
+from whosaid.evaluation.report.comparisons import REGISTERED, compare_models, verdict_sentence
+from whosaid.evaluation.report.diagnosis import Diagnosis
+from whosaid.evaluation.report.grader_section import grader_section
+from whosaid.evaluation.report.render import render
+from whosaid.evaluation.report.thumbnails import thumbnails
+
+FILE = "report.html"
+_MISTAKES, _CURVES, _SET_ASIDE = 24, 4, 100
+
+
+@dataclass(frozen=True)
+class Report:
+    config: Config
+    snapshot: Snapshot
+    contest: Contest
+    evaluation: Mapping[str, Any]
+    results: Mapping[str, Any]
+    cache_uri: str
+
+    def write(
+        self,
+        evaluation_dir: Path,
+        test_labels_dir: Path,
+        features_dir: Path,
+        earlier_graders: Path | None,
+        folder: Path,
+    ) -> None:
+        settings, diagnosis = self.config.report, Diagnosis(self.contest)
+        with np.load(evaluation_dir / "rightness.npz") as stored:
+            comparisons = compare_models(self.contest, dict(stored))
+        reference = labels_of_test_rows(test_labels_dir, self.snapshot, self.contest.rows)
+        columns = {
+            n.removeprefix(USER_COLUMN): reference[n].to_pylist()
+            for n in reference.column_names
+            if n.startswith(USER_COLUMN)
+        }
+        if not settings.columns:  # a report that is handed around does not list patients unasked
+            private = (column_key(self.config.data.group_column or ""), "patient", "patient_id", "grader_id")
+            columns = {name: texts for name, texts in columns.items() if name not in private}
+        graded = evidence.Evidence.load(str(evaluation_dir / evidence.FILE))
+        page = render(
+            "report.html.jinja",
+            config=self.config,
+            results=self.results,
+            verdict=verdict_sentence(self.results, comparisons),
+            comparisons=comparisons,
+            REGISTERED=REGISTERED,
+            by_group=any(self.contest.truth.groups),
+            diagnosis=diagnosis,
+            curves=self._curves(comparisons.baseline, comparisons.metric),
+            slices=diagnosis.by_columns(columns, settings.columns),
+            mistakes=self._mistakes(diagnosis),
+            graders=grader_section(graded, self.evaluation, earlier_graders, settings.pseudonyms, folder),
+            set_aside=load_set_aside(features_dir)[:_SET_ASIDE],
+        )
+        storage.write_bytes(str(folder / FILE), page.encode(errors="replace"))
+
+    def _curves(self, baseline: str, metric: str) -> dict[str, tuple[list[int], list[float], int]]:
+        """The best replicate's validation error by epoch, and the epoch kept."""
+        training, weights = self.evaluation["training"], self.results["ensemble"]
+        wanted = (self.results["selected"], baseline, *sorted(weights, key=weights.get, reverse=True), "dn", *training)
+        fits = {name: training[name]["fits"][training[name]["best"]] for name in wanted if name in training}
+        curves = {
+            name: ([p["epoch"] for p in fit["curve"]], [p[f"val_{metric}"] for p in fit["curve"]], fit["best_epoch"])
+            for name, fit in fits.items()
+            if f"val_{metric}" in fit["curve"][0]
+        }
+        return dict(list(curves.items())[:_CURVES])
+
+    def _mistakes(self, diagnosis: Diagnosis) -> list[dict[str, Any]]:
+        worst = diagnosis.worst_mistakes(_MISTAKES)
+        images = self.snapshot.images.take(self.contest.rows[worst])
+        pictures = thumbnails(images, self.cache_uri) if self.config.report.thumbnails else [None] * len(worst)
+        return [
+            {
+                "image_id": image_id,
+                "picture": picture,
+                "truth": diagnosis.classes[diagnosis.labels[row]],
+                "predicted": diagnosis.classes[diagnosis.probabilities[row].argmax()],
+                "confidence": diagnosis.probabilities[row].max(),
+            }
+            for row, image_id, picture in zip(worst, images["image_id"].to_pylist(), pictures, strict=True)
+        ]

@@ -1,0 +1,64 @@
+"""A run's results as the text table that ends a run."""
+
+from typing import Any
+
+from whosaid.config.method_registry import ENSEMBLE
+from whosaid.evaluation.metrics import BINARY_METRICS, METRICS
+
+TITLES = {
+    "error": "error %",
+    "binary_error": "binary error %",
+    "binary_auc": "binary AUC %",
+    "spec_at_97_sens": "spec@97%sens",
+    "nll": "NLL",
+    "ece": "ECE %",
+    "qwk": "kappa %",
+}
+
+
+def cell(summary: dict[str, Any] | None, metric: str) -> str:
+    if summary is None:
+        return "-"
+    if summary["mean"] is None:
+        return "undefined"
+    digits = 3 if metric == "nll" else 2
+    spread = f" ± {summary['std']:.{digits}f}" if len(summary["replicates"]) > 1 else ""
+    return f"{summary['mean']:.{digits}f}{spread}"
+
+
+def aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+
+
+def _binary_loss_table(methods: dict[str, Any]) -> list[str]:
+    """The paper's Table 5."""
+    if not {"bn", "bn-binary"} <= methods.keys():
+        return []
+    rows = [[TITLES[m], *(cell(methods[name]["test"][m], m) for name in ("bn-binary", "bn"))] for m in BINARY_METRICS]
+    return [*aligned([["baseline trained with", "binary loss", "all classes"], *rows]), ""]
+
+
+def _skip_notes(skipped: dict[str, str]) -> list[str]:
+    groups = {reason: [name for name in skipped if skipped[name] == reason] for reason in skipped.values()}
+    return [f"Skipped {', '.join(names)}: {reason}" for reason, names in groups.items()]
+
+
+def format_table(results: dict[str, Any]) -> str:
+    methods = results["methods"]
+    shown = [metric for metric in METRICS if any(metric in method["test"] for method in methods.values())]
+    rows = [["method", "val error %", *(TITLES[metric] for metric in shown)]]
+    for name, method in methods.items():
+        label = f"{name} *" if name == results["selected"] else name
+        rows.append(
+            [label, cell(method["val"].get("error"), "error"), *(cell(method["test"].get(m), m) for m in shown)]
+        )
+    lines = [
+        *_binary_loss_table(methods),
+        f"Scores on {results['data']['images']['test']:,} test images, mean ± standard deviation over replicates",
+        *aligned(rows),
+        "* chosen on validation" + "; a method must clearly beat the ensemble there" * (ENSEMBLE in methods),
+        *_skip_notes(results["skipped"]),
+        *(f"{metric} is undefined: {reason}" for metric, reason in results["undefined"].items()),
+    ]
+    return "\n".join(lines)

@@ -1,1 +1,0 @@
-"""Decoding, preparing and embedding pictures."""

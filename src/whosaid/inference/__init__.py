@@ -1,0 +1,1 @@
+"""All that a served model needs, and nothing that only training needs."""

@@ -1,0 +1,75 @@
+"""Reaching MLflow."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+import mlflow
+from mlflow.exceptions import MlflowException
+
+from whosaid.core.errors import RunError
+from whosaid.core.mlflow_address import sqlite_uri, without_password
+
+_PRIVATE_DATABASE = ".new-database-"
+
+
+def _unusable(error: Exception) -> RunError:
+    return RunError(
+        without_password(f"MLflow at {mlflow.get_tracking_uri()} cannot be used: {error}")[:600]
+        + "\nCheck tracking_uri, and that the server is up. Then start the run again."
+    )
+
+
+def connect(tracking_uri: str | None) -> mlflow.MlflowClient:
+    """Without a URI, MLflow takes it from MLFLOW_TRACKING_URI."""
+    if tracking_uri:
+        mlflow.set_tracking_uri(tracking_uri)
+    try:
+        _create_database(mlflow.get_tracking_uri())
+        return mlflow.MlflowClient()
+    except Exception as error:  # MLflow's own, SQLAlchemy's, and a database driver's ImportError
+        raise _unusable(error) from None
+
+
+def _create_database(uri: str) -> None:
+    """MLflow builds a new SQLite file in many steps, which a killed or overlapping run would leave half done."""
+    path = Path(unquote(uri.removeprefix("sqlite:///")))
+    if not uri.startswith("sqlite:///") or "?" in uri or path.exists():
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=_PRIVATE_DATABASE, dir=path.parent) as scratch:
+        mlflow.MlflowClient(sqlite_uri(Path(scratch), path.name))
+        with suppress(OSError):  # another run was first; or there are no hard links here, and MLflow builds it in place
+            os.link(Path(scratch, path.name), path)
+
+
+@contextmanager
+def reaching_mlflow() -> Iterator[None]:
+    """Turns what MLflow raises after its own retries into a message."""
+    try:
+        yield
+    except MlflowException as error:
+        raise _unusable(error) from error
+
+
+@contextmanager
+def unless(error_code: str) -> Iterator[None]:
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != error_code:
+            raise
+
+
+MISSING, EXISTING = "RESOURCE_DOES_NOT_EXIST", "RESOURCE_ALREADY_EXISTS"
+
+
+def download(client: mlflow.MlflowClient, run_id: str, name: str, folder: Path) -> Path | None:
+    """A file or folder among a run's artifacts. None where it, or the run, is gone."""
+    with unless(MISSING):
+        if name in (found.path for found in client.list_artifacts(run_id)):
+            return Path(client.download_artifacts(run_id, name, str(folder)))
+    return None

@@ -1,0 +1,93 @@
+"""An evaluation as MLflow runs: one child a method, with the same metric names in each."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Run, RunTag
+
+from whosaid.config import Config
+from whosaid.registry.tracking.runs import PARENT_TAG, PipelineRun, code_tags, parameters
+
+_CONTEXTS = {"train": "training", "val": "validation", "test": "testing"}
+
+
+def as_metrics(values: Mapping[str, float | None], step: int = 0) -> list[Metric]:
+    now = int(time.time() * 1000)
+    return [Metric(name, value, now, step) for name, value in values.items() if value is not None]
+
+
+def _datasets(config: Config, data: Mapping[str, Any]) -> Iterator[DatasetInput]:
+    for split, context in _CONTEXTS.items():
+        from_grades = split == "train" or (split == "val" and data["validation"] == "grades")
+        source = json.dumps({"uri": ", ".join(config.data.grades[:10]) if from_grades else config.data.reference})
+        profile = json.dumps({"num_rows": data["images"][split]})
+        dataset = Dataset(f"{config.name}-{split}", data["fingerprints"][split][:32], "local", source, profile=profile)
+        yield DatasetInput(dataset, [InputTag("mlflow.data.context", context)])
+
+
+def _shared_tags(results: Mapping[str, Any]) -> dict[str, str]:
+    undefined = {f"undefined.{metric}": reason for metric, reason in results["undefined"].items()}
+    return {"whosaid.data_fingerprint": results["data"]["fingerprint"], **undefined}
+
+
+def record_methods(run: PipelineRun, parent: Run, evaluation: Mapping[str, Any]) -> dict[str, str]:
+    """The id of each method's run. Those that an earlier try finished are kept."""
+    results, client, config = evaluation["results"], run.client, run.config
+    children = {child.info.run_name: child for child in run.children(parent)}
+    tags = {PARENT_TAG: parent.info.run_id, **code_tags(), **_shared_tags(results)}
+    for name in reversed(results["methods"]):  # the UI lists the newest run first
+        if name not in children:
+            own_tags = tags | {"whosaid.selected": str(name == results["selected"]).lower()}
+            children[name] = client.create_run(parent.info.experiment_id, tags=own_tags, run_name=name)
+        if children[name].info.status == "FINISHED":
+            continue
+        run_id = children[name].info.run_id
+        scores, training = results["methods"][name], evaluation["training"].get(name)
+        fits = training["fits"] if training else []
+        best: Any = fits[training["best"]] if training else {"curve": [], "settings": {"weight": results["ensemble"]}}
+        # The compare view sorts by name, so these names put Table 1 above the spreads and the curves.
+        metrics = as_metrics(
+            {
+                f"{split}_{infix}{metric}": summary[statistic]
+                for split in scores
+                for metric, summary in scores[split].items()
+                for statistic, infix in (("mean", ""), ("std", "std/"))
+            }
+        )
+        for point in best["curve"]:
+            metrics += as_metrics({f"training/{key}": v for key, v in point.items() if key != "epoch"}, point["epoch"])
+        settings = {"method": name, "replicates": config.replicates, "backbone": config.backbone.model_dump()}
+        client.log_batch(run_id, metrics, list(parameters(settings | best["settings"])))
+        client.log_inputs(run_id, list(_datasets(config, results["data"])))
+        client.log_dict(
+            run_id, {"scores": scores, "fits": fits, "recipes": evaluation["recipes"][name]}, "replicates.json"
+        )
+        client.set_terminated(run_id)
+    return {name: child.info.run_id for name, child in children.items()}
+
+
+def record_summary(run: PipelineRun, parent: Run, results: Mapping[str, Any]) -> None:
+    client, run_id, data = run.client, parent.info.run_id, results["data"]
+    figures = {
+        f"registered/{split}_{m}": v for split, scores in results["registered"].items() for m, v in scores.items()
+    }
+    figures |= {f"data/{key}": data[key] for key in ("grades", "graders", "heads")}
+    for group in ("images", "excluded_images", "excluded_grades"):
+        figures |= {f"data/{group}/{key}": count for key, count in data[group].items()}
+    client.log_batch(run_id, as_metrics(figures))
+    client.log_inputs(run_id, list(_datasets(run.config, data)))
+    skipped = {f"skipped.{name}": reason for name, reason in results["skipped"].items()}
+    for key, value in {"whosaid.selected_method": results["selected"], **_shared_tags(results), **skipped}.items():
+        client.set_tag(run_id, key, value)
+
+
+def record_news(run: PipelineRun, parent: Run, news: Mapping[str, Any]) -> None:
+    counts = {key: len(v) if isinstance(v, list) else int(v) for key, v in (news["changes"] or {}).items()}
+    tags = {"whosaid.trained": str(news["train"]).lower(), "whosaid.news": news["summary"][:5000]}
+    run.client.log_batch(
+        parent.info.run_id,
+        as_metrics({f"changes/{key}": count for key, count in counts.items()}),
+        tags=[RunTag(*tag) for tag in tags.items()],
+    )

@@ -1,0 +1,92 @@
+"""The parent MLflow run of a pipeline run. Tasks share no memory, so each finds it by a tag."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mlflow.entities import Param, Run
+
+from whosaid.config import Config
+from whosaid.core.code_version import code_version, git_commit
+from whosaid.core.errors import InputError, RunError
+from whosaid.core.mlflow_address import without_password
+from whosaid.registry.tracking.client import EXISTING, connect, reaching_mlflow, unless
+
+RUN_KEY_TAG = "whosaid.run_key"
+PARENT_TAG = "mlflow.parentRunId"
+_LONGEST_PARAMETER = 6000
+# MLflow refuses other names, so a mapping with a user's own text for keys becomes one value.
+_PARAMETER_NAME = re.compile(r"\w[\w .-]{0,99}")
+
+
+def parameters(settings: Mapping[str, Any], prefix: str = "") -> Iterator[Param]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and all(map(_PARAMETER_NAME.fullmatch, value)):
+            yield from parameters(value, f"{prefix}{key}.")
+        elif value is not None:
+            text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+            yield Param(prefix + key, text[:_LONGEST_PARAMETER])
+
+
+def run_status(task_state: str) -> str:
+    """Vertex AI says SUCCEEDED and CANCELLED where Kubeflow's metadata store says COMPLETE and CANCELED."""
+    if task_state.upper() in ("SUCCEEDED", "COMPLETE", "CACHED", "SKIPPED"):
+        return "FINISHED"
+    return "KILLED" if task_state.upper().startswith("CANCEL") else "FAILED"
+
+
+def code_tags() -> dict[str, str]:
+    commit = git_commit()
+    tags = {"whosaid.code_version": code_version(), "mlflow.source.name": "whosaid", "mlflow.source.type": "JOB"}
+    return tags | ({"mlflow.source.git.commit": commit} if commit else {})
+
+
+class PipelineRun:
+    def __init__(self, config: Config, run_key: str) -> None:
+        if not re.fullmatch(r"[\w.-]+", run_key):
+            raise RunError(f"The platform gave {run_key!r} as this run's id. Use Kubeflow Pipelines 2.14 or later.")
+        self.config, self.key = config, run_key
+        self.client = connect(config.tracking_uri)
+        with reaching_mlflow():
+            self._experiment = self.client.get_experiment_by_name(config.name)
+
+    def find(self) -> Run | None:
+        if self._experiment is None:
+            return None
+        found = self.client.search_runs([self._experiment.experiment_id], f"tags.`{RUN_KEY_TAG}` = '{self.key}'")
+        return found[0] if found else None
+
+    def children(self, parent: Run) -> list[Run]:
+        return self.client.search_runs([parent.info.experiment_id], f"tags.`{PARENT_TAG}` = '{parent.info.run_id}'")
+
+    def open(self, artifact_root: str | None = None) -> Run:
+        """Finds the run where it exists, so that a retried task makes no second one."""
+        if run := self.find():
+            return run
+        tags = {RUN_KEY_TAG: self.key, **code_tags()}
+        run = self.client.create_run(self._experiment_id(artifact_root), tags=tags, run_name=f"run {self.key}")
+        resolved = self.config.model_dump(mode="json", exclude={"tracking_uri"}, exclude_none=True)
+        self.client.log_batch(run.info.run_id, params=list(parameters(resolved)))
+        self.client.log_dict(run.info.run_id, resolved, "config.yaml")
+        return run
+
+    def _experiment_id(self, artifact_root: str | None) -> str:
+        name = self.config.name
+        if self._experiment is None:
+            with unless(EXISTING):  # another run made it a moment ago
+                kind = {"mlflow.experimentKind": "custom_model_development"}  # opens the UI on training runs
+                self.client.create_experiment(name, artifact_root, tags=kind)
+            self._experiment = self.client.get_experiment_by_name(name)
+        if self._experiment.lifecycle_stage != "active":
+            raise InputError(f"The MLflow experiment {name!r} was deleted. Restore it, or change name in the config.")
+        return self._experiment.experiment_id
+
+    def close(self, status: str, reason: str | None = None, artifact_root: str | None = None) -> None:
+        """Ends the parent run, which a failed ingestion has not opened, and any child that a failed task left open."""
+        with reaching_mlflow():
+            parent = self.open(artifact_root)
+            if reason:
+                self.client.set_tag(parent.info.run_id, "whosaid.failure", without_password(reason)[:5000])
+            for run in (*self.children(parent), parent):
+                if run.info.status == "RUNNING":
+                    self.client.set_terminated(run.info.run_id, status)

@@ -1,0 +1,86 @@
+"""What changed between two ledgers, and whether that is worth a training."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from whosaid.stages.retraining.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Changes:
+    grades_added: int
+    grades_removed: int
+    images_added: int
+    images_removed: int
+    pictures_replaced: int
+    images_moved: int  # to another split
+    new_graders: list[str]
+    settings: list[str]
+    reference: bool
+    privileged: bool
+    code: bool
+
+    def reasons_to_train(self, min_new_grades: int) -> list[str]:
+        """A corrected grade is one added and one removed, and counts once."""
+        reasons = {
+            self.describe_grades(): max(self.grades_added, self.grades_removed) >= min_new_grades,
+            f"pictures were replaced ({self.pictures_replaced:,})": self.pictures_replaced,
+            f"images changed split ({self.images_moved:,})": self.images_moved,
+            "the reference changed": self.reference,
+            "privileged columns changed": self.privileged,
+            f"the config changed ({', '.join(self.settings)})": self.settings,
+            "the code changed": self.code,
+        }
+        return [reason for reason, holds in reasons.items() if holds]
+
+    def describe_grades(self) -> str:
+        return (
+            f"new grades: {self.grades_added:,}, removed grades: {self.grades_removed:,}, "
+            f"new images: {self.images_added:,}, new graders: {len(self.new_graders):,}"
+        )
+
+
+def compare(before: Ledger, now: Ledger) -> Changes:
+    _, old, new = np.intersect1d(before.images["id"], now.images["id"], assume_unique=True, return_indices=True)
+
+    def differing(column: str) -> int:
+        return int((before.images[column].to_numpy()[old] != now.images[column].to_numpy()[new]).sum())
+
+    def differs(key: str) -> bool:
+        return before.manifest[key] != now.manifest[key]
+
+    added, removed = _surplus(now.grades, before.grades), _surplus(before.grades, now.grades)
+    settings = sorted(_differing_keys(before.manifest["settings"], now.manifest["settings"]))
+    explained = added or removed or settings or differs("reference") or not before.images.equals(now.images)
+    return Changes(
+        grades_added=added,
+        grades_removed=removed,
+        images_added=len(now.images) - len(new),
+        images_removed=len(before.images) - len(old),
+        pictures_replaced=differing("picture"),
+        images_moved=differing("split"),
+        new_graders=sorted(set(now.manifest["graders"]) - set(before.manifest["graders"])),
+        settings=settings,
+        reference=differs("reference"),
+        privileged=differs("fingerprints") and not explained,
+        code=differs("code_version"),
+    )
+
+
+def _surplus(hashes: np.ndarray, others: np.ndarray) -> int:
+    """How many of `hashes` have no partner among `others`. Both are sorted, and a regrade may repeat a hash."""
+    distinct, counts = np.unique(hashes, return_counts=True)
+    partners = np.searchsorted(others, distinct, "right") - np.searchsorted(others, distinct)
+    return int(np.maximum(counts - partners, 0).sum())
+
+
+def _differing_keys(before: dict[str, Any], now: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for key in before.keys() | now.keys():
+        old, new = before.get(key), now.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            yield from _differing_keys(old, new, f"{prefix}{key}.")
+        elif old != new:
+            yield prefix + key

@@ -1,0 +1,73 @@
+"""A small record of everything that decides a run's models. Two ledgers tell what changed between their runs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from whosaid.config import Config
+from whosaid.core.code_version import code_version
+from whosaid.core.formats import digest, read_manifest, write_manifest
+from whosaid.data.hashing import cell_hashes, fingerprint, row_hashes
+from whosaid.data.snapshot import NO_LABEL, Snapshot
+from whosaid.training.features.pretrained import weights_identity
+
+# Where things lie and how they are run. The data counts by its content, not its address.
+_NO_NEWS: dict[str, Any] = {
+    **dict.fromkeys(("tracking_uri", "cache_uri", "cluster", "beam", "tune", "retrain"), True),
+    "data": {"grades", "images", "reference", "graders"},
+    "devices": {"checkpoint_seconds"},
+}
+_AFTER_TRAINING = ("promotion", "report")
+
+
+@dataclass(frozen=True)
+class Ledger:
+    grades: np.ndarray  # a hash of each grade's image, grader and class
+    images: pa.Table  # id and picture, as hashes, and split
+    manifest: dict[str, Any]
+
+    @classmethod
+    def of(cls, config: Config, snapshot_dir: Path, test_labels_dir: Path) -> "Ledger":
+        snapshot = Snapshot.load(snapshot_dir)
+        images, grades = snapshot.images, snapshot.grades
+        ids = cell_hashes(images["image_id"])
+        parts = (
+            cell_hashes(grades["grader_id"]),
+            cell_hashes(pa.chunked_array([snapshot.classes]))[grades["label"].to_numpy()],
+        )
+        hashes = row_hashes([ids[grades["row"].to_numpy()], *parts])
+        adjudicated = images.select(["image_id", "label"]).filter(images["label"].to_numpy() != NO_LABEL)
+        settings = config.model_dump(mode="json", exclude=_NO_NEWS)
+        settings["backbone"]["weights"] = weights_identity(config.backbone)
+        manifest = {
+            "code_version": code_version(),
+            "settings": settings,
+            "fingerprints": snapshot.manifest["fingerprints"],
+            "reference": digest(
+                [fingerprint(adjudicated), read_manifest(test_labels_dir, "test-labels")["fingerprint"]]
+            ),
+            "graders": sorted(grades["grader_id"].unique().to_pylist()),
+        }
+        table = pa.table({"id": ids, "picture": cell_hashes(images["sha256"]), "split": images["split"]})
+        return cls(np.sort(hashes), table, manifest)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Ledger":
+        manifest = read_manifest(folder, "ledger")
+        return cls(np.load(folder / "grades.npy"), pq.read_table(folder / "images.parquet"), manifest)
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        np.save(folder / "grades.npy", self.grades)
+        pq.write_table(self.images, folder / "images.parquet")
+        write_manifest(folder, "ledger", self.manifest)
+
+    @property
+    def inputs_key(self) -> str:
+        """Equal for two runs that train the same model."""
+        settings = {key: value for key, value in self.manifest["settings"].items() if key not in _AFTER_TRAINING}
+        return digest([settings, *(self.manifest[key] for key in ("code_version", "fingerprints", "reference"))])[:32]

@@ -1,0 +1,93 @@
+"""Which keys are searched, for which methods, and over what values."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from whosaid.config import Config
+from whosaid.config.loading import all_keys, with_overrides
+from whosaid.config.method_registry import METHODS
+from whosaid.config.search_space import Range
+from whosaid.config.section import suggestion
+from whosaid.core.errors import InputError
+
+Space = dict[str, Range | tuple[Any, ...]]
+
+# Changing these would change what a trial is scored on, or nothing at all.
+_FIXED = (
+    *("name", "preset", "classes", "positive_classes", "methods", "replicates", "seed", "tune", "cluster"),
+    *("tracking_uri", "cache_uri", "data.reference", "data.validation_share", "data.group_column"),
+)
+
+# The ranges of Guan et al., Appendix H. Its keep probabilities of 0.5 to 1 are drop rates of 0 to 0.5.
+_DROP_RATES = tuple(round(0.05 * step, 2) for step in range(11))
+_ENTROPY_WEIGHTS = (*(round(0.0025 * step, 4) for step in range(13)), 0.1)
+APPENDIX_H: Space = {
+    "training.learning_rate": Range(low=1e-7, high=0.03, log=True),
+    "training.backbone_dropout": _DROP_RATES,
+    "training.head_dropout": _DROP_RATES,
+    "training.confidence_penalty": _ENTROPY_WEIGHTS,
+    "training.shared_l2": Range(low=4e-6, high=0.1, log=True),
+    "training.head_l1": Range(low=4e-6, high=0.04, log=True),
+    "training.head_l2": Range(low=1e-5, high=0.04, log=True),
+    "averaging.learning_rate": Range(low=1e-7, high=0.03, log=True),
+    "averaging.confidence_penalty": _ENTROPY_WEIGHTS,
+    "averaging.head_l1": Range(low=1e-3, high=1000, log=True),
+    "averaging.head_l2": Range(low=1e-3, high=1000, log=True),
+    "per_method.biwdn.bottleneck": (2, 3, 4, 5, 6, 7),
+}
+
+
+@dataclass(frozen=True)
+class Search:
+    name: str
+    methods: list[str]
+    space: Space
+
+
+def plan_searches(config: Config) -> list[Search]:
+    """First the keys that all methods share, then each method's own, so that every method gets the same budget."""
+    space, methods = config.tune.space or APPENDIX_H, config.trained_methods()
+    for key, values in space.items():
+        _check(config, key, values)
+    shared = {key: v for key, v in space.items() if not key.startswith(("training.", "averaging.", "per_method."))}
+    searches = [Search("shared", methods, shared)]
+    networks: dict[str, list[str]] = {}
+    for name in methods:
+        networks.setdefault(METHODS[name].trained_as or name, []).append(name)
+    # A teacher's settings are settled before its students'.
+    for method in sorted(networks, key=lambda name: METHODS[name].teacher is not None):
+        own = {
+            f"per_method.{method}.{key.removeprefix(prefix)}": values
+            for prefix in (f"{METHODS[method].section}.", f"per_method.{method}.")
+            for key, values in space.items()
+            if key.startswith(prefix)
+        }
+        searches.append(Search(method, networks[method], own))
+    if not any(search.space for search in searches):
+        raise InputError(
+            f"tune.space: none of its keys applies to {', '.join(methods)}. Change the keys or the methods."
+        )
+    return [search for search in searches if search.space]
+
+
+def _check(config: Config, key: str, values: Range | tuple[Any, ...]) -> None:
+    if key in _FIXED or key.partition(".")[0] in _FIXED:
+        raise InputError(f"tune.space: {key} cannot be searched, because trials must stay comparable. Remove it.")
+    if key not in all_keys() and not key.startswith("per_method."):
+        raise InputError(f"tune.space: {key} is not a config key. {suggestion(key, all_keys())}")
+    if not values:
+        raise InputError(f"tune.space: {key} has no values. Give a list, or low and high.")
+    if isinstance(values, Range):
+        with_overrides(config, {key: values.low}, "tune.space")
+        with_overrides(config, {key: values.high}, "tune.space")
+    elif key.startswith(("training.", "averaging.", "per_method.")):  # other keys may be valid only in combination
+        for value in values:
+            with_overrides(config, {key: value}, "tune.space")
+
+
+def takes_whole_numbers(config: Config, key: str, values: Range) -> bool:
+    try:
+        with_overrides(config, {key: min(values.low + 0.5, values.high)}, "tune.space")
+    except InputError:
+        return True
+    return False

@@ -1,0 +1,61 @@
+"""TFRecord shards, written and read without TensorFlow and through the storage layer."""
+
+import struct
+from collections.abc import Iterable
+from pathlib import Path
+
+import google_crc32c
+import numpy as np
+import pyarrow as pa
+from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder, RecordBatchToExamples
+
+from whosaid.core import storage
+from whosaid.core.errors import RunError
+
+
+def shard_address(folder: str, split: str, index: int) -> str:
+    return storage.join(folder, f"{split}-{index:05d}.tfrecord")
+
+
+def shard_files(folder: Path, split: str) -> list[str]:
+    return sorted(str(path) for path in folder.glob(f"{split}-*.tfrecord"))
+
+
+def list_column(values: np.ndarray | pa.Array, lengths: np.ndarray | None = None) -> pa.Array:
+    """A feature of each example: one row of `values`, or the next `lengths[i]` of its entries."""
+    if lengths is None:
+        lengths = np.full(len(values), values.shape[1] if isinstance(values, np.ndarray) and values.ndim == 2 else 1)
+    if isinstance(values, np.ndarray):
+        values = pa.array(values.ravel().astype(np.float32 if values.dtype.kind == "f" else np.int64))
+    else:
+        values = values.cast(pa.large_binary())
+    return pa.LargeListArray.from_arrays(np.concatenate([[0], np.cumsum(lengths)]), values)
+
+
+def _checksum(content: bytes) -> bytes:
+    crc = google_crc32c.value(content)
+    return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def _frame(examples: Iterable[bytes]) -> bytes:
+    parts = []
+    for example in examples:
+        length = struct.pack("<Q", len(example))
+        parts += [length, _checksum(length), example, _checksum(example)]
+    return b"".join(parts)
+
+
+def write_shard(address: str, features: dict[str, pa.Array]) -> None:
+    """Beam's own sink deals records to shards in no fixed order, and a repeatable run needs one."""
+    storage.write_bytes(address, _frame(RecordBatchToExamples(pa.RecordBatch.from_pydict(features))))
+
+
+def read_shard(address: str) -> pa.RecordBatch:
+    content, examples, start = storage.read_bytes(address), [], 0
+    while start < len(content):
+        end = start + 12 + struct.unpack_from("<Q", content, start)[0]
+        examples.append(content[start + 12 : end])
+        if content[end : end + 4] != _checksum(examples[-1]):
+            raise RunError(f"{address}: the file is damaged. Start the run again.")
+        start = end + 4
+    return ExamplesToRecordBatchDecoder().DecodeBatch(examples)

@@ -1,0 +1,49 @@
+"""Annot-Mix (Herde et al., 2024): p(x) times a confusion matrix that depends on the image and the grader.
+
+It is trained on mixtures of two (image, grader, grade) triples, with a uniform share. Images are mixed at φ, so that
+the backbone runs once an image.
+"""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from whosaid.config.hyperparameters import Training
+from whosaid.inference.graphs import Tensors
+from whosaid.training.dataset import Dataset
+from whosaid.training.layers import dense
+from whosaid.training.methods.no_pi import NoPrivileged
+from whosaid.training.methods.per_grade import for_each_grade
+from whosaid.training.noise import Noise
+
+_FIRST_ACCURACY = 0.9
+
+
+class AnnotMix(NoPrivileged):
+    columns = ("label", "weight", "grader")
+
+    def __init__(self, data: Dataset, settings: Training, width: int) -> None:
+        super().__init__(data, settings, width)
+        hidden, classes = settings.privileged_width, self.n_classes
+        self.from_image = dense(width, hidden)
+        self.from_grader = dense(
+            data.n_graders, hidden, use_bias=False, kernel_initializer=keras.initializers.RandomNormal(stddev=0.3)
+        )
+        self.to_confusion = dense(hidden, classes**2, kernel_initializer="zeros")
+        self.diagonal = (
+            np.eye(classes, dtype=np.float32) * np.log(_FIRST_ACCURACY * (classes - 1) / (1 - _FIRST_ACCURACY)).item()
+        )
+
+    def grade_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
+        share = for_each_grade(noise.uniform([1]), batch)
+
+        def mixed(values: tf.Tensor) -> tf.Tensor:
+            # The batch is shuffled, so the grade half of it away is a random one.
+            return share * values + (1 - share) * tf.roll(values, tf.shape(values)[0] // 2, axis=0)
+
+        phi = mixed(for_each_grade(batch["representation"], batch))
+        grader = mixed(tf.gather(self.from_grader.kernel, batch["term_grader"]))
+        confusion = self.to_confusion(tf.nn.relu(self.from_image(tf.stop_gradient(phi)) + grader))
+        confusion = tf.nn.softmax(tf.reshape(confusion, [-1, self.n_classes, self.n_classes]) + self.diagonal)
+        answers = tf.reduce_sum(tf.nn.softmax(self.head(phi))[:, :, None] * confusion, axis=1)
+        return self.cross_entropy(mixed(self.labels(batch)), tf.math.log(answers + 1e-12))

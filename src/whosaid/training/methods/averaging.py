@@ -1,0 +1,39 @@
+"""What the weighted Doctor Nets share (Guan et al., section 3 and Appendix D).
+
+With w = softmax(logits), they predict the sum of w_i p_i, and learn from the heads that did not grade an image:
+CE(t, sum of w_i p_i over i not in I, divided by the sum of those w_i). The logits start equal, so step 0 is Doctor Net.
+"""
+
+import tensorflow as tf
+
+from whosaid.config.hyperparameters import Averaging
+from whosaid.inference.graphs import Tensors
+from whosaid.training.dataset import Split
+from whosaid.training.examples import Examples
+from whosaid.training.methods.base import Method
+from whosaid.training.noise import Noise
+
+_EXCLUDED = -1e9
+
+
+class AveragingMethod(Method):
+    settings: Averaging
+
+    def logits(self, representation: tf.Tensor) -> tf.Tensor:
+        """[images, heads], or [1, heads] where they do not depend on the image."""
+        raise NotImplementedError
+
+    def supervision(self, split: Split) -> Examples:
+        return Examples(len(split), {"target": split.target}, split.opinions)
+
+    def _mixture(self, logits: tf.Tensor, batch: Tensors) -> tf.Tensor:
+        return tf.reduce_sum(tf.nn.softmax(logits)[:, :, None] * batch["head_probabilities"], axis=1)
+
+    def image_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
+        cells = tf.stack([batch["term_image"], batch["term_head"]], axis=1)
+        graded = tf.scatter_nd(cells, batch["term_weight"], tf.shape(batch["head_probabilities"], tf.int64)[:2]) > 0
+        mixture = self._mixture(tf.where(graded, _EXCLUDED, self.logits(batch["representation"])), batch)
+        return self.cross_entropy(batch["target"], tf.math.log(mixture + 1e-12))
+
+    def predict(self, batch: Tensors) -> Tensors:
+        return {"probabilities": self._mixture(self.logits(batch["representation"]), batch)}

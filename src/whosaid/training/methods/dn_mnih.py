@@ -1,0 +1,37 @@
+"""Doctor Net with Mnih and Hinton's noise model (Guan et al., section 3): the sum of CE(l_i, p_i θ).
+
+θ is fixed, and is left out of the prediction.
+"""
+
+import numpy as np
+import scipy.sparse
+import tensorflow as tf
+
+from whosaid.config.hyperparameters import Training
+from whosaid.consensus.votes import Votes
+from whosaid.inference.graphs import Tensors
+from whosaid.training.dataset import Dataset
+from whosaid.training.methods.dn import DoctorNet
+
+
+def noise_matrix(votes: Votes) -> np.ndarray:
+    """θ[k, y]: each grader's row-normalised confusion against the mean opinion, averaged over those who met class k."""
+    classes = votes.n_classes
+    answers = scipy.sparse.csr_array(
+        (votes.weight, (votes.grader * classes + votes.label, votes.image)),
+        shape=(votes.n_graders * classes, votes.n_images),
+    )
+    confusion = (answers @ votes.mean_opinions()).reshape(-1, classes, classes).transpose(0, 2, 1)
+    totals = confusion.sum(axis=2, keepdims=True)
+    graders = (totals > 0).sum(axis=0)
+    theta = (confusion / np.where(totals > 0, totals, 1)).sum(axis=0) / np.maximum(graders, 1)
+    return np.where(graders > 0, theta, np.eye(classes))
+
+
+class MnihDoctorNet(DoctorNet):
+    def __init__(self, data: Dataset, settings: Training, width: int) -> None:
+        super().__init__(data, settings, width)
+        self.log_theta_by_label = np.log(np.maximum(noise_matrix(data.train.votes()), 1e-12)).T.astype(np.float32)
+
+    def log_likelihoods(self, log_probabilities: tf.Tensor, batch: Tensors) -> tf.Tensor:
+        return tf.reduce_logsumexp(log_probabilities + tf.gather(self.log_theta_by_label, batch["term_label"]), axis=1)
