@@ -9,8 +9,8 @@ from kfp import dsl
 
 from whosaid.components.secrets import REFERENCE_PREFIX
 from whosaid.config import Config
+from whosaid.config.cluster_settings import Cluster
 from whosaid.config.method_registry import METHODS
-from whosaid.config.operations import Cluster
 from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.core.formats import digest

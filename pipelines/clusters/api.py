@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from whosaid.config import Config
-from whosaid.config.operations import Cluster
+from whosaid.config.cluster_settings import Cluster
 from whosaid.core.errors import InputError
 
 

@@ -15,7 +15,7 @@ import kfp
 from kfp_server_api import ApiException
 from urllib3.exceptions import HTTPError
 
-from whosaid.config.operations import Cluster
+from whosaid.config.cluster_settings import Cluster
 from whosaid.core.errors import InputError, RunError
 from whosaid.pipelines.clusters.api import Compiled, Schedule
 

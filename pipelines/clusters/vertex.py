@@ -12,7 +12,7 @@ from google.auth.exceptions import GoogleAuthError
 from google.cloud import aiplatform_v1 as vertex
 from requests import RequestException
 
-from whosaid.config.operations import Cluster
+from whosaid.config.cluster_settings import Cluster
 from whosaid.core.errors import InputError, RunError
 from whosaid.core.google_apis import rest_client, transient_retry
 from whosaid.pipelines.clusters.api import Compiled, Schedule

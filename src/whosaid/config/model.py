@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal, Self, cast
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from whosaid.config.backbone_table import BACKBONES, RANDOM_WEIGHTS
+from whosaid.config.cluster_settings import Beam, Cluster
 from whosaid.config.defaults import with_defaults
 from whosaid.config.hyperparameters import Augmentation, Averaging, EmbeddingEm, Training
 from whosaid.config.method_registry import ENSEMBLE, METHODS, TABLE_1, Family
-from whosaid.config.operations import Beam, Cluster, Promotion, Referral, Report, Retrain
+from whosaid.config.operations import Promotion, Referral, Report, Retrain
 from whosaid.config.reading import Reading
 from whosaid.config.search_space import Tuning
 from whosaid.config.section import Names, Section, Text, require_known

@@ -149,11 +149,22 @@ def each(request: Callable[[Item], Result], items: Iterable[Item], near: str) ->
             yield from pool.map(request, part)
 
 
+def copy(source: str | Path, target: str | Path) -> None:
+    """A file or a folder, to the address that the copy shall have. Only bytes are copied.
+
+    shutil's copies also set modes and times, which a mounted bucket refuses to all but its owner.
+    """
+    if is_folder(str(source)):
+        copy_folder(str(source), str(target))
+    else:
+        write_bytes(str(target), read_bytes(str(source)))
+
+
 def copy_folder(source: str, target: str) -> None:
-    def copy(name: str) -> None:
+    def copy_file(name: str) -> None:
         write_bytes(join(target, name), read_bytes(join(source, name)))
 
-    list(each(copy, list_files(source), source if is_remote(source) else target))
+    list(each(copy_file, list_files(source), source if is_remote(source) else target))
 
 
 def sha256(*addresses: str) -> str:
