@@ -97,8 +97,8 @@ def serving(model_dir: str, file: str) -> None:
 
 def dawid_skene(file: str, iterations: str) -> None:
     from whosaid import read_grades
-    from whosaid.consensus.dawid_skene import dawid_skene
     from whosaid.consensus.em import run_em
+    from whosaid.consensus.grader_models import dawid_skene
 
     votes = read_grades(file).votes
     _medians(lambda: run_em(votes, dawid_skene, max_iterations=int(iterations), tolerance=0), rounds=3)

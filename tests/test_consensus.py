@@ -15,11 +15,10 @@ from project import read_rows, write_rows
 from whosaid import InputError, find_consensus, read_grades
 from whosaid.cli.main import main
 from whosaid.consensus.agreement import krippendorff_alpha
-from whosaid.consensus.dawid_skene import dawid_skene
 from whosaid.consensus.em import run_em
+from whosaid.consensus.grader_models import PRIOR_RIGHT, PRIOR_WRONG, dawid_skene, welinder_perona
 from whosaid.consensus.posterior import METHODS
 from whosaid.consensus.votes import Votes
-from whosaid.consensus.welinder import PRIOR_RIGHT, PRIOR_WRONG, welinder_perona
 from whosaid.data.simulation.crowd import Crowd, simulate_grades
 
 every_method = pytest.mark.parametrize("method", METHODS)

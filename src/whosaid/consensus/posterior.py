@@ -6,10 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from whosaid.consensus.dawid_skene import dawid_skene
 from whosaid.consensus.em import PRIOR_ACCURACY, UNKNOWN, GraderModel, run_em
+from whosaid.consensus.grader_models import dawid_skene, welinder_perona
 from whosaid.consensus.votes import Votes
-from whosaid.consensus.welinder import welinder_perona
 
 _MODELS: dict[str, GraderModel] = {"welinder": welinder_perona, "dawid-skene": dawid_skene}
 METHODS = ("majority", *_MODELS)

@@ -1,15 +1,21 @@
-"""The graders of Welinder and Perona's "Online crowdsourcing" (CVPR Workshops, 2010)."""
+"""Models of a grader: each turns `Tally.counts` into the probability of every answer under every class."""
 
 import numpy as np
 
-from whosaid.consensus.em import Tally
+from whosaid.consensus.em import PRIOR_ACCURACY, Tally
 
 # A Beta(5, 2) prior on each accuracy: as if every grader had first been right four times and wrong once.
 PRIOR_RIGHT, PRIOR_WRONG = 4.0, 1.0
 
 
+def dawid_skene(tally: Tally, counts: np.ndarray, smoothing: float = 1.0) -> np.ndarray:
+    """Dawid and Skene (1979): a confusion matrix, each row of which starts with `smoothing` typical grades."""
+    prior = np.where(tally.on_diagonal, PRIOR_ACCURACY, (1 - PRIOR_ACCURACY) / (tally.votes.n_classes - 1))
+    return (counts + smoothing * prior) / np.maximum(tally.of_graders(counts) + smoothing, 1e-300)[tally.grader]
+
+
 def welinder_perona(tally: Tally, counts: np.ndarray) -> np.ndarray:
-    """Grader j is right with probability a_j, and otherwise names another class at random.
+    """Welinder and Perona (2010): grader j is right with probability a_j, and otherwise names another class at random.
 
     With two classes each grader has one accuracy a class, as in the paper's binary model.
     """

@@ -1,0 +1,29 @@
+"""Which images' true classes would teach a model most (active learning)."""
+
+import numpy as np
+
+from whosaid.consensus.votes import Votes
+
+
+def adjudication_order(votes: Votes, posterior: np.ndarray, item_votes: np.ndarray | None = None) -> np.ndarray:
+    """Every image's number, the most informative first.
+
+    `item_votes` are probabilities from the item alone, by a model fitted without it. An image is in doubt where they,
+    the graders' vote and the consensus together leave two classes close. Each image that is already asked for makes
+    the next with the same two classes worth less, so that one confusion does not take the whole budget.
+    """
+    views = [votes.mean_opinions(), posterior]
+    if item_votes is not None:
+        views.append(item_votes)
+    belief = np.mean(views, axis=0)
+    if votes.n_classes < 2:
+        return np.arange(votes.n_images)
+    second, first = np.argsort(belief, axis=1, kind="stable")[:, -2:].T
+    rows = np.arange(votes.n_images)
+    doubt = 1 - belief[rows, first] + belief[rows, second]
+
+    pair = first * votes.n_classes + second
+    by_pair = np.lexsort((-doubt, pair))
+    ahead = np.empty(votes.n_images)
+    ahead[by_pair] = rows - np.searchsorted(pair[by_pair], pair[by_pair])
+    return np.argsort(-doubt / np.sqrt(1 + ahead), kind="stable")
