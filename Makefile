@@ -53,7 +53,7 @@ peers: .venv-peers/installed
 images: install
 	@test -n "$(REPOSITORY)" || { echo "Name the repository: make images REPOSITORY=registry.example.org/team"; exit 2; }
 	set -e; tag=$$($(BIN)/whosaid --version | sed 's/.* //; s/+/-/'); \
-	for image in light beam training mlflow; do \
+	for image in light beam dataflow training mlflow; do \
 	  $(ENGINE) build --file docker/Dockerfile --target $$image --tag $(REPOSITORY)/whosaid-$$image:$$tag .; \
 	  $(ENGINE) push $(REPOSITORY)/whosaid-$$image:$$tag; \
 	done

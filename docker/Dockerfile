@@ -1,6 +1,6 @@
-# Four images from one lock: `make images REPOSITORY=...`, or --target light, beam, training or mlflow.
+# Five images from one lock: `make images REPOSITORY=...`, or --target light, beam, dataflow, training or mlflow.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
-# Supplies the program that Dataflow and Flink start in a worker. Its version must be the lock's apache-beam.
+# Supplies the program that Dataflow starts in a worker. Its version must be the lock's apache-beam.
 ARG BEAM_IMAGE=apache/beam_python3.11_sdk:2.78.0
 
 FROM ${BASE_IMAGE} AS base
@@ -9,11 +9,12 @@ RUN useradd --create-home --uid 10001 whosaid \
  && install -d -o whosaid /gcs /s3 /minio \
  && python3 -m venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH HOME=/home/whosaid PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 \
-    MLFLOW_DISABLE_TELEMETRY=true TF_ENABLE_ONEDNN_OPTS=1 KERAS_BACKEND=tensorflow
+    MLFLOW_DISABLE_TELEMETRY=true TF_ENABLE_ONEDNN_OPTS=1 KERAS_BACKEND=tensorflow TF_FORCE_GPU_ALLOW_GROWTH=true
 WORKDIR /home/whosaid
 
 FROM base AS wheel
-COPY pyproject.toml README.md /source/
+COPY pyproject.toml README.md requirements.txt /source/
+COPY docker /source/docker
 COPY components /source/components
 COPY pipelines /source/pipelines
 COPY src /source/src
@@ -44,11 +45,15 @@ RUN pip install --no-deps /wheel/*.whl
 USER 10001
 
 FROM beam-packages AS beam
-COPY --from=beam-sdk /opt/apache/beam /opt/apache/beam
 COPY --from=wheel /wheel /wheel
 RUN pip install --no-deps /wheel/*.whl
-ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
 USER 10001
+
+# Dataflow's worker writes into folders that the service mounts for root.
+FROM beam AS dataflow
+COPY --from=beam-sdk /opt/apache/beam /opt/apache/beam
+ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
+USER 0
 ENTRYPOINT ["/opt/apache/beam/boot"]
 
 FROM training-packages AS training

@@ -17,9 +17,9 @@ from servers import ROOT
 def unpack_wheel(folder):
     """Builds a wheel of this checkout, and returns the folder into which it is unpacked."""
     ignored = shutil.ignore_patterns("*.egg-info", "__pycache__")
-    for name in ("src", "components", "pipelines"):
+    for name in ("src", "components", "pipelines", "docker"):
         shutil.copytree(ROOT / name, folder / "source" / name, symlinks=True, ignore=ignored)
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "requirements.txt"):
         shutil.copy(ROOT / name, folder / "source")
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, folder / "source"]
     subprocess.run(build, check=True, capture_output=True)

@@ -10,6 +10,7 @@ from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.core.storage import backend, s3
 from whosaid.core.storage.gcs import GoogleStorage
+from whosaid.data.pictures import find_pictures
 
 
 @pytest.fixture(params=["", "gs", "s3"])
@@ -34,6 +35,27 @@ def test_files_folders_and_globs_mean_the_same_everywhere(folder):
         "nothing*": [],
     }.items():
         assert storage.expand(f"{folder}/{pattern}") == [f"{folder}/{name}" for name in names]
+        assert storage.find(f"{folder}/{pattern}") == [storage.find(f"{folder}/{name}")[0] for name in names]
+
+
+@pytest.mark.parametrize("glob", ["*/*.png", "*", "**/*.png"])
+def test_a_glob_in_a_bucket_costs_no_request_a_picture(monkeypatch, glob):
+    names, requests = [f"eyes/patient{n}/left.png" for n in range(200)], []
+
+    def answer(method, path, query, *_):
+        requests.append(path)
+        if "prefix" not in query:
+            return 404, {"error": {"message": "no such object"}}
+        return 200, {"items": [{"name": name, "generation": "7"} for name in names if name.startswith(query["prefix"])]}
+
+    with stand_in(answer) as address:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", address)
+        backend = GoogleStorage()
+        monkeypatch.setattr(storage, "_backend", lambda _: backend)
+        pictures = find_pictures([f"gs://b/eyes/{glob}"])
+    assert sorted(picture.location.source for picture in pictures) == sorted(f"gs://b/{name}" for name in names)
+    assert all(picture.version.startswith("7-") for picture in pictures)
+    assert len(requests) < 10
 
 
 def test_a_changed_file_has_another_version_and_a_removed_one_none(folder):

@@ -10,13 +10,15 @@ from pathlib import Path
 from whosaid.core import storage
 
 PACKAGE_DIR = Path(__file__).parents[1]
+# Links to the Dockerfile and the pinned requirements, which a wheel holds as files. Images are tagged by this version.
+_IMAGE_FILES = "core/image_files/"
 
 
 def source_digest() -> str:
     """Tells apart two states of a checkout that share a version number and a commit."""
     digest = hashlib.sha256()
     for name in storage.list_files(str(PACKAGE_DIR)):
-        if name.endswith((".py", ".jinja", ".css", "paper.yaml")):
+        if name.endswith((".py", ".jinja", ".css", "paper.yaml")) or name.startswith(_IMAGE_FILES):
             digest.update(name.encode() + b"\0" + (PACKAGE_DIR / name).read_bytes())
     return digest.hexdigest()[:12]
 

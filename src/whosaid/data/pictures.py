@@ -36,19 +36,19 @@ def find_pictures(patterns: Sequence[str]) -> list[Picture]:
     """The pictures in files, folders, Parquet files and globs."""
     found: list[Picture] = []
     for pattern in patterns:
-        addresses = storage.expand(pattern)
-        if not addresses:
+        matches = storage.find(pattern)
+        if not matches:
             raise InputError(f"{pattern}: no such file or folder. Name pictures, a folder of them, or Parquet files.")
-        for address in addresses:
-            found.extend(_pictures_at(address, named_outright=address == pattern))
+        for match in matches:
+            found.extend(_pictures_at(match, named_outright=match.address == pattern))
     if not found:
         raise InputError(f"{', '.join(patterns)}: no pictures here. Files must end in {', '.join(SUFFIXES)}.")
     return list({picture.location: picture for picture in found}.values())
 
 
-def _pictures_at(address: str, named_outright: bool) -> list[Picture]:
-    if storage.is_folder(address):
-        entries = storage.list_entries(address)
+def _pictures_at(match: storage.Match, named_outright: bool) -> list[Picture]:
+    address, entries = match.address, match.entries
+    if match.version is None:
         if files := [entry for entry in entries if entry.name.lower().endswith(SUFFIXES)]:
             return [Picture(name, Location(storage.join(address, name)), version) for name, version in files]
         tables = [storage.join(address, name) for name, _ in entries if name.lower().endswith(PARQUET_SUFFIXES)]
@@ -56,7 +56,7 @@ def _pictures_at(address: str, named_outright: bool) -> list[Picture]:
     if address.lower().endswith(PARQUET_SUFFIXES):
         return _parquet_pictures(address)
     if named_outright or address.lower().endswith(SUFFIXES):
-        return [Picture(PurePosixPath(address).name, Location(address), storage.version(address) or "")]
+        return [Picture(PurePosixPath(address).name, Location(address), match.version)]
     return []
 
 

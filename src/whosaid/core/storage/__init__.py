@@ -5,6 +5,7 @@ import hashlib
 import importlib
 import io
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from whosaid.core.errors import InputError
 from whosaid.core.limits import require_at_most
@@ -82,28 +83,53 @@ def list_files(folder: str) -> list[str]:
     return [entry.name for entry in list_entries(folder, versions=False)]
 
 
+class Match(NamedTuple):
+    address: str
+    version: str | None  # None for a folder
+    entries: list[Entry]  # a folder's files, as `list_entries` gives them
+
+
 def expand(pattern: str) -> list[str]:
     """What an address or a glob names, sorted. Brackets in the name of a folder that exists are no pattern."""
     if is_file(pattern) or is_folder(pattern):
         return [pattern]
     if is_remote(pattern):
-        return _expand_in_bucket(pattern)
+        return [match.address for match in _matches_in_bucket(pattern)]
     path = Path(pattern)
     base = next(parent for parent in path.parents if parent.exists())
     matches = glob.glob(str(path.relative_to(base)), root_dir=base, recursive=True)  # noqa: PTH207 - skips dot files
     return sorted(str(base / match) for match in matches)
 
 
-def _expand_in_bucket(pattern: str) -> list[str]:
+def find(pattern: str) -> list[Match]:
+    """`expand`, with each file's version. In a bucket it costs one listing, however many files match."""
+    if is_remote(pattern) and not is_file(pattern) and not is_folder(pattern):
+        return _matches_in_bucket(pattern)
+    return [
+        Match(address, None, list_entries(address))
+        if is_folder(address)
+        else Match(address, version(address) or "", [])
+        for address in expand(pattern)
+    ]
+
+
+def _matches_in_bucket(pattern: str) -> list[Match]:
     parts = pattern.rstrip("/").split("/")
     wild = (i for i in range(3, len(parts)) if glob.has_magic(parts[i]) and not is_folder("/".join(parts[: i + 1])))
     if (first := next(wild, None)) is None:
         return []
-    base = "/".join(parts[:first])
-    paths = {
-        tuple(path[:end]) for name in list_files(base) for path in [name.split("/")] for end in range(len(path) + 1)
-    }
-    return sorted(join(base, *path) for path in paths if _matches(path, parts[first:]))
+    base, wanted = "/".join(parts[:first]), parts[first:]
+    files = []
+    folders = defaultdict(list)
+    for entry in list_entries(base):
+        path = tuple(entry.name.split("/"))
+        if _matches(path, wanted):
+            files.append(Match(join(base, *path), entry.version, []))
+        for end in range(len(path)):
+            if _matches(path[:end], wanted):
+                folders[join(base, *path[:end])].append(Entry("/".join(path[end:]), entry.version))
+    found = files + [Match(address, None, entries) for address, entries in folders.items()]
+    return sorted(found, key=lambda match: match.address)
 
 
 def _matches(path: tuple[str, ...], pattern: list[str]) -> bool:
