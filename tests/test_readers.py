@@ -18,6 +18,7 @@ from whosaid import InputError, read_grades
 from whosaid.core import limits
 from whosaid.core.classes import infer_classes
 from whosaid.core.spreadsheet import write_csv
+from whosaid.core.text import decode_text
 
 HEADER = ("image_id", "grader_id", "grade")
 ROWS = [("007", "NA", "0"), ("007", "Zoë", "1"), ("1e3", "NA", "1"), ("1e3", "Zoë", "1"), ("true", "Zoë", "0")]
@@ -245,3 +246,34 @@ def test_output_starts_no_formula_and_reads_back(tmp_path):
     write_csv(tmp_path / "out.csv", HEADER, [[name, "g", -2.5] for name in names])
     assert [row["image_id"] for row in read_rows(tmp_path / "out.csv")] == ["'=1+1", "'@x", "-1", "'-a", 'b,"c"']
     assert grade_rows(read_grades(tmp_path / "out.csv")) == sorted((name, "g", "-2.5") for name in names)
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "koi8-r", "shift_jis", "utf-16", "utf-8-sig"])
+def test_the_users_encoding(read, encoding):
+    grades = read(CLEAN.replace("Zoë", "Иван").encode(encoding), encoding=encoding)
+    assert (grades.grader_ids, grades.warnings) == (["NA", "Иван"], [])
+
+
+def test_a_guess_at_the_encoding_draws_a_warning_and_a_wrong_one_is_refused(read):
+    cyrillic = CLEAN.replace("Zoë", "Иван").encode("cp1251")
+    [warning] = read(cyrillic).warnings
+    assert all(part in warning for part in ("g.csv", "Windows-1252", "data.encoding", "--encoding"))
+    for content, encoding, message in (
+        (cyrillic, "utf-8", "not text in utf-8"),
+        (cyrillic, "cyrilic", "not an encoding"),
+        (cyrillic + b"\x81", None, "not text in UTF-8, UTF-16 or Windows-1252.*--encoding"),
+    ):
+        with pytest.raises(InputError, match=message):
+            read(content, encoding=encoding)
+
+
+def test_unicode_is_never_taken_for_another_encoding():
+    chance = random.Random(0)
+    western = ["Zoë", "ÉÈ", "€5", "“x”", "µm", "§", "™", "###", '{"a": [1]}', "1", "\xa0"]
+    for encoding in ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"] * 60:
+        words = chance.sample(western if encoding == "cp1252" else [*western, "Иван", "猫", "✓", "≥2", "→"], 2)
+        text = CLEAN + "".join(
+            f"a,{chance.choice(words)},{chance.choice(words)}\n" for _ in range(chance.randrange(40))
+        )
+        decoded = decode_text("g.csv", text.encode(encoding))
+        assert (decoded.text, bool(decoded.warnings)) == (text, encoding == "cp1252")

@@ -27,6 +27,7 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
         group.add_argument(flag, metavar=metavar, help=f"{summary}; may be repeated", **many)  # type: ignore[arg-type]
     group.add_argument("--classes", nargs="+", default=[], metavar="CLASS", help="default: the answers found")
     group.add_argument("--layout", choices=("long", "wide"), help="default: recognised")
+    group.add_argument("--encoding", metavar="NAME", help="such as cp1251 (default: UTF-8, UTF-16 or Windows-1252)")
     group.add_argument(
         "--grader-from-file-name", action=argparse.BooleanOptionalAction, help="each file or sheet is one grader's"
     )
@@ -58,7 +59,9 @@ class GradeSource:
         options["class_aliases"] |= dict(_pairs("--alias", arguments.alias))
         for key in ("missing", "ungradable", "exclude_graders"):
             options[key] += tuple(getattr(arguments, key.removesuffix("s")))
-        options |= {k: v for k in ("layout", "grader_from_file_name") if (v := getattr(arguments, k)) is not None}
+        for key in ("layout", "encoding", "grader_from_file_name"):
+            if (value := getattr(arguments, key)) is not None:
+                options[key] = value
         reading = reading_options(options)
         classes = tuple(arguments.classes[0].split(",") if len(arguments.classes) == 1 else arguments.classes)
         if config is None:

@@ -1,6 +1,8 @@
 """From a YAML file and `--set` overrides to a checked config."""
 
+import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
@@ -18,6 +20,8 @@ from whosaid.core.text import decode_text
 
 _PATH_KEYS = ("data.grades", "data.images", "data.reference", "data.graders", "backbone.weights", "cache_uri")
 _LARGEST_FILE = 16 << 20
+# Text copied from a web page has them in indentation, after a dash, and after a key's colon.
+_ODD_SPACE = re.compile(r"^ *(-|[\w.]+:)?[\u00a0\u2007\u202f](?=\s*[^\s#])", re.MULTILINE)
 
 
 def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
@@ -38,7 +42,13 @@ def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
 
 
 def _read(address: str) -> str:
-    return decode_text(address, storage.read_bytes(address, at_most=_LARGEST_FILE))
+    text, warnings = decode_text(address, storage.read_bytes(address, at_most=_LARGEST_FILE), cure="Save it as UTF-8")
+    for warning in warnings:
+        logging.getLogger(__name__).warning(warning)
+    if found := _ODD_SPACE.search(text):
+        line = text.count("\n", 0, found.end()) + 1
+        raise InputError(f"{address}, line {line}: a no-break space, which YAML takes for text. Type a plain space.")
+    return text
 
 
 def validate(settings: dict[str, Any], source: str) -> Config:

@@ -22,11 +22,21 @@ class Columns(Section):
 class Reading(Section):
     columns: Columns = Columns()
     layout: Literal["auto", "long", "wide"] = "auto"
+    encoding: Text | None = None
     grader_from_file_name: bool | None = None
     class_aliases: dict[Text, Text] = {}  # noqa: RUF012 - pydantic copies it
     missing: Names = ()
     exclude_graders: Names = ()
     ungradable: Names = ()
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f"{name!r} is not an encoding. Give one such as utf-8, cp1251 or shift_jis.") from None
+        return name
 
     @field_validator("class_aliases", mode="before")
     @classmethod

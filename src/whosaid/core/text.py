@@ -1,20 +1,38 @@
 """Text files in the encodings that editors and spreadsheets save."""
 
-import codecs
+import math
+from typing import NamedTuple
+
+from charset_normalizer import from_bytes
 
 from whosaid.core.errors import InputError
 
+ENCODING_CURE = "Save it as UTF-8, or name its encoding in data.encoding or with --encoding, as in --encoding cp1251"
+_USUAL = ["utf_8", "utf_16", "cp1252"]
+_UNMARKED_UTF_16 = ["utf_16_le", "utf_16_be"]  # almost any bytes pass for these, so they need a zero byte to show
 
-def decode_text(address: str, content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content.startswith(b"\0") else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
+
+class Decoded(NamedTuple):
+    text: str
+    warnings: tuple[str, ...]
+
+
+def decode_text(address: str, content: bytes, encoding: str | None = None, cure: str = ENCODING_CURE) -> Decoded:
+    if encoding:
         try:
-            return content.decode(encoding).rstrip("\x1a")
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{address}: not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+            return Decoded(_without_marks(content.decode(encoding)), ())
+        except UnicodeError as error:
+            raise InputError(f"{address}: not text in {encoding} ({error}). {cure}.") from None
+    # A table is not prose, so no reading is ruled out for looking odd, and Windows-1252 comes last.
+    allowed = _UNMARKED_UTF_16 if b"\0" in content[:2] else _USUAL
+    readings = from_bytes(content, cp_isolation=allowed, threshold=math.inf, preemptive_behaviour=False)
+    found = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    if found is None:
+        raise InputError(f"{address}: not text in UTF-8, UTF-16 or Windows-1252. {cure}.")
+    guess = f"{address}: not UTF-8, so it was read as Windows-1252, which garbles other alphabets. {cure}."
+    return Decoded(_without_marks(str(found)), (guess,) if found.encoding == "cp1252" else ())
+
+
+def _without_marks(text: str) -> str:
+    """The byte-order mark, and the end-of-file mark of DOS."""
+    return text.removeprefix("\ufeff").rstrip("\x1a")

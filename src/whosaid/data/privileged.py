@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from whosaid.config import Config
-from whosaid.config.reading import Columns
+from whosaid.config.reading import Reading
 from whosaid.config.section import suggestion
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.data.readers.files import read_table
@@ -23,14 +23,16 @@ _LARGEST_NUMBER = 1e30
 
 def with_privileged_columns(grades: TextTable, config: Config) -> TextTable:
     """Adds the columns that `privileged` names. Experience counts all grades, so this precedes exclusions."""
-    graders = _read_graders(config.data.graders, config.data.columns) if config.data.graders else None
+    graders = _read_graders(config.data.graders, config.data) if config.data.graders else None
     known = [*grades.cells.column_names, *(graders.cells.column_names if graders else ()), EXPERIENCE]
+    if graders:
+        grades = replace(grades, warnings=grades.warnings + graders.warnings)
     for name in config.privileged:
         key = column_key(name)
         if key not in known:
             raise InputError(
                 f"{grades.sources[0]}: privileged names {name!r}, which is no column here or in data.graders. "
-                + suggestion(key, dict.fromkeys(known))
+                + suggestion(key, [column for column in dict.fromkeys(known) if column not in ("image_id", "grade")])
             )
         if grades.has(key):
             continue
@@ -42,8 +44,8 @@ def with_privileged_columns(grades: TextTable, config: Config) -> TextTable:
     return grades
 
 
-def _read_graders(pattern: str, columns: Columns) -> TextTable:
-    graders = read_table(pattern, ("grader_id",), "data.graders", columns)
+def _read_graders(pattern: str, reading: Reading) -> TextTable:
+    graders = read_table(pattern, ("grader_id",), "data.graders", reading)
     graders.require_filled("grader_id")
     _, first_rows = np.unique(graders.codes("grader_id", graders.distinct("grader_id")), return_index=True)
     if repeated := [graders.place(row) for row in np.setdiff1d(np.arange(len(graders)), first_rows)]:

@@ -19,7 +19,7 @@ _SPLIT_SPELLINGS = {
 
 def read_answers(pattern: str, setting: str, reading: Reading) -> TextTable:
     """A table of image_id and grade."""
-    table = read_table(pattern, ("image_id", "grade"), setting, reading.columns, REFERENCE_GRADES)
+    table = read_table(pattern, ("image_id", "grade"), setting, reading, REFERENCE_GRADES)
     table.require_filled("image_id")
     return with_aliases_resolved(table, reading)
 

@@ -4,8 +4,9 @@ import gzip
 import io
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from whosaid.config.reading import Columns
+from whosaid.config.reading import Reading
 from whosaid.core import limits, storage
 from whosaid.core.errors import InputError
 from whosaid.core.text import decode_text
@@ -36,7 +37,7 @@ def files_at(pattern: str, setting: str) -> list[str]:
     return found
 
 
-def read_file(address: str, columns: Columns) -> list[TextTable]:
+def read_file(address: str, reading: Reading) -> list[TextTable]:
     """One table, or one for each sheet of a workbook."""
     with storage.open_file(address) as file:
         start, size = file.read(10_000), file.seek(0, io.SEEK_END)
@@ -48,15 +49,21 @@ def read_file(address: str, columns: Columns) -> list[TextTable]:
         limits.require_at_most(size, limits.JSON_BYTES, address, "bytes of JSON")
     content = storage.read_bytes(address, at_most=limits.TABLE_BYTES)
     if start.startswith(b"PK\x03\x04"):
-        return read_workbook(address, content, header_words(columns))
-    text = decode_text(address, _gunzipped(address, content) if start.startswith(b"\x1f\x8b") else content)
+        return read_workbook(address, content, header_words(reading.columns))
+    if start.startswith(b"\x1f\x8b"):
+        content = _gunzipped(address, content)
+    text, warnings = decode_text(address, content, reading.encoding)
     del content
+    return [replace(_text_table(address, text, reading), warnings=warnings)]
+
+
+def _text_table(address: str, text: str, reading: Reading) -> TextTable:
     if not text or text.isspace():
         raise InputError(f"{address}: the file is empty. Export it again.")
     if not (looks_like_json(text) or address.lower().endswith((".json", ".jsonl", ".ndjson"))):
-        return [read_delimited(address, text, header_words(columns))]
+        return read_delimited(address, text, header_words(reading.columns))
     try:
-        return [records_table(address, one_record_an_annotation(address, parse_records(address, text)))]
+        return records_table(address, one_record_an_annotation(address, parse_records(address, text)))
     except UnicodeEncodeError as error:
         raise InputError(f"{address}: {error.object[:60]!r} holds half a Unicode character. Correct it.") from None
 
@@ -80,13 +87,15 @@ def with_roles(table: TextTable, keys: Mapping[str, str]) -> TextTable:
     return table
 
 
-def read_table(pattern: str, roles: Sequence[str], setting: str, columns: Columns, further: str = "") -> TextTable:
+def read_table(pattern: str, roles: Sequence[str], setting: str, reading: Reading, further: str = "") -> TextTable:
     """A plain table, such as the reference. `further` has more names for its grade column."""
     tables = []
     for address in files_at(pattern, setting):
-        sheets, faults = read_file(address, columns), []
+        sheets, faults = read_file(address, reading), []
         for sheet in sheets:
-            keys = {role: find_column(sheet, role, columns, further * (role == "grade")) or "" for role in roles}
+            keys = {
+                role: find_column(sheet, role, reading.columns, further * (role == "grade")) or "" for role in roles
+            }
             if absent := [role for role in roles if not keys[role]]:
                 faults.append(no_such_column(sheet, absent[0]))
             else:

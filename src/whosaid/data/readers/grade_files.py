@@ -60,7 +60,7 @@ def read_grade_files(
     layouts: list[Layout] = []
     for address in dict.fromkeys(addresses):
         with problems.noting():
-            layouts += layouts_of(read_file(address, reading.columns), reading, classes)
+            layouts += layouts_of(read_file(address, reading), reading, classes)
     return combine(layouts, reading, classes, problems)
 
 
@@ -84,7 +84,7 @@ def combine(layouts: list[Layout], reading: Reading, classes: Sequence[str], pro
     _name_graders(layouts, reading, problems)
     files = [{"file": one.table.sources[0], "layout": one.name, "rows": len(one.table)} for one in layouts]
     read = GradeFiles(layouts[0].table, sum(len(one.table) for one in layouts), files)
-    read.warnings += [warning for one in layouts for warning in one.warnings]
+    read.warnings += [warning for one in layouts for warning in (*one.table.warnings, *one.warnings)]
     table = _with_usable_names(joined([read.leave_out(one.table, one.left_out) for one in layouts]), problems)
     table, warnings = with_marks_emptied(with_aliases_resolved(table, reading), reading, classes)
     read.table = read.leave_out(table, {"exported_twice": exported_twice(table) & table.filled("grade")})

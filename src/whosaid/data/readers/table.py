@@ -24,6 +24,7 @@ class TextTable:
     source_of_row: np.ndarray
     row_numbers: np.ndarray
     headings: Mapping[str, str] = field(default_factory=dict)  # as typed, by key; empty for a file without a header
+    warnings: tuple[str, ...] = ()  # from reading the file; whoever reads a table passes them on
 
     @classmethod
     def of(cls, source: str, names: Sequence[str] | None, columns: Sequence[pa.Array], rows: np.ndarray) -> "TextTable":
@@ -68,8 +69,12 @@ class TextTable:
         return ", ".join(repr(name[:40]) for name in list(filter(None, self.headings.values()))[:20]) or "nothing"
 
     def take(self, rows: np.ndarray) -> "TextTable":
-        picked = {"source_of_row": self.source_of_row[rows], "row_numbers": self.row_numbers[rows]}
-        return TextTable(self.cells.take(rows), self.sources, headings=self.headings, **picked)
+        return replace(
+            self,
+            cells=self.cells.take(rows),
+            source_of_row=self.source_of_row[rows],
+            row_numbers=self.row_numbers[rows],
+        )
 
     def where(self, mask: np.ndarray) -> "TextTable":
         return self if mask.all() else self.take(np.flatnonzero(mask))
@@ -133,6 +138,8 @@ def joined(tables: Sequence[TextTable]) -> TextTable:
         [source for table in tables for source in table.sources],
         np.concatenate([table.source_of_row + offset for table, offset in zip(tables, offsets, strict=False)]),
         np.concatenate([table.row_numbers for table in tables]),
+        {key: heading for table in tables for key, heading in table.headings.items()},
+        tuple(dict.fromkeys(warning for table in tables for warning in table.warnings)),
     )
 
 
