@@ -28,7 +28,7 @@ def keras_hub(*files: str) -> None:
 def beam_embedding(file: str, size: str) -> None:
     import hashlib
 
-    from whosaid.config.model import Backbone
+    from whosaid.config.learning import Backbone
     from whosaid.data.pictures import find_pictures, read_pictures
     from whosaid.inference.prepare import Preparation
     from whosaid.training.features.cache import PictureCache

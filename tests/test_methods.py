@@ -10,7 +10,7 @@ from project import CLASSES
 from scipy.special import softmax
 
 from whosaid.consensus.posterior import class_posterior
-from whosaid.training.methods.dn_mnih import noise_matrix
+from whosaid.training.methods.doctor_nets import noise_matrix
 
 
 @pytest.fixture(scope="module")

@@ -1,17 +1,31 @@
-"""Every method, the stage that trains it and where its code is. This module imports none of them."""
+"""Every method, the stage that trains it and where its code is. This module imports no model code."""
 
-import importlib
+import pkgutil
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from whosaid.config.hyperparameters import Averaging, Training
+from whosaid.config.plugins import advertised, is_import_path, load_plugin
+from whosaid.config.section import require_known
+
 Family = Literal["baseline", "doctor_net", "averaging", "em_baseline", "privileged", "ensemble"]
+ALL = "all"
 ENSEMBLE = "ensemble"  # evaluation forms it; nothing trains it
+_ENTRY_POINTS = "whosaid.methods"
 
 
 @dataclass(frozen=True)
 class MethodEntry:
-    family: Family
-    code: str  # module in this package, and class
+    """What must be known of a method without importing TensorFlow.
+
+    >>> SMOOTHED = MethodEntry("my_package.network:SmoothedNet")
+    """
+
+    code: str  # the import path of its subclass of `Method`
+    family: Family = "baseline"  # the task that trains it
+    settings: type[Training] | type[Averaging] = Training  # a subclass adds keys to `per_method.NAME`
     base: str | None = None  # the method whose frozen outputs this one combines
     trained_as: str | None = None  # the method whose trained network this one predicts from
     teacher: str | None = None
@@ -23,52 +37,99 @@ class MethodEntry:
 
     @property
     def section(self) -> str:
-        """The part of the config that holds its settings."""
+        """The part of the config that holds its shared settings."""
         return "averaging" if self.base else "training"
 
     def load(self) -> Any:
-        module, _, name = self.code.partition(":")
-        return getattr(importlib.import_module(f"whosaid.training.methods.{module}"), name)
+        return pkgutil.resolve_name(self.code)
+
+
+class MethodRegistry(Mapping[str, MethodEntry]):
+    """Iterating gives whosaid's methods and the installed ones. A method from an import path is found only by name."""
+
+    def __init__(self, own: dict[str, MethodEntry]) -> None:
+        self._own = own
+        self._added: dict[str, MethodEntry] = {}
+
+    def __getitem__(self, name: str) -> MethodEntry:
+        if entry := self._own.get(name) or self._added.get(name):
+            return entry
+        self.add(name, load_plugin(advertised(_ENTRY_POINTS)[name], MethodEntry))
+        return self._added[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.in_order({*self._own, *advertised(_ENTRY_POINTS)}))
+
+    def __len__(self) -> int:
+        return len({*self._own, *advertised(_ENTRY_POINTS)})
+
+    def in_order(self, names: Iterable[str]) -> list[str]:
+        places = {name: place for place, name in enumerate(self._own)}
+        return sorted(names, key=lambda name: (places.get(name, len(places)), name))
+
+    def add(self, name: str, entry: MethodEntry) -> None:
+        if name in self._own or name == ALL:
+            raise ValueError(f"whosaid has a method {name!r} already. Give yours another name.")
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):  # it names folders and config keys
+            raise ValueError(f"{name!r} cannot name a method. Use small letters, digits, '-' and '_'.")
+        self._added[name] = entry
+
+    def find(self, word: str) -> str:
+        """The name of the method that a config's word means. `package.module:MY_METHOD` is named `my-method`."""
+        if not is_import_path(word):
+            return word if word in self else require_known(word, self, "a method")
+        name = re.split("[:.]", word)[-1].lower().replace("_", "-")
+        self.add(name, load_plugin(word, MethodEntry))
+        return name
+
+
+def _own(family: Family, code: str, **options: Any) -> MethodEntry:
+    return MethodEntry(f"whosaid.training.methods.{code}", family, **options)
+
+
+def _averaging(code: str) -> MethodEntry:
+    return _own("averaging", f"averaging:{code}", settings=Averaging, base="dn")
 
 
 def _privileged(code: str, **options: Any) -> MethodEntry:
-    return MethodEntry("privileged", code, needs_privileged=True, **options)
+    return _own("privileged", code, needs_privileged=True, **options)
 
 
 def _taught(family: Family, code: str, **options: Any) -> MethodEntry:
-    return MethodEntry(family, code, needs_frozen=True, from_consensus=True, **options)
+    return _own(family, code, needs_frozen=True, from_consensus=True, **options)
 
 
 _CONDITIONAL = "full-marginalization"  # q(y|x, a)
-METHODS = {
-    "bn": MethodEntry("baseline", "bn:BaselineNet"),
-    "bn-binary": MethodEntry("baseline", "bn_binary:BinaryNet", binary=True),
-    "bn-welinder": MethodEntry("em_baseline", "bn_em:WelinderNet"),
-    "dn": MethodEntry("doctor_net", "dn:DoctorNet"),
-    "dn-mnih": MethodEntry("doctor_net", "dn_mnih:MnihDoctorNet"),
-    "wdn": MethodEntry("averaging", "wdn:WeightedDoctorNet", base="dn"),
-    "iwdn": MethodEntry("averaging", "iwdn:ImageWeightedDoctorNet", base="dn"),
-    "biwdn": MethodEntry("averaging", "biwdn:BottleneckedDoctorNet", base="dn"),
-    "no-pi": MethodEntry("privileged", "no_pi:NoPrivileged"),
-    "zero-imputation": _privileged("imputation:ZeroImputation", trained_as=_CONDITIONAL),
-    "mean-imputation": _privileged("imputation:MeanImputation", trained_as=_CONDITIONAL),
-    "het-dropout": _privileged("het_dropout:HeteroscedasticDropout"),
-    "full-marginalization": _privileged("full_marginalization:FullMarginalization"),
-    "miml-fcn": _privileged("miml_fcn:MimlFcn"),
+_OWN = {
+    "bn": _own("baseline", "baselines:BaselineNet"),
+    "bn-binary": _own("baseline", "baselines:BinaryNet", binary=True),
+    "bn-welinder": _own("em_baseline", "baselines:WelinderNet"),
+    "dn": _own("doctor_net", "doctor_nets:DoctorNet"),
+    "dn-mnih": _own("doctor_net", "doctor_nets:MnihDoctorNet"),
+    "wdn": _averaging("WeightedDoctorNet"),
+    "iwdn": _averaging("ImageWeightedDoctorNet"),
+    "biwdn": _averaging("BottleneckedDoctorNet"),
+    "no-pi": _own("privileged", "single_head:NoPrivileged"),
+    "zero-imputation": _privileged("conditional:ZeroImputation", trained_as=_CONDITIONAL),
+    "mean-imputation": _privileged("conditional:MeanImputation", trained_as=_CONDITIONAL),
+    "het-dropout": _privileged("single_head:HeteroscedasticDropout"),
+    "full-marginalization": _privileged("conditional:FullMarginalization"),
+    "miml-fcn": _privileged("single_head:MimlFcn"),
     "tram": _privileged("tram:Tram"),
-    "het-tram": _privileged("het_tram:HeteroscedasticTram"),
-    "distillation": MethodEntry("privileged", "distillation:Student", teacher="no-pi"),
-    "distillation-pi": _privileged("distillation:Student", teacher=_CONDITIONAL),
-    "distilled-tram": _privileged("distilled_tram:DistilledTram", teacher=_CONDITIONAL),
-    "majority": MethodEntry("baseline", "majority:MajorityNet"),
-    "bn-dawid-skene": MethodEntry("em_baseline", "bn_em:DawidSkeneNet"),
-    "crowd-layer": MethodEntry("doctor_net", "crowd_layer:CrowdLayer"),
-    "annot-mix": MethodEntry("doctor_net", "annot_mix:AnnotMix"),
-    "tram-plus": _privileged("tram_plus:TramPlus"),
-    "pi-dual": _privileged("pi_dual:PiDual"),
-    "embedding-em": _taught("em_baseline", "embedding_em:EmbeddingEmNet", linear=True),
-    "dn-em": _taught("doctor_net", "dn_em:TaughtDoctorNet"),
-    "tram-em": _taught("privileged", "tram_em:TaughtTram", needs_privileged=True),
-    ENSEMBLE: MethodEntry("ensemble", "", needs_frozen=True),
+    "het-tram": _privileged("tram:HeteroscedasticTram"),
+    "distillation": _own("privileged", "single_head:Student", teacher="no-pi"),
+    "distillation-pi": _privileged("single_head:Student", teacher=_CONDITIONAL),
+    "distilled-tram": _privileged("tram:DistilledTram", teacher=_CONDITIONAL),
+    "majority": _own("baseline", "baselines:MajorityNet"),
+    "bn-dawid-skene": _own("em_baseline", "baselines:DawidSkeneNet"),
+    "crowd-layer": _own("doctor_net", "confusions:CrowdLayer"),
+    "annot-mix": _own("doctor_net", "confusions:AnnotMix"),
+    "tram-plus": _privileged("tram:TramPlus"),
+    "pi-dual": _privileged("single_head:PiDual"),
+    "embedding-em": _taught("em_baseline", "taught:EmbeddingEmNet", linear=True),
+    "dn-em": _taught("doctor_net", "taught:TaughtDoctorNet"),
+    "tram-em": _taught("privileged", "taught:TaughtTram", needs_privileged=True),
+    ENSEMBLE: MethodEntry("", "ensemble", needs_frozen=True),
 }
+METHODS = MethodRegistry(_OWN)
 TABLE_1 = ("bn", "bn-welinder", "dn", "dn-mnih", "wdn", "iwdn", "biwdn")

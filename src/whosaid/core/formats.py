@@ -3,7 +3,9 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict
 
 from whosaid.core import storage
 from whosaid.core.errors import InputError
@@ -63,6 +65,21 @@ def checked(content: dict[str, Any], kind: str, place: str) -> dict[str, Any]:
             f"({VERSIONS[kind]}). Upgrade whosaid."
         )
     return content
+
+
+class Manifest(BaseModel):
+    """An artifact's description. A field that a later version adds needs a default, so that older folders open."""
+
+    model_config = ConfigDict(frozen=True)
+    FORMAT: ClassVar[str]  # its name in VERSIONS
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls.model_validate(read_manifest(folder, cls.FORMAT))
+
+    def save(self, folder: Path) -> None:
+        """After the artifact's other files."""
+        write_manifest(folder, self.FORMAT, self.model_dump(mode="json"))
 
 
 def digest(content: Any) -> str:

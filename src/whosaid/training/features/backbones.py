@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from whosaid.config.backbone_table import IMAGENET_DEVIATION, IMAGENET_MEAN
-from whosaid.config.model import Backbone
+from whosaid.config.learning import Backbone
 from whosaid.core.errors import InputError
 from whosaid.training.features.frozen_dinov2 import FrozenDinov2
 

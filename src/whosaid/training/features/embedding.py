@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from whosaid.config.model import Backbone
+from whosaid.config.learning import Backbone
 from whosaid.core import storage
 from whosaid.inference.graphs import Graph, export_graph
 from whosaid.inference.prepare import flipped

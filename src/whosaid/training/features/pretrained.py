@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from whosaid.config.backbone_table import BACKBONES
-from whosaid.config.model import Backbone
+from whosaid.config.learning import Backbone
 from whosaid.core import storage
 from whosaid.core.errors import InputError
 

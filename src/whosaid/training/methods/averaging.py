@@ -4,12 +4,15 @@ With w = softmax(logits), they predict the sum of w_i p_i, and learn from the he
 CE(t, sum of w_i p_i over i not in I, divided by the sum of those w_i). The logits start equal, so step 0 is Doctor Net.
 """
 
+from typing import Any
+
 import tensorflow as tf
 
 from whosaid.config.hyperparameters import Averaging
 from whosaid.inference.graphs import Tensors
-from whosaid.training.dataset import Split
+from whosaid.training.dataset import Dataset, Split
 from whosaid.training.examples import Examples
+from whosaid.training.layers import dense
 from whosaid.training.methods.base import Method
 from whosaid.training.noise import Noise
 
@@ -37,3 +40,39 @@ class AveragingMethod(Method):
 
     def predict(self, batch: Tensors) -> Tensors:
         return {"probabilities": self._mixture(self.logits(batch["representation"]), batch)}
+
+
+class WeightedDoctorNet(AveragingMethod):
+    """Weighted Doctor Net: one averaging logit a head."""
+
+    def __init__(self, data: Dataset, settings: Averaging, width: int) -> None:
+        super().__init__(data, settings, width)
+        self.kernel = self.add_weight((1, self.n_heads), "zeros", name="kernel")
+
+    def logits(self, representation: tf.Tensor) -> tf.Tensor:
+        return tf.convert_to_tensor(self.kernel)
+
+    def facts(self) -> dict[str, Any]:
+        return {"head_weights": tf.nn.softmax(self.kernel).numpy()[0].tolist()}
+
+
+class ImageWeightedDoctorNet(AveragingMethod):
+    """Image-specific Weighted Doctor Net: the averaging logits are linear in the shared representation."""
+
+    def __init__(self, data: Dataset, settings: Averaging, width: int) -> None:
+        super().__init__(data, settings, width)
+        self.to_logits = dense(width, self.n_heads, kernel_initializer="zeros")
+
+    def logits(self, representation: tf.Tensor) -> tf.Tensor:
+        return self.to_logits(representation)
+
+
+class BottleneckedDoctorNet(ImageWeightedDoctorNet):
+    """Bottlenecked image-specific Weighted Doctor Net: the averaging logits pass through a narrow linear layer."""
+
+    def __init__(self, data: Dataset, settings: Averaging, width: int) -> None:
+        super().__init__(data, settings, settings.bottleneck)
+        self.bottleneck = dense(width, settings.bottleneck, use_bias=False)
+
+    def logits(self, representation: tf.Tensor) -> tf.Tensor:
+        return super().logits(self.bottleneck(representation))

@@ -1,6 +1,7 @@
 """The head that sees `a`: e = ReLU(W1 a), h = ReLU(W2 [φ; e]) + e, q(y|x, a) = softmax(W3 [φ; h])."""
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from whosaid.config.hyperparameters import Training
@@ -55,3 +56,52 @@ class ConditionalNet(PerGradeMethod):
 
     def grade_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
         return self.cross_entropy(self.labels(batch), tf.nn.log_softmax(self.grade_logits(batch)))
+
+
+class ZeroImputation(ConditionalNet):
+    """Imputation (Collier et al.): predict q(y|x, a) at one fixed `a`, zero or the training mean."""
+
+    def __init__(self, data: Dataset, settings: Training, width: int) -> None:
+        super().__init__(data, settings, width)
+        self.imputed = np.zeros(data.privileged_size)
+
+    def predict(self, batch: Tensors) -> Tensors:
+        e = self.q.embed.of_vector(self.imputed)
+        return {"probabilities": self.q.pairwise_probabilities(batch["representation"], e)[:, 0]}
+
+
+class MeanImputation(ZeroImputation):
+    def __init__(self, data: Dataset, settings: Training, width: int) -> None:
+        super().__init__(data, settings, width)
+        codes, weights = data.train.grades.columns["privileged"], data.train.grades.columns["weight"]
+        self.imputed = sum(np.bincount(column, weights, data.privileged_size) for column in codes.T) / weights.sum()
+
+
+_SAMPLES_AT_ONCE = 100
+
+
+def weighted_samples(codes: np.ndarray, weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Distinct values of `a` and their shares: all where they are few enough, else those of `most` draws."""
+    distinct, inverse = np.unique(codes, axis=0, return_inverse=True)
+    shares = np.bincount(inverse.ravel(), weights) / weights.sum(dtype=np.float64)
+    if len(distinct) > most:
+        shares = np.random.default_rng(0).multinomial(most, shares / shares.sum()) / most
+    return distinct[shares > 0], shares[shares > 0].astype(np.float32)
+
+
+class FullMarginalization(ConditionalNet):
+    """Full marginalisation (Collier et al.): the mean of q(y|x, a) over samples of `a` that all images share."""
+
+    def __init__(self, data: Dataset, settings: Training, width: int) -> None:
+        super().__init__(data, settings, width)
+        grades = data.train.grades.columns
+        self.samples, self.shares = weighted_samples(grades["privileged"], grades["weight"], settings.marginal_samples)
+
+    def predict(self, batch: Tensors) -> Tensors:
+        total = tf.zeros([1, self.n_classes])
+        for start in range(0, len(self.samples), _SAMPLES_AT_ONCE):
+            part = slice(start, start + _SAMPLES_AT_ONCE)
+            with tf.control_dependencies([total]):  # one part at a time, to bound the memory
+                each = self.q.pairwise_probabilities(batch["representation"], self.q.embed.of_codes(self.samples[part]))
+            total += tf.reduce_sum(each * self.shares[part, None], axis=1)
+        return {"probabilities": total}

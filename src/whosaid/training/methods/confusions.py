@@ -1,8 +1,4 @@
-"""Annot-Mix (Herde et al., 2024): p(x) times a confusion matrix that depends on the image and the grader.
-
-It is trained on mixtures of two (image, grader, grade) triples, with a uniform share. Images are mixed at φ, so that
-the backbone runs once an image.
-"""
+"""The peers that put a grader's confusion matrix on top of one classifier."""
 
 import keras
 import numpy as np
@@ -12,14 +8,39 @@ from whosaid.config.hyperparameters import Training
 from whosaid.inference.graphs import Tensors
 from whosaid.training.dataset import Dataset
 from whosaid.training.layers import dense
-from whosaid.training.methods.no_pi import NoPrivileged
 from whosaid.training.methods.per_grade import for_each_grade
+from whosaid.training.methods.single_head import NoPrivileged
 from whosaid.training.noise import Noise
+
+_MOST_WEIGHTS = 1_000_000  # beyond these, the graders with the least work share one matrix
+
+
+class CrowdLayer(NoPrivileged):
+    """The crowd layer (Rodrigues and Pereira, 2018): grader j says softmax(p W_j), with W_j first the identity."""
+
+    columns = ("label", "weight", "grader")
+
+    def __init__(self, data: Dataset, settings: Training, width: int) -> None:
+        super().__init__(data, settings, width)
+        self.n_matrices = int(np.clip(_MOST_WEIGHTS // self.n_classes**2, 1, data.n_graders))
+        self.offsets = self.add_weight((self.n_matrices, self.n_classes, self.n_classes), "zeros", name="offsets")
+
+    def grade_logits(self, batch: Tensors) -> tf.Tensor:
+        p = for_each_grade(tf.nn.softmax(self.head(batch["representation"])), batch)
+        offsets = tf.gather(self.offsets, tf.minimum(batch["term_grader"], self.n_matrices - 1))
+        return p + tf.reduce_sum(p[:, :, None] * offsets, axis=1)
+
 
 _FIRST_ACCURACY = 0.9
 
 
 class AnnotMix(NoPrivileged):
+    """Annot-Mix (Herde et al., 2024): p(x) times a confusion matrix that depends on the image and the grader.
+
+    It is trained on mixtures of two (image, grader, grade) triples, with a uniform share. Images are mixed at φ, so
+    that the backbone runs once an image.
+    """
+
     columns = ("label", "weight", "grader")
 
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:

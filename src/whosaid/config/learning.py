@@ -1,0 +1,166 @@
+"""The part of the config that training sees. It names no data file, and nothing outside it can decide a fit."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self, cast
+
+from pydantic import Field, ValidationError, field_validator, model_validator
+
+from whosaid.config.backbone_table import BACKBONES, RANDOM_WEIGHTS
+from whosaid.config.defaults import with_defaults
+from whosaid.config.hyperparameters import Augmentation, Averaging, EmbeddingEm, Training
+from whosaid.config.method_registry import ALL, ENSEMBLE, METHODS, TABLE_1, Family
+from whosaid.config.section import Names, Section, Text, require_known
+from whosaid.core import limits
+from whosaid.core.classes import class_key, looks_ordinal
+
+
+class Backbone(Section):
+    name: str = "dinov2-small"
+    image_size: int = Field(224, ge=1, le=4096)
+    mode: Literal["frozen", "finetune"] = "frozen"
+    weights: Text | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _size_follows_name(cls, given: Any) -> Any:
+        if isinstance(given, dict) and str(given.get("name")) in BACKBONES:
+            return {"image_size": BACKBONES[given["name"]].image_size, **given}
+        return given
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        entry = BACKBONES[require_known(self.name, BACKBONES, "a backbone")]
+        if self.image_size < entry.smallest_size:
+            raise ValueError(f"{self.name} needs an image_size of at least {entry.smallest_size}.")
+        if excess := self.image_size % entry.size_step:
+            raise ValueError(
+                f"{self.name} needs an image_size that is a multiple of {entry.size_step}, "
+                f"such as {self.image_size - excess}."
+            )
+        if self.weights not in (None, RANDOM_WEIGHTS) and not entry.pretrained:
+            raise ValueError(f"{self.name} has no weights to load. Remove backbone.weights.")
+        return self
+
+    @property
+    def pretrained(self) -> bool:
+        return BACKBONES[self.name].pretrained and self.weights != RANDOM_WEIGHTS
+
+
+class Devices(Section):
+    precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
+    checkpoint_seconds: float = Field(30, ge=0)
+
+
+class Heads(Section):
+    min_images: int | None = Field(None, ge=1)
+
+
+class Evaluation(Section):
+    prior_correction: bool = True
+    flips: bool = False
+    calibrate: bool = True
+
+
+class Learning(Section):
+    preset: str | None = None
+    classes: Annotated[Names, Field(max_length=limits.CLASSES)] = ()
+    ordinal: bool | None = None
+    positive_classes: Names = ()
+    privileged: Names = ()
+    methods: Names = TABLE_1
+    replicates: int = Field(10, ge=1, le=1000)
+    seed: int = Field(0, ge=0)
+    backbone: Backbone = Backbone()
+    normalize: Literal["resize", "fundus"] = "resize"
+    augmentation: Augmentation = Augmentation()
+    heads: Heads = Heads()
+    training: Training = Training()
+    averaging: Averaging = Averaging()
+    embedding_em: EmbeddingEm = EmbeddingEm()
+    per_method: dict[str, dict[str, Any]] = {}  # noqa: RUF012 - pydantic copies it
+    evaluation: Evaluation = Evaluation()
+    devices: Devices = Devices()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_defaults(cls, given: Any) -> Any:
+        return with_defaults(given) if isinstance(given, dict) else given
+
+    @field_validator("methods")
+    @classmethod
+    def _known_methods(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        """In the registry's order, with the methods that they build on. Import paths stay, for the tasks to follow."""
+        if not given:
+            raise ValueError("name at least one method, or remove the key.")
+        wanted = {METHODS.find(word): word for word in given if word != ALL}
+        if ALL in given:
+            return (ALL, *wanted.values())
+        if ENSEMBLE in wanted and all(name == ENSEMBLE or METHODS[name].binary for name in wanted):
+            raise ValueError("ensemble combines the other methods. Name at least one that gives a grade.")
+        wanted = {base: base for name in wanted if (base := METHODS[name].base)} | wanted
+        return tuple(wanted[name] for name in METHODS.in_order(wanted))
+
+    @model_validator(mode="after")
+    def _check_methods(self) -> Self:
+        for name in (METHODS.find(word) for word in self.methods if word != ALL):
+            if need := self.unmet_need(name):
+                raise ValueError(f"{name} cannot run: {need}. Set that, or remove the method.")
+        for name in self.per_method:
+            if name not in METHODS:
+                require_known(name, METHODS, "a method, under per_method")
+            if owner := METHODS[name].trained_as:
+                raise ValueError(f"{name} predicts from {owner}'s network. Put its settings under per_method.{owner}.")
+        for name in dict.fromkeys([*self.per_method, *self.method_names()]):
+            try:
+                self.settings_for(name)
+            except ValidationError as error:
+                fault = error.errors()[0]
+                place = ".".join(map(str, ("per_method", name, *fault["loc"])))
+                for key in fault["loc"][:1]:
+                    require_known(str(key), METHODS[name].settings.model_fields, f"a key of per_method.{name}")
+                given = "" if isinstance(fault["input"], dict) else f", not {fault['input']!r}"
+                raise ValueError(f"{place}: {fault['msg']}{given}.") from None
+        return self
+
+    def positive_labels(self, classes: tuple[str, ...]) -> list[int]:
+        keys = [class_key(name) for name in classes]
+        positive = {
+            require_known(class_key(name), keys, "a class, in positive_classes") for name in self.positive_classes
+        }
+        if len(positive) == len(keys):
+            raise ValueError("positive_classes names every class. Leave the negative ones out.")
+        return sorted(keys.index(key) for key in positive)
+
+    def is_ordinal(self, classes: Sequence[str]) -> bool:
+        return looks_ordinal(classes, bool(self.classes)) if self.ordinal is None else self.ordinal
+
+    def unmet_need(self, method: str) -> str | None:
+        if METHODS[method].needs_privileged and not self.privileged:
+            return "it needs privileged, a list of columns"
+        if METHODS[method].needs_frozen and self.backbone.mode != "frozen":
+            return "it needs backbone.mode: frozen"
+        return "it needs positive_classes" if METHODS[method].binary and not self.positive_classes else None
+
+    def _asked_for(self) -> list[str]:
+        named = [METHODS.find(word) for word in self.methods if word != ALL]
+        return METHODS.in_order({*named, *METHODS} if ALL in self.methods else named)
+
+    def inapplicable_methods(self) -> dict[str, str]:
+        """What `methods: all` leaves out, and why."""
+        return {name: need for name in self._asked_for() if (need := self.unmet_need(name))}
+
+    def method_names(self, family: Family | None = None) -> list[str]:
+        applicable = [name for name in self._asked_for() if not self.unmet_need(name)]
+        return [name for name in applicable if family in (None, METHODS[name].family)]
+
+    def trained_methods(self) -> list[str]:
+        return [name for name in self.method_names() if name != ENSEMBLE]
+
+    def settings_for(self, method: str) -> Training | Averaging:
+        entry = METHODS[method]
+        shared = getattr(self, entry.section).model_dump()
+        return entry.settings.model_validate(shared | self.per_method.get(entry.trained_as or method, {}))
+
+    def training_for(self, method: str) -> Training:
+        """The settings of a method that trains a network, or of the one that it builds on."""
+        return cast(Training, self.settings_for(METHODS[method].base or method))

@@ -1,0 +1,32 @@
+"""Objects of users' own packages, named by an entry point or an import path."""
+
+import pkgutil
+from functools import cache
+from importlib.metadata import entry_points
+from typing import TypeVar
+
+Plugin = TypeVar("Plugin")
+
+
+@cache
+def advertised(group: str) -> dict[str, str]:
+    """The installed entry points' import paths, by name. None is imported."""
+    return {point.name: point.value for point in entry_points(group=group)}
+
+
+def is_import_path(word: str) -> bool:
+    module, colon, attribute = word.partition(":")
+    return bool(colon) and all(part.isidentifier() for part in f"{module}.{attribute}".split("."))
+
+
+def load_plugin(path: str, kind: type[Plugin]) -> Plugin:
+    """`path` is `package.module:NAME`. Raises ValueError, which the config turns into a message."""
+    try:
+        found = pkgutil.resolve_name(path)
+    except Exception as error:  # importing runs the user's code
+        raise ValueError(
+            f"{path} cannot be imported ({type(error).__name__}: {error}). Install its package where whosaid runs."
+        ) from error
+    if not isinstance(found, kind):
+        raise ValueError(f"{path} is not a whosaid.{kind.__name__}. See docs/extending.md.")
+    return found
