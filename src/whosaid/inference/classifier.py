@@ -1,4 +1,4 @@
-"""The served model: picture bytes in, class probabilities out, by the same steps that evaluation scored."""
+"""The served model: items in, class probabilities out, by the same steps that evaluation scored."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from whosaid.core.formats import read_manifest
-from whosaid.inference.decode import PictureError
-from whosaid.inference.prepare import Preparation, flipped
+from whosaid.inference.contents import ItemError
+from whosaid.inference.encoder import Embedder, EncoderSpec
+from whosaid.inference.prepare import flipped
 from whosaid.inference.recipe import Recipe, graph_folder, replicate_file
 
 BATCH_SIZE = 16
@@ -38,34 +39,35 @@ class Classifier:
         self._is_positive = np.isin(self.classes, manifest["positive_classes"])
         self._threshold: float | None = manifest["referral_threshold"]
         self.columns = list(column_types(self.classes, refers=self._threshold is not None))
-        self._preparation = Preparation(**manifest["preparation"])
+        self.encoder = EncoderSpec.from_manifest(manifest)
+        self._embed = Embedder(self.encoder, folder / "backbone") if self.encoder.runtime else None
         self._views: int = manifest["views"]
         self._recipe = Recipe.from_json(manifest["recipe"])
         self._fits = [(member.method, n) for member in self._recipe.members for n in member.replicates]
         self._run = side_by_side(
-            Graph(folder / manifest["backbone"]) if manifest["backbone"] else None,
             [
                 [
                     Graph(graph_folder(folder, name), replicate_file(folder, name, n))
                     for name in manifest["chains"][method]
                 ]
                 for method, n in self._fits
-            ],
-            self._preparation.image_size,
+            ]
         )
 
-    def classify(self, pictures: Sequence[bytes]) -> list[dict[str, Any]]:
-        """A row of `columns` a picture. One that cannot be used gets an `error` and no grade; the others go on."""
-        rows: list[dict[str, Any]] = [dict.fromkeys(self.columns) for _ in pictures]
-        for start in range(0, len(pictures), BATCH_SIZE):
+    def classify(self, items: Sequence[bytes | ItemError]) -> list[dict[str, Any]]:
+        """A row of `columns` an item. One that cannot be used gets an `error` and no grade; the others go on."""
+        rows: list[dict[str, Any]] = [dict.fromkeys(self.columns) for _ in items]
+        size = self.encoder.batch_size
+        for start in range(0, len(items), size):
             prepared = {}
-            for index, content in enumerate(pictures[start : start + BATCH_SIZE], start):
+            for index, content in enumerate(items[start : start + size], start):
                 try:
-                    prepared[index] = self._preparation.apply(content)
-                except PictureError as error:
+                    prepared[index] = self.encoder.prepare(content)
+                except ItemError as error:
                     rows[index]["error"] = str(error)
             if prepared:
-                for index, shares in zip(prepared, self._probabilities(np.stack(list(prepared.values()))), strict=True):
+                probabilities = self._probabilities(self._inputs(list(prepared.values())))
+                for index, shares in zip(prepared, probabilities, strict=True):
                     rows[index] = dict(zip(self.columns, self._answer(shares), strict=True))
         return rows
 
@@ -74,7 +76,13 @@ class Classifier:
         referral = [] if self._threshold is None else [risk, risk >= self._threshold]
         return [self.classes[shares.argmax()], float(shares.max()), *shares.tolist(), *referral, None]
 
-    def _probabilities(self, pixels: np.ndarray) -> np.ndarray:
-        views = [self._run(flipped(pixels, view)).numpy() for view in range(self._views)]
+    def _inputs(self, prepared: Sequence[Any]) -> list[np.ndarray]:
+        """For each view, what the networks read: a frozen encoder's vectors, or else pixels."""
+        if self._embed:
+            return list(self._embed(prepared, self._views).swapaxes(0, 1))
+        return [flipped(np.stack(prepared), view) for view in range(self._views)]
+
+    def _probabilities(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        views = [self._run(values).numpy() for values in inputs]
         by_fit = dict(zip(self._fits, np.mean(views, axis=0), strict=True))
         return self._recipe.probabilities(lambda method, replicate: by_fit[method, replicate])

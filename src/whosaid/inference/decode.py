@@ -2,20 +2,39 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+
+from whosaid.inference.contents import ItemError
+from whosaid.inference.deep_pictures import as_in_first_release, eight_bits, is_deep
+from whosaid.inference.dicom import decode_dicom
+from whosaid.inference.suffixes import is_dicom
 
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 MAX_PIXELS = 150_000_000
 
 
-class PictureError(Exception):
-    """One picture cannot be used. The message is the reason, in a few words."""
+class PictureError(ItemError):
+    """One picture cannot be used."""
+
+
+@dataclass(frozen=True)
+class Depth:
+    """How pictures with more than 8 bits a sample are brought down to 8."""
+
+    bits: int | None = None  # that are in use, in files that do not declare it
+    rules: int = 2  # 1 is the first release's, which its models keep
+
+
+DECLARED_DEPTH = Depth()
 
 
 def open_picture(content: bytes) -> Image.Image:
-    """Read the header alone."""
+    """Read the header alone, of any format but DICOM."""
     if not content:
         raise PictureError("the file is empty")
     too_large = f"more than {MAX_PIXELS:,} pixels"
@@ -23,7 +42,7 @@ def open_picture(content: bytes) -> Image.Image:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             picture = Image.open(io.BytesIO(content), formats=FORMATS)
     except UnidentifiedImageError:
-        raise PictureError(f"not a picture in a known format ({', '.join(FORMATS)})") from None
+        raise PictureError(f"not a picture in a known format ({', '.join(FORMATS)}, DICOM)") from None
     except Image.DecompressionBombError:
         raise PictureError(too_large) from None
     except Exception as error:  # Pillow's plugins raise many types on damaged files
@@ -33,30 +52,54 @@ def open_picture(content: bytes) -> Image.Image:
     return picture
 
 
-def decode(content: bytes, at_least: int | None = None) -> Image.Image:
-    """With `at_least`, a large JPEG is decoded at a reduced size whose sides are still that long."""
-    picture = open_picture(content)
+@contextmanager
+def _decoding() -> Iterator[None]:
     try:
+        yield
+    except MemoryError:
+        raise
+    except ItemError as error:
+        raise PictureError(str(error)) from None
+    except Exception as error:
+        raise PictureError(f"corrupt picture ({error})") from None
+
+
+def decode(content: bytes, at_least: int | None = None, depth: Depth = DECLARED_DEPTH) -> Image.Image:
+    """With `at_least`, a large JPEG is decoded at a reduced size whose sides are still that long."""
+    with _decoding():
+        if is_dicom(content):
+            return decode_dicom(content, MAX_PIXELS, depth.bits)
+        picture = open_picture(content)
+        if depth.rules > 1 and is_deep(picture):
+            return eight_bits(picture, content, depth.bits)[0].convert("RGB")
         if at_least:
             picture.draft(None, (at_least, at_least))
         picture.load()
         ImageOps.exif_transpose(picture, in_place=True)
         return _as_rgb(picture)
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise PictureError(f"corrupt picture ({error})") from None
 
 
 def _as_rgb(picture: Image.Image) -> Image.Image:
     if picture.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips deep pictures at 255 instead of scaling them.
-        values = np.nan_to_num(np.asarray(picture, dtype=np.float32))
-        white = 65535 if picture.mode != "F" else next((top for top in (1, 255) if values.max() <= top), 65535)
-        picture = Image.fromarray(np.rint(values.clip(0, white) * (255 / white)).astype(np.uint8))
+        picture = as_in_first_release(picture)
     elif picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture.convert("RGBA"))
     return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def picture_warning(content: bytes, depth: Depth = DECLARED_DEPTH) -> str:
+    """What decoding leaves out or has to assume, or nothing. Only deep pictures are decoded for it."""
+    if is_dicom(content):
+        return ""
+    with _decoding():
+        picture = open_picture(content)
+        doubts = [eight_bits(picture, content, depth.bits)[1]] if is_deep(picture) else []
+        if doubts and depth.rules == 1:
+            doubts = ["a deep picture, which this model decodes by its type's full range. Retrain to use its depth"]
+        # A camera's JPEG often carries a preview as a second frame.
+        if picture.format != "MPO" and (pages := getattr(open_picture(content), "n_frames", 1)) > 1:
+            doubts.append(f"{pages - 1:,} of its {pages:,} pages are unused: only the first is read")
+        return "; ".join(filter(None, doubts))
 
 
 def encode_png(pixels: np.ndarray) -> bytes:

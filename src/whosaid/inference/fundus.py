@@ -5,17 +5,18 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image
 
-from whosaid.inference.decode import decode, open_picture
+from whosaid.inference.decode import DECLARED_DEPTH, Depth, decode, open_picture
 from whosaid.inference.disk import Disk, find_disk
+from whosaid.inference.suffixes import is_dicom
 
 # Detection always sees the same pixels, so a picture's disk does not depend on the size asked for.
 _DETECTION_SIDE = 600
 
 
-def normalize_fundus(content: bytes, size: int) -> tuple[np.ndarray, Disk]:
+def normalize_fundus(content: bytes, size: int, depth: Depth = DECLARED_DEPTH) -> tuple[np.ndarray, Disk]:
     """The crop, and the disk in the upright picture at its full size."""
-    full_side = max(open_picture(content).size)
-    picture = decode(content, at_least=_DETECTION_SIDE)
+    picture = decode(content, _DETECTION_SIDE, depth)
+    full_side = max(picture.size if is_dicom(content) else open_picture(content).size)
     disk = find_disk(picture).scaled(full_side / max(picture.size))
     wanted_scale = size / (2 * disk.radius)
     if max(picture.size) < min(1, wanted_scale) * full_side:

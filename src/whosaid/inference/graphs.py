@@ -33,7 +33,7 @@ def save_weights(path: Path, weights: Sequence[np.ndarray]) -> None:
 class Graph:
     def __init__(self, folder: Path, weights: Path | None = None) -> None:
         self._module = tf.saved_model.load(str(folder))
-        self._input_names = list(self._module.run.input_signature[0])
+        self.inputs: dict[str, tf.TensorSpec] = dict(self._module.run.input_signature[0])
         if weights:
             with np.load(weights) as stored:
                 for index, variable in enumerate(self._module.weights):
@@ -41,17 +41,15 @@ class Graph:
 
     def __call__(self, tensors: Tensors) -> Tensors:
         """Takes the inputs that it knows from `tensors`."""
-        return self._module.run({name: tensors[name] for name in self._input_names})
+        return self._module.run({name: tensors[name] for name in self.inputs})
 
 
-def side_by_side(backbone: Graph | None, chains: Sequence[Sequence[Graph]], image_size: int) -> Callable[[Any], Any]:
-    """One call from pixels to every chain's probabilities, [chains, pictures, classes]. The backbone runs once."""
+def side_by_side(chains: Sequence[Sequence[Graph]]) -> Callable[[Any], Any]:
+    """One call from the chains' common input, pixels or embeddings, to their probabilities [chains, items, classes]."""
+    [(name, spec)] = chains[0][0].inputs.items()
 
-    def run(pixels: tf.Tensor) -> tf.Tensor:
-        shared = {"pixels": pixels} | (backbone({"pixels": pixels}) if backbone else {})
-        ends = [reduce(lambda tensors, graph: tensors | graph(tensors), chain, shared) for chain in chains]
+    def run(values: tf.Tensor) -> tf.Tensor:
+        ends = [reduce(lambda tensors, graph: tensors | graph(tensors), chain, {name: values}) for chain in chains]
         return tf.stack([tensors["probabilities"] for tensors in ends])
 
-    return tf.function(
-        run, input_signature=[tf.TensorSpec([None, image_size, image_size, 3], tf.uint8)], autograph=False
-    )
+    return tf.function(run, input_signature=[spec], autograph=False)

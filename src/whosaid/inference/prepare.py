@@ -1,15 +1,36 @@
 """From a file's bytes to the square of pixels that a backbone sees."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from whosaid.inference.decode import decode
+from whosaid.inference.decode import DECLARED_DEPTH, Depth, decode
 from whosaid.inference.fundus import normalize_fundus
 
 FLIP_VIEWS = 4
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How a backbone's publisher fits a picture into the square."""
+
+    interpolation: str = "bicubic"
+    stretch: bool = True  # or else the shorter side is fitted, and the ends of the longer are cut off
+    crop_share: float = 1.0  # of the fitted side that is kept, around the centre
+    rounds_offset: bool = False  # of the crop, as torchvision does; transformers rounds it down
+
+    def apply(self, picture: Image.Image, size: int) -> Image.Image:
+        fitted = int(size / self.crop_share + 1e-6)
+        ends = []
+        for side in picture.size:
+            resized = fitted if self.stretch else int(fitted * side / min(picture.size))
+            offset = round((resized - size) / 2) if self.rounds_offset else (resized - size) // 2
+            ends.append((offset * side / resized, (offset + size) * side / resized))
+        (left, right), (top, bottom) = ends
+        return picture.resize((size, size), Image.Resampling[self.interpolation.upper()], (left, top, right, bottom))
 
 
 @dataclass(frozen=True)
@@ -18,12 +39,24 @@ class Preparation:
 
     image_size: int
     normalize: str = "resize"
+    framing: Framing = Framing()
+    depth: Depth = DECLARED_DEPTH
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Preparation":
+        depth = Depth(**stored["depth"]) if "depth" in stored else Depth(rules=1)
+        return cls(stored["image_size"], stored["normalize"], Framing(**stored.get("framing", {})), depth)
+
+    @property
+    def cache_settings(self) -> dict[str, Any]:
+        """Without the depth, which is part of each deep picture's own key, so that the others' entries outlive it."""
+        framing = {} if self.framing == Framing() else {"framing": asdict(self.framing)}
+        return {"image_size": self.image_size, "normalize": self.normalize, **framing}
 
     def apply(self, content: bytes) -> np.ndarray:
         if self.normalize == "fundus":
-            return normalize_fundus(content, self.image_size)[0]
-        picture = decode(content, at_least=2 * self.image_size)
-        return np.asarray(picture.resize((self.image_size, self.image_size), Image.Resampling.BICUBIC))
+            return normalize_fundus(content, self.image_size, self.depth)[0]
+        return np.asarray(self.framing.apply(decode(content, 2 * self.image_size, self.depth), self.image_size))
 
 
 def flipped(pixels: Any, view: int) -> Any:

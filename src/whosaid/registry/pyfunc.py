@@ -6,19 +6,19 @@ from typing import Any
 import pandas as pd
 
 from whosaid.inference.classifier import Classifier
+from whosaid.inference.request_items import request_items
 
 
-class _PictureModel:
+class _Model:
     def __init__(self, classifier: Classifier) -> None:
         self._classifier = classifier
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        pictures = [bytes(cell) if isinstance(cell, bytes | bytearray) else b"" for cell in model_input["image"]]
-        rows = self._classifier.classify(pictures)
-        # A failed picture's numbers stay None: NaN is not valid in the server's JSON.
+        rows = self._classifier.classify(request_items(model_input, self._classifier.encoder))
+        # A failed item's numbers stay None: NaN is not valid in the server's JSON.
         dtype = object if any(row["error"] for row in rows) else None
         return pd.DataFrame(rows, index=model_input.index, columns=self._classifier.columns, dtype=dtype)
 
 
-def _load_pyfunc(data_path: str) -> _PictureModel:
-    return _PictureModel(Classifier(Path(data_path)))
+def _load_pyfunc(data_path: str) -> _Model:
+    return _Model(Classifier(Path(data_path)))
