@@ -1,19 +1,27 @@
 """The threshold on the positive classes' probability from which a picture is referred."""
 
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import repeat
+
 import numpy as np
+from scipy.special import bdtrc
+
+from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades, positive_draws
+from whosaid.inference.groups import group_codes, highest_of_group
+
+_DRAWS = 1000
 
 
 def choose_threshold(binary_target: np.ndarray, score: np.ndarray, sensitivity: float) -> float:
-    """The most specific one that reaches `sensitivity`, in percent; one half where no image is positive.
-
-    It lies midway between two scores, so that the served model's rounding cannot tip an image over it.
-    """
+    """The bare quantile: it just reaches `sensitivity`, in percent, on these targets. One half without a positive."""
     order = np.argsort(-score, kind="stable")
     found = binary_target[order, 1].cumsum()
     if not found[-1]:
         return 0.5
-    lowest_referred = score[order][np.argmax(found >= found[-1] * sensitivity / 100 - 1e-9)]
-    return float(lowest_referred + score[score < lowest_referred].max(initial=0.0)) / 2
+    return _just_below(score[order][np.argmax(found >= found[-1] * sensitivity / 100 - 1e-9)], score)
 
 
 def operating_point(binary_target: np.ndarray, score: np.ndarray, threshold: float) -> dict[str, float | None]:
@@ -23,3 +31,94 @@ def operating_point(binary_target: np.ndarray, score: np.ndarray, threshold: flo
     return {
         name: 100 * float(side @ right / side.sum()) if side.any() else None for name, (side, right) in sides.items()
     }
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """What validation says of a threshold. Sensitivities and specificities are of the true class, in percent."""
+
+    value: float
+    positives: float  # an estimate, where validation has only grades
+    confidence_reached: float  # that the sensitivity on new data meets its target
+    specificity: float | None
+    specificity_without_caution: float | None  # at the threshold that meets the target half the time
+
+
+def positives_needed(sensitivity: float, confidence: float) -> float:
+    """With fewer, even a threshold below all of them lacks that confidence."""
+    return math.ceil(math.log(1 - confidence) / math.log(sensitivity / 100)) if sensitivity < 100 else math.inf
+
+
+def cautious_threshold(
+    score: np.ndarray,
+    grades: BinaryGrades,
+    sensitivity: float,
+    confidence: float,
+    groups: Sequence[str] | None = None,
+    by_group: bool = False,
+) -> Threshold:
+    """The highest threshold whose true sensitivity on new data reaches `sensitivity` with that confidence.
+
+    With too few positives for that it lies below all of them, and with none it is 0, which refers everything.
+    `by_group` decides on whole groups: one is positive if any of its images is, and its score is their highest.
+    """
+    random = np.random.default_rng(0)
+    unit = group_codes(groups) if groups is not None else np.arange(len(score))
+    is_exact = bool((grades.known != UNKNOWN).all())
+    if is_exact or not (grades.positive.any() or (grades.known == 1).any()):
+        draws: Iterable[np.ndarray] = repeat(grades.known == 1, _DRAWS)
+    else:
+        draws = positive_draws(score, grades, _DRAWS, random)
+    if by_group:
+        draws = map(partial(highest_of_group, codes=unit), draws)
+        score = highest_of_group(score, unit)
+        unit = np.arange(len(score))
+
+    limits, positive = _sensitive_scores(score, draws, unit, sensitivity, random)
+    positives = float(positive.sum())
+    if positives < 0.5:
+        return Threshold(0.0, positives, 0.0, 0.0, None)
+    if is_exact and len(np.unique(unit[positive > 0])) == positives:
+        # The k-th lowest of n positives' scores is low enough if k or more of them lie in the share that may be missed.
+        candidates = np.sort(score[positive > 0])
+        confidences = bdtrc(np.arange(len(candidates)), len(candidates), 1 - sensitivity / 100)
+    else:
+        candidates = np.sort(limits)
+        confidences = 1 - np.searchsorted(candidates, candidates) / len(limits)
+        # A bootstrap never looks below the lowest positive, so by itself it is too sure of a few.
+        confidences = np.minimum(confidences, 1 - (sensitivity / 100) ** positives)
+
+    def chosen(wanted: float) -> int:
+        return max(int((confidences >= min(wanted, confidences[0])).sum()) - 1, 0)
+
+    value, bold = (_just_below(candidates[chosen(wanted)], score) for wanted in (confidence, 0.5))
+    target = np.column_stack([1 - positive, positive])
+    return Threshold(
+        value,
+        positives,
+        float(confidences[chosen(confidence)]),
+        operating_point(target, score, value)["specificity"],
+        operating_point(target, score, bold)["specificity"],
+    )
+
+
+def _sensitive_scores(
+    score: np.ndarray, draws: Iterable[np.ndarray], unit: np.ndarray, sensitivity: float, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """A Bayesian bootstrap of whole groups, for the score that `sensitivity` percent of the positives reach.
+
+    Returns that score in each draw, and each image's mean probability of being positive.
+    """
+    order = np.argsort(score, kind="stable")
+    limits, total = [], np.zeros(len(score))
+    for is_positive in draws:
+        total += is_positive
+        if len(rising := order[is_positive[order]]):
+            below = random.standard_exponential(unit.max() + 1)[unit[rising]].cumsum()
+            limits.append(score[rising[np.searchsorted(below, below[-1] * (1 - sensitivity / 100))]])
+    return np.array(limits), total / _DRAWS
+
+
+def _just_below(lowest_referred: float, score: np.ndarray) -> float:
+    """Midway to the next score, so that the served model's rounding cannot tip an image over the threshold."""
+    return float(lowest_referred + score[score < lowest_referred].max(initial=0.0)) / 2
