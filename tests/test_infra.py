@@ -78,12 +78,64 @@ def kubectl(tmp_path):
         yield call
 
 
+def built(infra, *names):
+    (infra / "kubernetes" / "mlflow" / "secrets.env").write_text(run(infra / "new-secrets").stdout)
+    (infra / "kubernetes" / "training" / "config.yaml").write_text("name: eyes")
+    return "---\n".join(run(tool("kustomize"), "build", infra / "kubernetes" / n, check=True).stdout for n in names)
+
+
+def selects(selector, labels):
+    return selector.items() <= labels.items()
+
+
+def reaches(objects, caller, service):
+    """Beside a multi-user Kubeflow. Its mesh takes in every pod that does not opt out, and denies a caller from outside
+    (common/istio/istio-install/base/deny_all_authorizationpolicy.yaml); KFP keeps its tasks out (v2_template.go).
+    """
+    specs = {(found["kind"], found["metadata"]["name"]): found.get("spec") for found in objects}
+    pods = [spec["template"]["metadata"]["labels"] for spec in specs.values() if spec and "template" in spec]
+    [pod] = [labels for labels in pods if selects(specs["Service", service]["selector"], labels)]
+    if (pod.get("sidecar.istio.io/inject"), pod.get("istio.io/dataplane-mode")) != ("false", "none"):
+        return False
+    policies = [spec for (kind, _), spec in specs.items() if kind == "NetworkPolicy"]
+    rules = [rule for spec in policies if selects(spec["podSelector"]["matchLabels"], pod) for rule in spec["ingress"]]
+    return any(selects(peer["podSelector"]["matchLabels"], caller) for rule in rules for peer in rule["from"])
+
+
+def test_who_reaches_what_in_a_profile(infra):
+    objects = list(yaml.safe_load_all(built(infra, "profile")))
+    assert {found["metadata"]["namespace"] for found in objects} == {"kubeflow-user-example-com"}
+    objects += yaml.safe_load_all(built(infra, "dask"))
+
+    def reached(caller):
+        return [
+            name for name in ("mlflow", "objects", "postgres", "dask") if reaches(objects, caller, f"whosaid-{name}")
+        ]
+
+    assert reached({"whosaid/mlflow-client": "true"}) == ["mlflow", "objects", "dask"]
+    assert reached({"app": "whosaid-mlflow"}) == ["objects", "postgres"]
+    assert reached({"app": "ml-pipeline-ui"}) == reached({"app": "ml-pipeline-ui-artifact"}) == ["objects"]
+    assert reached({"app": "notebook"}) == []
+
+
+def test_the_launcher_is_told_of_the_object_store(infra):
+    """KFP's v2/config/s3.go needs default credentials beside an override, and reads the secret as the task."""
+    named = {(found["kind"], found["metadata"]["name"]): found for found in yaml.safe_load_all(built(infra, "mlflow"))}
+    s3 = yaml.safe_load(yaml.safe_load((infra / "kubernetes" / "kfp-launcher.yaml").read_text())["data"]["providers"])[
+        "s3"
+    ]
+    [own] = s3["overrides"]
+    host, port = own["endpoint"].split(":")
+    assert s3["default"]["credentials"]
+    assert named["Service", host]["spec"]["ports"][0]["port"] == int(port)
+    secret, *keys = (own["credentials"]["secretRef"][name] for name in ("secretName", "accessKeyKey", "secretKeyKey"))
+    assert set(keys) < named["Secret", secret]["data"].keys()
+    assert any(secret in rule.get("resourceNames", ()) for rule in named["Role", "whosaid-tasks"]["rules"])
+
+
 def test_a_real_api_server_accepts_the_manifests_under_the_restricted_pod_standard(infra, kubectl):
-    folder = infra / "kubernetes"
-    assert run(tool("kustomize"), "build", folder / "mlflow").returncode == 1, "there must be no default password"
-    (folder / "mlflow" / "secrets.env").write_text(run(infra / "new-secrets").stdout)
-    (folder / "training" / "config.yaml").write_text("name: eyes")
-    text = "---\n".join(run(tool("kustomize"), "build", folder / n, check=True).stdout for n in ("mlflow", "training"))
+    assert run(tool("kustomize"), "build", infra / "kubernetes" / "mlflow").returncode == 1, "no default password"
+    text = built(infra, "mlflow", "training", "dask")
     kubectl("create", "namespace", "kubeflow", check=True)
     kubectl("label", "namespace", "kubeflow", "pod-security.kubernetes.io/warn=restricted", check=True)
     apply = ("apply", "--dry-run=server", "--warnings-as-errors", "--filename=-")
@@ -91,17 +143,24 @@ def test_a_real_api_server_accepts_the_manifests_under_the_restricted_pod_standa
     assert finished.returncode == 0, finished.stderr
     assert kubectl(*apply, input=text.replace("runAsNonRoot: true", "runAsNonRoot: false")).returncode == 1
 
+    kubeflows_own = "{apiVersion: v1, kind: ConfigMap, metadata: {name: kfp-launcher}, data: {defaultPipelineRoot: r}}"
+    kubectl("apply", "--namespace=kubeflow", "--filename=-", input="---\n" + kubeflows_own, check=True)
+    patch = ("--type=merge", f"--patch-file={infra}/kubernetes/kfp-launcher.yaml")
+    kubectl("patch", "--namespace=kubeflow", "configmap/kfp-launcher", *patch, check=True)
+    merged = kubectl("get", "--namespace=kubeflow", "configmap/kfp-launcher", "--output=json", check=True)
+    assert json.loads(merged.stdout)["data"].keys() == {"defaultPipelineRoot", "providers"}
+
     objects = list(yaml.safe_load_all(text))
     services = [found["spec"] for found in objects if found["kind"] == "Service"]
     guarded = [found["spec"]["podSelector"]["matchLabels"] for found in objects if found["kind"] == "NetworkPolicy"]
-    assert all("type" not in service and service["selector"] in guarded for service in services)
+    assert all("type" not in service and any(selects(g, service["selector"]) for g in guarded) for service in services)
     [job] = [found["spec"] for found in objects if found["kind"] == "Job"]
     [tf_config] = [v["value"] for v in job["template"]["spec"]["containers"][0]["env"] if v["name"] == "TF_CONFIG"]
     assert len(json.loads(tf_config.replace("$(INDEX)", "1"))["cluster"]["worker"]) == job["completions"]
 
 
 @pytest.mark.skipif(not os.environ.get("WHOSAID_BASE_IMAGE"), reason="set WHOSAID_BASE_IMAGE to build the images")
-@pytest.mark.parametrize("image", ["light", "beam", "training", "mlflow"])
+@pytest.mark.parametrize("image", ["light", "beam", "dataflow", "training", "mlflow"])
 def test_podman_builds_the_image(image):
     """The base needs Python 3.11 and stands in for Beam's image too, so it needs a folder /opt/apache/beam."""
     bases = [f"--build-arg={name}={os.environ['WHOSAID_BASE_IMAGE']}" for name in ("BASE_IMAGE", "BEAM_IMAGE")]
@@ -109,4 +168,4 @@ def test_podman_builds_the_image(image):
     finished = run(tool("podman"), "build", *bases, *options, ".", cwd=ROOT)
     assert finished.returncode == 0, finished.stdout[-3000:] + finished.stderr[-3000:]
     [built] = json.loads(run("podman", "image", "inspect", f"whosaid-{image}", check=True).stdout)
-    assert built["Config"]["User"] == "10001"
+    assert built["Config"]["User"] == ("0" if image == "dataflow" else "10001")

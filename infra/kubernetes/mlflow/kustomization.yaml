@@ -1,4 +1,5 @@
 # MLflow, PostgreSQL and object storage, in the namespace where the pipeline's pods run.
+# They stay outside Istio's mesh, as the pipeline's pods do: Kubeflow's mesh denies whatever comes from outside it.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: kubeflow

@@ -15,7 +15,7 @@ spec:
     matchLabels: {app: whosaid-mlflow}
   template:
     metadata:
-      labels: {app: whosaid-mlflow}
+      labels: {app: whosaid-mlflow, sidecar.istio.io/inject: "false", istio.io/dataplane-mode: none}
     spec:
       automountServiceAccountToken: false
       securityContext:

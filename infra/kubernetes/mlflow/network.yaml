@@ -25,6 +25,9 @@ spec:
       from:
         - podSelector: {matchLabels: {whosaid/mlflow-client: "true"}}
         - podSelector: {matchLabels: {app: whosaid-mlflow}}
+        # Kubeflow's UI fetches the report itself, or through its proxy in a profile.
+        - podSelector: {matchLabels: {app: ml-pipeline-ui}}
+        - podSelector: {matchLabels: {app: ml-pipeline-ui-artifact}}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -16,7 +16,7 @@ spec:
     matchLabels: {app: whosaid-objects}
   template:
     metadata:
-      labels: {app: whosaid-objects}
+      labels: {app: whosaid-objects, sidecar.istio.io/inject: "false", istio.io/dataplane-mode: none}
     spec:
       automountServiceAccountToken: false
       securityContext:

@@ -16,7 +16,7 @@ spec:
     matchLabels: {app: whosaid-postgres}
   template:
     metadata:
-      labels: {app: whosaid-postgres}
+      labels: {app: whosaid-postgres, sidecar.istio.io/inject: "false", istio.io/dataplane-mode: none}
     spec:
       automountServiceAccountToken: false
       securityContext:

@@ -19,7 +19,7 @@ spec:
   backoffLimit: 8  # when one worker is lost the others fail too, and all go on from the checkpoint
   template:
     metadata:
-      labels: {app: whosaid-train, whosaid/mlflow-client: "true"}
+      labels: {app: whosaid-train, whosaid/mlflow-client: "true", istio.io/dataplane-mode: none}
       annotations: {sidecar.istio.io/inject: "false"}
     spec:
       subdomain: whosaid-train
