@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from whosaid.config import Config
 from whosaid.core.errors import InputError
+from whosaid.core.machine import usable_cores
 
 
 @dataclass(frozen=True)
@@ -35,22 +36,35 @@ class Devices:
 
 
 def choose_devices(config: Config) -> Devices:
-    """All workers of TF_CONFIG, else all visible GPUs, else the CPU. Call it before any other TensorFlow work."""
-    if config.backbone.mode == "frozen" and not (_worker() or tf.config.list_physical_devices("GPU")):
-        use_few_threads()
-    if not tf.config.list_physical_devices("GPU"):
+    """For fine-tuning, all workers of TF_CONFIG, else all visible GPUs, else the CPU. Call it before TensorFlow works.
+
+    Heads on embeddings use one device: more would only multiply the batch, which costs accuracy.
+    """
+    gpus = tf.config.list_physical_devices("GPU")
+    for gpu in gpus:
+        with suppress(RuntimeError):  # TensorFlow has started already
+            tf.config.experimental.set_memory_growth(gpu, True)  # or the first of two tasks takes all
+    if not gpus:
         tf.config.experimental.enable_op_determinism()
-    precision = _precision(config.devices.precision) if config.backbone.mode == "finetune" else "float32"
-    if worker := _worker():
-        return Devices(_multi_worker_strategy(), precision, is_chief=worker == "chief")
+    worker = _worker()
+    if config.backbone.mode == "frozen":
+        if not gpus:
+            use_few_threads()
+        return Devices(tf.distribute.get_strategy(), is_chief=worker != "other")
+    return Devices(_strategy(worker), _precision(config.devices.precision), is_chief=worker != "other")
+
+
+def _strategy(worker: str | None) -> tf.distribute.Strategy:
+    if worker:
+        return _multi_worker_strategy()
     local = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-    return Devices(tf.distribute.MirroredStrategy(local) if len(local) > 1 else tf.distribute.get_strategy(), precision)
+    return tf.distribute.MirroredStrategy(local) if len(local) > 1 else tf.distribute.get_strategy()
 
 
 def use_few_threads() -> None:
     """A step on embeddings is too small to share out, so two tasks run side by side instead."""
     with suppress(RuntimeError):  # TensorFlow has started already
-        tf.config.threading.set_intra_op_parallelism_threads(max(1, len(os.sched_getaffinity(0)) // 2))
+        tf.config.threading.set_intra_op_parallelism_threads(max(1, usable_cores() // 2))
         tf.config.threading.set_inter_op_parallelism_threads(1)
 
 

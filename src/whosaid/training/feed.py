@@ -12,7 +12,6 @@ seed, slot  the step's random seed, and where this device's part begins in the g
 """
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +20,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from whosaid.core.machine import usable_cores
 from whosaid.inference.graphs import Tensors
 from whosaid.training.examples import Examples
 from whosaid.training.streaming import decoded, picture_records
@@ -89,7 +89,7 @@ class Feed:
         options = tf.data.Options()
         options.experimental_optimization.apply_default_optimizations = False  # they take longer than a small fit
         options.autotune.enabled = False
-        decoders = min(os.cpu_count() or 1, 4 * devices) if self.examples.pictures else None
+        decoders = usable_cores() if self.examples.pictures else None
         batches = numbered.map(self._assembler(devices), decoders, deterministic=decoders and True)
         return batches.prefetch(2 * devices).with_options(options)
 

@@ -34,10 +34,18 @@ class _HeadRateAdam(keras.optimizers.Adam):
         )
 
 
+class _SharedLossScale(keras.optimizers.LossScaleOptimizer):
+    """Skips a step on every device when any overflowed. Keras asks only the first, and then sums all gradients."""
+
+    def check_finite(self, grads: Any) -> tf.Tensor:
+        overflowed = tf.cast(~super().check_finite(grads), tf.float32)
+        return tf.distribute.get_replica_context().all_reduce("SUM", overflowed) == 0
+
+
 def build_optimizer(network: Network, head_ratio: float, precision: str) -> keras.optimizers.Optimizer:
     optimizer = _HeadRateAdam(len(network.trunk.trainable_variables), head_ratio)
     if precision == "mixed_float16":  # small gradients would round to zero
-        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+        optimizer = _SharedLossScale(optimizer)
     optimizer.build(network.trainable)
     return optimizer
 
