@@ -126,6 +126,30 @@ def mlflow_server(port, stores, python=sys.executable):
 
 
 @contextmanager
+def mlflow_with_logins(folder, *users):
+    """Without a default permission. Yields its address and the password that the users, who are no admins, share."""
+    [port], password = free_ports(1), secrets.token_hex(12)
+    address, admin = f"http://127.0.0.1:{port}", ("admin", secrets.token_hex(12))
+    (folder / "auth.ini").write_text(
+        f"[mlflow]\ndefault_permission = NO_PERMISSIONS\ndatabase_uri = sqlite:///{folder}/auth.db\n"
+        "admin_username = admin\nauth_cache_ttl_seconds = 600\n"  # hashing the password is most of a request
+    )
+    variables = {
+        "MLFLOW_AUTH_CONFIG_PATH": f"{folder}/auth.ini",
+        "MLFLOW_AUTH_ADMIN_PASSWORD": admin[1],
+        "MLFLOW_FLASK_SERVER_SECRET_KEY": secrets.token_hex(12),
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+    command = [sys.executable, "-m", "mlflow", "server", "--app-name=basic-auth", f"--port={port}", "--workers=1"]
+    command += [f"--backend-store-uri=sqlite:///{folder}/mlflow.db", f"--artifacts-destination={folder}/artifacts"]
+    with running(command, answers(f"{address}/health"), variables, cwd=folder):
+        for user in users:
+            login = {"username": user, "password": password}
+            requests.post(f"{address}/api/2.0/mlflow/users/create", json=login, auth=admin).raise_for_status()
+        yield address, password
+
+
+@contextmanager
 def stand_in(answer):
     """An HTTP server in this process. `answer(method, path, query, body, headers)` gives a status and a body."""
 

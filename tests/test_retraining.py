@@ -158,7 +158,7 @@ def test_promotion_refusal_and_rollback(tmp_path, tracking_uri, capsys):
 
 WRITES = (
     *("create_logged_model", "log_model_artifacts", "log_outputs", "create_registered_model", "create_model_version"),
-    *("set_registered_model_alias", "set_model_version_tag", "delete_registered_model", "log_artifacts"),
+    *("set_registered_model_alias", "set_model_version_tag", "delete_registered_model_tag", "log_artifacts"),
 )
 
 
@@ -187,7 +187,9 @@ def test_an_outage_after_any_write_leaves_one_version(tmp_path, tracking_uri, mo
             project.register("second")
         assert state(project) == ([1], 1), failing
         assert not project.news("third")["train"]
-    assert not [model for model in project.registry.client.search_registered_models() if model.name.endswith(".lock")]
+    assert not [
+        tag for model in project.registry.client.search_registered_models() for tag in model.tags if "lock" in tag
+    ]
 
 
 def no_answer(*_):

@@ -1,49 +1,61 @@
 """One writer at a time for a registered model.
 
-MLflow has no transactions, but two registered models cannot share a name. Whoever creates NAME.lock holds the lock.
+MLflow has no transactions. A writer puts a tag of its own on the model and reads the tags back: if it is alone it holds
+the lock, and otherwise it withdraws and tries again. Whoever may move the model's aliases may also do that.
 """
 
+import random
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mlflow import MlflowClient
 
 from whosaid.core import messages
-from whosaid.registry.tracking.client import EXISTING, MISSING, unless
+from whosaid.core.formats import digest
+from whosaid.registry.tracking.client import create_model, find_model
 
 # The lock is held for a few requests. A holder seen for longer is dead; the watcher's own clock tells.
 LEASE_SECONDS = 30.0
+_TAG_PREFIX = "whosaid.lock."
 
 
-def _holder(client: MlflowClient, name: str) -> str | None:
-    with unless(MISSING):
-        return client.get_registered_model(name).tags.get("holder", "")
-    return None
+def _rivals(client: MlflowClient, name: str, own_tag: str) -> list[tuple[str, str]]:
+    tags = client.get_registered_model(name).tags
+    return [(tag, value) for tag, value in tags.items() if tag.startswith(_TAG_PREFIX) and tag != own_tag]
 
 
-def _release(client: MlflowClient, name: str, holder: str | None) -> None:
-    if _holder(client, name) == holder:
-        with unless(MISSING):
-            client.delete_registered_model(name)
+def _acquire(client: MlflowClient, name: str, own_tag: str, holder: str) -> None:
+    first_seen: dict[tuple[str, str], float] = {}
+    while True:
+        if not (rivals := _rivals(client, name, own_tag)):
+            client.set_registered_model_tag(name, own_tag, f"{holder} {uuid.uuid4().hex}")
+            if not (rivals := _rivals(client, name, own_tag)):
+                return
+            client.delete_registered_model_tag(name, own_tag)
+        if not first_seen:
+            messages.progress("waiting for another run to leave the registry")
+        for rival in rivals:
+            if time.monotonic() - first_seen.setdefault(rival, time.monotonic()) > LEASE_SECONDS:
+                client.delete_registered_model_tag(name, rival[0])
+        time.sleep(random.SystemRandom().uniform(0.05, 0.4))  # so that two who met do not meet again
 
 
 @contextmanager
-def locked(client: MlflowClient, model_name: str, holder: str) -> Iterator[None]:
-    """A retried task is the same holder, and so does not wait for its earlier try."""
-    name, watched, since = f"{model_name}.lock", None, time.monotonic()
-    while (current := _holder(client, name)) != holder:
-        if current is None:
-            with unless(EXISTING):
-                client.create_registered_model(name, {"holder": holder}, "Held while whosaid moves aliases.")
-        elif current != watched:
-            watched, since = current, time.monotonic()
-            messages.progress("waiting for another run to leave the registry")
-        elif time.monotonic() - since > LEASE_SECONDS:
-            _release(client, name, current)
-        else:
-            time.sleep(0.2)
+def locked(client: MlflowClient, model_name: str, holder: str, create: bool = True) -> Iterator[None]:
+    """A retried task is the same holder, and so does not wait for its earlier try.
+
+    Without `create`, a model that does not exist stays so, and there is nothing to lock.
+    """
+    if not find_model(client, model_name):
+        if not create:
+            yield
+            return
+        create_model(client, model_name)
+    own_tag = _TAG_PREFIX + digest(holder)[:16]
+    _acquire(client, model_name, own_tag, holder)
     try:
         yield
     finally:
-        _release(client, name, holder)
+        client.delete_registered_model_tag(model_name, own_tag)

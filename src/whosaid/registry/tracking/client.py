@@ -8,19 +8,24 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import mlflow
+from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from whosaid.core.errors import RunError
 from whosaid.core.mlflow_address import sqlite_uri, without_password
 
 _PRIVATE_DATABASE = ".new-database-"
+MISSING, EXISTING, FORBIDDEN = "RESOURCE_DOES_NOT_EXIST", "RESOURCE_ALREADY_EXISTS", "PERMISSION_DENIED"
+_CURES = {
+    "UNAUTHENTICATED": "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD.",
+    FORBIDDEN: "Check the name, and have this user given EDIT on the experiment and MANAGE on the registered model.",
+}
 
 
 def _unusable(error: Exception) -> RunError:
-    return RunError(
-        without_password(f"MLflow at {mlflow.get_tracking_uri()} cannot be used: {error}")[:600]
-        + "\nCheck tracking_uri, and that the server is up. Then start the run again."
-    )
+    cure = _CURES.get(getattr(error, "error_code", ""), "Check tracking_uri, and that the server is up.")
+    cause = without_password(f"MLflow at {mlflow.get_tracking_uri()} cannot be used: {error}")[:600]
+    return RunError(f"{cause}\n{cure} Then start the run again.")
 
 
 def connect(tracking_uri: str | None) -> mlflow.MlflowClient:
@@ -64,7 +69,26 @@ def unless(error_code: str) -> Iterator[None]:
             raise
 
 
-MISSING, EXISTING = "RESOURCE_DOES_NOT_EXIST", "RESOURCE_ALREADY_EXISTS"
+def find_model(client: mlflow.MlflowClient, name: str) -> RegisteredModel | None:
+    """A server with logins and no default permission refuses to say that a model is missing."""
+    with unless(MISSING), unless(FORBIDDEN):
+        return client.get_registered_model(name)
+    return None
+
+
+def create_model(client: mlflow.MlflowClient, name: str) -> None:
+    with unless(EXISTING):
+        client.create_registered_model(name, description="Trained by whosaid.")
+
+
+def require_model_access(client: mlflow.MlflowClient, name: str) -> None:
+    """Only creating a refused model tells a missing one, which becomes this user's, from somebody else's."""
+    with unless(FORBIDDEN):
+        with unless(MISSING):
+            client.get_registered_model(name)
+        return
+    create_model(client, name)
+    client.get_registered_model(name)
 
 
 def download(client: mlflow.MlflowClient, run_id: str, name: str, folder: Path) -> Path | None:

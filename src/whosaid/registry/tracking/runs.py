@@ -10,7 +10,7 @@ from whosaid.config import Config
 from whosaid.core.code_version import code_version, git_commit
 from whosaid.core.errors import InputError, RunError
 from whosaid.core.mlflow_address import without_password
-from whosaid.registry.tracking.client import EXISTING, connect, reaching_mlflow, unless
+from whosaid.registry.tracking.client import EXISTING, connect, reaching_mlflow, require_model_access, unless
 
 RUN_KEY_TAG = "whosaid.run_key"
 PARENT_TAG = "mlflow.parentRunId"
@@ -44,7 +44,7 @@ def code_tags() -> dict[str, str]:
 class PipelineRun:
     def __init__(self, config: Config, run_key: str) -> None:
         if not re.fullmatch(r"[\w.-]+", run_key):
-            raise RunError(f"The platform gave {run_key!r} as this run's id. Use Kubeflow Pipelines 2.14 or later.")
+            raise RunError(f"The platform gave {run_key!r} as this run's id. Use Kubeflow Pipelines 2.16 or later.")
         self.config, self.key = config, run_key
         self.client = connect(config.tracking_uri)
         with reaching_mlflow():
@@ -63,6 +63,7 @@ class PipelineRun:
         """Finds the run where it exists, so that a retried task makes no second one."""
         if run := self.find():
             return run
+        require_model_access(self.client, self.config.name)  # now, and not after hours of training
         tags = {RUN_KEY_TAG: self.key, **code_tags()}
         run = self.client.create_run(self._experiment_id(artifact_root), tags=tags, run_name=f"run {self.key}")
         resolved = self.config.model_dump(mode="json", exclude={"tracking_uri"}, exclude_none=True)
