@@ -1,24 +1,25 @@
 """What differs between a run on this machine, on Kubeflow and on Vertex AI."""
 
-import os
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from kfp import dsl
 
 from whosaid.components.secrets import REFERENCE_PREFIX
 from whosaid.config import Config
-from whosaid.config.cluster_settings import Cluster
+from whosaid.config.cluster_settings import Cluster, Machine
 from whosaid.config.method_registry import METHODS
-from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.core.formats import digest
+from whosaid.core.machine import usable_cores
 from whosaid.core.mlflow_address import without_password
+from whosaid.pipelines import kubeflow_pods
+from whosaid.pipelines.kubeflow_versions import RETRIES_ONLY_LOST_PODS, RETRY_POLICY, require_supported, version_of
 
-Image = Literal["light", "beam", "training"]
+# What a task does. The first three name their image; `encoding` prepares or embeds items and `inference` predicts them.
+Work = Literal["light", "beam", "training", "encoding", "inference"]
 _MOST_COLLECTED = 85  # Vertex AI allows a task 100 artifacts, and `register` has 12 of its own
-_USER_ID = 10001  # the images' user
 
 
 def pipeline_name(config: Config) -> str:
@@ -39,38 +40,62 @@ class Platform:
     cache_uri: str
     artifact_root: str = ""
 
-    def place(self, task: dsl.PipelineTask, image: Image, cached: bool = True) -> dsl.PipelineTask:
+    def place(self, task: dsl.PipelineTask, work: Work, cached: bool = True) -> dsl.PipelineTask:
         """KFP's cache key ignores what lies behind an address, so tasks that read or write outside it opt out."""
         return task.set_caching_options(cached)
 
+    @property
+    def parallelism(self) -> int:
+        """How many groups of replicates may train at once; 0 leaves it to the runner."""
+        return 0
+
     def replicate_groups(self, config: Config) -> list[str]:
         """Each group trains in one task. `kfp.local` runs two at a time, which pays on embeddings."""
-        side_by_side = config.backbone.mode == "frozen" and config.replicates > 1 and len(os.sched_getaffinity(0)) > 1
+        side_by_side = config.backbone.mode == "frozen" and config.replicates > 1 and usable_cores() > 1
         return _groups(config.replicates, 1 + side_by_side)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _OnCluster(Platform):
+    USUAL_GPU: ClassVar[str]
+    config: Config
     cluster: Cluster
-    gpus: int
 
-    def place(self, task: dsl.PipelineTask, image: Image, cached: bool = True) -> dsl.PipelineTask:
+    def place(self, task: dsl.PipelineTask, work: Work, cached: bool = True) -> dsl.PipelineTask:
+        image = work if work in ("light", "training") else "beam"
         machine = getattr(self.cluster.resources, image)
-        task.set_container_image(self.cluster.image(image))
+        gpus = self._gpus(work) if machine.gpus is None else machine.gpus
+        task.set_container_image(self.cluster.image("training" if gpus else image))  # only that one has CUDA
         task.set_cpu_limit(f"{machine.cpu:g}").set_memory_limit(machine.memory)
+        if gpus:
+            task.set_accelerator_type(self.cluster.gpu_type or self.USUAL_GPU).set_accelerator_limit(gpus)
         if self.cluster.retries:  # every stage can be repeated, and training goes on from its checkpoint
-            task.set_retry(self.cluster.retries, backoff_duration="60s")
+            # The longest duration counts from the first attempt's start, and a retry still running then is killed.
+            longest = f"{24 * self.cluster.retry_days}h"
+            task.set_retry(self.cluster.retries, "60s", backoff_max_duration=longest, policy=self._retry_policy())
         for name, value in self.cluster.environment.items():
             task.set_env_variable(name, value)
-        self._equip(task, image)
-        return super().place(task, image, cached)
+        self._equip(task, work, machine, gpus)
+        return super().place(task, work, cached)
 
-    def _equip(self, task: dsl.PipelineTask, image: Image) -> None:
+    def _gpus(self, work: Work) -> int:
+        """They go where the backbone runs. Heads on embeddings need none."""
+        finetuned = self.config.backbone.mode == "finetune"
+        gpus = int(finetuned) if self.cluster.gpus is None else self.cluster.gpus
+        if work == "training" and finetuned:
+            return gpus
+        embeds = work == "encoding" and not finetuned and not self.config.beam.engine
+        return min(gpus, 1) if embeds or work == "inference" else 0
+
+    def _retry_policy(self) -> str | None:
+        return None
+
+    def _equip(self, task: dsl.PipelineTask, work: Work, machine: Machine, gpus: int) -> None:
         raise NotImplementedError
 
-    def _give_gpus(self, task: dsl.PipelineTask, image: Image, usual_type: str) -> None:
-        if image == "training" and self.gpus:
-            task.set_accelerator_type(self.cluster.gpu_type or usual_type).set_accelerator_limit(self.gpus)
+    @property
+    def parallelism(self) -> int:
+        return self.cluster.parallelism
 
     def replicate_groups(self, config: Config) -> list[str]:
         """On embeddings, starting a pod takes longer than all replicates."""
@@ -80,29 +105,23 @@ class _OnCluster(Platform):
 
 
 class _Kubeflow(_OnCluster):
-    def _equip(self, task: dsl.PipelineTask, image: Image) -> None:
-        from kfp import kubernetes
+    USUAL_GPU = "nvidia.com/gpu"
 
-        machine = getattr(self.cluster.resources, image)
-        task.set_cpu_request(f"{machine.cpu:g}").set_memory_request(machine.memory)
-        self._give_gpus(task, image, "nvidia.com/gpu")
-        kubernetes.add_pod_label(task, "whosaid/mlflow-client", "true")  # for the network policy in infra/
-        kubernetes.set_security_context(task, run_as_user=_USER_ID, run_as_group=_USER_ID, run_as_non_root=True)
-        if image == "training":
-            kubernetes.empty_dir_mount(task, "shared-memory", "/dev/shm", "Memory", self.cluster.shared_memory)
-        by_secret: dict[str, dict[str, str]] = {}
-        for variable, reference in self.cluster.secrets.items():
-            if not (found := re.fullmatch(r"([a-z0-9.-]+)/([\w.-]+)", reference)):
-                raise InputError(f"cluster.secrets.{variable}: write a Kubernetes secret's NAME/KEY, not its value.")
-            if by_secret.setdefault(found[1], {}).setdefault(found[2], variable) != variable:
-                raise InputError(f"cluster.secrets.{variable}: KFP gives a key to one variable only. Add another key.")
-        for secret, variables in by_secret.items():
-            kubernetes.use_secret_as_env(task, secret, variables)
+    def _retry_policy(self) -> str | None:
+        return "Always" if version_of(self.cluster) >= RETRY_POLICY else None
+
+    def _equip(self, task: dsl.PipelineTask, work: Work, machine: Machine, gpus: int) -> None:
+        kubeflow_pods.equip(task, self.cluster, machine, on_gpu=gpus > 0)
+        if work == "training":
+            kubeflow_pods.equip_trainer(task, self.cluster, reads_pictures=self.config.backbone.mode == "finetune")
+        if self.cluster.retries and RETRIES_ONLY_LOST_PODS <= version_of(self.cluster) < RETRY_POLICY:
+            kubeflow_pods.retry_inside(task, self.cluster.retries)
 
 
 class _Vertex(_OnCluster):
-    def _equip(self, task: dsl.PipelineTask, image: Image) -> None:
-        self._give_gpus(task, image, "NVIDIA_TESLA_T4")
+    USUAL_GPU = "NVIDIA_TESLA_T4"
+
+    def _equip(self, task: dsl.PipelineTask, work: Work, machine: Machine, gpus: int) -> None:
         for variable, reference in self.cluster.secrets.items():
             if not re.fullmatch(r"projects/[^/]+/secrets/[^/]+/versions/[^/]+", reference):
                 raise InputError(
@@ -126,10 +145,26 @@ def cluster_platform(config: Config, kind: str) -> Platform:
         raise InputError("tracking_uri: tasks on a cluster share no disk. Name an MLflow server, as https://HOST.")
     cluster = config.cluster
     cache_uri = str(config.shared_cache)
-    if not storage.is_bucket(cache_uri):
-        raise InputError(f"{cache_uri}: tasks on a cluster share no disk. Set cache_uri to a gs:// or s3:// address.")
-    if kind == "vertex" and not cluster.pipeline_root.startswith("gs://"):
-        raise InputError(f"{cluster.pipeline_root}: Vertex AI needs a gs:// address as cluster.pipeline_root.")
-    gpus = int(config.backbone.mode == "finetune") if cluster.gpus is None else cluster.gpus
+    if not cluster.reaches(cache_uri):
+        raise InputError(
+            f"{cache_uri}: tasks on a cluster share no disk. Set cache_uri to a gs:// or s3:// address, or to a path "
+            "on one of cluster.volumes."
+        )
+    if kind == "vertex":
+        _check_for_vertex(cluster)
+    elif cluster.network or cluster.network_attachment:
+        raise InputError("cluster.network and network_attachment are Vertex AI's. Remove them, or set cluster.project.")
+    else:
+        require_supported(version_of(cluster))
     platform = _Vertex if kind == "vertex" else _Kubeflow
-    return platform(dsl.PIPELINE_JOB_ID_PLACEHOLDER, cache_uri, cluster=cluster, gpus=gpus)
+    return platform(dsl.PIPELINE_JOB_ID_PLACEHOLDER, cache_uri, config=config, cluster=cluster)
+
+
+def _check_for_vertex(cluster: Cluster) -> None:
+    if not cluster.pipeline_root.startswith("gs://"):
+        raise InputError(f"{cluster.pipeline_root}: Vertex AI needs a gs:// address as cluster.pipeline_root.")
+    sections = {"cluster": cluster} | {f"cluster.resources.{name}": machine for name, machine in cluster.resources}
+    for prefix, section in sections.items():
+        for key in ("node_selector", "tolerations", "volumes", "image_pull_secrets", "storage_class"):
+            if getattr(section, key, None):
+                raise InputError(f"{prefix}.{key}: Vertex AI has no such setting. Remove it, or run on Kubeflow.")

@@ -1,7 +1,8 @@
 """Stand-ins for Kubeflow's and Vertex AI's APIs.
 
 Every body is checked against the schema that the platform publishes in its client: OpenAPI models for Kubeflow,
-protocol buffers for Vertex AI. Lists come two items a page.
+protocol buffers for Vertex AI. Lists come two items a page. What differs between Kubeflow's releases follows the
+source of each, at the places that are named here, below backend/src.
 """
 
 import json
@@ -18,6 +19,41 @@ from kfp.pipeline_spec import pipeline_spec_pb2
 def check_specification(specification, platform=None):
     json_format.ParseDict(specification, pipeline_spec_pb2.PipelineSpec())
     json_format.ParseDict(platform or {}, pipeline_spec_pb2.PlatformSpec())
+
+
+def refuse_unknown_fields(release, specification, platform):
+    """apiserver/template/v2_template.go and v2/compiler/argocompiler/container.go parse both parts strictly."""
+    if release < (2, 18) and any("policy" in task.get("retryPolicy", {}) for task in tasks_of(specification).values()):
+        raise ValueError('invalid v2 pipeline spec: unknown field "policy"')
+    if release < (2, 16) and any("securityContext" in pod for pod in pods_of(platform).values()):
+        raise ValueError('failed to unmarshal kubernetes config: unknown field "securityContext"')
+
+
+def tasks_of(specification):
+    dags = [specification["root"], *specification["components"].values()]
+    return {name: task for dag in dags for name, task in dag.get("dag", {}).get("tasks", {}).items()}
+
+
+def containers_of(specification):
+    executors = specification["deploymentSpec"]["executors"]
+    return {name.removeprefix("exec-"): executor["container"] for name, executor in executors.items()}
+
+
+def pods_of(platform):
+    executors = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
+    return {name.removeprefix("exec-"): pod for name, pod in executors.items()}
+
+
+def argo_retries(release, policy, phase, first_hours, retry_hours):
+    """Whether an attempt that ends as Failed or Error gets a retry that may finish.
+
+    As Argo 4.0.5's processNodeRetries. KFP 2.17's workflow-controller-configmap makes OnError the default.
+    """
+    usual = "POLICY_ON_ERROR" if release >= (2, 17) else "POLICY_ON_FAILURE"
+    phases = {"POLICY_ON_ERROR": ["Error"], "POLICY_ON_FAILURE": ["Failed"], "POLICY_ALWAYS": ["Error", "Failed"]}
+    waited, longest = (int(policy[key].removesuffix("s")) for key in ("backoffDuration", "backoffMaxDuration"))
+    in_time = 3600 * (first_hours + retry_hours) + waited < longest
+    return in_time and phase in phases[policy.get("policy", usual)] and policy["maxRetryCount"] > 0
 
 
 def check_model(name, body):
@@ -40,7 +76,9 @@ class KubeflowApi:
     MODELS = {"experiments": "Experiment", "runs": "Run", "recurringruns": "RecurringRun"}  # noqa: RUF012
     LISTS = {"recurringruns": "recurringRuns", "versions": "pipeline_versions"}  # noqa: RUF012
 
-    def __init__(self):
+    def __init__(self, release=(2, 17), tag_name=None):
+        self.release, self.tag_name = release, tag_name or "{}.{}.0".format(*release)
+        self.specifications = []
         self.stored = {kind: [] for kind in (*self.MODELS, "pipelines", "versions")}
         self.schedules, self.runs, self.most_enabled = self.stored["recurringruns"], self.stored["runs"], 0
 
@@ -63,9 +101,12 @@ class KubeflowApi:
 
     def answer(self, method, path, query, body):
         if path == "healthz":
-            return {"multi_user": False}
+            return {"multi_user": False, "tag_name": self.tag_name}  # apiserver/main.go
         if path.startswith("pipelines/upload"):
-            check_specification(*yaml.safe_load_all(body.partition(b"\r\n\r\n")[2].rpartition(b"\r\n--")[0]))
+            parts = list(yaml.safe_load_all(body.partition(b"\r\n\r\n")[2].rpartition(b"\r\n--")[0]))
+            check_specification(*parts)
+            refuse_unknown_fields(self.release, *parts)
+            self.specifications.append(parts[0])
             named = {"display_name": query["name"]}
             if path.endswith("upload"):
                 return self.add("pipelines", "pipeline_id", named)
@@ -87,6 +128,8 @@ class KubeflowApi:
         if kind != "experiments":
             known = [version["pipeline_version_id"] for version in self.stored["versions"]]
             assert item["pipeline_version_reference"]["pipeline_version_id"] in known
+        if kind == "recurringruns" and self.release < (2, 17):  # V2Spec.ScheduledWorkflow keeps the compiler's default
+            item["service_account"] = "pipeline-runner"
         status = {"status": f"{item['mode']}D"} if "mode" in item else {}
         return self.add(kind, re.sub("(?<=.)(?=[A-Z])", "_", model).lower() + "_id", item | status)
 

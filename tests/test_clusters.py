@@ -1,18 +1,20 @@
 """`compile`, `submit` and `schedule`, through the platforms' own clients."""
 
 import json
+import re
 
 import pytest
 import yaml
-from platforms import KubeflowApi, VertexApi, check_specification
-from servers import stand_in
+from apache_beam.options.pipeline_options import PipelineOptions
+from platforms import KubeflowApi, VertexApi, check_specification, containers_of, tasks_of
+from servers import ROOT, stand_in
 
 from whosaid.cli.main import main
 from whosaid.config import load_config
 from whosaid.core.errors import InputError
 from whosaid.pipelines.clusters.cron import checked_cron
 from whosaid.registry.tracking.runs import run_status
-from whosaid.training.features.beam_runner import new_pipeline, picture_options
+from whosaid.training.features.beam_runner import picture_options
 
 CONFIG = """
 name: Eye grades
@@ -37,10 +39,7 @@ def compiled(config_file, *overrides):
     with open(f"{config_file}.out") as file:  # noqa: PTH123
         spec, *platform = yaml.safe_load_all(file)
     check_specification(spec, *platform)
-    dags = [spec["root"], *spec["components"].values()]
-    tasks = {name: task for dag in dags for name, task in dag.get("dag", {}).get("tasks", {}).items()}
-    containers = {name.removeprefix("exec-"): e["container"] for name, e in spec["deploymentSpec"]["executors"].items()}
-    return tasks, containers, platform
+    return tasks_of(spec), containers_of(spec), platform
 
 
 def test_only_evaluation_and_promotion_get_test_labels_and_nothing_is_installed(config_file):
@@ -81,6 +80,10 @@ def test_secrets_and_shared_memory_on_kubeflow(config_file):
         ("tracking_uri=sqlite:///mlflow.db", "Name an MLflow server"),
         ("cluster.pipeline_root=minio://bucket", "Set cache_uri"),
         ("cluster.resources.light.memory=8", "such as 512M or 8G"),
+        ("cluster.kubeflow_version=2.15", "It needs 2.16 or later"),
+        ("cluster.network=projects/1/global/networks/n", "are Vertex AI's"),
+        ("cluster={project: p, resources: {training: {node_selector: {a: b}}}}", "Vertex AI has no such setting"),
+        ("cluster.tolerations=[{operator: Exists, value: x}]", "no value with operator Exists"),
     ],
 )
 def test_what_cannot_work_or_would_leak_is_refused(config_file, capsys, override, message):
@@ -91,12 +94,41 @@ def test_what_cannot_work_or_would_leak_is_refused(config_file, capsys, override
 
 
 def test_beam_options_reach_beam(config_file):
-    config = load_config(config_file, ["beam.options=[--runner=DataflowRunner, --max_num_workers=40]"])
-    pipeline = new_pipeline([*picture_options(config, "gs://b/cache"), "--runner=FnApiRunner"])
-    options = pipeline.options.get_all_options()
-    assert (options["max_num_workers"], options["sdk_container_image"]) == (40, config.cluster.image("beam"))
-    with pytest.raises(InputError, match="/cache: Dataflow's workers cannot reach this"):
-        picture_options(config, "/cache")
+    account = "cluster.service_account=w@p.iam.gserviceaccount.com"
+    config = load_config(config_file, ["beam.options=[--runner=DataflowRunner, --max_num_workers=40]", account])
+    options = PipelineOptions(picture_options(config, "gs://b/cache")).get_all_options()
+    assert (options["max_num_workers"], options["sdk_container_image"]) == (40, config.cluster.image("dataflow"))
+    assert options["service_account_email"] == "w@p.iam.gserviceaccount.com"
+    for address in ("/cache", "s3://b/cache"):
+        with pytest.raises(InputError, match="/cache: Dataflow's workers cannot reach this"):
+            picture_options(config, "gs://b/pictures", address)
+
+
+def test_only_dataflows_image_runs_as_root():
+    stages = (ROOT / "docker" / "Dockerfile").read_text().split("\nFROM ")
+    users = {stage.split()[2]: re.findall(r"^USER (.*)", stage, re.M) for stage in stages if "\nUSER" in stage}
+    assert users == {"dataflow": ["0"]} | {name: ["10001"] for name in ("light", "beam", "training", "mlflow")}
+
+
+@pytest.mark.parametrize(
+    ("settings", "sent"),
+    [
+        (
+            "{network: projects/1/global/networks/n, reserved_ip_ranges: r}",
+            {"network": "projects/1/global/networks/n", "reservedIpRanges": ["r"]},
+        ),
+        ("{network_attachment: a}", {"pscInterfaceConfig": {"networkAttachment": "a"}}),
+    ],
+)
+def test_vertex_tasks_join_a_private_network_also_in_a_schedule_made_without(config_file, settings, sent):
+    api = VertexApi()
+    with stand_in(api) as address:
+        target = [config_file, f"--set=cluster.endpoint={address}", "--set=cluster.project=p"]
+        assert main(["schedule", *target, "--cron=0 3 * * *"]) == 0
+        for command in ("submit", "schedule"):
+            assert main([command, *target, f"--set=cluster={settings}"]) == 0
+    for job in (*api.runs.values(), api.schedules[0]["createPipelineJobRequest"]["pipelineJob"]):
+        assert {key: job[key] for key in sent} == sent
 
 
 @pytest.fixture(params=[KubeflowApi, VertexApi])

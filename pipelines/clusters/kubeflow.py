@@ -40,6 +40,12 @@ class Kubeflow:
         self._cluster, token = cluster, os.environ.get("KF_PIPELINES_TOKEN")
         self._client = kfp.Client(cluster.endpoint, namespace=cluster.namespace or "kubeflow", existing_token=token)
 
+    @_explained()
+    def release(self) -> str:
+        """As the server names it. The client's own model of this answer drops the name."""
+        answer = self._client._healthz_api.healthz_service_get_healthz(_preload_content=False)
+        return json.loads(answer.data).get("tag_name", "")
+
     def _version_of(self, pipeline: Compiled) -> dict[str, Any]:
         """Uploads it unless it is there, and returns what a run or a schedule needs to name it."""
         client, namespace = self._client, self._cluster.namespace

@@ -41,11 +41,15 @@ class Vertex:
         self._schedules = rest_client(vertex.ScheduleServiceClient, self._endpoint)
 
     def _job(self, pipeline: Compiled) -> Any:
+        attachment = self._cluster.network_attachment
         return vertex.PipelineJob(
             display_name=pipeline.name,
             pipeline_spec=yaml.safe_load(pipeline.specification),
             runtime_config={"gcs_output_directory": self._cluster.pipeline_root},
             service_account=self._cluster.service_account,
+            network=self._cluster.network,
+            reserved_ip_ranges=self._cluster.reserved_ip_ranges,
+            psc_interface_config={"network_attachment": attachment} if attachment else None,
             labels={_VERSION_LABEL: pipeline.version},
         )
 

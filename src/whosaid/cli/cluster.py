@@ -11,11 +11,19 @@ from kfp import compiler
 from whosaid.cli.options import add_config
 from whosaid.config import Config, load_config
 from whosaid.config.loading import addresses_in
-from whosaid.core import storage
 from whosaid.core.code_version import code_version
+from whosaid.core.errors import InputError
 from whosaid.core.formats import digest
 from whosaid.pipelines.clusters.api import Compiled, PipelinesApi, cluster_of
+from whosaid.pipelines.clusters.kubeflow import Kubeflow
 from whosaid.pipelines.dag import build_pipeline
+from whosaid.pipelines.kubeflow_versions import (
+    SCHEDULES_KEEP_ACCOUNT,
+    parse_version,
+    require_supported,
+    shown,
+    version_of,
+)
 from whosaid.pipelines.platform import cluster_platform, pipeline_name
 
 
@@ -26,6 +34,10 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr)
+
+
 class Target:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.config: Config = load_config(arguments.config, arguments.overrides)
@@ -34,16 +46,37 @@ class Target:
         )
         self.name = pipeline_name(self.config)
 
+    def compiled_for_server(self, scheduled: bool = False) -> Compiled:
+        """Checks Kubeflow's release first, and compiles for it."""
+        cluster = cluster_of(self.config)
+        cluster_platform(self.config, self.kind)  # what is wrong with the config is told without a server
+        if self.kind == "vertex":
+            return self.compiled()
+        release = Kubeflow(cluster).release()
+        if not (version := parse_version(release)):
+            version = version_of(cluster)
+            if not cluster.kubeflow_version:
+                _warn(f"Kubeflow names no release, so {shown(version)} is assumed. Set cluster.kubeflow_version.")
+        if scheduled and cluster.service_account and version < SCHEDULES_KEEP_ACCOUNT:
+            require_supported(version)
+            raise InputError(
+                f"Kubeflow Pipelines {shown(version)} ignores a schedule's service account. Upgrade it to "
+                f"{shown(SCHEDULES_KEEP_ACCOUNT)}, or remove cluster.service_account and use the namespace's default."
+            )
+        cluster = cluster.model_copy(update={"kubeflow_version": shown(version)})
+        self.config = self.config.model_copy(update={"cluster": cluster})
+        return self.compiled()
+
     def compiled(self) -> Compiled:
         pipeline = build_pipeline(self.config, cluster_platform(self.config, self.kind))
-        if local := [key for key, address in addresses_in(self.config) if not storage.is_bucket(address)]:
-            print(f"warning: tasks on a cluster cannot read this machine's paths: {', '.join(local)}", file=sys.stderr)
+        cluster = cluster_of(self.config)
+        if local := [key for key, address in addresses_in(self.config) if not cluster.reaches(address)]:
+            _warn(f"tasks on a cluster cannot read this machine's paths: {', '.join(local)}")
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch, "pipeline.yaml")
             compiler.Compiler().compile(pipeline, str(file))
             specification = file.read_text()
-        cluster = cluster_of(self.config)
-        content = digest([specification, cluster.pipeline_root, cluster.service_account])[:10]
+        content = digest([specification, cluster.model_dump()])[:10]
         return Compiled(self.name, re.sub(r"\W", "-", f"{code_version()}-{content}"), specification)
 
     def api(self) -> PipelinesApi:
@@ -51,6 +84,4 @@ class Target:
             from whosaid.pipelines.clusters.vertex import Vertex  # takes seconds to import
 
             return Vertex(cluster_of(self.config))
-        from whosaid.pipelines.clusters.kubeflow import Kubeflow
-
         return Kubeflow(cluster_of(self.config))

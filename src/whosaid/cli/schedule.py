@@ -32,7 +32,7 @@ def execute(arguments: argparse.Namespace) -> None:
     elif target.config.retrain.force:
         raise InputError("retrain.force would make every scheduled run train. Remove it from the config.")
     else:
-        pipeline, api = target.compiled(), target.api()
+        pipeline, api = target.compiled_for_server(scheduled=True), target.api()
         print(f"{schedules.apply(api, pipeline, cron)}: {target.name}")
     shown = [s for s in api.schedules() if s.name == target.name or (arguments.list and s.name.startswith("whosaid-"))]
     rows = [[s.name, s.cron, "paused" if s.paused else "active", s.version] for s in shown]

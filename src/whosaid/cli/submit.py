@@ -9,6 +9,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     target = Target(arguments)
-    pipeline = target.compiled()
+    pipeline = target.compiled_for_server()
     address = target.api().submit(pipeline)
     print(f"Started {pipeline.name}, version {pipeline.version}: {address}")

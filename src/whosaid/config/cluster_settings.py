@@ -1,11 +1,13 @@
 """Settings for where the work runs: Beam's engine, and Kubeflow or Vertex AI."""
 
 import re
-from typing import Annotated, Self
+from pathlib import PurePosixPath
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from whosaid.config.section import Names, Section, Text
+from whosaid.core import storage
 from whosaid.core.code_version import code_version
 from whosaid.core.mlflow_address import without_password
 
@@ -22,7 +24,7 @@ def _require_no_secret(name: str, value: str) -> None:
 
 
 def _quantity(text: str) -> str:
-    if not re.fullmatch(r"[1-9]\d*[MG]i?", text):
+    if not re.fullmatch(r"[1-9]\d*[MGT]i?", text):
         raise ValueError(f"write a size such as 512M or 8G, not {text!r}.")
     return text
 
@@ -43,10 +45,48 @@ class Beam(Section):
             _require_no_secret(name, value)
         return options
 
+    def value_of(self, name: str) -> str | None:
+        """The last one given, as Beam reads them."""
+        values = [option.partition("=")[2] for option in self.options if option.partition("=")[0] == f"--{name}"]
+        return values[-1] if values else None
 
-class Machine(Section):
+    @property
+    def engine(self) -> Literal["dask", "dataflow"] | None:
+        """None for the task's own machine, and for a runner that gets the options as they are."""
+        runner = (self.value_of("runner") or "").lower()
+        if "dask" in runner:
+            return "dask"
+        return "dataflow" if "dataflow" in runner else None
+
+
+class Toleration(Section):
+    key: Text | None = None
+    operator: Literal["Equal", "Exists"] = "Equal"
+    value: Text | None = None
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.value if self.operator == "Exists" else not self.key:
+            raise ValueError("Kubernetes takes a key with operator Equal, and no value with operator Exists.")
+        return self
+
+
+class Volume(Section):
+    claim: Text
+    path: str = Field(pattern=r"^/.")
+    sub_path: str = ""
+
+
+class Nodes(Section):
+    node_selector: dict[Text, str] = {}  # noqa: RUF012 - pydantic copies it
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class Machine(Nodes):
     cpu: float = Field(2, gt=0)
     memory: Quantity = "8G"
+    gpus: int | None = Field(None, ge=0)
 
 
 class LargeMachine(Machine):
@@ -60,7 +100,7 @@ class Resources(Section):
     training: LargeMachine = LargeMachine()
 
 
-class Cluster(Section):
+class Cluster(Nodes):
     pipeline_root: Text
     image_repository: Text
     image_tag: Text | None = None
@@ -69,19 +109,38 @@ class Cluster(Section):
     gpus: int | None = Field(None, ge=0)
     gpu_type: Text | None = None
     shared_memory: Quantity = "2Gi"
+    disk: Literal["none"] | Quantity = "100Gi"
+    storage_class: Text | None = None
+    volumes: tuple[Volume, ...] = ()
+    image_pull_secrets: Names = ()
+    parallelism: int = Field(4, ge=1)
     retries: int = Field(2, ge=0)
+    retry_days: int = Field(14, ge=1)
     environment: dict[Variable, str] = {}  # noqa: RUF012
     secrets: dict[Variable, Text] = {}  # noqa: RUF012
     endpoint: Text | None = None
     namespace: Text | None = None
+    kubeflow_version: str | None = Field(None, pattern=r"^\d+\.\d+(\.\d+)?$")
     project: Text | None = None
     region: str = Field("us-central1", pattern=r"^[a-z0-9-]+$")
+    network: str | None = Field(None, pattern=r"^projects/\d+/global/networks/[^/]+$")
+    reserved_ip_ranges: Names = ()
+    network_attachment: Text | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.network and self.network_attachment:
+            raise ValueError("network and network_attachment are two ways into a VPC. Keep one.")
+        if self.reserved_ip_ranges and not self.network:
+            raise ValueError("reserved_ip_ranges are ranges of a peered network. Set network too.")
         for name, value in {**self.environment, "endpoint": self.endpoint or ""}.items():
             _require_no_secret(name, value)
         return self
+
+    def reaches(self, address: str) -> bool:
+        """Whether every task can read it."""
+        mounted = any(PurePosixPath(address).is_relative_to(volume.path) for volume in self.volumes)
+        return mounted or storage.is_bucket(address)
 
     def image(self, kind: str) -> str:
         """Images are tagged by their code, so a pipeline cannot meet another version of it."""

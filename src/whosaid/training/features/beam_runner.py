@@ -1,30 +1,96 @@
 """Where a stage's Beam pipelines run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from whosaid.config import Config
+from whosaid.config.cluster_settings import Beam
 from whosaid.core import storage
-from whosaid.core.errors import InputError
+from whosaid.core.code_version import code_version
+from whosaid.core.errors import InputError, RunError
 
 # DirectRunner would first try to download Prism.
 _IN_PROCESS = "--runner=FnApiRunner"
+_DASK = "--runner=apache_beam.runners.dask.dask_runner.DaskRunner"  # Beam does not know it by a short name
+_SECONDS_TO_FIND_WORKERS = 600
 
 
-def new_pipeline(options: Sequence[str] = ()) -> beam.Pipeline:
-    """Without options it runs in this process, as any pipeline that touches the task's own disk must."""
-    return beam.Pipeline(options=PipelineOptions([_IN_PROCESS, *options], save_main_session=False))
+@contextmanager
+def new_pipeline(options: Sequence[str] = ()) -> Iterator[beam.Pipeline]:
+    """Runs as the block ends. Without options it runs in this process."""
+    pipeline = beam.Pipeline(options=PipelineOptions([_IN_PROCESS, *options], save_main_session=False))
+    try:
+        with pipeline:
+            yield pipeline
+    finally:
+        if _DASK in options and hasattr(pipeline, "result"):
+            pipeline.result.client.close()  # Beam leaves it open
 
 
 def picture_options(config: Config, *addresses: str) -> list[str]:
-    """For the pipeline that decodes and embeds. It reads and writes by address alone, so it can run anywhere."""
-    options = list(config.beam.options)
-    runner = str(PipelineOptions([_IN_PROCESS, *options]).get_all_options()["runner"]).lower()
-    if "dataflow" in runner:
-        if local := [address for address in addresses if not storage.is_bucket(address)]:
-            raise InputError(f"{local[0]}: Dataflow's workers cannot reach this. Put pictures and cache in a bucket.")
-        if config.cluster:  # the user's own options come last, and win
-            options = [f"--sdk_container_image={config.cluster.image('beam')}", "--sdk_location=container", *options]
+    """For the pipelines that work on pictures. They read and write by address alone, so they can run anywhere."""
+    if config.beam.engine == "dataflow":
+        return _dataflow_options(config, addresses)
+    if config.beam.engine == "dask":
+        return _dask_options(config.beam, addresses)
+    return list(config.beam.options)
+
+
+def _dataflow_options(config: Config, addresses: Sequence[str]) -> list[str]:
+    for address in addresses:
+        if not address.startswith("gs://"):
+            raise InputError(
+                f"{address}: Dataflow's workers cannot reach this, as they have only their Google account. "
+                "Put pictures and cache in a gs:// bucket."
+            )
+    options = []
+    if cluster := config.cluster:
+        options += [f"--sdk_container_image={cluster.image('dataflow')}", "--sdk_location=container"]
+        if "@" in (cluster.service_account or ""):  # or they would run as Compute Engine's default account
+            options.append(f"--service_account_email={cluster.service_account}")
+    return [*options, *config.beam.options]  # the user's own come last, and win
+
+
+def _dask_options(settings: Beam, addresses: Sequence[str]) -> list[str]:
+    _check_dask_workers(settings, addresses)
+    options = [*settings.options, _DASK]
+    if not (settings.value_of("dask_partition_size") or settings.value_of("dask_npartitions")):
+        options.append("--dask_partition_size=1")  # each element is minutes of work, and Beam would bundle 128
     return options
+
+
+def _check_dask_workers(settings: Beam, addresses: Sequence[str]) -> None:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("beam.options names Dask, which is not installed. Install whosaid's `dask` extra.") from None
+    scheduler, scheduler_file = settings.value_of("dask_client_address"), settings.value_of("dask_scheduler_file")
+    if not (scheduler or scheduler_file):
+        raise InputError("beam.options names Dask but no scheduler. Add --dask_client_address=tcp://HOST:8786.")
+    paths = [address for address in addresses if not storage.is_bucket(address) and _exists(address)]
+
+    def describe() -> tuple[str, list[str]]:
+        return code_version(), [path for path in paths if not _exists(path)]
+
+    timeout = int(settings.value_of("dask_connection_timeout") or 30)
+    try:
+        with Client(scheduler, timeout=timeout, scheduler_file=scheduler_file, set_as_default=False) as client:
+            client.wait_for_workers(1, timeout=_SECONDS_TO_FIND_WORKERS)
+            workers = client.run(describe)
+    except (OSError, ImportError) as error:
+        raise RunError(
+            f"Dask at {scheduler or scheduler_file} cannot be used ({error}). Start its scheduler, and workers that "
+            "have whosaid installed."
+        ) from None
+    for worker, (version, unseen) in workers.items():
+        if version != code_version():  # it would fill the cache with another release's results
+            raise RunError(f"The Dask worker {worker} has whosaid {version}, not {code_version()}. Start it anew.")
+        if unseen:
+            raise InputError(f"{unseen[0]}: the Dask worker {worker} cannot see this. Use a bucket or a shared disk.")
+
+
+def _exists(path: str) -> bool:
+    return storage.is_folder(path) or storage.is_file(path)
