@@ -12,13 +12,8 @@ import tensorflow as tf
 
 from whosaid.cli.options import add_config
 from whosaid.config import Config
-from whosaid.config.method_registry import METHODS
 from whosaid.core.formats import read_manifest
-from whosaid.stages.aggregate import aggregate
-from whosaid.stages.evaluate import evaluate
-from whosaid.stages.ingest import ingest
-from whosaid.stages.preprocess import preprocess
-from whosaid.stages.train import train
+from whosaid.stages.in_process import InProcess
 from whosaid.training.dataset import Dataset
 from whosaid.training.fitter import MethodFitter
 
@@ -30,10 +25,9 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
 
 def prepare(config: Config, folder: Path, cache: Path) -> Dataset:
     """Run the stages before training in this process. The result holds no test label."""
-    ingest(config, folder / "snapshot", folder / "test_labels")
-    aggregate(config, folder / "snapshot", folder / "records")
-    preprocess(config, str(cache.absolute()), folder / "snapshot", folder / "records", folder / "features")
-    return Dataset(folder / "records", folder / "features")
+    stages = InProcess(config, folder, str(cache.absolute()))
+    stages.prepare()
+    return stages.dataset()
 
 
 def step_timer(fitter: MethodFitter, batches: Any, steps: int) -> Callable[[], float]:
@@ -59,12 +53,5 @@ def scores_of(config: Config, cache: Path) -> dict[str, Any]:
     """Train and evaluate the config's methods in this process, without KFP or MLflow."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        prepare(config, folder, cache)
-        inputs = (folder / "records", folder / "features")
-        families = {METHODS[name].family for name in config.trained_methods()}
-        for family in families:
-            outputs = (folder / family / "models", folder / family / "predictions")
-            train(config, family, range(config.replicates), str(cache.absolute()), *inputs, *outputs)
-        predictions = [folder / family / "predictions" for family in families]
-        evaluate(config, predictions, folder / "snapshot", folder / "test_labels", *inputs, folder / "evaluation")
+        InProcess(config, folder, str(cache.absolute())).run()
         return read_manifest(folder / "evaluation", "evaluation")["results"]["methods"]

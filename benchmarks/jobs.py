@@ -47,13 +47,15 @@ def beam_embedding(file: str, size: str) -> None:
 def crowd_layer(config_file: str, folder: str, epochs: str) -> None:
     """Whole replicates, with validation after every epoch, after a first one."""
     from whosaid.config import load_config
-    from whosaid.training.dataset import Dataset
     from whosaid.training.devices import choose_devices
-    from whosaid.training.family import FamilyFits
+    from whosaid.training.features.dataset_files import load_dataset
+    from whosaid.training.fits import MethodFits
 
     config = load_config(config_file, [f"training={{epochs: {epochs}, patience: {epochs}}}"])
     devices = choose_devices(config)
-    fits = FamilyFits(config, Dataset(Path(folder, "records"), Path(folder, "features")), devices, None)
+    fits = MethodFits(
+        config, load_dataset(*(Path(folder, name) for name in ("records", "features", "consensus"))), devices
+    )
     fits.fit("crowd-layer", 0)
     started = time.perf_counter()
     trained = sum(fits.fit("crowd-layer", replicate).last_epoch for replicate in (1, 2, 3))
@@ -114,13 +116,13 @@ def stage(name: str, config_file: str, folder: str) -> None:
 
     config, snapshot, labels = load_config(config_file), Path(folder, "snapshot"), Path(folder, "test_labels")
     if name == "aggregate":
-        from whosaid.stages.aggregate import aggregate
+        from whosaid.training.features.grade_records import write_grade_records
     started = time.perf_counter()
     if name == "ingest":
         ingest(config, snapshot, labels, cache_uri=str(Path(folder, "cache")))
         Ledger.of(config, snapshot, labels).save(Path(folder, "ledger"))
     elif name == "aggregate":
-        aggregate(config, snapshot, Path(folder, "records"))
+        write_grade_records(config, Snapshot.load(snapshot), Path(folder, "records"))
     else:
         class_posterior(Snapshot.load(snapshot).votes()[0], "dawid-skene")
     print(time.perf_counter() - started)

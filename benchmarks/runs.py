@@ -9,8 +9,12 @@ from processes import DATA, ROOT, WHOSAID, Measured, measure, print_table
 
 from whosaid.config import Config, load_config
 from whosaid.core.formats import read_json
+from whosaid.data.prepared import load_rows
 from whosaid.data.snapshot import Snapshot
+from whosaid.data.stored_consensus import RunConsensus
+from whosaid.evaluation.stored_fits import StoredPredictions
 from whosaid.evaluation.validation import Candidates
+from whosaid.stages.evaluate import candidates_of
 
 
 class Run:
@@ -56,7 +60,9 @@ class Run:
 
     def candidates(self) -> tuple[Snapshot, Candidates]:
         snapshot = Snapshot.load(self.artifact("snapshot"))
-        return snapshot, Candidates(self.config, snapshot, self.artifact("features"), self.artifacts("predictions"))
+        rows, consensus = load_rows(self.artifact("features")), RunConsensus.load(self.artifact("consensus"))
+        fits = StoredPredictions.load(self.artifacts("predictions")).fits
+        return snapshot, candidates_of(self.config, snapshot, rows, consensus, fits)
 
 
 def table(name: str, file: str) -> pd.DataFrame:

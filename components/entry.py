@@ -8,13 +8,19 @@ from typing import Any
 from whosaid.components.secrets import load_secrets
 from whosaid.config import Config
 from whosaid.core import messages
+from whosaid.core.errors import InputError, RunError
 
 
 @contextmanager
 def task(name: str, config_json: str) -> Iterator[Config]:
-    with messages.stage(name):
-        load_secrets()
-        yield Config.model_validate_json(config_json)
+    """An expected failure ends the task with a message and the command line's exit status, and is that exit's cause."""
+    try:
+        with messages.stage(name):
+            load_secrets()
+            yield Config.model_validate_json(config_json)
+    except (InputError, RunError) as error:
+        messages.LOGGER.error("%s", error)
+        raise SystemExit(2 if isinstance(error, InputError) else 1) from error
 
 
 def folders(*artifacts: Any) -> tuple[Path, ...]:

@@ -14,6 +14,7 @@ def evaluate(
     test_labels: Input[Dataset],
     records: Input[Dataset],
     features: Input[Dataset],
+    consensus: Input[Dataset],
     evaluation: Output[Artifact],
     baseline: Input[List[Dataset]] = None,
     doctor_net: Input[List[Dataset]] = None,
@@ -27,4 +28,4 @@ def evaluate(
 
     with task("evaluate", config) as settings:
         predictions = collected(baseline, doctor_net, averaging, em_baseline, privileged)
-        evaluate(settings, predictions, *folders(snapshot, test_labels, records, features, evaluation))
+        evaluate(settings, predictions, *folders(snapshot, test_labels, records, features, consensus, evaluation))

@@ -7,15 +7,19 @@ from whosaid.components.stage import component
 def train_baseline(
     config: str,
     replicates: str,
+    run_key: str,
     cache_uri: str,
     records: Input[Dataset],
     features: Input[Dataset],
+    consensus: Input[Dataset],
     models: Output[Model],
     predictions: Output[Dataset],
 ) -> None:
     """Train the baselines that learn from the graders' mean opinion, for the comma-separated replicates."""
     from whosaid.components.entry import folders, numbers, task
-    from whosaid.stages.train import train
+    from whosaid.stages.train import FitFolders, Prepared, train
 
     with task("train_baseline", config) as settings:
-        train(settings, "baseline", numbers(replicates), cache_uri, *folders(records, features, models, predictions))
+        inputs = Prepared(*folders(records, features, consensus))
+        outputs = FitFolders(*folders(models, predictions))
+        train(settings, "baseline", numbers(replicates), run_key, cache_uri, inputs, outputs)

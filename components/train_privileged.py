@@ -7,15 +7,19 @@ from whosaid.components.stage import component
 def train_privileged(
     config: str,
     replicates: str,
+    run_key: str,
     cache_uri: str,
     records: Input[Dataset],
     features: Input[Dataset],
+    consensus: Input[Dataset],
     models: Output[Model],
     predictions: Output[Dataset],
 ) -> None:
     """Train TRAM and the methods it is compared with, teachers included, for the comma-separated replicates."""
     from whosaid.components.entry import folders, numbers, task
-    from whosaid.stages.train import train
+    from whosaid.stages.train import FitFolders, Prepared, train
 
     with task("train_privileged", config) as settings:
-        train(settings, "privileged", numbers(replicates), cache_uri, *folders(records, features, models, predictions))
+        inputs = Prepared(*folders(records, features, consensus))
+        outputs = FitFolders(*folders(models, predictions))
+        train(settings, "privileged", numbers(replicates), run_key, cache_uri, inputs, outputs)

@@ -10,6 +10,7 @@ from whosaid.components.check_news import check_news
 from whosaid.components.close_run import close_run
 from whosaid.components.evaluate import evaluate
 from whosaid.components.fit_averaging import fit_averaging
+from whosaid.components.fit_consensus import fit_consensus
 from whosaid.components.ingest import ingest
 from whosaid.components.preprocess import preprocess
 from whosaid.components.register import register
@@ -49,7 +50,9 @@ def build_pipeline(settings: Config, platform: Platform) -> Any:
         run = {"config": config, "run_key": platform.run_key, "artifact_root": platform.artifact_root}
         with dsl.ExitHandler(place(close_run(**run), "light", cached=False)):
             ingested = place(ingest(config=config, cache_uri=cache_uri), "light", cached=False).outputs
-            checked = place(check_news(ledger=ingested["ledger"], **run), "light", cached=False).outputs
+            checked = place(
+                check_news(cache_uri=cache_uri, ledger=ingested["ledger"], **run), "light", cached=False
+            ).outputs
             with dsl.If(checked["Output"] == True, name="news"):  # noqa: E712 - KFP records the comparison
                 _retrain(settings, platform, {"config": config, "cache_uri": cache_uri}, ingested, checked["news"])
 
@@ -58,19 +61,21 @@ def build_pipeline(settings: Config, platform: Platform) -> Any:
 
 def _retrain(settings: Config, platform: Platform, common: dict[str, Any], ingested: Any, news: Any) -> None:
     place, config, snapshot = platform.place, common["config"], ingested["snapshot"]
-    records = place(aggregate(config=config, snapshot=snapshot), "beam").output
+    records = place(aggregate(snapshot=snapshot, **common), "beam").output
     features = place(preprocess(snapshot=snapshot, records=records, **common), "beam").output
-    data = {"records": records, "features": features}
+    consensus = place(fit_consensus(snapshot=snapshot, features=features, **common), "beam").output
+    data = {"records": records, "features": features, "consensus": consensus}
 
     with dsl.ParallelFor(platform.replicate_groups(settings), name="replicates") as replicates:
+        given = {"replicates": replicates, "run_key": platform.run_key, **common, **data}
         trained = {
-            family: place(trainer(replicates=replicates, **common, **data), "training")
+            family: place(trainer(**given), "training")
             for family, trainer in _TRAINERS.items()
             if settings.method_names(family)
         }
         if settings.method_names("averaging"):
             head_outputs = trained["doctor_net"].outputs["head_outputs"]
-            trained["averaging"] = place(fit_averaging(config=config, head_outputs=head_outputs, **data), "beam")
+            trained["averaging"] = place(fit_averaging(head_outputs=head_outputs, **given), "beam")
     predictions = {family: dsl.Collected(task.outputs["predictions"]) for family, task in trained.items()}
     models = {family: dsl.Collected(task.outputs["models"]) for family, task in trained.items()}
 

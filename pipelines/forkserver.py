@@ -6,6 +6,7 @@ clean, and its memory ends with it. multiprocessing's fork server allows only on
 
 import importlib
 import json
+import logging
 import os
 import signal
 import socket
@@ -17,51 +18,79 @@ import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import IO, NoReturn
+
+from whosaid.core import messages
+from whosaid.core.errors import InputError, RunError
 
 
 class Task:
     """Closing `line` ends the task, as the caller's death does."""
 
-    def __init__(self, output: int, line: socket.socket) -> None:
-        self.output, self._line = os.fdopen(output, encoding="utf-8", errors="replace"), line
+    def __init__(self, line: socket.socket) -> None:
+        self._line = line
 
     def kill(self) -> None:
         with suppress(OSError):
             self._line.shutdown(socket.SHUT_WR)
 
     def wait(self) -> int:
-        with self.output, self._line, suppress(OSError):
-            return int(self._line.recv(16) or 1)
-        return 1
+        """Pass the task's log records to this process's loggers. Returns its exit status, or raises what it raised."""
+        status, failure = 1, None
+        with self._line, self._line.makefile("rb") as events, suppress(OSError, ValueError):  # cut off by a kill
+            for event in filter(bytes.strip, events):
+                kind, content = json.loads(event)
+                if kind == "record":
+                    logging.getLogger(content["name"]).handle(logging.makeLogRecord(content))
+                elif kind == "status":
+                    status = content
+                    break
+                else:
+                    failure = (InputError if kind == InputError.__name__ else RunError)(content)
+        if failure:
+            raise failure
+        return status
 
 
 class ForkServer:
-    def __init__(self, *imports: Sequence[str]) -> None:
+    def __init__(self, environment: Mapping[str, str], *imports: Sequence[str]) -> None:
         """The first list of modules is imported at once, and each later one after another task has been started."""
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", __name__, json.dumps(imports)],
-                env={**os.environ, "_KFP_RUNTIME": "true"},
+                env={**environment, "_KFP_RUNTIME": "true"},
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,  # a module that cannot be imported fails again in its task, and is heard
             )
 
-    def start(self, source: str, arguments: Sequence[str], environment: Mapping[str, str]) -> Task:
-        """`source` and `arguments` are those of a compiled KFP component."""
-        (reading, writing), (line, theirs) = os.pipe(), socket.socketpair()
+    def start(self, source: str, arguments: Sequence[str], environment: Mapping[str, str], output: IO) -> Task:
+        """`source` and `arguments` are those of a compiled KFP component. All that it prints goes to `output`."""
+        line, theirs = socket.socketpair()
         with theirs:
-            socket.send_fds(self._control, [b"."], [writing, theirs.fileno()])
-        os.close(writing)
+            socket.send_fds(self._control, [b"."], [output.fileno(), theirs.fileno()])
         line.sendall(json.dumps([source, arguments, environment]).encode() + b"\n")
-        return Task(reading, line)
+        return Task(line)
 
     def close(self) -> None:
         self._control.close()
         self._process.kill()
         self._process.wait()
+
+
+def _tell(line: socket.socket, kind: str, content: object) -> None:
+    line.sendall(b"\n" + json.dumps([kind, content]).encode() + b"\n")
+
+
+class _Relay(logging.Handler):
+    def __init__(self, line: socket.socket) -> None:
+        super().__init__()
+        self._line = line
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = {name: value for name, value in vars(record).items() if isinstance(value, str | int | float)}
+        _tell(self._line, "record", fields | {"msg": record.getMessage()})
 
 
 def _serve(imports: list[list[str]]) -> None:
@@ -84,7 +113,7 @@ def _watch(output: int, line: socket.socket) -> NoReturn:
     try:
         request = json.loads(line.makefile("rb").readline())
         if not (worker := os.fork()):
-            _work(output, *request)
+            _work(output, line, *request)
         os.close(output)
 
         def end_with_the_caller() -> None:
@@ -93,18 +122,19 @@ def _watch(output: int, line: socket.socket) -> NoReturn:
             os.kill(worker, signal.SIGKILL)
 
         threading.Thread(target=end_with_the_caller, daemon=True).start()
-        line.sendall(str(os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])).encode())
+        _tell(line, "status", os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]))
     finally:
         os._exit(0)
 
 
-def _work(output: int, source: str, arguments: list[str], environment: dict[str, str]) -> NoReturn:
+def _work(output: int, line: socket.socket, source: str, arguments: list[str], environment: dict[str, str]) -> NoReturn:
     status = 1
     try:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.environ.update(environment)
+        messages.LOGGER.addHandler(_Relay(line))
         from kfp.dsl.executor_main import executor_main
 
         with tempfile.TemporaryDirectory() as scratch:
@@ -116,6 +146,8 @@ def _work(output: int, source: str, arguments: list[str], environment: dict[str,
     except SystemExit as stopped:
         traceback.print_exc()
         status = stopped.code if isinstance(stopped.code, int) else 1
+        if isinstance(cause := stopped.__cause__, InputError | RunError):
+            _tell(line, InputError.__name__ if isinstance(cause, InputError) else RunError.__name__, str(cause))
     except BaseException:
         traceback.print_exc()
     finally:

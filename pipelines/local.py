@@ -1,27 +1,25 @@
 """Run the DAG on this machine with `kfp.local`."""
 
 import os
-import sys
 import tempfile
 import time
 import uuid
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any, TextIO, cast
-from unittest.mock import patch
+from typing import Any, TextIO
 
 from kfp import local
 
 from whosaid.config import Config
 from whosaid.core import storage
 from whosaid.core.errors import RunError
-from whosaid.core.formats import read_json, read_manifest
+from whosaid.core.formats import read_json
 from whosaid.core.mlflow_address import local_artifact_root, sqlite_uri
-from whosaid.pipelines.console import Console
 from whosaid.pipelines.dag import build_pipeline
 from whosaid.pipelines.platform import Platform
-from whosaid.pipelines.processes import managed_tasks
+from whosaid.pipelines.processes import Tasks, running_with
+from whosaid.stages.retraining.changes import News
 
 # results.json comes last: where it is current, so are the others.
 _SHOWN_FILES = (
@@ -52,20 +50,15 @@ def run_locally(config: Config, output: Path) -> dict[str, Any] | None:
     )
     print(f"Running {config.name}; the full log is {log_file}", flush=True)
     with log_file.open("a", buffering=1, encoding="utf-8", errors="backslashreplace") as log:
-        console = Console(log, sys.stdout)
-        with (
-            patch.dict(os.environ, _task_environment(tracking_uri)),
-            redirect_stdout(cast(TextIO, console)),
-            redirect_stderr(log),
-        ):
-            try:
-                _run(config, platform, run_dir, console, log_file)
-            except BaseException as error:
-                _mark_failed(config.model_copy(update={"tracking_uri": tracking_uri}), platform, error)
-                raise
-    news = read_manifest(next(run_dir.glob("*/check-news/news")), "news")
-    if not news["train"]:
-        _restore_results(config.name, tracking_uri, news["since_run"], output)
+        try:
+            with redirect_stdout(log), redirect_stderr(log):
+                _run(config, platform, run_dir, _task_environment(tracking_uri), log)
+        except BaseException as error:
+            _mark_failed(config.model_copy(update={"tracking_uri": tracking_uri}), platform, error, log)
+            raise
+    news = _news(run_dir)
+    if not news.train:
+        _restore_results(config.name, tracking_uri, str(news.since_run), output)
         return None
     results_dir = next(run_dir.glob("*/register/results"))
     for name in _SHOWN_FILES:
@@ -87,30 +80,39 @@ def _restore_results(name: str, tracking_uri: str, run_id: str, output: Path) ->
                 storage.write_bytes(str(output / file), stored.read_bytes())
 
 
-def _run(config: Config, platform: Platform, run_dir: Path, console: Console, log_file: Path) -> None:
-    local.init(local.SubprocessRunner(use_venv=False), pipeline_root=str(run_dir))
-    # The URI may hold a password, so tasks get it from their environment and not as a parameter.
-    pipeline = build_pipeline(config.model_copy(update={"tracking_uri": None}), platform)
-    try:
-        with warnings.catch_warnings(action="ignore"), managed_tasks():
+def _news(run_dir: Path) -> News:
+    return News.load(next(run_dir.glob("*/check-news/news")))
+
+
+def _run(config: Config, platform: Platform, run_dir: Path, environment: dict[str, str], log: TextIO) -> None:
+    tasks = Tasks(environment, log, trains=lambda: _news(run_dir).cached != config.trained_methods())
+    with running_with(tasks), warnings.catch_warnings(action="ignore"):
+        local.init(local.SubprocessRunner(use_venv=False), pipeline_root=str(run_dir))
+        # The URI may hold a password, so tasks get it from their environment and not as a parameter.
+        pipeline = build_pipeline(config.model_copy(update={"tracking_uri": None}), platform)
+        try:
             pipeline()
-    except RuntimeError as error:
-        print(error)
-        unexplained = RunError(f"{console.working_stage} failed unexpectedly. The cause is in {log_file}")
-        raise console.first_error() or unexplained from None
+        except RuntimeError as error:
+            print(error)
+            raise tasks.failure or RunError(f"The pipeline failed unexpectedly. The cause is in {log.name}") from None
 
 
-def _mark_failed(config: Config, platform: Platform, error: BaseException) -> None:
+def _mark_failed(config: Config, platform: Platform, error: BaseException, log: TextIO) -> None:
     """Adds the reason, which the local exit task is not told, and ends a run that was interrupted before that task."""
+    from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_MAX_RETRIES as RETRIES
+
     from whosaid.registry.tracking.runs import PipelineRun
 
-    interrupted = isinstance(error, KeyboardInterrupt)
+    status, retries = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED", RETRIES.get()
+    RETRIES.set(0)  # the failure may be MLflow's own
     try:
-        with patch.dict(os.environ, MLFLOW_HTTP_REQUEST_MAX_RETRIES="0"):
-            status, reason = "KILLED" if interrupted else "FAILED", str(error) or "interrupted"
-            PipelineRun(config, platform.run_key).close(status, reason, platform.artifact_root or None)
+        with redirect_stderr(log):
+            run = PipelineRun(config, platform.run_key)
+            run.close(status, str(error) or "interrupted", platform.artifact_root or None)
     except Exception as second_error:  # the first failure is the one to report
-        print(f"The failure could not be recorded in MLflow: {second_error}")
+        print(f"The failure could not be recorded in MLflow: {second_error}", file=log)
+    finally:
+        RETRIES.set(retries)
 
 
 def _task_environment(tracking_uri: str) -> dict[str, str]:
@@ -118,6 +120,7 @@ def _task_environment(tracking_uri: str) -> dict[str, str]:
     required = {
         "MLFLOW_TRACKING_URI": tracking_uri,
         "PYTHONIOENCODING": "utf-8:backslashreplace",
+        "PYTHONUNBUFFERED": "1",  # tasks share the log
         "KERAS_BACKEND": "tensorflow",
         "PYTHONSAFEPATH": "1",  # a user's own tensorflow.py or random.py in the working directory is not imported
         "TF_CONFIG": "",  # a task would wait for workers that this command does not start

@@ -1,18 +1,19 @@
-"""How `kfp.local` starts tasks, with four of its habits changed.
+"""How `kfp.local` starts tasks here: an adapter in the place of its subprocess handler.
 
-It starts a new Python for each task. It replaces `python3` in a task's arguments as well as in its command, which
-corrupts any path or name that has it. It goes on to the other training tasks after one has failed. And it leaves its
-task running when it is told to stop.
+KFP's own starts a new Python for each task. It replaces `python3` in a task's arguments as well as in its command,
+which corrupts any path or name that has it. It goes on to the other training tasks after one has failed. And it leaves
+its task running when it is told to stop.
 """
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from unittest.mock import patch
+from typing import IO
 
-from kfp.local import subprocess_task_handler
+from kfp.local import status, subprocess_task_handler
 
+from whosaid.core.errors import InputError, RunError
 from whosaid.pipelines.forkserver import ForkServer, Task
 
 _LAUNCHER = "kfp.dsl.executor_main"
@@ -22,36 +23,51 @@ _HEAVY_TASKS = ("aggregate", "preprocess", "train_", "fit_")
 _LIGHT_IMPORTS = (
     [_LAUNCHER, "whosaid.stages.ingest"],
     ["whosaid.stages.check_news", "mlflow.store.tracking.sqlalchemy_store"],
+    ["whosaid.stages.in_process", "whosaid.stages.register", "scipy.optimize"],
 )
-_HEAVY_IMPORTS = ([_LAUNCHER, "whosaid.stages.aggregate"], ["whosaid.stages.preprocess", "whosaid.stages.train"])
+_HEAVY_IMPORTS = (
+    [_LAUNCHER, "whosaid.stages.in_process", "whosaid.training.features.grade_records"],
+    [f"whosaid.training.{name}" for name in ("features.network_inputs", "features.dataset_files", "fits")],
+)
 
 
-class _Tasks:
-    def __init__(self) -> None:
-        self._servers = {False: ForkServer(*_LIGHT_IMPORTS)}
+class Tasks:
+    """`failure` says why the first task that failed did."""
+
+    def __init__(self, environment: Mapping[str, str], log: IO, trains: Callable[[], bool]) -> None:
+        """`trains` tells, once the news is known, whether it pays to import TensorFlow ahead of the tasks."""
+        self.failure: InputError | RunError | None = None
+        self._environment, self._log, self._trains = environment, log, trains
+        self._servers = {False: ForkServer(environment, *_LIGHT_IMPORTS)}
         self._running: set[Task] = set()
-        self._failed = self._stopped = False
+        self._stopped = False
         self._lock = threading.Lock()
 
-    def run(self, full_command: list[str], env_vars: dict[str, str] | None = None) -> int:
-        script = next(index for index, part in enumerate(full_command) if _LAUNCHER in part)
-        source, *arguments = full_command[script + 1 :]
+    def run(self, command: list[str], variables: Mapping[str, str]) -> bool:
+        """Returns whether the task succeeded."""
+        script = next(index for index, part in enumerate(command) if _LAUNCHER in part)
+        source, *arguments = command[script + 1 :]
         name = arguments[arguments.index("--function_to_execute") + 1]
         with self._lock:
-            if self._stopped or (self._failed and name != _EXIT_TASK):
-                return 1
-            if (heavy := name.startswith(_HEAVY_TASKS)) not in self._servers:
-                self._servers[heavy] = ForkServer(*_HEAVY_IMPORTS)
-            self._running.add(task := self._servers[heavy].start(source, arguments, env_vars or {}))
-        for line in task.output:
-            with self._lock:
-                print(line, end="")
-        status = task.wait()
-        self._running.discard(task)
-        if status < 0:
-            print(f"The task was ended by signal {-status}; 9 often means that memory ran out.")
-        self._failed |= status != 0
-        return status
+            if self._stopped or (self.failure and name != _EXIT_TASK):
+                return False
+            heavy = name.startswith(_HEAVY_TASKS) and self._trains()
+            if heavy not in self._servers:
+                self._servers[heavy] = ForkServer(self._environment, *_HEAVY_IMPORTS)
+            task = self._servers[heavy].start(source, arguments, variables, self._log)
+            self._running.add(task)
+        try:
+            exit_status = task.wait()
+            if exit_status < 0:
+                raise RunError(f"{name} was ended by signal {-exit_status}; 9 often means that memory ran out.")
+            if exit_status:
+                raise RunError(f"{name} failed unexpectedly. The cause is in {self._log.name}")
+        except (InputError, RunError) as error:
+            self.failure = self.failure or error
+            return False
+        finally:
+            self._running.discard(task)
+        return True
 
     def stop(self, *_: object) -> None:
         self._stopped = True
@@ -65,17 +81,20 @@ class _Tasks:
 
 
 @contextmanager
-def managed_tasks() -> Iterator[None]:
-    tasks = _Tasks()
+def running_with(tasks: Tasks) -> Iterator[None]:
+    """`kfp.local` has no way to name a handler, but looks this one up in its module for every task."""
+    own = subprocess_task_handler.SubprocessTaskHandler
+
+    class ForkedTaskHandler(own):  # type: ignore[misc, valid-type]
+        def run(self) -> status.Status:
+            return status.Status.SUCCESS if tasks.run(self.full_command, self.env_vars) else status.Status.FAILURE
+
     handlers = {number: signal.signal(number, tasks.stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    subprocess_task_handler.SubprocessTaskHandler = ForkedTaskHandler
     try:
-        with patch.multiple(
-            subprocess_task_handler,
-            replace_python_executable=lambda command, _: command,
-            run_local_subprocess=tasks.run,
-        ):
-            yield
+        yield
     finally:
+        subprocess_task_handler.SubprocessTaskHandler = own
         tasks.close()
         for number, handler in handlers.items():
             signal.signal(number, handler)

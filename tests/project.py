@@ -3,6 +3,7 @@
 import csv
 import functools
 import io
+import uuid
 
 import numpy as np
 import yaml
@@ -11,9 +12,11 @@ from sklearn.datasets import load_digits
 
 from whosaid.config import load_config
 from whosaid.core.formats import read_json, read_manifest
+from whosaid.data.prepared import Features, Records
 from whosaid.data.simulation.crowd import Crowd, simulate_grades
 from whosaid.data.snapshot import Snapshot
-from whosaid.stages.ingest import ingest
+from whosaid.stages.aggregate import aggregate
+from whosaid.stages.in_process import InProcess
 from whosaid.stages.retraining.ledger import Ledger
 
 FINETUNE = ("backbone={name: small-cnn, mode: finetune}", "training.learning_rate=0.005", "devices.precision=float32")
@@ -118,58 +121,40 @@ class Project:
     def at(self, *names):
         return [self.folder / "work" / name for name in names]
 
+    def stages(self, *overrides):
+        return InProcess(self.config(*overrides), self.folder / "work", str(self.folder / "cache"), uuid.uuid4().hex)
+
     def ingest(self, *overrides):
-        ingest(self.config(*overrides), *self.at("snapshot", "test_labels"), cache_uri=str(self.folder / "cache"))
+        self.stages(*overrides).ingest()
         return Snapshot.load(*self.at("snapshot"))
 
     def aggregate(self, *overrides):
-        from whosaid.stages.aggregate import aggregate
-
         self.ingest(*overrides)
-        aggregate(self.config(*overrides), *self.at("snapshot", "records"))
-        return read_manifest(*self.at("records"), "records")
+        aggregate(self.config(*overrides), str(self.folder / "cache"), *self.at("snapshot", "records"))
+        return Records.load(*self.at("records"))
 
     def preprocess(self, *overrides):
-        from whosaid.stages.preprocess import preprocess
-
-        self.aggregate(*overrides)
-        preprocess(self.config(*overrides), str(self.folder / "cache"), *self.at("snapshot", "records", "features"))
-        return read_manifest(*self.at("features"), "features")
+        """Every stage before training."""
+        self.stages(*overrides).prepare()
+        return Features.load(*self.at("features"))
 
     def dataset(self):
-        from whosaid.training.dataset import Dataset
-
-        return Dataset(*self.at("records", "features"))
+        return self.stages().dataset()
 
     def run(self, *overrides):
         """Every stage up to evaluation. Returns the evaluation."""
-        from whosaid.config.method_registry import METHODS
-        from whosaid.stages.evaluate import evaluate
-        from whosaid.stages.fit_averaging import fit_averaging
-        from whosaid.stages.train import train
-
-        self.preprocess(*overrides)
-        config = self.config(*overrides)
-        self.families = list(dict.fromkeys(METHODS[name].family for name in config.trained_methods()))
-        data = self.at("records", "features")
-        for family in self.families:
-            outputs = self.at(f"{family}/models", f"{family}/predictions")
-            if family == "averaging":
-                fit_averaging(config, *data, *self.at("doctor_net/outputs"), *outputs)
-            else:
-                outputs += self.at(f"{family}/outputs")
-                train(config, family, range(config.replicates), str(self.folder / "cache"), *data, *outputs)
-        predictions = self.at(*(f"{family}/predictions" for family in self.families))
-        evaluate(config, predictions, *self.at("snapshot", "test_labels"), *data, *self.at("evaluation"))
+        stages = self.stages(*overrides)
+        self.families = stages.families
+        stages.run()
         return read_manifest(*self.at("evaluation"), "evaluation")
 
     def news(self, run_key, *overrides):
         from whosaid.stages.check_news import check_news
 
         self.ingest(*overrides)
-        config = self.config(*overrides)
+        config, addresses = self.config(*overrides), (str(self.folder / name) for name in ("artifacts", "cache"))
         Ledger.of(config, *self.at("snapshot", "test_labels")).save(*self.at("ledger"))
-        check_news(config, run_key, str(self.folder / "artifacts"), *self.at("ledger", "news"))
+        check_news(config, run_key, *addresses, *self.at("ledger", "news"))
         return read_manifest(*self.at("news"), "news")
 
     def score_champion(self, *overrides):

@@ -2,7 +2,7 @@ import numpy as np
 import tensorflow as tf
 
 from whosaid.data.heads import default_min_images
-from whosaid.stages import aggregate
+from whosaid.training.features import grade_records
 from whosaid.training.features.records import shard_files
 
 
@@ -14,12 +14,12 @@ def examples(project, split):
 
 
 def test_repeats_collapse_and_small_graders_share_a_head(project, monkeypatch):
-    monkeypatch.setattr(aggregate, "IMAGES_PER_SHARD", 50)
+    monkeypatch.setattr(grade_records, "IMAGES_PER_SHARD", 50)
     project.grades = [{"image_id": image_id, "grader_id": "busy", "grade": "zero"} for image_id in project.ids[:120]]
     extra = [("busy", "one"), ("busy", "one"), ("rare", "two"), ("rarer", "two")]
     project.grades += [{"image_id": "im060", "grader_id": grader, "grade": grade} for grader, grade in extra]
     manifest = project.aggregate()
-    assert (manifest["heads"], manifest["own_heads"], manifest["repeat_grades"]) == (2, 1, 2)
+    assert (manifest.heads, manifest.own_heads, manifest.repeat_grades) == (2, 1, 2)
     assert len(shard_files(*project.at("records"), "train")) == 3
     found = examples(project, "train")
     assert [example["row"] for example in found] == [[row] for row in range(120)]

@@ -135,9 +135,9 @@ def test_cifar10h_trains_on_the_graded_batch_and_tests_on_the_others(server, tmp
     assert main(["datasets", "cifar10h", "--archive", "mine (1).tgz", "--output=out"]) == 0
     assert server.requests == ["/cifar10h-raw.zip"]
     manifest = ingested(tmp_path / "out")
-    assert (manifest["grades"], manifest["images"]["test"]) == (60, 150)
-    assert [column["kind"] for column in manifest["privileged"]] == ["category", "number", "number"]
-    assert "impossible values of reaction_time count as missing (2)" in manifest["warnings"][0]
+    assert (manifest.grades, manifest.images["test"]) == (60, 150)
+    assert [column.kind for column in manifest.privileged] == ["category", "number", "number"]
+    assert "impossible values of reaction_time count as missing (2)" in manifest.warnings[0]
     picture = pq.read_table(tmp_path / "out/images.parquet").to_pylist()[1]
     assert picture["image_id"] == "test_batch_00001"
     assert list(np.asarray(decode(picture["image"]))[2, 5]) == list(CIFAR_ROWS[0, 1, 2 * 32 + 5 :: 1024])

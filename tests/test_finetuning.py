@@ -16,7 +16,7 @@ from project import FINETUNE, Project, digits, encoded
 from servers import free_ports
 
 from whosaid.config.hyperparameters import Augmentation
-from whosaid.stages.train import train
+from whosaid.stages.train import FitFolders, Prepared, train
 from whosaid.training.augment import augment
 from whosaid.training.devices import Devices
 from whosaid.training.features import input_shards
@@ -63,16 +63,9 @@ def finish(*tasks):
 
 
 def train_here(project, output, *overrides):
-    config, inputs = project.config(*overrides), project.at("records", "features")
-    train(
-        config,
-        "doctor_net",
-        range(config.replicates),
-        f"{output}/cache",
-        *inputs,
-        output / "models",
-        output / "predictions",
-    )
+    config, inputs = project.config(*overrides), Prepared(*project.at(*Prepared._fields))
+    folders = FitFolders(output / "models", output / "predictions")
+    train(config, "doctor_net", range(config.replicates), "run", f"{output}/cache", inputs, folders)
 
 
 def stored(output):
@@ -110,30 +103,20 @@ def test_two_workers_match_one_device(streamed, on_one_device, tmp_path):
     assert not (tmp_path / "1").exists()
 
 
-def test_a_killed_task_goes_on_to_the_same_weights(streamed, tmp_path, capsys):
+def test_a_killed_task_goes_on_to_the_same_weights(streamed, tmp_path, caplog):
     settings = (*SETTINGS, "replicates=2", "training.epochs=12", "training.patience=12", "devices.checkpoint_seconds=0")
     task = start(streamed, tmp_path / "killed", *settings)
-    while len(list(tmp_path.glob("killed/cache/checkpoints-v1/*.npz"))) < 2 and task.poll() is None:
+    cache = tmp_path / "killed" / "cache"
+    while not ((tmp_path / "killed/predictions/dn/0.npz").exists() and any(cache.glob("checkpoints-v1/*.npz"))):
+        assert task.poll() is None
         time.sleep(0.002)
     task.kill()
     assert task.wait() == -9
     train_here(streamed, tmp_path / "killed", *settings)
-    epochs = [int(line.split()[-1]) for line in capsys.readouterr().out.splitlines() if "from the checkpoint" in line]
-    assert epochs[0] == 12 > epochs[1] > 0
+    [epoch] = [int(line.split()[-1]) for line in caplog.messages if "from the checkpoint" in line]
+    assert 0 < epoch < 12  # of the second replicate; the first was finished
     train_here(streamed, tmp_path / "unbroken", *settings)
     np.testing.assert_equal(stored(tmp_path / "killed"), stored(tmp_path / "unbroken"))
-
-
-def test_other_settings_do_not_take_up_a_checkpoint(streamed, tmp_path):
-    data = streamed.dataset()
-
-    def fitter(*overrides):
-        return MethodFitter("bn", streamed.config(*SETTINGS, *overrides), data, Devices.single(), str(tmp_path))
-
-    fit_replicate(fitter(), data)
-    assert fitter().checkpoint(0).load()[0].last_epoch == 2
-    for change in ("seed=1", "training.head_l1=0.1", "augmentation.hue=0.3"):
-        assert fitter(change).checkpoint(0).load()[0].last_epoch == 0
 
 
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
@@ -184,13 +167,12 @@ def test_each_augmentation_changes_its_own_quantity_within_its_bound():
     assert len(np.unique(augmented(np.arange(12.0).reshape(2, 2, 3), flips=True), axis=0)) == 4
 
 
-def test_workers_hand_their_fits_to_the_next_run(streamed, tmp_path, capsys):
+def test_workers_hand_their_fits_to_the_next_run(streamed, on_one_device, tmp_path, caplog):
     cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(2)]}
     settings = (*SETTINGS, f"training.batch_size={GLOBAL_BATCH // 2}", f"cache_uri={tmp_path}/cache")
     command = [sys.executable, "-m", "whosaid", "train", streamed.write(), *(f"--set={s}" for s in settings)]
     tasks = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]
     finish(*(subprocess.Popen(command, env=os.environ | {"TF_CONFIG": task}) for task in tasks))
-    [kept] = (tmp_path / "cache" / "checkpoints-v1").iterdir()
     train_here(streamed, tmp_path, *settings)
-    assert "trained already" in capsys.readouterr().out
-    np.testing.assert_equal(stored(tmp_path)["models/dn/0.npz:arr_0"], np.load(kept)["arr_0"])
+    assert "reused from the cache: dn" in caplog.messages
+    assert_same_training(stored(tmp_path), on_one_device)

@@ -20,8 +20,8 @@ def set_aside(project):
 def test_test_labels_are_stored_apart(project):
     project.grades.append({"image_id": "im200", "grader_id": "g0", "grade": "one"})
     snapshot = project.ingest()
-    assert snapshot.manifest["images"] == {"train": 120, "val": 40, "test": 60}
-    assert snapshot.manifest["excluded_grades"]["on_test_image"] == 1
+    assert snapshot.manifest.images == {"train": 120, "val": 40, "test": 60}
+    assert snapshot.manifest.excluded_grades["on_test_image"] == 1
     assert not snapshot.targets()[snapshot.rows("test")].any()
     assert set(snapshot.images["label"].take(snapshot.rows("train")).to_pylist()) == {-1}
     labels, _ = load_test_labels(*project.at("test_labels"))
@@ -43,16 +43,16 @@ def test_exclusions_are_counted(project):
     ]
     project.reference[-1]["grade"] = "blurred"
     manifest = project.ingest("data.exclude_graders=[judge, nobody]", "data.ungradable=[blurred]").manifest
-    counts = {reason: n for reason, n in manifest["excluded_grades"].items() if n}
+    counts = {reason: n for reason, n in manifest.excluded_grades.items() if n}
     assert counts == {"excluded_grader": 2, "ungradable": 3, "empty": 1}
-    assert (manifest["grades_read"], manifest["grades"]) == (kept + 6, kept)
+    assert (manifest.grades_read, manifest.grades) == (kept + 6, kept)
     assert set_aside(project) == {
         "im000": "excluded_grader",
         "im001": "ungradable",
         "im002": "empty",
         "im219": "ungradable",
     }
-    assert "no grades: nobody" in manifest["warnings"][0]
+    assert "no grades: nobody" in manifest.warnings[0]
 
 
 def test_validation_by_hash_keeps_patients_whole_and_never_moves_an_image(project):
@@ -70,7 +70,7 @@ def test_validation_by_hash_keeps_patients_whole_and_never_moves_an_image(projec
 def test_a_patient_in_two_splits_draws_a_warning(project):
     for row in project.reference:
         row["patient"] = "p" if row["image_id"] in ("im000", "im200") else ""
-    assert "two splits" in project.ingest("data.group_column=patient").manifest["warnings"][0]
+    assert "two splits" in project.ingest("data.group_column=patient").manifest.warnings[0]
 
 
 def test_copies_of_held_out_pictures_are_dropped(project):
@@ -79,13 +79,13 @@ def test_copies_of_held_out_pictures_are_dropped(project):
     project.picture("im007").write_bytes(project.picture("im008").read_bytes())
     snapshot = project.ingest()
     assert set_aside(project) == {"im005": "duplicate_picture", "im006": "duplicate_picture"}
-    assert "'im005' (train): identical to 'im200' (test)" in snapshot.manifest["warnings"][0]
+    assert "'im005' (train): identical to 'im200' (test)" in snapshot.manifest.warnings[0]
 
 
 def test_a_few_bad_pictures_are_listed_and_many_stop_the_run(project):
     project.picture("im001").unlink()
     project.picture("im201").write_text("not found")
-    assert project.ingest().manifest["images"] == {"train": 119, "val": 40, "test": 59}
+    assert project.ingest().manifest.images == {"train": 119, "val": 40, "test": 59}
     assert set_aside(project) == {"im001": "missing_picture", "im201": "bad_picture"}
     with pytest.raises(InputError, match=r"(?s)2 of 220 pictures.*max_bad_picture_share.*im201.png: not a picture"):
         project.ingest("data.max_bad_picture_share=0.005")
@@ -117,17 +117,17 @@ def test_bad_input(project, change, message):
 
 
 def test_the_fingerprint_follows_content_and_not_layout(project):
-    clean = project.ingest().manifest["fingerprints"]
+    clean = project.ingest().manifest.fingerprints
     random.Random(0).shuffle(project.grades)
     random.Random(0).shuffle(project.reference)
     pq.write_table(pa.Table.from_pylist(project.grades), project.folder / "grades.parquet")
     pictures = [{"image_id": image_id, "image": project.picture(image_id).read_bytes()} for image_id in project.ids]
     pq.write_table(pa.Table.from_pylist(pictures), project.folder / "images.parquet")
     project.settings["data"] |= {"grades": "grades.parquet", "images": "images.parquet"}
-    assert project.ingest().manifest["fingerprints"] == clean
+    assert project.ingest().manifest.fingerprints == clean
     project.settings["data"]["grades"] = "grades.csv"
     project.grades[0]["grader_id"] = "someone else"
-    changed = project.ingest().manifest["fingerprints"]
+    changed = project.ingest().manifest.fingerprints
     assert [split for split in clean if changed[split] != clean[split]] == ["train"]
 
 
@@ -135,5 +135,5 @@ def test_a_misspelt_answer_among_inferred_classes_draws_a_warning(project):
     project.grades[2]["grade"] = "three."
     project.grades[3]["grade"] = " THREE "
     manifest = project.ingest("classes=[]").manifest
-    assert manifest["classes"] == ["one", "three", "three.", "two", "zero"]
-    assert "grades.csv, row 4: 'three.'" in manifest["warnings"][0]
+    assert manifest.classes == ["one", "three", "three.", "two", "zero"]
+    assert "grades.csv, row 4: 'three.'" in manifest.warnings[0]

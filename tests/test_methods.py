@@ -10,6 +10,7 @@ from project import CLASSES
 from scipy.special import softmax
 
 from whosaid.consensus.posterior import class_posterior
+from whosaid.data.prepared import Records
 from whosaid.training.methods.doctor_nets import noise_matrix
 
 
@@ -23,8 +24,8 @@ def opinions(prepared):
 
 
 @pytest.fixture(scope="module")
-def head_of(data):
-    heads = {grader["id"]: grader["head"] for grader in data.records["graders"]}
+def head_of(prepared, data):
+    heads = {grader.id: grader.head for grader in Records.load(*prepared.at("records")).graders}
     assert 2 < data.n_heads < len(heads), "the fixture needs own heads and a composite one"
     return heads
 

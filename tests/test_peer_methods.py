@@ -84,7 +84,7 @@ def test_tram_plus_has_a_wide_tower_and_a_fixed_code_for_each_grade(opened):
 
 def test_the_taught_methods_mix_the_grade_and_the_posterior(opened, data):
     def mixture(batch):
-        return 0.2 * np.eye(4)[batch["term_label"]] + 0.8 * data.consensus["posterior"][batch["term_image"]]
+        return 0.2 * np.eye(4)[batch["term_label"]] + 0.8 * data.consensus.posterior[batch["term_image"]]
 
     method, batch, losses = opened("dn-em")
     logits = linear(method.heads, batch["representation"]).reshape(120, -1, 4)[batch["term_image"], batch["term_head"]]
@@ -97,5 +97,5 @@ def test_embedding_em_starts_as_its_gaussian_classifier(prepared, data):
     network = make_fitter("embedding-em", prepared.config(), data).network
     network.reset(seed=3)
     embeddings = data.val.views[0].per_image["embedding"]
-    expected = softmax(embeddings @ data.consensus["kernel"] + data.consensus["bias"], axis=1)
+    expected = softmax(embeddings @ data.consensus.kernel + data.consensus.bias, axis=1)
     close(network.predict({"embedding": embeddings})["probabilities"], expected)

@@ -19,7 +19,7 @@ def test_statistics_come_from_the_training_split_alone(prepared):
 
 def test_only_new_content_is_decoded_and_a_truncated_picture_is_set_aside(project):
     project.picture("im003").write_bytes(project.picture("im003").read_bytes()[:60])
-    assert project.preprocess()["pictures_decoded"] == 220
+    assert project.preprocess().pictures_decoded == 220
     [listed] = read_rows(*project.at("features/set_aside.csv"))
     assert (listed["image_id"], listed["reason"]) == ("im003", "bad_picture")
     assert "im003.png: corrupt picture" in listed["detail"]
@@ -30,7 +30,7 @@ def test_only_new_content_is_decoded_and_a_truncated_picture_is_set_aside(projec
     project.picture("im004").write_bytes(encoded(255 - digits()[0][4]))
     (project.folder / "images").rename(project.folder / "moved")
     project.settings["data"]["images"] = "moved"
-    assert project.preprocess()["pictures_decoded"] == 1
+    assert project.preprocess().pictures_decoded == 1
     with pytest.raises(InputError, match="1 of 220 pictures are missing or unusable"):
         project.preprocess("data.max_bad_picture_share=0")
 

@@ -36,12 +36,12 @@ def test_columns_come_from_the_grades_the_graders_and_the_order(project):
     snapshot = project.ingest(
         "privileged=[Years, clinic, experience, seconds]", "privileged_columns.categories=[clinic]"
     )
-    assert [column["kind"] for column in snapshot.manifest["privileged"]] == ["number", "category", "number", "number"]
+    assert [column.kind for column in snapshot.manifest.privileged] == ["number", "category", "number", "number"]
     who = [row["grader_id"] for row in project.grades]
     np.testing.assert_equal(in_file_order(snapshot, 0), [12 if grader == "g0" else np.nan for grader in who])
     assert in_file_order(snapshot, 1) == [{"g0": "3", "g1": "4"}.get(grader, "") for grader in who]
     assert in_file_order(snapshot, 2) == [who[:index].count(grader) for index, grader in enumerate(who)]
-    assert snapshot.manifest["warnings"] == []
+    assert snapshot.manifest.warnings == []
 
 
 def test_experience_from_time_stamps(project):
@@ -69,7 +69,7 @@ def test_bad_columns_stop_ingestion(project):
 def test_a_column_that_gives_the_label_away_draws_a_warning(project, leak):
     for index, row in enumerate(project.grades):
         row |= {"hint": leak(row["grade"]), "ticket": f"t{index}"}
-    [warning] = project.ingest("privileged=[grader_id, seconds, ticket, hint]").manifest["warnings"]
+    [warning] = project.ingest("privileged=[grader_id, seconds, ticket, hint]").manifest.warnings
     assert "hint gives the label away" in warning
     assert "served model" in warning
 
@@ -80,7 +80,7 @@ def test_of_cifar100ns_columns_only_the_coarse_grade_leaks(real_data, tmp_path):
         ["privileged=[grader_id, batch_seconds, grade_coarse]"],
     )
     ingest(config, tmp_path / "snapshot", tmp_path / "labels")
-    leaks = [text for text in Snapshot.load(tmp_path / "snapshot").manifest["warnings"] if "label away" in text]
+    leaks = [text for text in Snapshot.load(tmp_path / "snapshot").manifest.warnings if "label away" in text]
     assert [text.split()[3] for text in leaks] == ["grade_coarse"]
 
 

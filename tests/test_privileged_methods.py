@@ -7,7 +7,7 @@ from fitting import NO_DROPOUT, close, linear, make_fitter, scramble, whole_batc
 from scipy.special import softmax
 
 from whosaid.training.devices import Devices
-from whosaid.training.family import FamilyFits
+from whosaid.training.fits import MethodFits
 from whosaid.training.loop import Trainer
 from whosaid.training.methods.conditional import weighted_samples
 from whosaid.training.network import assign
@@ -150,7 +150,7 @@ def test_distillation(case, name):
 
 
 def test_shared_networks_are_trained_once_and_teach_their_own_logits(prepared, data, monkeypatch):
-    monkeypatch.setattr("whosaid.training.family._GRADES_AT_ONCE", 100)
+    monkeypatch.setattr("whosaid.training.fits._GRADES_AT_ONCE", 100)
     trained, fit = {}, Trainer.fit
 
     def recording(trainer, examples, *arguments):
@@ -158,7 +158,7 @@ def test_shared_networks_are_trained_once_and_teach_their_own_logits(prepared, d
         return fit(trainer, examples, *arguments)
 
     monkeypatch.setattr(Trainer, "fit", recording)
-    fits = FamilyFits(prepared.config("training.epochs=1"), data, Devices.single(), None)
+    fits = MethodFits(prepared.config("training.epochs=1"), data, Devices.single(), None)
     for name in (
         "distillation",
         "no-pi",

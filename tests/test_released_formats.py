@@ -22,6 +22,7 @@ from whosaid.core.formats import VERSIONS, read_json, read_manifest
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.evaluation.picture_scores import PictureScores
 from whosaid.stages.evaluate import evaluate
+from whosaid.stages.fit_consensus import fit_consensus
 from whosaid.stages.retraining.changes import compare
 from whosaid.stages.retraining.ledger import Ledger
 
@@ -56,7 +57,8 @@ def test_a_stored_model_and_a_stored_run_answer_as_they_did(stored, name):
 
 
 def test_stored_artifacts_evaluate_as_they_did(stored):
-    inputs = stored.at("snapshot", "test_labels", "records", "features")
+    fit_consensus(stored.config(*SETTINGS), "cache", *stored.at("snapshot", "features", "consensus"))
+    inputs = stored.at("snapshot", "test_labels", "records", "features", "consensus")
     evaluate(stored.config(*SETTINGS), list(Path("work").glob("*/predictions")), *inputs, Path("now"))
     now, then = read_manifest(Path("now"), "evaluation")["results"], read_json(Path("work/results/results.json"))
     assert now["registered"]["test"] == pytest.approx(then["registered"]["test"], abs=1e-2)
@@ -67,7 +69,7 @@ def test_stored_artifacts_evaluate_as_they_did(stored):
 
 def test_stored_caches_and_ledgers_spare_a_new_run_its_work(stored):
     before = Ledger.load(*stored.at("ledger"))
-    assert stored.preprocess(*SETTINGS)["pictures_decoded"] == 0
+    assert stored.preprocess(*SETTINGS).pictures_decoded == 0
     changes = compare(before, Ledger.of(stored.config(*SETTINGS), *stored.at("snapshot", "test_labels")))
     assert (changes.grades_added, changes.grades_removed, changes.images_moved, changes.reference) == (0, 0, 0, False)
     assert len(PictureScores.load(next(Path("cache").glob("test-scores-*/*"))).by_hash) == 60

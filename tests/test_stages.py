@@ -12,12 +12,15 @@ from sklearn.metrics import log_loss, roc_auc_score, zero_one_loss
 from whosaid.cli.main import main
 from whosaid.config.method_registry import METHODS
 from whosaid.core.errors import RunError
+from whosaid.data.prepared import load_rows
 from whosaid.data.simulation.crowd import Crowd
 from whosaid.data.snapshot import Snapshot
+from whosaid.data.stored_consensus import RunConsensus
 from whosaid.evaluation.results_table import format_table
-from whosaid.evaluation.validation import Candidates
+from whosaid.evaluation.stored_fits import StoredPredictions
 from whosaid.inference.classifier import Classifier
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
+from whosaid.stages.evaluate import candidates_of
 
 SETTINGS = ("methods=all", "evaluation.flips=true", "privileged=[grader_id, seconds, experience]")
 EVERY_FIT = [("trained", name) for name in METHODS]
@@ -90,13 +93,15 @@ def test_the_ensemble_has_one_figure_and_is_calibrated_on_validation(trained):
         project.config("methods=[bn]", "evaluation.calibrate=false"),
         Snapshot.load(*project.at("snapshot")),
     )
-    plain = Candidates(config, snapshot, *project.at("features"), project.at("baseline/predictions")).validation["bn"]
+    rows, consensus = load_rows(*project.at("features")), RunConsensus.load(*project.at("consensus"))
+    fits = StoredPredictions.load(project.at("baseline/predictions")).fits
+    plain = candidates_of(config, snapshot, rows, consensus, fits).validation["bn"]
     for before, after in zip(plain, results["methods"]["bn"]["val"]["nll"]["replicates"], strict=True):
         assert after < before["nll"]
 
 
 def test_a_finished_stage_leaves_no_checkpoint(finetuned):
-    assert list((finetuned[0].folder / "cache" / "checkpoints-v1").iterdir()) == []
+    assert list(finetuned[0].folder.glob("cache/checkpoints-v1/*")) == []
 
 
 def test_a_loss_that_turns_nan_leaves_nothing_to_register(project):

@@ -8,6 +8,8 @@ from whosaid.core.errors import InputError
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.stages.tuning import workspace
 from whosaid.stages.tuning.space import plan_searches
+from whosaid.training.features import network_inputs
+from whosaid.training.loop import Trainer
 
 
 def test_the_default_space_is_appendix_h_with_a_search_for_each_method(project):
@@ -35,19 +37,19 @@ def test_a_bad_space_is_refused_before_any_training(project, override, message):
 def test_a_search_resumes_shares_its_preprocessing_and_writes_the_best_config(project, monkeypatch, capsys):
     calls = []
 
-    def counted(name, stop_at=None):
-        stage = getattr(workspace, name)
+    def counted(owner, name, stop_at=None):
+        function = getattr(owner, name)
 
         def call(*arguments, **options):
             calls.append(name)
             if calls.count(name) == stop_at:
                 raise KeyboardInterrupt
-            stage(*arguments, **options)
+            return function(*arguments, **options)
 
-        monkeypatch.setattr(workspace, name, call)
+        monkeypatch.setattr(owner, name, call)
 
-    counted("preprocess")
-    counted("train", stop_at=3)
+    counted(network_inputs, "fill_cache")
+    counted(Trainer, "fit", stop_at=5)
     project.settings |= {"methods": ["wdn"], "per_method": {"dn": {"learning_rate": 1e-7}}}
     space = {
         "heads.min_images": {"low": 10, "high": 30},
@@ -62,7 +64,7 @@ def test_a_search_resumes_shares_its_preprocessing_and_writes_the_best_config(pr
         row["grade"] = CLASSES[0]  # the search takes no notice of test labels, so it is still the same one
     project.write()
     assert main(command) == 0
-    assert calls.count("preprocess") == 2  # once a process
+    assert calls.count("fill_cache") == 1
 
     client = MlflowClient(sqlite_uri(output))
     runs = client.search_runs([client.get_experiment_by_name("small").experiment_id])
@@ -79,11 +81,13 @@ def test_a_search_resumes_shares_its_preprocessing_and_writes_the_best_config(pr
     assert "best.yaml" in capsys.readouterr().out
 
 
-def test_trials_of_a_student_share_its_teacher(project, capsys):
+def test_trials_of_a_student_share_its_teacher(project, monkeypatch):
+    trained, fit = [], Trainer.fit
+    monkeypatch.setattr(Trainer, "fit", lambda self, *given: trained.append(self._name) or fit(self, *given))
     trials = workspace.Workspace(project.folder / "trials", str(project.folder / "cache"))
     for share in (0.2, 0.8):
         config = project.config(
             "methods=[distillation]", "replicates=1", f"per_method.distillation.distillation_weight={share}"
         )
         assert list(trials.validate(config, ["distillation"])) == ["distillation"]
-    assert capsys.readouterr().out.count("no-pi: going on from the checkpoint after epoch 6") == 1
+    assert trained == ["no-pi", "distillation", "distillation"]

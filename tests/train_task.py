@@ -6,20 +6,13 @@ from pathlib import Path
 import tensorflow as tf
 
 from whosaid.config import load_config
-from whosaid.stages.train import train
+from whosaid.stages.train import FitFolders, Prepared, train
 
 project, output, devices, *overrides = sys.argv[1:]
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * int(devices)
 )
 config = load_config(Path(project, "config.yaml"), overrides)
-inputs = (Path(project, "work", name) for name in ("records", "features"))
-train(
-    config,
-    "doctor_net",
-    range(config.replicates),
-    f"{output}/cache",
-    *inputs,
-    Path(output, "models"),
-    Path(output, "predictions"),
-)
+inputs = Prepared(*(Path(project, "work", name) for name in Prepared._fields))
+folders = FitFolders(Path(output, "models"), Path(output, "predictions"))
+train(config, "doctor_net", range(config.replicates), "run", f"{output}/cache", inputs, folders)

@@ -8,6 +8,7 @@ import select
 import sys
 from collections.abc import Sequence
 
+from whosaid.cli.console import showing_messages
 from whosaid.core.code_version import code_version
 from whosaid.core.errors import InputError, RunError
 
@@ -58,7 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # a name that the terminal cannot show must not end a run
     arguments = _parse(sys.argv[1:] if argv is None else argv)
     try:
-        arguments.execute(arguments)
+        with showing_messages():
+            arguments.execute(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         if not _nobody_reads_stdout():

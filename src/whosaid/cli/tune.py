@@ -1,15 +1,11 @@
 import argparse
 import os
-import sys
-from contextlib import redirect_stdout
-from typing import TextIO, cast
 
 from whosaid.cli.options import add_config, add_output_folder
 from whosaid.cli.quiet import stderr_into
 from whosaid.config import load_config
 from whosaid.core import storage
 from whosaid.evaluation.results_table import aligned
-from whosaid.pipelines.console import Console
 from whosaid.stages.tuning.space import plan_searches
 
 
@@ -20,23 +16,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    config = load_config(
-        arguments.config, arguments.overrides + [f"tune.trials={arguments.trials}"] * bool(arguments.trials)
-    )
+    trials = [f"tune.trials={arguments.trials}"] if arguments.trials else []
+    config = load_config(arguments.config, arguments.overrides + trials)
     names = [search.name for search in plan_searches(config)]
     log_file = arguments.output / "tuning" / "tune.log"
     storage.write_bytes(str(log_file), b"")
     print(f"{config.tune.trials} trials each for {', '.join(names)}; the full log is {log_file}", flush=True)
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with log_file.open("a", buffering=1, encoding="utf-8") as log, stderr_into(log):
-        console = Console(log, sys.stdout)
-        with redirect_stdout(cast(TextIO, console)):
-            from whosaid.stages.tuning.search import describe, tune
+        from whosaid.stages.tuning.search import describe, tune
 
-            try:
-                outcomes = tune(config, arguments.output)
-            except SystemExit as stopped:
-                raise console.first_error() or stopped from None
+        outcomes = tune(config, arguments.output)
     rows = [["search", "start", "best"]]
     rows += [[o["name"], *("-" if o[key] is None else f"{o[key]:.2f}" for key in ("start", "best"))] for o in outcomes]
     print("\nValidation error in percent (100 - AUC for a binary method)")

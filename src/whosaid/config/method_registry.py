@@ -63,6 +63,10 @@ class MethodRegistry(Mapping[str, MethodEntry]):
     def __len__(self) -> int:
         return len({*self._own, *advertised(_ENTRY_POINTS)})
 
+    def loaded(self) -> list[MethodEntry]:
+        """Without importing the installed packages that no config has asked for."""
+        return [*self._own.values(), *self._added.values()]
+
     def in_order(self, names: Iterable[str]) -> list[str]:
         places = {name: place for place, name in enumerate(self._own)}
         return sorted(names, key=lambda name: (places.get(name, len(places)), name))

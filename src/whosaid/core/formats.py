@@ -18,7 +18,9 @@ VERSIONS = {
     "picture-hashes": 1,
     "records": 1,
     "picture-cache": 1,
-    "features": 1,
+    "features": 2,  # 1 also held the consensus
+    "consensus": 1,
+    "kept": 1,
     "checkpoint": 1,
     "models": 1,
     "predictions": 1,
@@ -72,6 +74,9 @@ class Manifest(BaseModel):
 
     model_config = ConfigDict(frozen=True)
     FORMAT: ClassVar[str]  # its name in VERSIONS
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
 
     @classmethod
     def load(cls, folder: Path) -> Self:

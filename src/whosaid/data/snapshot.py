@@ -2,20 +2,54 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pydantic import BaseModel
 
 from whosaid.consensus.votes import Votes
-from whosaid.core.formats import read_manifest, write_manifest
+from whosaid.core.formats import Manifest
 from whosaid.data.hashing import fingerprint
 
 NO_LABEL = -1
 PRIVILEGED = "privileged_"  # followed by the column's place in the manifest's list
 USER_COLUMN = "column:"  # the prefix of the user's further columns, which can then have any name
+
+
+Validation = Literal["reference", "grades"]
+
+
+class PrivilegedColumn(BaseModel):
+    name: str
+    kind: Literal["number", "category"]
+
+
+class SnapshotManifest(Manifest):
+    FORMAT = "snapshot"
+
+    classes: tuple[str, ...]
+    positive_labels: list[int]
+    privileged: list[PrivilegedColumn]
+    validation: Validation
+    grades_read: int
+    grades: int
+    graders: int
+    images: dict[str, int]  # by split
+    pictures_sought: int
+    excluded_grades: dict[str, int]  # by reason
+    passed: list[tuple[str, str]]  # images, and graders who called them ungradable
+    pictures: str  # the address under which they were found
+    fingerprints: dict[str, str]  # of each split's content
+    warnings: list[str]
+
+
+class HeldBackLabels(Manifest):
+    FORMAT = "test-labels"
+
+    fingerprint: str
 
 
 @dataclass(frozen=True)
@@ -29,22 +63,22 @@ class Snapshot:
 
     images: pa.Table
     grades: pa.Table
-    manifest: dict[str, Any]
+    manifest: SnapshotManifest
 
     @classmethod
     def load(cls, folder: Path) -> "Snapshot":
-        manifest = read_manifest(folder, "snapshot")
+        manifest = SnapshotManifest.load(folder)
         return cls(pq.read_table(folder / "images.parquet"), pq.read_table(folder / "grades.parquet"), manifest)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         pq.write_table(self.images, folder / "images.parquet")
         pq.write_table(self.grades, folder / "grades.parquet")
-        write_manifest(folder, "snapshot", self.manifest)
+        self.manifest.save(folder)
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return tuple(self.manifest["classes"])
+        return self.manifest.classes
 
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(pc.equal(self.images["split"], split).to_numpy())
@@ -69,16 +103,11 @@ def save_test_labels(folder: Path, labels: pa.Table) -> None:
     """`labels` has image_id, label and the user's further columns of the reference."""
     folder.mkdir(parents=True, exist_ok=True)
     pq.write_table(labels, folder / "labels.parquet")
-    write_manifest(folder, "test-labels", {"fingerprint": fingerprint(labels.select(["image_id", "label"]))})
-
-
-def load_test_labels(folder: Path) -> tuple[pa.Table, str]:
-    """The labels and their fingerprint."""
-    manifest = read_manifest(folder, "test-labels")
-    return pq.read_table(folder / "labels.parquet"), manifest["fingerprint"]
+    HeldBackLabels(fingerprint=fingerprint(labels.select(["image_id", "label"]))).save(folder)
 
 
 def labels_of_test_rows(folder: Path, snapshot: Snapshot, rows: np.ndarray) -> pa.Table:
-    labels, _ = load_test_labels(folder)
+    HeldBackLabels.load(folder)  # refuses a newer format
+    labels = pq.read_table(folder / "labels.parquet")
     ids = snapshot.images["image_id"].take(rows).cast(labels["image_id"].type)
     return labels.take(pc.index_in(ids, labels["image_id"]))

@@ -1,10 +1,6 @@
-"""A run's consensus among its features: consensus.npz.
+"""A run's consensus: what its training images' grades, and their embeddings, say about their classes."""
 
-posterior       [training images, classes]
-picture_logits  [training and then validation images, classes]; only with a frozen backbone, as are the next
-kernel, bias    the pictures' vote as a linear layer
-"""
-
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -13,23 +9,47 @@ from whosaid.config.hyperparameters import EmbeddingEm
 from whosaid.consensus.embedding_em import embedding_em
 from whosaid.consensus.posterior import class_posterior
 from whosaid.consensus.votes import Votes
+from whosaid.core.formats import Manifest
 
 _FILE = "consensus.npz"
 
 
-def store_consensus(
-    folder: Path, votes: Votes, embeddings: tuple[np.ndarray, np.ndarray] | None, settings: EmbeddingEm
-) -> dict[str, object]:
-    """`votes` are the training split's, and `embeddings` its and validation's. Returns a description."""
-    if embeddings is None:
-        np.savez(folder / _FILE, posterior=class_posterior(votes, "dawid-skene"))
-        return {"method": "dawid-skene"}
-    found = embedding_em(embeddings[0], votes, **settings.model_dump())
-    logits = np.concatenate([found.picture_logits, embeddings[1] @ found.kernel.astype(np.float32) + found.bias])
-    np.savez(folder / _FILE, posterior=found.posterior, picture_logits=logits, kernel=found.kernel, bias=found.bias)
-    return {"method": "embedding-em", "rounds": len(found.agreements)}
+class ConsensusManifest(Manifest):
+    FORMAT = "consensus"
+
+    method: str
+    rounds: int | None = None
 
 
-def load_consensus(folder: Path) -> dict[str, np.ndarray]:
-    with np.load(folder / _FILE) as stored:
-        return dict(stored)
+@dataclass(frozen=True)
+class RunConsensus:
+    manifest: ConsensusManifest
+    posterior: np.ndarray  # [training images, classes]
+    # The rest is the pictures' own vote, which needs embeddings.
+    picture_logits: np.ndarray | None = None  # [training and then validation images, classes]
+    kernel: np.ndarray | None = None  # with `bias`, that vote as a linear layer
+    bias: np.ndarray | None = None
+
+    @classmethod
+    def of_grades(cls, votes: Votes) -> "RunConsensus":
+        return cls(ConsensusManifest(method="dawid-skene"), class_posterior(votes, "dawid-skene"))
+
+    @classmethod
+    def of_embeddings(cls, votes: Votes, train: np.ndarray, val: np.ndarray, settings: EmbeddingEm) -> "RunConsensus":
+        found = embedding_em(train, votes, **settings.model_dump())
+        logits = np.concatenate([found.picture_logits, val @ found.kernel.astype(np.float32) + found.bias])
+        manifest = ConsensusManifest(method="embedding-em", rounds=len(found.agreements))
+        return cls(manifest, found.posterior, logits, found.kernel, found.bias)
+
+    @classmethod
+    def load(cls, folder: Path) -> "RunConsensus":
+        manifest = ConsensusManifest.load(folder)
+        with np.load(folder / _FILE) as stored:
+            return cls(manifest, **stored)
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        np.savez(folder / _FILE, allow_pickle=False, **arrays)
+        self.manifest.save(folder)

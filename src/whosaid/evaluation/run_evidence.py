@@ -11,6 +11,7 @@ from whosaid.consensus.graders.evidence import Evidence, Names, scale_of
 from whosaid.core import storage
 from whosaid.data.pictures import WHOLE_FILE
 from whosaid.data.snapshot import NO_LABEL, Snapshot
+from whosaid.data.stored_consensus import RunConsensus
 
 
 def _log_evidence(snapshot: Snapshot, rows: Mapping[str, np.ndarray], training_posterior: np.ndarray) -> np.ndarray:
@@ -34,17 +35,17 @@ def validation_evidence(
 def run_evidence(
     snapshot: Snapshot,
     rows: Mapping[str, np.ndarray],
-    consensus: Mapping[str, np.ndarray],
+    consensus: RunConsensus,
     served: np.ndarray,
     ordinal: bool,
 ) -> Evidence:
     """Of the graded training and validation images. `served` is the chosen model's probabilities for them."""
     both, training, (votes, grader_ids) = (
         np.concatenate([rows["train"], rows["val"]]),
-        consensus["posterior"],
+        consensus.posterior,
         snapshot.votes(),
     )
-    log_prior = consensus.get("picture_logits")
+    log_prior = consensus.picture_logits
     if log_prior is None:
         # A fine-tuned model has seen the training grades, so it gets half a vote; a binary one gets none.
         log_prior = np.tile(np.log(training.mean(axis=0) + 1e-9), (len(both), 1))
@@ -55,13 +56,13 @@ def run_evidence(
     graded = votes.graders_per_image()[both] > 0
     votes = votes.of_images(np.isin(np.arange(votes.n_images), both[graded]))
     present, grader = np.unique(votes.grader, return_inverse=True)
-    images, folder = snapshot.images.take(both[graded]), snapshot.manifest["pictures"].rstrip("/") + "/"
+    images, folder = snapshot.images.take(both[graded]), snapshot.manifest.pictures.rstrip("/") + "/"
     names = Names(
         images["image_id"].to_pylist(),
         [grader_ids[index] for index in present],
         list(snapshot.classes),
-        snapshot.manifest["passed"],
-        scale_of(votes.n_classes, ordinal, snapshot.manifest["positive_labels"]),
+        snapshot.manifest.passed,
+        scale_of(votes.n_classes, ordinal, snapshot.manifest.positive_labels),
         [
             "" if position != WHOLE_FILE else source if storage.is_remote(source) else source.removeprefix(folder)
             for source, position in zip(images["source"].to_pylist(), images["position"].to_pylist(), strict=True)

@@ -1,36 +1,39 @@
 """How one method's predictions are corrected and scored. Early stopping and evaluation share it."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from whosaid.config import Config
+from whosaid.config.learning import Learning
 from whosaid.config.method_registry import METHODS
 from whosaid.evaluation import metrics
 from whosaid.inference.prior import log_prior_shifts, shifted
 
 
+@dataclass(frozen=True)
+class Targets:
+    """What is known of the training and validation images' classes, as distributions."""
+
+    classes: Sequence[str]
+    positive: Sequence[int]
+    adjudicated_validation: bool
+    train: np.ndarray  # the graders' mean opinions
+    val: np.ndarray
+    consensus: np.ndarray  # of the training images
+
+
 class Scorer:
-    def __init__(
-        self,
-        config: Config,
-        method: str,
-        features: Mapping[str, Any],
-        train_target: np.ndarray,
-        val_target: np.ndarray,
-        consensus: np.ndarray,
-    ) -> None:
-        self._positive, self._binary = features["positive_labels"], METHODS[method].binary
-        self._ordinal = config.is_ordinal(features["classes"])
+    def __init__(self, settings: Learning, method: str, targets: Targets) -> None:
+        self._positive, self._binary = targets.positive, METHODS[method].binary
+        self._ordinal = settings.is_ordinal(targets.classes)
         # Validation's opinions have the graders' bias, so they are compared with training's opinions in any case.
-        if METHODS[method].from_consensus and features["validation"] == "reference":
-            train_target = consensus
+        taught = METHODS[method].from_consensus and targets.adjudicated_validation
         self.shifts = log_prior_shifts(
-            self.as_predicted(train_target),
-            self.as_predicted(val_target),
-            enabled=config.evaluation.prior_correction,
-            balanced=config.training_for(method).class_balancing,
+            self.as_predicted(targets.consensus if taught else targets.train),
+            self.as_predicted(targets.val),
+            enabled=settings.evaluation.prior_correction,
+            balanced=settings.training_for(method).class_balancing,
         )
 
     def as_predicted(self, target: np.ndarray) -> np.ndarray:

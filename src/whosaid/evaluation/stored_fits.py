@@ -1,50 +1,92 @@
-"""Where training stages put their results, and how later stages find them.
+"""A fit as evaluation sees it, and where training stages put their results.
 
 models/       METHOD/graph/ and METHOD/REPLICATE.npz, the weights
-predictions/  METHOD/REPLICATE.npz, each split's probabilities before prior correction, in the order of rows.npz;
-              the manifest has each fit's settings and learning curve
+predictions/  METHOD/REPLICATE.npz, each split's probabilities before prior correction, in the order of the features'
+              rows; the manifest has each fit's settings and learning curve
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict
 
-from whosaid.core.formats import read_manifest
+from whosaid.core import storage
+from whosaid.core.formats import Manifest
 from whosaid.inference.recipe import replicate_file
 
 
-@dataclass(frozen=True)
-class StoredFit:
-    folder: Path
+class FitDetails(BaseModel):
+    model_config = ConfigDict(extra="allow")  # a method's own `facts`
+
     method: str
     replicate: int
-    details: dict[str, Any]
+    settings: dict[str, Any]
+    best_epoch: int
+    curve: list[dict[str, Any]]
 
-    def probabilities(self, split: str) -> np.ndarray:
-        with np.load(replicate_file(self.folder, self.method, self.replicate)) as stored:
-            return stored[split]
+
+@dataclass(frozen=True)
+class Fitted:
+    """The functions take a split's name. Only a fine-tuned network has embeddings of its own."""
+
+    details: FitDetails
+    probabilities: Callable[[str], np.ndarray]
+    embeddings: Callable[[str], np.ndarray] | None = None  # [images, width], without flips
+
+    @property
+    def replicate(self) -> int:
+        return self.details.replicate
+
+
+class Models(Manifest):
+    FORMAT = "models"
+
+    fits: list[tuple[str, int]]
+
+
+class Predictions(Manifest):
+    FORMAT = "predictions"
+
+    fits: list[FitDetails]
+    skipped: dict[str, str]
+    warnings: list[str]
+    trained: list[str] | None = None  # the methods of which this run trained a fit; None for all
+    # By method and replicate, an address in the cache. They are large, and evaluation reads few of them.
+    embeddings: dict[str, dict[int, str]] = {}  # noqa: RUF012 - pydantic copies it
+
+
+def _read_split(address: str, split: str) -> np.ndarray:
+    with storage.open_file(address) as file, np.load(file) as stored:
+        return stored[split]
 
 
 @dataclass(frozen=True)
 class StoredPredictions:
-    fits: dict[str, list[StoredFit]]  # by method, in the order of replicates
+    fits: dict[str, list[Fitted]]  # by method, in the order of replicates
     skipped: dict[str, str]
     warnings: list[str]
+    reused: set[str]  # the methods whose fits all came from earlier runs
 
     @classmethod
     def load(cls, folders: Sequence[Path]) -> "StoredPredictions":
-        fits: dict[str, list[StoredFit]] = {}
+        fits: dict[str, list[Fitted]] = {}
         skipped: dict[str, str] = {}
-        warnings: list[str] = []
+        warnings: set[str] = set()
+        trained: set[str] = set()
         for folder in folders:
-            manifest = read_manifest(folder, "predictions")
-            skipped |= manifest["skipped"]
-            warnings += manifest["warnings"]
-            for fit in manifest["fits"]:
-                fits.setdefault(fit["method"], []).append(StoredFit(folder, fit["method"], fit["replicate"], fit))
+            manifest = Predictions.load(folder)
+            skipped |= manifest.skipped
+            warnings.update(manifest.warnings)
+            trained.update([fit.method for fit in manifest.fits] if manifest.trained is None else manifest.trained)
+            for fit in manifest.fits:
+                probabilities = cache(partial(_read_split, str(replicate_file(folder, fit.method, fit.replicate))))
+                address = manifest.embeddings.get(fit.method, {}).get(fit.replicate)
+                embeddings = partial(_read_split, address) if address else None
+                fits.setdefault(fit.method, []).append(Fitted(fit, probabilities, embeddings))
         for replicates in fits.values():
             replicates.sort(key=lambda fit: fit.replicate)
-        return cls(fits, skipped, sorted(set(warnings)))
+        return cls(fits, skipped, sorted(warnings), fits.keys() - trained)

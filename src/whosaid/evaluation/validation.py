@@ -1,22 +1,17 @@
-"""Stored predictions, calibrated, combined and scored on the validation split. Evaluation and tuning start here."""
+"""Fits, calibrated, combined and scored on the validation split. Evaluation and tuning start here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from whosaid.config import Config
+from whosaid.config.learning import Learning
 from whosaid.config.method_registry import ENSEMBLE, METHODS
-from whosaid.core.formats import read_manifest
-from whosaid.data.snapshot import Snapshot
-from whosaid.data.stored_consensus import load_consensus
 from whosaid.evaluation.calibration import fit_temperature, likelihoods
 from whosaid.evaluation.ensemble import weighted_members
-from whosaid.evaluation.run_evidence import validation_evidence
-from whosaid.evaluation.scoring import Scorer
+from whosaid.evaluation.scoring import Scorer, Targets
 from whosaid.evaluation.selection import best_method, best_replicate, clearly_better
-from whosaid.evaluation.stored_fits import StoredPredictions
+from whosaid.evaluation.stored_fits import Fitted
 from whosaid.inference.recipe import Member, Recipe
 
 ScoresByMethod = dict[str, list[dict[str, float | None]]]
@@ -26,20 +21,12 @@ class Candidates:
     """A recipe for every fit of the config's methods. Nothing here has a test label until `score` is given them."""
 
     def __init__(
-        self, config: Config, snapshot: Snapshot, features_dir: Path, predictions_dirs: Sequence[Path]
+        self, config: Learning, fits: Mapping[str, Sequence[Fitted]], targets: Targets, evidence: np.ndarray
     ) -> None:
-        self.stored = StoredPredictions.load(predictions_dirs)
-        self.fits = {name: self.stored.fits[name] for name in config.method_names() if name in self.stored.fits}
-        with np.load(features_dir / "rows.npz") as file:
-            self.rows: dict[str, np.ndarray] = dict(file)
-        features, posterior = read_manifest(features_dir, "features"), load_consensus(features_dir)["posterior"]
-        targets = snapshot.targets()
-        train_target, self.val_target = targets[self.rows["train"]], targets[self.rows["val"]]
-        self.scorers = {
-            name: Scorer(config, name, features, train_target, self.val_target, posterior)
-            for name in config.method_names()
-        }
-        self.evidence = validation_evidence(snapshot, self.rows, posterior)
+        """`evidence` is [validation images, classes]: the likelihood of what is known of each under each class."""
+        self.fits = {name: fits[name] for name in config.method_names() if name in fits}
+        self.scorers = {name: Scorer(config, name, targets) for name in config.method_names()}
+        self.val_target, self.evidence = targets.val, evidence
         self._calibrate = config.evaluation.calibrate
         self.recipes = {
             name: [Recipe([self._member(name, [fit.replicate])]) for fit in fits] for name, fits in self.fits.items()

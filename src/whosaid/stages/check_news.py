@@ -1,41 +1,45 @@
 """Open the MLflow run, and decide whether anything has changed since the last run that registered a model."""
 
 import tempfile
-from dataclasses import asdict
 from pathlib import Path
 
 from whosaid.config import Config
 from whosaid.core import messages
-from whosaid.core.formats import write_manifest
 from whosaid.registry.tracking.client import download, reaching_mlflow
 from whosaid.registry.tracking.record import record_news
 from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.versions import Registry
-from whosaid.stages.retraining.changes import compare
+from whosaid.stages.retraining.changes import News, compare
 from whosaid.stages.retraining.ledger import Ledger
+from whosaid.training.kept_fits import KeptFits
 
 
 @reaching_mlflow()
-def check_news(config: Config, run_key: str, artifact_root: str, ledger_dir: Path, news_dir: Path) -> bool:
-    run = PipelineRun(config, run_key)
+def check_news(
+    config: Config, run_key: str, artifact_root: str, cache_uri: str, ledger_dir: Path, news_dir: Path
+) -> bool:
+    run, ledger = PipelineRun(config, run_key), Ledger.load(ledger_dir)
     parent = run.open(artifact_root or None)
     last_run, changes = Registry(run.client, config.name).last_trained_run(), None
     with tempfile.TemporaryDirectory() as scratch:
         if last_run and (stored := download(run.client, last_run, "ledger", Path(scratch))):
-            changes = compare(Ledger.load(stored), Ledger.load(ledger_dir))
+            changes = compare(Ledger.load(stored), ledger)
             reasons = changes.reasons_to_train(config.retrain.min_new_grades)
         else:
             last_run, reasons = None, ["no earlier run is on record"]
-    reasons += ["retrain.force is set"] * config.retrain.force
+    if config.retrain.force:
+        reasons.append("retrain.force is set")
 
     summary = f"training, because {'; '.join(reasons)}"
     if changes and not reasons:
         waiting = max(changes.grades_added, changes.grades_removed)
         needed = f"{waiting:,} of the {config.retrain.min_new_grades:,} new grades that retrain.min_new_grades asks for"
         summary = f"no news, so nothing is trained: {needed if waiting else 'grades, config and code are unchanged'}"
-    news = {"train": bool(reasons), "summary": summary, "since_run": last_run, "changes": changes and asdict(changes)}
-    write_manifest(news_dir, "news", news)
-    record_news(run, parent, news)
+    kept, replicates = KeptFits(config, ledger.manifest.data, cache_uri), range(config.replicates)
+    cached = [name for name in config.trained_methods() if reasons and all(kept.find(name, n) for n in replicates)]
+    news = News(train=bool(reasons), summary=summary, since_run=last_run, changes=changes, cached=cached)
+    news.save(news_dir)
+    record_news(run, parent, news.model_dump())
     messages.progress(summary)
     if changes and changes.images_moved:
         messages.warning(

@@ -1,6 +1,5 @@
 """Choose on validation, then score every method and replicate on the adjudicated test set."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -11,17 +10,33 @@ import numpy as np
 from whosaid.config import Config
 from whosaid.config.method_registry import ENSEMBLE, METHODS
 from whosaid.consensus.output import write_consensus
-from whosaid.core import messages
-from whosaid.core.formats import digest, read_manifest, write_manifest
+from whosaid.core import messages, storage
+from whosaid.core.formats import digest, write_manifest
+from whosaid.data.prepared import Features, Records, load_rows
 from whosaid.data.set_aside import count_reasons, load_set_aside
-from whosaid.data.snapshot import Snapshot, labels_of_test_rows
+from whosaid.data.snapshot import HeldBackLabels, Snapshot, labels_of_test_rows
 from whosaid.data.splits import SPLITS
-from whosaid.data.stored_consensus import load_consensus
+from whosaid.data.stored_consensus import RunConsensus
 from whosaid.evaluation.metrics import fold
 from whosaid.evaluation.referral import choose_threshold, operating_point
-from whosaid.evaluation.run_evidence import run_evidence
+from whosaid.evaluation.run_evidence import run_evidence, validation_evidence
+from whosaid.evaluation.scoring import Targets
 from whosaid.evaluation.selection import best_replicate
+from whosaid.evaluation.stored_fits import Fitted, StoredPredictions
 from whosaid.evaluation.validation import Candidates
+
+
+def candidates_of(
+    config: Config,
+    snapshot: Snapshot,
+    rows: dict[str, np.ndarray],
+    consensus: RunConsensus,
+    fits: dict[str, list[Fitted]],
+) -> Candidates:
+    known, manifest = snapshot.targets(), snapshot.manifest
+    splits = (known[rows["train"]], known[rows["val"]], consensus.posterior)
+    targets = Targets(snapshot.classes, manifest.positive_labels, manifest.validation == "reference", *splits)
+    return Candidates(config, fits, targets, validation_evidence(snapshot, rows, consensus.posterior))
 
 
 def evaluate(
@@ -31,34 +46,37 @@ def evaluate(
     test_labels_dir: Path,
     records_dir: Path,
     features_dir: Path,
+    consensus_dir: Path,
     evaluation_dir: Path,
 ) -> None:
     snapshot = Snapshot.load(snapshot_dir)
-    features = read_manifest(features_dir, "features")
-    candidates = Candidates(config, snapshot, features_dir, predictions_dirs)
-    stored, fits, rows = candidates.stored, candidates.fits, candidates.rows
+    features, rows, consensus = Features.load(features_dir), load_rows(features_dir), RunConsensus.load(consensus_dir)
+    stored = StoredPredictions.load(predictions_dirs)
+    candidates = candidates_of(config, snapshot, rows, consensus, stored.fits)
+    fits = candidates.fits
     scores, recipes = {"val": candidates.validation}, candidates.recipes
     selected, chosen = candidates.choose()
-    positive, binary = snapshot.manifest["positive_labels"], METHODS[selected].binary
+    positive, binary = snapshot.manifest.positive_labels, METHODS[selected].binary
     served = {split: candidates.probabilities(recipes[selected][chosen], split) for split in SPLITS}
     risk = {split: (p if binary else fold(p, positive))[:, 1] for split, p in served.items()}
     targets = {"val": candidates.val_target}
     threshold = choose_threshold(fold(targets["val"], positive), risk["val"], config.referral.sensitivity)
 
-    labels_fingerprint = read_manifest(test_labels_dir, "test-labels")["fingerprint"]
+    labels_fingerprint = HeldBackLabels.load(test_labels_dir).fingerprint
     targets["test"] = np.eye(len(snapshot.classes))[
         labels_of_test_rows(test_labels_dir, snapshot, rows["test"])["label"]
     ]
     scores["test"] = candidates.score("test", targets["test"])
     points = {split: operating_point(fold(targets[split], positive), risk[split], threshold) for split in targets}
 
-    results = {
+    results: dict[str, Any] = {
         "methods": {name: {split: _summarise(scores[split][name]) for split in scores} for name in recipes},
         "selected": selected,
         "selected_replicate": fits[selected][chosen].replicate if selected in fits else 0,
         "ensemble": {member.method: member.weight for recipe in recipes.get(ENSEMBLE, ()) for member in recipe.members},
         "registered": {split: scores[split][selected][chosen] for split in scores},
         "referral": {"threshold": threshold, **points} if positive else None,
+        "reused": [name for name in fits if name in stored.reused],
         "skipped": config.inapplicable_methods() | stored.skipped,
         "undefined": {
             f"{split}_{metric}": f"the {split} images are all "
@@ -68,17 +86,17 @@ def evaluate(
             if value is None
         },
         "data": _describe_data(snapshot, records_dir, features_dir, rows, labels_fingerprint),
-        "consensus": features["consensus"],
-        "warnings": snapshot.manifest["warnings"] + features["warnings"] + stored.warnings,
+        "consensus": consensus.manifest.model_dump(exclude_none=True),
+        "warnings": snapshot.manifest.warnings + features.warnings + stored.warnings,
     }
     training = {
-        name: {"best": best_replicate(scores["val"][name]), "fits": [fit.details for fit in own]}
+        name: {"best": best_replicate(scores["val"][name]), "fits": [fit.details.model_dump() for fit in own]}
         for name, own in fits.items()
     }
     evaluation_dir.mkdir(parents=True, exist_ok=True)
-    shutil.copy(features_dir / "set_aside.csv", evaluation_dir)
+    storage.copy(features_dir / "set_aside.csv", evaluation_dir / "set_aside.csv")
     graded = np.concatenate([served["train"], served["val"]])
-    evidence = run_evidence(snapshot, rows, load_consensus(features_dir), graded, config.is_ordinal(snapshot.classes))
+    evidence = run_evidence(snapshot, rows, consensus, graded, config.is_ordinal(snapshot.classes))
     evidence.save(evaluation_dir / "evidence.npz")
     graders = evidence.votes.graders_per_image()
     write_consensus(
@@ -86,7 +104,7 @@ def evaluate(
     )
     rightness = {name: candidates.rightness(name, "test", targets["test"]) for name in recipes}
     np.savez(evaluation_dir / "rightness.npz", allow_pickle=False, **rightness)
-    content = {"results": results, "training": training, "heads": read_manifest(records_dir, "records")}
+    content = {"results": results, "training": training, "heads": Records.load(records_dir).model_dump()}
     content["recipes"] = {name: [asdict(recipe) for recipe in own] for name, own in recipes.items()}
     content["served"] = {"classes": ["negative", "positive"] if binary else snapshot.classes, "binary": binary}
     np.savez(evaluation_dir / "served.npz", allow_pickle=False, **served, **{f"{s}_rows": r for s, r in rows.items()})
@@ -110,17 +128,16 @@ def _summarise(replicates: Sequence[dict[str, float | None]]) -> dict[str, dict[
 def _describe_data(
     snapshot: Snapshot, records_dir: Path, features_dir: Path, rows: dict[str, np.ndarray], labels_fingerprint: str
 ) -> dict[str, Any]:
-    ingested, records = snapshot.manifest, read_manifest(records_dir, "records")
-    fingerprints = ingested["fingerprints"] | {"test": digest([ingested["fingerprints"]["test"], labels_fingerprint])}
+    ingested, records = snapshot.manifest, Records.load(records_dir)
+    fingerprints = ingested.fingerprints | {"test": digest([ingested.fingerprints["test"], labels_fingerprint])}
     return {
-        **{
-            key: ingested[key]
-            for key in ("classes", "validation", "grades_read", "grades", "graders", "excluded_grades")
-        },
-        **{key: records[key] for key in ("heads", "own_heads", "min_images", "repeat_grades")},
+        **ingested.model_dump(
+            mode="json", include={"classes", "validation", "grades_read", "grades", "graders", "excluded_grades"}
+        ),
+        **records.model_dump(exclude={"graders"}),
         "images": {split: len(split_rows) for split, split_rows in rows.items()},
         "excluded_images": count_reasons(load_set_aside(features_dir)),
-        "pictures_decoded": read_manifest(features_dir, "features")["pictures_decoded"],
+        "pictures_decoded": Features.load(features_dir).pictures_decoded,
         "fingerprint": digest(fingerprints),
         "fingerprints": fingerprints,
     }

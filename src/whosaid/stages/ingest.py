@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +17,15 @@ from whosaid.data.labels import labels_of
 from whosaid.data.readers.grade_files import GRADE_COLUMNS, read_grade_files
 from whosaid.data.readers.table import TextTable
 from whosaid.data.set_aside import save_set_aside
-from whosaid.data.snapshot import NO_LABEL, PRIVILEGED, USER_COLUMN, Snapshot, save_test_labels
+from whosaid.data.snapshot import (
+    NO_LABEL,
+    PRIVILEGED,
+    USER_COLUMN,
+    PrivilegedColumn,
+    Snapshot,
+    SnapshotManifest,
+    save_test_labels,
+)
 from whosaid.data.splits import SPLITS
 
 
@@ -30,25 +37,25 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_u
     assert read and inputs
     grades, classes, counts, excluded = inputs.grades, inputs.classes, inputs.image_counts(), inputs.excluded
     images, grade_table = _image_table(inputs), _grade_table(grades, inputs.image_ids, classes, inputs.privileged)
-    manifest: dict[str, Any] = {
-        "classes": classes,
-        "positive_labels": inputs.positive,
-        "privileged": [
-            {"name": name, "kind": "number" if pa.types.is_floating(column.type) else "category"}
+    manifest = SnapshotManifest(
+        classes=classes,
+        positive_labels=inputs.positive,
+        privileged=[
+            PrivilegedColumn(name=name, kind="number" if pa.types.is_floating(column.type) else "category")
             for name, column in inputs.privileged.items()
         ],
-        "validation": "reference" if len(inputs.reference["val"]) else "grades",
-        "grades_read": read.rows_read,
-        "grades": len(grades),
-        "graders": len(grades.distinct("grader_id")),
-        "images": counts,
-        "pictures_sought": len(inputs.splits),
-        "excluded_grades": excluded.grades,
-        "passed": excluded.passed,
-        "pictures": config.data.images,
-        "fingerprints": _fingerprints(images, grade_table, classes),
-        "warnings": inputs.warnings,
-    }
+        validation="reference" if len(inputs.reference["val"]) else "grades",
+        grades_read=read.rows_read,
+        grades=len(grades),
+        graders=len(grades.distinct("grader_id")),
+        images=counts,
+        pictures_sought=len(inputs.splits),
+        excluded_grades=excluded.grades,
+        passed=excluded.passed,
+        pictures=config.data.images,
+        fingerprints=_fingerprints(images, grade_table, classes),
+        warnings=inputs.warnings,
+    )
     save_set_aside(snapshot_dir, excluded.images)
     Snapshot(images, grade_table, manifest).save(snapshot_dir)
     test = inputs.reference["test"].where(
@@ -58,13 +65,13 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_u
     save_test_labels(test_labels_dir, pa.table(test_labels | _user_columns(test, ("image_id", "grade", "split"))))
 
     messages.progress(
-        f"{len(grades):,} grades by {manifest['graders']:,} graders, {len(classes)} classes; "
+        f"{len(grades):,} grades by {manifest.graders:,} graders, {len(classes)} classes; "
         f"{counts['train']:,} training, {counts['val']:,} validation and {counts['test']:,} test images"
     )
     if left_out := [f"{n:,} {reason.replace('_', ' ')}" for reason, n in excluded.grades.items() if n]:
         messages.progress(f"grades left out: {', '.join(left_out)}")
     if inputs.privileged:
-        messages.progress("privileged: " + ", ".join("{name} ({kind})".format(**c) for c in manifest["privileged"]))
+        messages.progress("privileged: " + ", ".join(f"{c.name} ({c.kind})" for c in manifest.privileged))
     for warning in inputs.warnings:
         messages.warning(warning)
 

@@ -1,153 +1,22 @@
-"""Decode and prepare each picture once, embed it if the backbone is frozen, and write the inputs as TFRecords.
+"""Turn the items into the networks' inputs, unless the cache has those."""
 
-inputs/SPLIT-*.tfrecord   position (among the split's usable rows), and embedding (each view in turn) or picture
-privileged/train-*        each training grade's privileged columns, encoded
-rows.npz                  each split's usable rows of the snapshot
-consensus.npz             the training images' probable classes
-moments.npz, backbone/    frozen: the training embeddings' mean and variance; the graph from pixels to embedding
-pretrained/               fine-tuned: the weights to start from
-"""
-
-from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
-import tensorflow as tf
-
 from whosaid.config import Config
-from whosaid.core import messages, storage
-from whosaid.core.formats import digest, write_manifest
-from whosaid.data.pictures import Location
-from whosaid.data.set_aside import (
-    BAD_PICTURE,
-    SetAside,
-    describe_unusable,
-    load_set_aside,
-    require_few_unusable,
-    save_set_aside,
-)
-from whosaid.data.snapshot import Snapshot
-from whosaid.data.splits import SPLITS, require_filled_splits
-from whosaid.data.stored_consensus import store_consensus
-from whosaid.inference.prepare import FLIP_VIEWS, Preparation
-from whosaid.training.features.backbones import build_backbone
-from whosaid.training.features.beam_runner import picture_options
-from whosaid.training.features.cache import FAILED, PictureCache
-from whosaid.training.features.embedding import store_backbone, unpack_backbone
-from whosaid.training.features.fill_cache import Work, entry_kind, fill_cache
-from whosaid.training.features.input_shards import (
-    Shard,
-    plan_shards,
-    read_embeddings,
-    write_embedding_shards,
-    write_picture_shards,
-)
-from whosaid.training.features.pretrained import fetch_weights, weights_identity
-from whosaid.training.features.privileged_codes import encode_privileged
+from whosaid.core import messages
+from whosaid.data.prepared import Features
+from whosaid.stages.reuse import StageCache
 
 
 def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: Path, features_dir: Path) -> None:
-    snapshot = Snapshot.load(snapshot_dir)
-    backbone, frozen = config.backbone, config.backbone.mode == "frozen"
-    preparation = Preparation(backbone.image_size, config.normalize)
-    network = {"backbone": backbone.name, "weights": weights_identity(backbone)}
-    cache = PictureCache.for_settings(cache_uri, asdict(preparation) | (network if frozen else {}))
-    # The weights come first, so that a wrong file is found before hours of decoding.
-    if not frozen:
-        fetch_weights(backbone, features_dir / "pretrained")
-        width = build_backbone(backbone, features_dir / "pretrained").output_shape[1]
-    elif not storage.is_file(cache.backbone_archive):
-        store_backbone(backbone, cache.backbone_archive)
-    views = {split: FLIP_VIEWS if config.evaluation.flips and split != "train" else 1 for split in SPLITS}
-    embedded_views = {split: views[split] if frozen else None for split in SPLITS}
-
-    work = _missing_work(snapshot, cache.entries(), embedded_views)
-    decoded = sum(len(part.hashes) for part in work)
-    messages.progress(f"{decoded:,} of {len(snapshot.images):,} pictures are new to the cache")
-    if decoded:
-        fill_cache(cache, preparation, work, picture_options(config, cache_uri, snapshot.images["source"][0].as_py()))
-
-    rows, failures = _usable_rows(snapshot, cache)
-    set_aside = load_set_aside(snapshot_dir) + failures
-    require_few_unusable(set_aside, snapshot.manifest["pictures_sought"], config.data.max_bad_picture_share)
-    require_filled_splits({split: len(rows[split]) for split in SPLITS})
-    for warning in (warnings := describe_unusable(failures)):
-        messages.warning(warning)
-    save_set_aside(features_dir, set_aside)
-    np.savez(features_dir / "rows.npz", allow_pickle=False, **rows)
-
-    shards: list[Shard] = []
-    for split in SPLITS:
-        hashes, kind = snapshot.images["sha256"].take(rows[split]).to_pylist(), entry_kind(embedded_views[split])
-        shards += plan_shards(features_dir, split, hashes, kind, None if frozen else backbone.image_size)
-    if frozen:
-        width = len(cache.get(shards[0].hashes[0], shards[0].kind)) // 4
-        np.savez(features_dir / "moments.npz", allow_pickle=False, **write_embedding_shards(shards, cache, width))
-        unpack_backbone(cache.backbone_archive, features_dir / "backbone")
+    earlier = StageCache("preprocess", config, cache_uri, snapshot_dir, config.data.max_bad_picture_share)
+    if earlier.restore(features_dir):
+        Features.load(features_dir).model_copy(update={"pictures_decoded": 0}).save(features_dir)
+        messages.progress("reused from the cache: the networks' inputs")
     else:
-        write_picture_shards(shards, cache)
-    embeddings = (read_embeddings(shards, "train", width), read_embeddings(shards, "val", width)) if frozen else None
-    votes = snapshot.votes()[0].of_images(np.isin(np.arange(len(snapshot.images)), rows["train"]))
-    consensus = store_consensus(features_dir, votes, embeddings, config.embedding_em)
-    del embeddings
-    if privileged := snapshot.manifest["privileged"]:
-        encode_privileged(
-            [column["kind"] for column in privileged], records_dir, rows["train"], features_dir / "privileged"
-        )
-    fingerprints = snapshot.manifest["fingerprints"]
-    manifest = {
-        "identity": digest(
-            [
-                fingerprints["train"],
-                fingerprints["val"],
-                backbone.mode,
-                network,
-                asdict(preparation),
-                config.embedding_em.model_dump(),
-            ]
-        ),
-        "mode": backbone.mode,
-        "classes": snapshot.classes,
-        "positive_labels": snapshot.manifest["positive_labels"],
-        "privileged": privileged,
-        "validation": snapshot.manifest["validation"],
-        "consensus": consensus,
-        "preparation": asdict(preparation),
-        "views": views,
-        "width": width,
-        "pictures_decoded": decoded,
-        "tensorflow": tf.__version__,
-        "warnings": warnings,
-    }
-    write_manifest(features_dir, "features", manifest)
+        from whosaid.training.features.network_inputs import write_network_inputs  # TensorFlow takes seconds to import
 
-
-def _missing_work(snapshot: Snapshot, entries: set[tuple[str, str]], views: dict[str, int | None]) -> list[Work]:
-    """Splits are batched apart: an embedding's last bits depend on its batch, which test pictures must not sway."""
-    work = []
-    for split in SPLITS:
-        images = snapshot.images.take(snapshot.rows(split))
-        locations = {
-            sha256: Location(source, position)
-            for sha256, source, position in zip(
-                *(images[n].to_pylist() for n in ("sha256", "source", "position")), strict=True
-            )
-            if (sha256, entry_kind(views[split])) not in entries and (sha256, FAILED) not in entries
-        }
-        work.append(Work({location: sha256 for sha256, location in locations.items()}, views[split]))
-    return work
-
-
-def _usable_rows(snapshot: Snapshot, cache: PictureCache) -> tuple[dict[str, np.ndarray], list[SetAside]]:
-    entries = cache.entries()
-    failed = np.array([(sha256, FAILED) in entries for sha256 in snapshot.images["sha256"].to_pylist()])
-    failures = [
-        SetAside(
-            image["image_id"],
-            image["split"],
-            BAD_PICTURE,
-            f"{Location(image['source'], image['position'])}: {cache.get(image['sha256'], FAILED).decode()}",
-        )
-        for image in snapshot.images.filter(failed).to_pylist()
-    ]
-    return {split: np.setdiff1d(snapshot.rows(split), np.flatnonzero(failed)) for split in SPLITS}, failures
+        write_network_inputs(config, cache_uri, snapshot_dir, records_dir, features_dir)
+        earlier.keep(features_dir)
+    for warning in Features.load(features_dir).warnings:
+        messages.warning(warning)

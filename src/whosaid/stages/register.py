@@ -1,6 +1,5 @@
 """Complete the run's MLflow record, register the model that validation chose, and promote it if it passes."""
 
-import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -26,6 +25,7 @@ from whosaid.registry.tracking.client import download, reaching_mlflow
 from whosaid.registry.tracking.record import record_methods, record_summary
 from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.versions import Registry
+from whosaid.stages.retraining.changes import News
 from whosaid.stages.retraining.ledger import Ledger
 
 
@@ -81,11 +81,11 @@ def register(
     registry.describe(version, model_card)
     messages.progress(f"{config.name} version {version} is {'' if verdict.promoted else 'not '}the champion")
 
-    news = read_manifest(inputs.news, "news")
+    news = News.load(inputs.news)
     results = results | {
         "model_uri": model.model_uri if storage.is_remote(model_address) else model_address,
         "code_version": code_version(),
-        "news": {key: news[key] for key in ("summary", "since_run", "changes")},
+        "news": news.model_dump(include={"summary", "since_run", "changes"}),
         "promotion": asdict(verdict),
         "mlflow": {
             "experiment_id": parent.info.experiment_id,
@@ -99,9 +99,9 @@ def register(
     write_json(results_dir / "verdict.json", stamped("verdict", {"version": version, **asdict(verdict)}))
     storage.write_bytes(str(results_dir / "table.txt"), f"{format_table(results)}\n".encode())
     for name in ("set_aside.csv", "consensus.csv", evidence.FILE):
-        shutil.copy(inputs.evaluation / name, results_dir)
+        storage.copy(inputs.evaluation / name, results_dir / name)
     with tempfile.TemporaryDirectory() as scratch:
-        earlier = news["since_run"] and download(run.client, news["since_run"], graders.STORED, Path(scratch))
+        earlier = download(run.client, news.since_run, graders.STORED, Path(scratch)) if news.since_run else None
         report = page.Report(config, snapshot, contest, evaluation, results, cache_uri)
         report.write(inputs.evaluation, inputs.test_labels, inputs.features, earlier, results_dir)
     run.client.log_artifacts(parent.info.run_id, str(results_dir))

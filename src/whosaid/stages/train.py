@@ -1,64 +1,96 @@
-"""Train a family of methods for the given replicates."""
+"""Train a family of methods for the given replicates, unless the cache has their fits."""
 
+import time
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from whosaid.config import Config
 from whosaid.config.method_registry import METHODS, Family
 from whosaid.core import messages
-from whosaid.core.formats import write_manifest
-from whosaid.training.dataset import Dataset
-from whosaid.training.devices import choose_devices
-from whosaid.training.family import FamilyFits
-from whosaid.training.fit_writer import FitWriter
-from whosaid.training.head_outputs import HEAD_OUTPUTS, save_head_outputs
+from whosaid.data.prepared import Features, Records
+from whosaid.training.fit_writer import FitWriter, HeadOutputs
+from whosaid.training.kept_fits import KeptFits
+
+
+class Prepared(NamedTuple):
+    records: Path
+    features: Path
+    consensus: Path
+
+
+class FitFolders(NamedTuple):
+    models: Path
+    predictions: Path
+    head_outputs: Path | None = None  # Doctor Net's task writes it, and the averaging methods' reads it
 
 
 def train(
     config: Config,
     family: Family,
     replicates: Sequence[int],
+    run_key: str,
     cache_uri: str,
-    records_dir: Path,
-    features_dir: Path,
-    models_dir: Path,
-    predictions_dir: Path,
-    head_outputs_dir: Path | None = None,
-    *,
-    keep_teachers: bool = False,
+    inputs: Prepared,
+    folders: FitFolders,
 ) -> None:
-    """Under TF_CONFIG every worker calls this with the same arguments, and the chief writes the artifacts.
-
-    With `keep_teachers`, teachers' checkpoints stay, and a later call with other students need not train them again.
-    """
-    devices = choose_devices(config)
-    data = Dataset(records_dir, features_dir)
-    if data.streams_pictures or devices.count > 1:
-        messages.progress(f"training on {devices.count} device(s) in {devices.precision}")
-    views = {name: split.views for name, split in data.splits.items()}
+    """Under TF_CONFIG every worker calls this with the same arguments, and the chief writes the artifacts."""
+    features, names = Features.load(inputs.features), config.method_names(family)
+    base_dir = folders.head_outputs if family == "averaging" else None
+    kept = KeptFits(
+        config, features.identity, cache_uri, run_key, HeadOutputs.load(base_dir).weights if base_dir else {}
+    )
     bases = {METHODS[name].base for name in config.method_names()}
-    writer = FitWriter(models_dir, predictions_dir)
-    fits = FamilyFits(config, data, devices, cache_uri)
-    for name in config.method_names(family):
-        fitter = fits.fitter(name)
+    writer = FitWriter(
+        kept, features, bases, folders.models, folders.predictions, None if base_dir else folders.head_outputs
+    )
+    if Records.load(inputs.records).heads == 1:
+        if base_dir:
+            writer.skipped = dict.fromkeys(names, "there is a single head, and so nothing to weigh")
+            messages.warning(f"there is a single head, and so nothing to weigh. Skipped: {', '.join(names)}")
+            names = []
+        elif any(entry.base in names for entry in METHODS.loaded()):
+            writer.warnings.append(
+                "all graders share a single head, so Doctor Net has no graders to tell apart. Lower heads.min_images."
+            )
+    missing = {name: [n for n in replicates if not writer.restore(name, n)] for name in names}
+    whole = [name for name in names if not missing[name]]
+    if whole and 0 in replicates:  # one group of replicates speaks for all
+        messages.progress(f"reused from the cache: {', '.join(whole)}")
+    missing = {name: own for name, own in missing.items() if own}
+    if not missing or _train_missing(config, missing, inputs, base_dir, writer):
+        writer.close()
+
+
+def _train_missing(
+    config: Config, missing: dict[str, list[int]], inputs: Prepared, base_dir: Path | None, writer: FitWriter
+) -> bool:
+    """Returns whether this worker is the chief."""
+    # Importing TensorFlow takes longer than a whole run that reuses its fits.
+    from whosaid.training.devices import Devices, choose_devices, use_few_threads
+    from whosaid.training.features.dataset_files import load_dataset
+    from whosaid.training.fits import MethodFits
+
+    if base_dir:
+        use_few_threads()
+    devices = Devices.single() if base_dir else choose_devices(config)
+    data = load_dataset(*inputs)
+    if not base_dir and (data.streams_pictures or devices.count > 1):
+        messages.progress(f"training on {devices.count} device(s) in {devices.precision}")
+    head_outputs = lru_cache(1)(partial(HeadOutputs.read, base_dir)) if base_dir else None
+    fits = MethodFits(config, data, devices, writer.kept, head_outputs)
+    for name, replicates in missing.items():
+        started = time.monotonic()
         for replicate in replicates:
-            fit = fits.fit(name, replicate)
             if devices.is_chief:
-                outputs = fitter.outputs(fit, views, HEAD_OUTPUTS if name in bases else ())
-                writer.add(fitter, replicate, fit, outputs)
-                if head_outputs_dir and name in bases:
-                    save_head_outputs(head_outputs_dir, name, replicate, outputs)
-        if devices.is_chief:
-            writer.finish_method(fitter)
+                writer.add(fits, name, replicate)
+            else:
+                fits.fit(name, replicate)
         fits.release(name)
+        if trained := writer.trained(name):
+            messages.progress(f"{name}: {trained} trained in {time.monotonic() - started:.0f} s")
+        elif devices.is_chief:
+            messages.progress(f"{name}: reused from the cache, and applied to today's images")
     devices.values_of_all(0)  # a worker that left before the chief is done would bring the cluster down
-    if not devices.is_chief:
-        return
-    if "dn" in config.method_names(family) and data.n_heads == 1:
-        writer.warn(
-            "all graders share a single head, so Doctor Net has no graders to tell apart. Lower heads.min_images."
-        )
-    if head_outputs_dir:
-        write_manifest(head_outputs_dir, "head-outputs", {"replicates": list(replicates)})
-    writer.close()
-    fits.remove_checkpoints(keep_teachers)
+    return devices.is_chief

@@ -21,6 +21,7 @@ class Fit:
     best_epoch: int = 0
     last_epoch: int = 0
     curve: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 class Checkpoint:
@@ -36,7 +37,7 @@ class Checkpoint:
         return self._may_write and time.monotonic() - self._saved_at >= self._seconds_between
 
     def save(self, fit: Fit, state: list[np.ndarray]) -> None:
-        """`state` is what training needs to go on; a finished fit has none."""
+        """`state` is what training needs to go on."""
         if self._may_write:
             progress = {
                 "rank": fit.rank,

@@ -45,3 +45,13 @@ class Examples:
         assert self.pictures is None, "a stream cannot be subset"
         per_image = {name: column[mask] for name, column in self.per_image.items()}
         return Examples(int(mask.sum()), per_image, self.terms and self.terms.of_images(mask))
+
+
+Views = dict[str, list[Examples]]  # a network's inputs, by split and view
+Outputs = dict[str, list[dict[str, np.ndarray]]]  # its outputs, by split and view
+HEAD_OUTPUTS = ("head_probabilities", "representation")  # what the averaging methods read of Doctor Net
+
+
+def mean_probabilities(outputs: Outputs) -> dict[str, np.ndarray]:
+    """By split, over the views."""
+    return {split: np.mean([view["probabilities"] for view in views], axis=0) for split, views in outputs.items()}

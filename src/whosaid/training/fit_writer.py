@@ -1,67 +1,135 @@
-"""Stores a training stage's models and predictions."""
+"""A training task's artifacts, filled from new fits or from the cache. `evaluation.stored_fits` gives their layout."""
 
-import time
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from whosaid.core import messages
-from whosaid.core.formats import write_manifest
-from whosaid.inference.graphs import save_weights
+from whosaid.config.method_registry import METHODS
+from whosaid.core import messages, storage
+from whosaid.core.formats import Manifest
+from whosaid.data.prepared import Features
+from whosaid.evaluation.stored_fits import Models, Predictions
 from whosaid.inference.recipe import graph_folder, replicate_file
-from whosaid.training.checkpoints import Fit
-from whosaid.training.fitter import MethodFitter, Outputs
+from whosaid.training.examples import HEAD_OUTPUTS, Outputs, mean_probabilities
+from whosaid.training.kept_fits import WEIGHTS, KeptFit, KeptFits, packed
+
+if TYPE_CHECKING:
+    from whosaid.training.fits import MethodFits
+
+_PREDICTIONS, _HEAD_OUTPUTS, _EMBEDDINGS, _GRAPH = "predictions", "head_outputs", "embeddings", "graph/"
+
+
+class HeadOutputs(Manifest):
+    """Doctor Net's outputs, computed once for all the averaging methods. SPLIT.NAME holds [views, images, ...]."""
+
+    FORMAT = "head-outputs"
+
+    replicates: list[int]
+    weights: dict[int, str] = {}  # noqa: RUF012 - the hash of each replicate's
+
+    @staticmethod
+    def read(folder: Path, method: str, replicate: int) -> Outputs:
+        outputs: Outputs = {}
+        with np.load(replicate_file(folder, method, replicate)) as stored:
+            for key, views in stored.items():
+                split, _, name = key.partition(".")
+                for view, values in zip(outputs.setdefault(split, [{} for _ in views]), views, strict=True):
+                    view[name] = values
+        return outputs
 
 
 @dataclass
 class FitWriter:
-    """A training stage's two artifacts; `evaluation.stored` gives their layout."""
-
+    kept: KeptFits
+    features: Features
+    bases: Collection[str | None]  # the methods whose heads' outputs another task needs
     models_dir: Path
     predictions_dir: Path
+    head_outputs_dir: Path | None
+    skipped: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._fits: list[dict[str, Any]] = []
-        self._skipped: dict[str, str] = {}
-        self._warnings: list[str] = []
-        self._started = time.monotonic()
+        self._written: dict[tuple[str, int], KeptFit] = {}
+        self._graphs: dict[str, dict[str, str]] = {}  # the replicates of a method share one
 
-    def warn(self, text: str) -> None:
-        self._warnings.append(text)
-        messages.warning(text)
+    def restore(self, method: str, replicate: int) -> bool:
+        """Whether the cache had the fit, with all its outputs for today's test images."""
+        found = self.kept.find(method, replicate)
+        if not found or found.outputs_of != self.features.test_identity:
+            return False
+        paths = self._paths(method, replicate)
+        if not paths.keys() <= found.files.keys():
+            return False
+        if _EMBEDDINGS in found.files and not storage.is_file(self.kept.files.file_address(found.files[_EMBEDDINGS])):
+            return False
+        graph = {name: sha256 for name, sha256 in found.files.items() if name.startswith(_GRAPH)}
+        if method not in self._graphs:
+            paths |= {name: self.models_dir / method / name for name in graph}
+        if not self.kept.files.restore({path: found.files[name] for name, path in paths.items()}):
+            return False
+        self._graphs.setdefault(method, graph)
+        self._written[method, replicate] = found
+        return True
 
-    def skip(self, method: str, reason: str) -> None:
-        self._skipped[method] = reason
-        messages.warning(f"{method} is skipped: {reason}")
-
-    def add(self, fitter: MethodFitter, replicate: int, fit: Fit, outputs: Outputs) -> None:
-        save_weights(replicate_file(self.models_dir, fitter.name, replicate), fit.weights)
-        path = replicate_file(self.predictions_dir, fitter.name, replicate)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        mean_of_views = {
-            split: np.mean([v["probabilities"] for v in views], axis=0) for split, views in outputs.items()
-        }
-        np.savez(path, allow_pickle=False, **mean_of_views)
-        self._fits.append(
-            {
-                "method": fitter.name,
-                "replicate": replicate,
-                "settings": fitter.settings.model_dump(),
-                "best_epoch": fit.best_epoch,
-                "curve": fit.curve,
-                **fitter.served.network.method.facts(),
-            }
+    def add(self, fits: "MethodFits", method: str, replicate: int) -> None:
+        """Train the fit unless the cache has its weights, and store it there and in the artifacts."""
+        fit, paths = fits.fit(method, replicate), self._paths(method, replicate)
+        tuned = self.features.mode == "finetune" and not METHODS[method].base
+        names = HEAD_OUTPUTS if _HEAD_OUTPUTS in paths else ("representation",) if tuned else ()
+        outputs = fits.outputs(method, replicate, fit, names)
+        contents = {WEIGHTS: packed(*fit.weights), _PREDICTIONS: packed(**mean_probabilities(outputs))}
+        if _HEAD_OUTPUTS in paths:
+            stacked = {f"{s}.{n}": np.stack([view[n] for view in outputs[s]]) for s in outputs for n in HEAD_OUTPUTS}
+            contents[_HEAD_OUTPUTS] = packed(**stacked)
+        for name, content in contents.items():
+            storage.write_bytes(str(paths[name]), content)
+        if tuned:
+            contents[_EMBEDDINGS] = packed(**{split: views[0]["representation"] for split, views in outputs.items()})
+        if method not in self._graphs:
+            folder = graph_folder(self.models_dir, method)
+            fits.fitter(method).served.network.export(folder)
+            self._graphs[method] = {_GRAPH + name: sha for name, sha in self.kept.files.put_folder(folder).items()}
+        files = {name: self.kept.files.put(content) for name, content in contents.items()} | self._graphs[method]
+        changes = {"files": files, "outputs_of": self.features.test_identity}
+        found = self.kept.in_use[method, replicate].model_copy(
+            update=changes | {"details": fits.details(method, replicate, fit)}
         )
-
-    def finish_method(self, fitter: MethodFitter) -> None:
-        fitter.served.network.export(graph_folder(self.models_dir, fitter.name))
-        count = sum(fit["method"] == fitter.name for fit in self._fits)
-        messages.progress(f"{fitter.name}: {count} trained in {time.monotonic() - self._started:.0f} s")
-        self._started = time.monotonic()
+        self.kept.save(method, replicate, found)
+        self._written[method, replicate] = found
 
     def close(self) -> None:
-        write_manifest(self.models_dir, "models", {"fits": [[fit["method"], fit["replicate"]] for fit in self._fits]})
-        manifest = {"fits": self._fits, "skipped": self._skipped, "warnings": self._warnings}
-        write_manifest(self.predictions_dir, "predictions", manifest)
+        written = dict(sorted(self._written.items()))
+        warnings = list(
+            dict.fromkeys(self.warnings + [text for kept in written.values() for text in kept.fit.warnings])
+        )
+        for text in warnings:
+            messages.warning(text)
+        embeddings: dict[str, dict[int, str]] = {}
+        for (method, replicate), kept in written.items():
+            if sha256 := kept.files.get(_EMBEDDINGS):
+                embeddings.setdefault(method, {})[replicate] = self.kept.files.file_address(sha256)
+        if self.head_outputs_dir:
+            weights = {n: kept.files[WEIGHTS] for (method, n), kept in written.items() if method in self.bases}
+            HeadOutputs(replicates=sorted({n for _, n in written}), weights=weights).save(self.head_outputs_dir)
+        Models(fits=list(written)).save(self.models_dir)
+        Predictions(
+            fits=[kept.details for kept in written.values() if kept.details],
+            skipped=self.skipped,
+            warnings=warnings,
+            trained=sorted({method for method, _ in written if self.trained(method)}),
+            embeddings=embeddings,
+        ).save(self.predictions_dir)
+
+    def trained(self, method: str) -> int:
+        """How many of its fits this run has trained, in any try of the task."""
+        return sum(name == method and kept.run == self.kept.run_key for (name, _), kept in self._written.items())
+
+    def _paths(self, method: str, replicate: int) -> dict[str, Path]:
+        folders = {WEIGHTS: self.models_dir, _PREDICTIONS: self.predictions_dir}
+        if self.head_outputs_dir and method in self.bases:
+            folders[_HEAD_OUTPUTS] = self.head_outputs_dir
+        return {name: replicate_file(folder, method, replicate) for name, folder in folders.items()}

@@ -1,27 +1,22 @@
-"""One method on one data set: its network, its trainer and its checkpoints."""
+"""One method on one data set: its network and its trainer."""
 
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from whosaid.config import Config
+from whosaid.config.learning import Learning
 from whosaid.config.method_registry import METHODS
-from whosaid.core.code_version import code_version
 from whosaid.core.errors import RunError
-from whosaid.core.formats import digest
 from whosaid.evaluation.scoring import Scorer
 from whosaid.training.checkpoints import Checkpoint, Fit
 from whosaid.training.dataset import Dataset, Split
 from whosaid.training.devices import Devices
-from whosaid.training.examples import Examples
+from whosaid.training.examples import Examples, Outputs, Views
 from whosaid.training.loop import DivergedError, Trainer, Validation
 from whosaid.training.network import Network, assign
 from whosaid.training.predictor import Predictor
 from whosaid.training.trunks import Embedding, FinetunedBackbone, SharedLayer, StoredOutputs, Trunk
-
-Views = dict[str, list[Examples]]  # a network's inputs, by split and view
-Outputs = dict[str, list[dict[str, np.ndarray]]]  # its outputs, by split and view
 
 
 def replicate_seed(seed: int, replicate: int) -> int:
@@ -46,16 +41,10 @@ def class_balanced(examples: Examples, n_classes: int) -> Examples:
 
 
 class MethodFitter:
-    """Without `cache_uri` there are no checkpoints."""
-
-    def __init__(
-        self, name: str, config: Config, data: Dataset, devices: Devices, cache_uri: str | None = None
-    ) -> None:
+    def __init__(self, name: str, config: Learning, data: Dataset, devices: Devices) -> None:
         self.name, self.settings = name, config.settings_for(name)
-        self._config, self._data, self._devices, self._cache_uri = config, data, devices, cache_uri
-        self._scorer = Scorer(
-            config, name, data.features, data.train.target, data.val.target, data.consensus["posterior"]
-        )
+        self._config, self._data, self._devices = config, data, devices
+        self._scorer = Scorer(config, name, data.targets)
 
     @cached_property
     def network(self) -> Network:
@@ -71,7 +60,7 @@ class MethodFitter:
         trunk: Trunk
         with devices.strategy.scope():
             if entry.base:
-                trunk = StoredOutputs(data, data.features["width"] if data.streams_pictures else training.width)
+                trunk = StoredOutputs(data, data.width if data.streams_pictures else training.width)
             elif data.streams_pictures:
                 trunk = FinetunedBackbone(data, training, config.backbone, config.augmentation, devices)
             else:
@@ -86,23 +75,12 @@ class MethodFitter:
     def validation(self, inputs: Examples) -> Validation:
         return Validation(inputs, lambda probabilities: self._scorer("val", self._data.val.target, probabilities))
 
-    def checkpoint(self, replicate: int, any_devices: bool = False) -> Checkpoint | None:
-        if self._cache_uri is None:
-            return None
-        config, devices = self._config, self._devices
-        shared = config.model_dump(mode="json", include={"seed", "augmentation", "evaluation"})
-        own = [self.name, replicate, self.settings.model_dump(), any_devices or [devices.count, devices.precision]]
-        if teacher := METHODS[self.name].teacher:
-            own.append(config.settings_for(teacher).model_dump())
-        key = digest([code_version(), self._data.identity, shared, own])
-        return Checkpoint(self._cache_uri, key, config.devices.checkpoint_seconds, may_write=devices.is_chief)
-
-    def fit(self, replicate: int, examples: Examples, validation: Validation) -> Fit:
+    def fit(
+        self, replicate: int, examples: Examples, validation: Validation, checkpoint: Checkpoint | None = None
+    ) -> Fit:
         seed, entry = replicate_seed(self._config.seed, replicate), METHODS[self.name]
         try:
-            return self.trainer.fit(
-                examples, validation, seed, bool(entry.base or entry.linear), self.checkpoint(replicate)
-            )
+            return self.trainer.fit(examples, validation, seed, bool(entry.base or entry.linear), checkpoint)
         except DivergedError as error:
             raise RunError(
                 f"{self.name}, replicate {replicate}: {error}. Nothing is registered. "

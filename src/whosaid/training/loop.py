@@ -80,8 +80,6 @@ class Trainer:
             if checkpoint and checkpoint.due:
                 checkpoint.save(fit, read(self._state))
             self._report(fit)
-        if checkpoint:
-            checkpoint.save(fit, [])
         assign(self.network.variables, fit.weights)
         return fit
 

@@ -33,7 +33,7 @@ class Embedding(Trunk):
 
     def __init__(self, data: Dataset, settings: Training) -> None:
         super().__init__()
-        self.settings, self.width = settings, data.features["width"]
+        self.settings, self.width = settings, data.width
         self.inputs = {"embedding": tf.TensorSpec([None, self.width], tf.float32)}
         self.mean, self.scale = data.standardisation
 
@@ -63,7 +63,8 @@ class FinetunedBackbone(Trunk):
         self.augmentation, self.l2, self.pretrained = augmentation, settings.shared_l2, backbone.pretrained
         # Nothing lies between the two dropouts, so they are one.
         self.drop_rate = 1 - (1 - settings.backbone_dropout) * (1 - settings.head_dropout)
-        self.backbone = build_backbone(backbone, data.features_dir / "pretrained", devices.precision)
+        assert data.pretrained
+        self.backbone = build_backbone(backbone, data.pretrained, devices.precision)
         self.width = self.backbone.output_shape[1]
         self.inputs = {"pixels": tf.TensorSpec(self.backbone.input_shape, tf.uint8)}
         for layer in self.backbone._flatten_layers():

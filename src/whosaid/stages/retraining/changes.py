@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from whosaid.core.formats import Manifest
 from whosaid.stages.retraining.ledger import Ledger
 
 
@@ -43,18 +44,28 @@ class Changes:
         )
 
 
+class News(Manifest):
+    FORMAT = "news"
+
+    train: bool
+    summary: str
+    since_run: str | None
+    changes: Changes | None
+    cached: list[str] = []  # noqa: RUF012 - the methods whose fits the cache has
+
+
 def compare(before: Ledger, now: Ledger) -> Changes:
     _, old, new = np.intersect1d(before.images["id"], now.images["id"], assume_unique=True, return_indices=True)
 
     def differing(column: str) -> int:
         return int((before.images[column].to_numpy()[old] != now.images[column].to_numpy()[new]).sum())
 
-    def differs(key: str) -> bool:
-        return before.manifest[key] != now.manifest[key]
-
+    then, own = before.manifest, now.manifest
     added, removed = _surplus(now.grades, before.grades), _surplus(before.grades, now.grades)
-    settings = sorted(_differing_keys(before.manifest["settings"], now.manifest["settings"]))
-    explained = added or removed or settings or differs("reference") or not before.images.equals(now.images)
+    settings = sorted(_differing_keys(then.settings, own.settings))
+    explained = added or removed or settings or then.reference != own.reference or not before.images.equals(now.images)
+    privileged = then.fingerprints != own.fingerprints and not explained
+    plug_in_changed = then.fits != own.fits and not (explained or privileged)
     return Changes(
         grades_added=added,
         grades_removed=removed,
@@ -62,11 +73,11 @@ def compare(before: Ledger, now: Ledger) -> Changes:
         images_removed=len(before.images) - len(old),
         pictures_replaced=differing("picture"),
         images_moved=differing("split"),
-        new_graders=sorted(set(now.manifest["graders"]) - set(before.manifest["graders"])),
+        new_graders=sorted(set(own.graders) - set(then.graders)),
         settings=settings,
-        reference=differs("reference"),
-        privileged=differs("fingerprints") and not explained,
-        code=differs("code_version"),
+        reference=then.reference != own.reference,
+        privileged=privileged,
+        code=then.code_version != own.code_version or plug_in_changed,
     )
 
 

@@ -10,10 +10,11 @@ import pyarrow.parquet as pq
 
 from whosaid.config import Config
 from whosaid.core.code_version import code_version
-from whosaid.core.formats import digest, read_manifest, write_manifest
+from whosaid.core.formats import Manifest, digest
 from whosaid.data.hashing import cell_hashes, fingerprint, row_hashes
-from whosaid.data.snapshot import NO_LABEL, Snapshot
+from whosaid.data.snapshot import NO_LABEL, HeldBackLabels, Snapshot
 from whosaid.training.features.pretrained import weights_identity
+from whosaid.training.keys import data_key, fit_key
 
 # Where things lie and how they are run. The data counts by its content, not its address.
 _NO_NEWS: dict[str, Any] = {
@@ -24,11 +25,23 @@ _NO_NEWS: dict[str, Any] = {
 _AFTER_TRAINING = ("promotion", "report")
 
 
+class LedgerManifest(Manifest):
+    FORMAT = "ledger"
+
+    code_version: str
+    settings: dict[str, Any]
+    fingerprints: dict[str, str]
+    reference: str
+    graders: list[str]
+    data: str = ""  # the `data_key`
+    fits: dict[str, str] = {}  # noqa: RUF012 - each method's first fit key
+
+
 @dataclass(frozen=True)
 class Ledger:
     grades: np.ndarray  # a hash of each grade's image, grader and class
     images: pa.Table  # id and picture, as hashes, and split
-    manifest: dict[str, Any]
+    manifest: LedgerManifest
 
     @classmethod
     def of(cls, config: Config, snapshot_dir: Path, test_labels_dir: Path) -> "Ledger":
@@ -43,31 +56,33 @@ class Ledger:
         adjudicated = images.select(["image_id", "label"]).filter(images["label"].to_numpy() != NO_LABEL)
         settings = config.model_dump(mode="json", exclude=_NO_NEWS)
         settings["backbone"]["weights"] = weights_identity(config.backbone)
-        manifest = {
-            "code_version": code_version(),
-            "settings": settings,
-            "fingerprints": snapshot.manifest["fingerprints"],
-            "reference": digest(
-                [fingerprint(adjudicated), read_manifest(test_labels_dir, "test-labels")["fingerprint"]]
-            ),
-            "graders": sorted(grades["grader_id"].unique().to_pylist()),
-        }
+        data = data_key(config, snapshot.manifest)
+        manifest = LedgerManifest(
+            code_version=code_version(),
+            settings=settings,
+            fingerprints=snapshot.manifest.fingerprints,
+            reference=digest([fingerprint(adjudicated), HeldBackLabels.load(test_labels_dir).fingerprint]),
+            graders=sorted(grades["grader_id"].unique().to_pylist()),
+            data=data,
+            fits={name: fit_key(config, data, name, 0) for name in config.trained_methods()},
+        )
         table = pa.table({"id": ids, "picture": cell_hashes(images["sha256"]), "split": images["split"]})
         return cls(np.sort(hashes), table, manifest)
 
     @classmethod
     def load(cls, folder: Path) -> "Ledger":
-        manifest = read_manifest(folder, "ledger")
+        manifest = LedgerManifest.load(folder)
         return cls(np.load(folder / "grades.npy"), pq.read_table(folder / "images.parquet"), manifest)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         np.save(folder / "grades.npy", self.grades)
         pq.write_table(self.images, folder / "images.parquet")
-        write_manifest(folder, "ledger", self.manifest)
+        self.manifest.save(folder)
 
     @property
     def inputs_key(self) -> str:
         """Equal for two runs that train the same model."""
-        settings = {key: value for key, value in self.manifest["settings"].items() if key not in _AFTER_TRAINING}
-        return digest([settings, *(self.manifest[key] for key in ("code_version", "fingerprints", "reference"))])[:32]
+        own = self.manifest
+        settings = {key: value for key, value in own.settings.items() if key not in _AFTER_TRAINING}
+        return digest([settings, own.fits, own.fingerprints, own.reference])[:32]

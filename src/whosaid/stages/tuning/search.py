@@ -16,15 +16,15 @@ from whosaid.config import Config
 from whosaid.config.loading import with_overrides
 from whosaid.config.search_space import Range
 from whosaid.core import messages, storage
-from whosaid.core.code_version import code_version
 from whosaid.core.errors import InputError, RunError
-from whosaid.core.formats import digest, read_manifest
+from whosaid.core.formats import digest
 from whosaid.core.mlflow_address import local_artifact_root, sqlite_uri, without_password
 from whosaid.evaluation.selection import rank
 from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.tracking.trials import record_trial
 from whosaid.stages.tuning.space import Search, plan_searches, takes_whole_numbers
 from whosaid.stages.tuning.workspace import Workspace
+from whosaid.training.keys import training_code
 
 _TIE_BREAK = 1e-4  # of NLL against error in percent
 
@@ -38,11 +38,11 @@ def tune(config: Config, output: Path) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory(dir=output / "tuning") as scratch:
         workspace = Workspace(Path(scratch), config.cache_uri or str(output / "cache"))
         with messages.stage("ingest"):
-            fingerprints = read_manifest(workspace.snapshot(config), "snapshot")["fingerprints"]
+            fingerprints = workspace.snapshot(config).fingerprints
         settings = config.model_dump(
             mode="json", exclude={"tune": {"trials"}, "tracking_uri": True, "replicates": True}
         )
-        key = f"tune-{digest([settings, fingerprints['train'], fingerprints['val'], code_version()])[:10]}"
+        key = f"tune-{digest([settings, fingerprints['train'], fingerprints['val'], training_code()])[:10]}"
         tuner = _Tuner(workspace, studies, config, output, key)
         with tuner.tracked():
             outcomes = [tuner.run(search) for search in searches]
@@ -67,9 +67,7 @@ class _Tuner:
         try:
             yield
         except BaseException as error:
-            self.mlflow.close(
-                "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED", str(error.__cause__ or error)
-            )
+            self.mlflow.close("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED", str(error))
             raise
         self.mlflow.close("FINISHED")
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from whosaid.training.features.beam_runner import new_pipeline
 from whosaid.training.features.cache import PictureCache
 from whosaid.training.features.moments import analyse_embeddings, read_moments
-from whosaid.training.features.records import list_column, read_shard, shard_address, write_shard
+from whosaid.training.features.records import list_column, shard_address, write_shard
 from whosaid.training.features.transform import run_transform
 
 _EMBEDDINGS_PER_SHARD = 4096
@@ -70,13 +70,3 @@ def write_embedding_shards(shards: list[Shard], cache: PictureCache, width: int)
 
         run_transform(build)
         return read_moments(Path(scratch, "embedding"), width)
-
-
-def read_embeddings(shards: Sequence[Shard], split: str, width: int) -> np.ndarray:
-    """Of the pictures as they are, without flips."""
-    own = [shard for shard in shards if shard.split == split]
-    embeddings = np.empty((sum(len(shard.positions) for shard in own), width), np.float32)
-    for shard in own:
-        values = read_shard(shard.address)["embedding"].flatten().to_numpy()
-        embeddings[shard.positions] = values.reshape(len(shard.positions), -1)[:, :width]
-    return embeddings

@@ -11,6 +11,7 @@ from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder, RecordBat
 
 from whosaid.core import storage
 from whosaid.core.errors import RunError
+from whosaid.data.prepared import Features, load_rows
 
 
 def shard_address(folder: str, split: str, index: int) -> str:
@@ -59,3 +60,13 @@ def read_shard(address: str) -> pa.RecordBatch:
             raise RunError(f"{address}: the file is damaged. Start the run again.")
         start = end + 4
     return ExamplesToRecordBatchDecoder().DecodeBatch(examples)
+
+
+def read_embeddings(features_dir: Path, split: str) -> np.ndarray:
+    """[images, views, width], in the order of the split's rows."""
+    features, count = Features.load(features_dir), len(load_rows(features_dir)[split])
+    embeddings = np.empty((count, features.views[split], features.width), np.float32)
+    for shard in map(read_shard, shard_files(features_dir / "inputs", split)):
+        values = shard["embedding"].flatten().to_numpy()
+        embeddings[shard["position"].flatten().to_numpy()] = values.reshape(-1, *embeddings.shape[1:])
+    return embeddings

@@ -35,7 +35,7 @@ class BinaryNet(BaselineNet):
 
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
         super().__init__(data, settings, width, outputs=2)
-        self.positive = data.features["positive_labels"]
+        self.positive = data.positive
 
     def supervision(self, split: Split) -> Examples:
         return Examples(len(split), {"target": fold(split.target, self.positive).astype(np.float32)})

@@ -22,11 +22,12 @@ class EmbeddingEmNet(Method):
 
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
         super().__init__(data, settings, width)
-        self.posterior = data.consensus["posterior"].astype(np.float32)
+        self.posterior = data.consensus.posterior.astype(np.float32)
         mean, scale = data.standardisation
-        kernel = data.consensus["kernel"]
+        kernel, bias = data.consensus.kernel, data.consensus.bias
+        assert kernel is not None
         self.head = dense(width, self.n_classes, kernel_initializer="zeros")
-        self.head.set_weights([kernel / scale[:, None], data.consensus["bias"] + mean @ kernel])
+        self.head.set_weights([kernel / scale[:, None], bias + mean @ kernel])
 
     def supervision(self, split: Split) -> Examples:
         return Examples(len(split), {"target": self.posterior})
@@ -45,7 +46,7 @@ class TaughtDoctorNet(DoctorNet):
 
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
         super().__init__(data, settings, width)
-        self.posterior = data.consensus["posterior"].astype(np.float32)
+        self.posterior = data.consensus.posterior.astype(np.float32)
 
     def supervision(self, split: Split) -> Examples:
         return Examples(len(split), {"posterior": self.posterior}, split.opinions)
@@ -61,7 +62,7 @@ class TaughtTram(Tram):
 
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
         super().__init__(data, settings, width)
-        self.posterior = data.consensus["posterior"].astype(np.float32)
+        self.posterior = data.consensus.posterior.astype(np.float32)
 
     def supervision(self, split: Split) -> Examples:
         return replace(super().supervision(split), per_image={"posterior": self.posterior})

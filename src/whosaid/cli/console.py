@@ -1,0 +1,46 @@
+"""The stages' log records, as a person at a terminal wants them."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from whosaid.core import messages
+
+_BOOKKEEPING = ("close_run",)
+
+
+class _Console(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._screen, self._started = sys.stdout, time.monotonic()
+        self._shown = set(_BOOKKEEPING)  # groups of replicates run side by side, and would say it all twice
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = record.getMessage()
+        if record.name == messages.COSTS.name or record.levelno >= logging.ERROR:
+            return  # an error reaches the command as an exception
+        if text in self._shown:
+            return
+        if hasattr(record, messages.STAGE):
+            minutes, seconds = divmod(round(time.monotonic() - self._started), 60)
+            lines = [f"{minutes:3d}:{seconds:02d}  {text}"]
+        else:
+            prefix = "warning: " if record.levelno == logging.WARNING else ""
+            lines = [f"          {line}" for line in (prefix + text).splitlines()]
+        if hasattr(record, messages.STAGE) or record.levelno == logging.WARNING:
+            self._shown.add(text)
+        print("\n".join(lines), file=self._screen, flush=True)
+
+
+@contextmanager
+def showing_messages() -> Iterator[None]:
+    console = _Console()
+    messages.LOGGER.addHandler(console)
+    messages.LOGGER.propagate = False  # some libraries give the root logger a handler of their own
+    try:
+        yield
+    finally:
+        messages.LOGGER.propagate = True
+        messages.LOGGER.removeHandler(console)

@@ -1,0 +1,78 @@
+"""Finished work in the cache, found by a key. Each file is stored once, under the hash of its content.
+
+kept-v1/keys/KEY.json    an `Entry`, written after its files
+kept-v1/files/SHA256
+"""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from whosaid.core import messages, storage
+from whosaid.core.formats import VERSIONS
+
+
+class Entry(BaseModel):
+    files: dict[str, str]  # each name's hash
+    facts: dict[str, Any] = {}
+
+
+class Kept:
+    def __init__(self, cache_uri: str) -> None:
+        self.address = storage.join(cache_uri, f"kept-v{VERSIONS['kept']}")
+
+    def _entry_address(self, key: str) -> str:
+        return storage.join(self.address, "keys", f"{key}.json")
+
+    def file_address(self, sha256: str) -> str:
+        return storage.join(self.address, "files", sha256)
+
+    def put(self, content: bytes) -> str:
+        sha256 = hashlib.sha256(content).hexdigest()
+        if not storage.is_file(self.file_address(sha256)):
+            storage.write_bytes(self.file_address(sha256), content)
+        return sha256
+
+    def get(self, sha256: str) -> bytes | None:
+        """None where the file is gone or damaged. A damaged one is removed, so that the work's repeat replaces it."""
+        address = self.file_address(sha256)
+        if not storage.is_file(address):
+            return None
+        content = storage.read_bytes(address)
+        if hashlib.sha256(content).hexdigest() != sha256:
+            messages.warning(f"{address} is damaged, so that work is done again")
+            storage.remove(address)
+            return None
+        return content
+
+    def put_folder(self, folder: Path) -> dict[str, str]:
+        return {name: self.put((folder / name).read_bytes()) for name in storage.list_files(str(folder))}
+
+    def restore(self, files: Mapping[Path, str]) -> bool:
+        """Write each hash's file to its path. Returns whether all were whole; if not, none is left."""
+        whole = True
+        for path, sha256 in files.items():
+            if (content := self.get(sha256)) is None:
+                whole = False  # the others are still read, so that one repeat mends all damage
+            elif whole:
+                storage.write_bytes(str(path), content)
+        if not whole:
+            for path in files:
+                path.unlink(missing_ok=True)
+        return whole
+
+    def entry(self, key: str) -> Entry | None:
+        address = self._entry_address(key)
+        if not storage.is_file(address):
+            return None
+        try:
+            return Entry.model_validate_json(storage.read_bytes(address))
+        except ValidationError:
+            messages.warning(f"{address} is damaged, so that work is done again")
+            return None
+
+    def save(self, key: str, entry: Entry) -> None:
+        storage.write_bytes(self._entry_address(key), entry.model_dump_json().encode())

@@ -1,0 +1,28 @@
+"""Estimate the training images' classes, from their grades and, with a frozen backbone, their embeddings."""
+
+from pathlib import Path
+
+import numpy as np
+
+from whosaid.config import Config
+from whosaid.data.prepared import Features, load_rows
+from whosaid.data.snapshot import Snapshot
+from whosaid.data.stored_consensus import RunConsensus
+from whosaid.stages.reuse import StageCache
+
+
+def fit_consensus(config: Config, cache_uri: str, snapshot_dir: Path, features_dir: Path, consensus_dir: Path) -> None:
+    earlier = StageCache("fit_consensus", config, cache_uri, snapshot_dir, config.embedding_em.model_dump())
+    if earlier.restore(consensus_dir):
+        return
+    snapshot = Snapshot.load(snapshot_dir)
+    votes = snapshot.votes()[0].of_images(np.isin(np.arange(len(snapshot.images)), load_rows(features_dir)["train"]))
+    if Features.load(features_dir).mode == "frozen":
+        from whosaid.training.features.records import read_embeddings  # its decoder imports Beam
+
+        train, val = (read_embeddings(features_dir, split)[:, 0] for split in ("train", "val"))
+        consensus = RunConsensus.of_embeddings(votes, train, val, config.embedding_em)
+    else:
+        consensus = RunConsensus.of_grades(votes)
+    consensus.save(consensus_dir)
+    earlier.keep(consensus_dir)

@@ -1,0 +1,71 @@
+"""The stages up to evaluation, in this process and one folder. Beside the DAG, only this knows their order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from whosaid.config import Config
+from whosaid.config.method_registry import ENSEMBLE, Family
+from whosaid.stages.aggregate import aggregate
+from whosaid.stages.evaluate import evaluate
+from whosaid.stages.fit_consensus import fit_consensus
+from whosaid.stages.ingest import ingest
+from whosaid.stages.preprocess import preprocess
+from whosaid.stages.train import FitFolders, Prepared, train
+
+if TYPE_CHECKING:
+    from whosaid.training.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class InProcess:
+    config: Config
+    folder: Path  # each artifact lies here under its name, and a family's under the family's
+    cache_uri: str
+    run_key: str = ""
+
+    def at(self, *names: str) -> list[Path]:
+        return [self.folder / name for name in names]
+
+    @property
+    def prepared(self) -> Prepared:
+        return Prepared(*self.at(*Prepared._fields))
+
+    @property
+    def families(self) -> list[Family]:
+        return [family for family in get_args(Family) if family != ENSEMBLE and self.config.method_names(family)]
+
+    def of_families(self, artifact: str) -> list[Path]:
+        return self.at(*(f"{family}/{artifact}" for family in self.families))
+
+    def ingest(self) -> None:
+        ingest(self.config, *self.at("snapshot", "test_labels"), cache_uri=self.cache_uri)
+
+    def prepare(self) -> None:
+        """Everything before training."""
+        self.ingest()
+        aggregate(self.config, self.cache_uri, *self.at("snapshot", "records"))
+        preprocess(self.config, self.cache_uri, *self.at("snapshot", "records", "features"))
+        fit_consensus(self.config, self.cache_uri, *self.at("snapshot", "features", "consensus"))
+
+    def dataset(self) -> "Dataset":
+        from whosaid.training.features.dataset_files import load_dataset
+
+        return load_dataset(*self.prepared)
+
+    def train(self, families: Sequence[Family] | None = None) -> None:
+        for family in self.families if families is None else families:
+            head_outputs = self.folder / "doctor_net/outputs" if family in ("doctor_net", "averaging") else None
+            models, predictions = self.at(f"{family}/models", f"{family}/predictions")
+            folders, replicates = FitFolders(models, predictions, head_outputs), range(self.config.replicates)
+            train(self.config, family, replicates, self.run_key, self.cache_uri, self.prepared, folders)
+
+    def evaluate(self) -> None:
+        snapshot, test_labels, evaluation = self.at("snapshot", "test_labels", "evaluation")
+        evaluate(self.config, self.of_families("predictions"), snapshot, test_labels, *self.prepared, evaluation)
+
+    def run(self) -> None:
+        self.prepare()
+        self.train()
+        self.evaluate()

@@ -1,0 +1,135 @@
+"""Decode and prepare each picture once, embed it if the backbone is frozen, and write the inputs as TFRecords.
+
+inputs/SPLIT-*.tfrecord   position (among the split's usable rows), and embedding (each view in turn) or picture
+privileged/train-*        each training grade's privileged columns, encoded
+rows.npz                  each split's usable rows of the snapshot
+moments.npz, backbone/    frozen: the training embeddings' mean and variance; the graph from pixels to embedding
+pretrained/               fine-tuned: the weights to start from
+"""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from whosaid.config import Config
+from whosaid.core import messages, storage
+from whosaid.data.pictures import Location
+from whosaid.data.prepared import Features, save_rows
+from whosaid.data.set_aside import (
+    BAD_PICTURE,
+    SetAside,
+    describe_unusable,
+    load_set_aside,
+    require_few_unusable,
+    save_set_aside,
+)
+from whosaid.data.snapshot import Snapshot
+from whosaid.data.splits import SPLITS, require_filled_splits
+from whosaid.inference.prepare import FLIP_VIEWS, Preparation
+from whosaid.training.features.backbones import build_backbone
+from whosaid.training.features.beam_runner import picture_options
+from whosaid.training.features.cache import FAILED, PictureCache
+from whosaid.training.features.embedding import store_backbone, unpack_backbone
+from whosaid.training.features.fill_cache import Work, entry_kind, fill_cache
+from whosaid.training.features.input_shards import (
+    Shard,
+    plan_shards,
+    write_embedding_shards,
+    write_picture_shards,
+)
+from whosaid.training.features.pretrained import fetch_weights, weights_identity
+from whosaid.training.features.privileged_codes import encode_privileged
+from whosaid.training.keys import data_key
+
+
+def write_network_inputs(
+    config: Config, cache_uri: str, snapshot_dir: Path, records_dir: Path, features_dir: Path
+) -> None:
+    snapshot = Snapshot.load(snapshot_dir)
+    backbone, frozen = config.backbone, config.backbone.mode == "frozen"
+    preparation = Preparation(backbone.image_size, config.normalize)
+    network = {"backbone": backbone.name, "weights": weights_identity(backbone)}
+    cache = PictureCache.for_settings(cache_uri, asdict(preparation) | (network if frozen else {}))
+    # The weights come first, so that a wrong file is found before hours of decoding.
+    if not frozen:
+        fetch_weights(backbone, features_dir / "pretrained")
+        width = build_backbone(backbone, features_dir / "pretrained").output_shape[1]
+    elif not storage.is_file(cache.backbone_archive):
+        store_backbone(backbone, cache.backbone_archive)
+    views = {split: FLIP_VIEWS if config.evaluation.flips and split != "train" else 1 for split in SPLITS}
+    embedded_views = {split: views[split] if frozen else None for split in SPLITS}
+
+    work = _missing_work(snapshot, cache.entries(), embedded_views)
+    decoded = sum(len(part.hashes) for part in work)
+    messages.progress(f"{decoded:,} of {len(snapshot.images):,} pictures are new to the cache")
+    if decoded:
+        fill_cache(cache, preparation, work, picture_options(config, cache_uri, snapshot.images["source"][0].as_py()))
+
+    rows, failures = _usable_rows(snapshot, cache)
+    set_aside = load_set_aside(snapshot_dir) + failures
+    require_few_unusable(set_aside, snapshot.manifest.pictures_sought, config.data.max_bad_picture_share)
+    require_filled_splits({split: len(rows[split]) for split in SPLITS})
+    save_set_aside(features_dir, set_aside)
+    save_rows(features_dir, rows)
+
+    shards: list[Shard] = []
+    for split in SPLITS:
+        hashes, kind = snapshot.images["sha256"].take(rows[split]).to_pylist(), entry_kind(embedded_views[split])
+        shards += plan_shards(features_dir, split, hashes, kind, None if frozen else backbone.image_size)
+    if frozen:
+        width = len(cache.get(shards[0].hashes[0], shards[0].kind)) // 4
+        np.savez(features_dir / "moments.npz", allow_pickle=False, **write_embedding_shards(shards, cache, width))
+        unpack_backbone(cache.backbone_archive, features_dir / "backbone")
+    else:
+        write_picture_shards(shards, cache)
+    if privileged := snapshot.manifest.privileged:
+        kinds = [column.kind for column in privileged]
+        encode_privileged(kinds, records_dir, rows["train"], features_dir / "privileged")
+    Features(
+        identity=data_key(config, snapshot.manifest),
+        test_identity=snapshot.manifest.fingerprints["test"],
+        mode=backbone.mode,
+        classes=snapshot.classes,
+        positive_labels=snapshot.manifest.positive_labels,
+        privileged=privileged,
+        validation=snapshot.manifest.validation,
+        preparation=preparation,
+        views=views,
+        width=width,
+        pictures_decoded=decoded,
+        tensorflow=tf.__version__,
+        warnings=describe_unusable(failures),
+    ).save(features_dir)
+
+
+def _missing_work(snapshot: Snapshot, entries: set[tuple[str, str]], views: dict[str, int | None]) -> list[Work]:
+    """Splits are batched apart: an embedding's last bits depend on its batch, which test pictures must not sway."""
+    work = []
+    for split in SPLITS:
+        images = snapshot.images.take(snapshot.rows(split))
+        locations = {
+            sha256: Location(source, position)
+            for sha256, source, position in zip(
+                *(images[n].to_pylist() for n in ("sha256", "source", "position")), strict=True
+            )
+            if (sha256, entry_kind(views[split])) not in entries and (sha256, FAILED) not in entries
+        }
+        work.append(Work({location: sha256 for sha256, location in locations.items()}, views[split]))
+    return work
+
+
+def _usable_rows(snapshot: Snapshot, cache: PictureCache) -> tuple[dict[str, np.ndarray], list[SetAside]]:
+    entries = cache.entries()
+    failed = np.array([(sha256, FAILED) in entries for sha256 in snapshot.images["sha256"].to_pylist()])
+    failures = [
+        SetAside(
+            image["image_id"],
+            image["split"],
+            BAD_PICTURE,
+            f"{Location(image['source'], image['position'])}: {cache.get(image['sha256'], FAILED).decode()}",
+        )
+        for image in snapshot.images.filter(failed).to_pylist()
+    ]
+    return {split: np.setdiff1d(snapshot.rows(split), np.flatnonzero(failed)) for split in SPLITS}, failures

@@ -1,0 +1,146 @@
+"""From a `Dataset` to fits. A network that several methods predict from, or learn from, is trained once."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from whosaid.config.learning import Learning
+from whosaid.config.method_registry import METHODS
+from whosaid.evaluation.stored_fits import FitDetails, Fitted
+from whosaid.training.checkpoints import Checkpoint, Fit
+from whosaid.training.dataset import Dataset, Split
+from whosaid.training.devices import Devices
+from whosaid.training.examples import HEAD_OUTPUTS, Examples, Outputs, Views, mean_probabilities
+from whosaid.training.fitter import MethodFitter
+from whosaid.training.kept_fits import KeptFits
+
+_GRADES_AT_ONCE = 65_536
+_MIN_USABLE_SHARE = 0.1
+
+
+class MethodFits:
+    """Without `kept`, nothing touches a file. `head_outputs` gives those of a base that another task has trained."""
+
+    def __init__(
+        self,
+        config: Learning,
+        data: Dataset,
+        devices: Devices,
+        kept: KeptFits | None = None,
+        head_outputs: Callable[[str, int], Outputs] | None = None,
+    ) -> None:
+        self._config, self._data, self._devices, self._kept = config, data, devices, kept
+        self._head_outputs = head_outputs or (lambda name, n: self.outputs(name, n, self.fit(name, n), HEAD_OUTPUTS))
+        self._shared = {name for entry in METHODS.loaded() for name in (entry.base, entry.trained_as, entry.teacher)}
+        self._fitters: dict[str, MethodFitter] = {}
+        self._examples: dict[str, Examples] = {}
+        self._fits: dict[tuple[str, int], Fit] = {}
+
+    def fitter(self, name: str) -> MethodFitter:
+        if name not in self._fitters:
+            devices = Devices.single() if METHODS[name].base else self._devices  # averaging is too small to share out
+            self._fitters[name] = MethodFitter(name, self._config, self._data, devices)
+        return self._fitters[name]
+
+    def fit(self, name: str, replicate: int) -> Fit:
+        if (name, replicate) in self._fits:
+            return self._fits[name, replicate]
+        kept, devices = self._kept, self._devices
+        if kept is None:
+            fit = self._train(name, replicate, None)
+        elif earlier := kept.load_fit(name, replicate):
+            fit = earlier
+        else:
+            checkpoint = kept.checkpoint(name, replicate, [devices.count, devices.precision], devices.is_chief)
+            fit = self._train(name, replicate, checkpoint)
+            if devices.is_chief:
+                kept.keep_fit(name, replicate, fit)
+                checkpoint.remove()
+        if name in self._shared:
+            self._fits[name, replicate] = fit
+        return fit
+
+    def outputs(self, name: str, replicate: int, fit: Fit, names: tuple[str, ...] = ()) -> Outputs:
+        """Every split's probabilities, and any other outputs named."""
+        return self.fitter(name).outputs(fit, self._views(name, replicate), names)
+
+    def details(self, name: str, replicate: int, fit: Fit) -> FitDetails:
+        """After `outputs`, which gives the network this fit's weights."""
+        fitter = self.fitter(name)
+        return FitDetails(
+            method=name,
+            replicate=replicate,
+            settings=fitter.settings.model_dump(mode="json"),
+            best_epoch=fit.best_epoch,
+            curve=fit.curve,
+            **fitter.served.network.method.facts(),
+        )
+
+    def fitted(self, name: str, replicate: int) -> Fitted:
+        fit = self.fit(name, replicate)
+        probabilities = mean_probabilities(self.outputs(name, replicate, fit))
+        return Fitted(self.details(name, replicate, fit), probabilities.__getitem__)
+
+    def release(self, name: str) -> None:
+        """Free a finished method's network, unless others need it."""
+        if name not in self._shared:
+            self._fitters.pop(name, None)
+            self._examples.pop(name, None)
+
+    def _views(self, name: str, replicate: int) -> Views:
+        if not (base := METHODS[name].base):
+            return {key: split.views for key, split in self._data.splits.items()}
+        return {
+            split: [Examples(len(self._data.splits[split]), {key: view[key] for key in HEAD_OUTPUTS}) for view in views]
+            for split, views in self._head_outputs(base, replicate).items()
+        }
+
+    def _train(self, name: str, replicate: int, checkpoint: Checkpoint | None) -> Fit:
+        entry, data = METHODS[name], self._data
+        if entry.trained_as:
+            return self.fit(entry.trained_as, replicate)
+        fitter, views = self.fitter(name), self._views(name, replicate)
+        warnings: list[str] = []
+        if entry.base:
+            split_name, split, usable = _images_to_weigh_on(data, warnings)
+            examples = fitter.examples(views[split_name][0], split).of_images(usable)
+        else:
+            if name not in self._examples:
+                self._examples[name] = fitter.examples(views["train"][0], data.train)
+            examples = self._examples[name]
+        if entry.teacher:
+            examples = self._taught(examples, entry.teacher, replicate)
+        fit = fitter.fit(replicate, examples, fitter.validation(views["val"][0]), checkpoint)
+        return replace(fit, warnings=warnings)
+
+    def _taught(self, examples: Examples, teacher: str, replicate: int) -> Examples:
+        """With the teacher's logits for each grade, from the pictures as they are, without augmentation."""
+        fitter, terms = self.fitter(teacher), examples.terms
+        assert terms
+        outputs = fitter.outputs(self.fit(teacher, replicate), {"train": self._data.train.views}, ("representation",))
+        phi, image, logits = outputs["train"][0]["representation"], terms.image, []
+        for start in range(0, len(image), _GRADES_AT_ONCE):
+            part = slice(start, start + _GRADES_AT_ONCE)
+            first, last = image[part][[0, -1]]
+            batch = {"representation": phi[first : last + 1], "term_image": image[part] - first}
+            batch |= {f"term_{name}": column[part] for name, column in terms.columns.items()}
+            logits.append(fitter.served.network.method.grade_logits(batch).numpy())
+        return replace(examples, terms=replace(terms, columns={**terms.columns, "teacher": np.concatenate(logits)}))
+
+
+def _images_to_weigh_on(data: Dataset, warnings: list[str]) -> tuple[str, Split, np.ndarray]:
+    """An image that every head graded leaves no head to predict it."""
+    opinions = data.train.opinions
+    graded = np.unique(opinions.image * data.n_heads + opinions.columns["head"]) // data.n_heads
+    usable = np.bincount(graded, minlength=len(data.train)) < data.n_heads
+    if usable.mean() >= _MIN_USABLE_SHARE:
+        return "train", data.train, usable
+    warnings.append(
+        f"every head graded {(~usable).sum():,} of {len(usable):,} training images, so the averaging weights are "
+        "fitted on the validation split, and these methods' validation figures are too good."
+    )
+    # No head was trained on a validation image, so none has to be left out.
+    nobody = opinions.of_images(np.zeros(len(usable), dtype=bool))
+    split = replace(data.val, opinions=replace(nobody, counts=np.zeros(len(data.val), dtype=np.int64)))
+    return "val", split, np.ones(len(split), dtype=bool)

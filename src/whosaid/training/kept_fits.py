@@ -1,0 +1,88 @@
+"""Fits in the cache, by fit key: checkpoints while they train, and their weights and outputs afterwards."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from pydantic import BaseModel
+
+from whosaid.config import Config
+from whosaid.core.formats import digest
+from whosaid.core.kept import Entry, Kept
+from whosaid.evaluation.stored_fits import FitDetails
+from whosaid.training.checkpoints import Checkpoint, Fit
+from whosaid.training.keys import fit_key
+
+WEIGHTS = "weights"
+
+
+class KeptFit(BaseModel):
+    run: str  # the one that trained it
+    fit: Fit  # without its weights
+    base_weights: str | None  # a GPU does not repeat a training, so the key alone does not pin what this one builds on
+    files: dict[str, str]
+    outputs_of: str | None = None  # what the other files were computed for
+    details: FitDetails | None = None
+
+    model_config = {"arbitrary_types_allowed": True}
+
+
+def packed(*unnamed: np.ndarray, **named: np.ndarray) -> bytes:
+    content = io.BytesIO()
+    np.savez(content, *unnamed, allow_pickle=False, **named)
+    return content.getvalue()
+
+
+class KeptFits:
+    def __init__(
+        self, config: Config, data: str, cache_uri: str, run_key: str = "", base_weights: Mapping[int, str] = {}
+    ) -> None:
+        """`data` is a `data_key`. `base_weights` has, by replicate, the hash of the Doctor Net that is built on."""
+        self.files, self.run_key = Kept(cache_uri), run_key
+        self.in_use: dict[tuple[str, int], KeptFit] = {}  # those that were loaded or kept here
+        self._config, self._data, self._cache_uri, self._base_weights = config, data, cache_uri, base_weights
+
+    def key(self, method: str, replicate: int) -> str:
+        key, cluster = fit_key(self._config, self._data, method, replicate), self._config.cluster
+        if self._config.backbone.mode == "finetune" and cluster and cluster.gpus:
+            return digest([key, cluster.gpus])  # the batch grows with them
+        return key
+
+    def find(self, method: str, replicate: int) -> KeptFit | None:
+        """Under `retrain.force`, only what an earlier try of this run's task finished."""
+        entry = self.files.entry(self.key(method, replicate))
+        if entry is None:
+            return None
+        found = KeptFit(files=entry.files, **entry.facts)
+        if self._config.retrain.force and not (self.run_key and found.run == self.run_key):
+            return None
+        if self._base_weights and found.base_weights != self._base_weights[replicate]:
+            return None
+        return found
+
+    def save(self, method: str, replicate: int, kept: KeptFit) -> None:
+        facts = kept.model_dump(exclude={"files"})
+        self.files.save(self.key(method, replicate), Entry(files=kept.files, facts=facts))
+
+    def load_fit(self, method: str, replicate: int) -> Fit | None:
+        found = self.find(method, replicate)
+        if found is None or (content := self.files.get(found.files[WEIGHTS])) is None:
+            return None
+        self.in_use[method, replicate] = found
+        with np.load(io.BytesIO(content)) as stored:
+            return replace(found.fit, weights=[stored[f"arr_{index}"] for index in range(len(stored))])
+
+    def keep_fit(self, method: str, replicate: int, fit: Fit) -> None:
+        self.in_use[method, replicate] = KeptFit(
+            run=self.run_key,
+            fit=replace(fit, weights=[]),
+            base_weights=self._base_weights.get(replicate),
+            files={WEIGHTS: self.files.put(packed(*fit.weights))},
+        )
+        self.save(method, replicate, self.in_use[method, replicate])
+
+    def checkpoint(self, method: str, replicate: int, devices: object, may_write: bool) -> Checkpoint:
+        """Training goes on only on the same `devices`, while a finished fit serves any."""
+        key = digest([self.key(method, replicate), self._base_weights.get(replicate), devices])
+        return Checkpoint(self._cache_uri, key, self._config.devices.checkpoint_seconds, may_write)
