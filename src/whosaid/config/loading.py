@@ -110,10 +110,15 @@ def _as_typed(node: yaml.Node, source: str) -> Any:
     return merged | mapping
 
 
-def _without_nulls(settings: Any) -> Any:
-    if isinstance(settings, dict):
-        return {key: _without_nulls(value) for key, value in settings.items() if value is not None}
-    return settings
+def _without_nulls(settings: Any, prefix: str = "") -> Any:
+    """Null asks for the default, except where it is a value."""
+    if not isinstance(settings, dict):
+        return settings
+    return {
+        key: _without_nulls(value, f"{prefix}{key}.")
+        for key, value in settings.items()
+        if value is not None or f"{prefix}{key}" == "referral.confidence"
+    }
 
 
 def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from whosaid.config.cluster_settings import Beam, Cluster
 from whosaid.config.learning import Learning
-from whosaid.config.operations import Promotion, Referral, Report, Retrain
+from whosaid.config.operations import Abstaining, Promotion, Referral, Report, Retrain
 from whosaid.config.reading import Reading
 from whosaid.config.search_space import Tuning
 from whosaid.config.section import Names, Section, Text
@@ -37,6 +37,7 @@ class Config(Learning):
     privileged_columns: PrivilegedColumns = PrivilegedColumns()
     tune: Tuning = Tuning()
     referral: Referral = Referral()
+    abstention: Abstaining = Abstaining()
     promotion: Promotion = Promotion()
     report: Report = Report()
     retrain: Retrain = Retrain()

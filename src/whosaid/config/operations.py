@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, model_serializer
 
 from whosaid.config.section import Names, Section
 
@@ -15,6 +15,7 @@ class Retrain(Section):
 
 
 class Promotion(Section):
+    automatic: bool = True
     metric: Literal["error", "binary_error", "nll"] = "error"
     margin: float = 0.0
     confidence: float = Field(0.95, ge=0.5, lt=1)
@@ -27,6 +28,17 @@ class Promotion(Section):
 
 class Referral(Section):
     sensitivity: float = Field(97, gt=0, le=100)
+    confidence: float | None = Field(0.9, ge=0.5, lt=1)
+
+    @model_serializer
+    def _with_null(self) -> dict[str, float | None]:
+        """Null is a value here, so it stays where others are left out."""
+        return dict(self)
+
+
+class Abstaining(Section):
+    enabled: bool = True
+    false_alarms: float = Field(2, gt=0, le=5)
 
 
 class Report(Section):
