@@ -1,0 +1,32 @@
+"""What kernel EM learns from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from whosaid.consensus.em import UNKNOWN
+from whosaid.consensus.votes import Votes
+
+
+@dataclass(frozen=True)
+class LabelledItems:
+    embeddings: np.ndarray  # [items, width]
+    votes: Votes
+    known: np.ndarray  # each item's trusted class, or UNKNOWN
+    groups: np.ndarray  # a number for each item; those that share one are held out together
+
+    def __len__(self) -> int:
+        return len(self.known)
+
+    @property
+    def trusted(self) -> np.ndarray:
+        return self.known != UNKNOWN
+
+    def subset(self, mask: np.ndarray) -> "LabelledItems":
+        if mask.all():
+            return self
+        return LabelledItems(self.embeddings[mask], self.votes.of_images(mask), self.known[mask], self.groups[mask])
+
+    def separable_groups(self) -> np.ndarray:
+        """A lone group cannot be held out, so then its items are."""
+        return self.groups if len(np.unique(self.groups)) > 1 else np.arange(len(self))

@@ -1,0 +1,70 @@
+"""Expectation maximisation in which each item's embedding votes beside its graders."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_softmax, softmax
+
+from whosaid.consensus.em import normalised
+from whosaid.consensus.kernel_em.annotators import Annotators
+from whosaid.consensus.kernel_em.kernels import suitable_ridges
+from whosaid.consensus.kernel_em.labelled import LabelledItems
+from whosaid.consensus.kernel_em.stacking import stack
+from whosaid.consensus.kernel_em.voters import FOLDS, Lesson, best_voters, folds_of
+from whosaid.consensus.posterior import class_posterior
+from whosaid.core.kernel_model import Expansion, weighted_sum
+
+_ROUNDS = 10  # the later half are averaged
+_CHOOSING_ROUNDS = (0, 2)  # once from the grades alone, and once the embeddings have had their say
+
+
+@dataclass(frozen=True)
+class CrowdVote:
+    logits: np.ndarray  # [items, classes], each from the other groups
+    terms: list[Expansion]  # their sum gives the same for new items
+    log_evidence: np.ndarray  # [items, classes]: the log-likelihood of each item's grades, or of its trusted label
+
+
+def crowd_vote(items: LabelledItems, random: np.random.Generator) -> CrowdVote:
+    votes, trusted, groups = items.votes, items.trusted, items.separable_groups()
+    targets = class_posterior(votes, "majority", items.known)
+    ridges = suitable_ridges(items.embeddings, targets, groups, random)
+    folds = folds_of(groups, FOLDS, random)
+    # Softened at first, or a lone grader would seem never to be wrong.
+    posterior = np.where(trusted[:, None], targets, 0.9 * targets + 0.1 * targets.mean(axis=0))
+    certain = np.where(targets[trusted] > 0, 0, -np.inf)
+    log_prior = np.log(posterior.mean(axis=0, keepdims=True) + 1e-9)
+    kept_logits, kept_terms = [], []
+    for index in range(_ROUNDS):
+        annotators = Annotators(votes, posterior)
+        if index in _CHOOSING_ROUNDS:
+            pooling = annotators.best_pooling(log_prior)
+        log_evidence = annotators.evidence(pooling)
+        log_evidence[trusted] = certain
+        evidence = softmax(log_evidence, axis=1)
+
+        log_shares = np.log(posterior.sum(axis=0) + 1)
+        if index < _CHOOSING_ROUNDS[-1]:  # later shares have been evened out already
+            credence = _credence(log_shares, annotators.bias_variance() * np.mean(~trusted) ** 2)
+        lesson = Lesson(targets, softmax(credence * log_shares), folds)
+        if index in _CHOOSING_ROUNDS:
+            voters = [voter for ridge in ridges for voter in best_voters(ridge, lesson, evidence)]
+        each_logits, terms = zip(*(voter.vote(lesson) for voter in voters), strict=True)
+        weights = stack(each_logits, evidence)[0]
+        logits = np.tensordot(weights, each_logits, 1)
+        if index >= _ROUNDS // 2:
+            kept_logits.append(logits)
+            kept_terms += weighted_sum(terms, weights.tolist())
+
+        log_prior = log_softmax(logits, axis=1)
+        targets = posterior = normalised(log_prior + log_evidence)
+    mean_terms = weighted_sum(kept_terms, [1 / len(kept_logits)] * len(kept_terms))
+    return CrowdVote(np.mean(kept_logits, axis=0), mean_terms, log_evidence)
+
+
+def _credence(log_shares: np.ndarray, bias_variance: float) -> float:
+    """The part of the classes' unevenness that the graders' own leanings cannot explain (James-Stein shrinkage).
+
+    A class that graders neglect would otherwise be thought rare, be predicted still less, and die out.
+    """
+    return max(1 - bias_variance / max(float(log_shares.var(ddof=1)), 1e-9), 0.0)

@@ -1,0 +1,139 @@
+"""The estimator's `y` and `trusted`, in any of their forms, as votes and known classes for the rows of `X`."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whosaid.consensus.em import UNKNOWN
+from whosaid.consensus.votes import Votes
+from whosaid.core.classes import class_key
+from whosaid.data.grades import Grades
+
+
+@dataclass(frozen=True)
+class Labels:
+    classes: np.ndarray
+    votes: Votes
+    known: np.ndarray
+
+
+def labels_of_rows(rows: pd.Index, y: Any, trusted: Any, missing: Sequence[object] | None) -> Labels:
+    """`rows` is the index of `X`; an array's is a RangeIndex."""
+    if isinstance(y, Grades):
+        return _from_grades(rows, y, trusted)
+    table = _cells(rows, y, "y")
+    item, grader, answers = _answers(table, missing)
+    known_rows, known_answers = _trusted_answers(rows, trusted, missing, answers)
+    every = pd.concat([answers, known_answers]).infer_objects()
+    if every.empty:
+        raise ValueError("y has no grade, only gaps.")
+    kind = pd.api.types.infer_dtype(every)
+    if kind in ("floating", "mixed-integer-float"):
+        every = every.astype(float)
+        if not np.isfinite(every).all() or (every != every.round()).any():
+            raise ValueError("Unknown label type: y is continuous. Grades must be classes: whole numbers or names.")
+        every = every.astype(int)
+    elif kind.startswith("mixed"):
+        raise ValueError("The grades mix numbers and text. Use one kind, and None or NaN for a gap.")
+    classes, label = np.unique(every.to_numpy(), return_inverse=True)
+    known = np.full(len(rows), UNKNOWN)
+    known[known_rows] = label[len(item) :]
+    return Labels(classes, Votes.collapsed(item, grader, label[: len(item)], len(rows), len(classes)), known)
+
+
+def _cells(rows: pd.Index, given: Any, name: str) -> np.ndarray:
+    """[rows, columns]. Two tables that name the same items in different orders are matched by name."""
+    if isinstance(given, pd.Series | pd.DataFrame):
+        named = not isinstance(rows, pd.RangeIndex) and not isinstance(given.index, pd.RangeIndex)
+        if named and given.index.is_unique and rows.isin(given.index).all():
+            given = given.loc[rows]
+    elif isinstance(given, np.ma.MaskedArray):
+        given = np.where(np.ma.getmaskarray(given), None, given.data.astype(object))  # type: ignore[call-overload]
+    cells = np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
+    if cells.ndim not in (1, 2) or len(cells) != len(rows):
+        raise ValueError(f"X has {len(rows):,} rows, but {name} has the shape {cells.shape}. Give it a row for each.")
+    return cells.reshape(len(rows), -1)
+
+
+def _answers(cells: np.ndarray, missing: Sequence[object] | None) -> tuple[np.ndarray, np.ndarray, pd.Series]:
+    """The row, column and answer of each cell that is no gap."""
+    row, column = np.nonzero(~pd.isna(cells))
+    answers = pd.Series(cells[row, column], dtype=object)
+    if missing is None:
+        missing = [-1] if len(answers) == cells.size and _minus_one_is_a_gap(set(answers)) else []
+    kept = ~answers.isin(["", *missing]).to_numpy()
+    return row[kept], column[kept], answers[kept]
+
+
+def _minus_one_is_a_gap(answers: set[Any]) -> bool:
+    """It is scikit-learn's mark for "unlabelled", unless it belongs to a scale such as -2 to 2, or -1 and 1."""
+    if -1 not in answers or -2 in answers or answers == {-1, 1}:
+        return False
+    if answers == {-1, 0, 1}:
+        warnings.warn(
+            "The grades are -1, 0 and 1, and -1 is read as a gap. Pass missing=[-1] to confirm that, or missing=[] if "
+            "it is a class.",
+            stacklevel=5,
+        )
+    return True
+
+
+def _trusted_answers(
+    rows: pd.Index, trusted: Any, missing: Sequence[object] | None, grades: pd.Series
+) -> tuple[np.ndarray, pd.Series]:
+    if trusted is None:
+        trusted = {}
+    if isinstance(trusted, pd.Series) and len(trusted) != len(rows):
+        trusted = trusted.to_dict()
+    if isinstance(trusted, Mapping):
+        places = rows.astype(str).get_indexer_for([str(key) for key in trusted])
+        if (places < 0).any() or len(places) != len(trusted):
+            strangers = [key for key in trusted if (rows.astype(str) == str(key)).sum() != 1]
+            raise ValueError(f"trusted names {strangers[0]!r}, which is not one row of X.")
+        cells = np.full((len(rows), 1), None)
+        cells[places, 0] = list(trusted.values())
+    else:
+        cells = _cells(rows, trusted, "trusted")
+    if cells.shape[1] != 1:
+        raise ValueError(f"trusted has {cells.shape[1]} columns. Give one class, or a gap, for each row of X.")
+    if missing is None:
+        missing = [] if grades.isin([-1, "-1"]).any() else [-1]
+    row, _, answers = _answers(cells, missing)
+    return row, answers
+
+
+def _from_grades(rows: pd.Index, grades: Grades, trusted: Any) -> Labels:
+    ids = pd.Index(grades.image_ids)
+    if isinstance(rows, pd.RangeIndex):
+        if len(rows) != len(ids):
+            raise ValueError(
+                f"X has {len(rows):,} rows, and the grades are of {len(ids):,} items. Order X as grades.image_ids, or "
+                "give a DataFrame whose index holds the ids."
+            )
+        if ids.isin(rows.astype(str)).all() and not ids.equals(rows.astype(str)):
+            warnings.warn(
+                "The rows of X are taken to follow grades.image_ids, which are not in the order 0, 1, 2. If the ids "
+                "are row numbers, pass X[[int(i) for i in grades.image_ids]].",
+                stacklevel=4,
+            )
+        rows = ids
+    if not rows.is_unique:
+        raise ValueError(f"The index of X has {rows[rows.duplicated()][0]!r} twice. Give each item one row.")
+    places = rows.astype(str).get_indexer(ids)
+    if (places < 0).any():
+        raise ValueError(f"{ids[places < 0][0]!r} has grades, but is not in the index of X. Use the same ids in both.")
+    known_rows, answers = _trusted_answers(rows, trusted, None, pd.Series(grades.classes))
+    labels = pd.Index(map(class_key, grades.classes)).get_indexer([class_key(str(answer)) for answer in answers])
+    if (labels < 0).any():
+        raise ValueError(
+            f"trusted has the class {answers[labels < 0].iloc[0]!r}, which the grades lack. Correct it, or list it in "
+            "read_grades(classes=...)."
+        )
+    known = np.full(len(rows), UNKNOWN)
+    known[known_rows] = labels
+    votes = replace(grades.votes, image=places[grades.votes.image], n_images=len(rows))
+    return Labels(np.array(grades.classes), votes, known)

@@ -1,0 +1,108 @@
+import doctest
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import whosaid
+from whosaid.training import estimator
+
+random = np.random.default_rng(0)
+TRUTH = np.arange(60) % 3
+X = 4 * np.eye(3)[TRUTH] + random.normal(size=(60, 3))
+GAPS = random.random((60, 4)) < [0, 0.4, 0.4, 0.4]
+ANSWERS = np.where(random.random((60, 4)) < 0.7, TRUTH[:, None], random.integers(3, size=(60, 4)))
+Y = np.where(GAPS, np.nan, ANSWERS)
+IDS = [f"item{row:02}" for row in range(60)]
+ROWS = [(IDS[row], f"grader{column}", ANSWERS[row, column]) for row, column in zip(*np.nonzero(~GAPS), strict=True)]
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return whosaid.CrowdClassifier().fit(X, Y).predict_proba(X)
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        np.where(GAPS, -1, ANSWERS),
+        np.ma.array(ANSWERS, mask=GAPS),
+        np.where(GAPS, None, np.array(["a", "b", "c"])[ANSWERS]).tolist(),
+        np.where(GAPS, "", np.array(["a", "b", "c"])[ANSWERS]),
+        pd.DataFrame(Y).astype("Int64"),
+        whosaid.read_grades(ROWS),
+    ],
+    ids=["minus one", "masked", "lists", "empty text", "nullable", "grades"],
+)
+def test_every_form_of_y_gives_the_same_model(y, expected):
+    assert whosaid.CrowdClassifier().fit(X, y).predict_proba(X) == pytest.approx(expected, abs=1e-3)
+
+
+def test_tables_are_matched_by_their_ids():
+    features = pd.DataFrame(X, index=IDS).sample(frac=1, random_state=0)
+    for y in (pd.DataFrame(Y, index=IDS), whosaid.read_grades(ROWS)):
+        model = whosaid.CrowdClassifier().fit(features, y, trusted={"item00": 2})
+        assert (model.predict(X).astype(int) == TRUTH).mean() > 0.9
+        assert model.consensus_[features.index.get_loc("item00")].tolist() == [0, 0, 1]
+
+
+def test_minus_one_can_be_a_class():
+    assert whosaid.CrowdClassifier().fit(X, Y - 1).classes_.tolist() == [-1, 0, 1]
+    with pytest.warns(UserWarning, match="missing="):
+        assert whosaid.CrowdClassifier().fit(X, ANSWERS - 1).classes_.tolist() == [0, 1]
+    assert whosaid.CrowdClassifier(missing=[]).fit(X, ANSWERS - 1).classes_.tolist() == [-1, 0, 1]
+
+
+def test_trusted_labels_are_enough():
+    model = whosaid.CrowdClassifier().fit(X, np.full((60, 1), np.nan), trusted=np.where(np.arange(60) < 30, TRUTH, -1))
+    assert model.score(X, TRUTH) > 0.9
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ({"y": Y[:50]}, "60 rows"),
+        ({"y": Y * np.nan}, "no grade"),
+        ({"y": Y + 0.5}, "continuous"),
+        ({"y": Y, "trusted": {0: "cat"}}, "mix numbers and text"),
+        ({"y": Y, "trusted": {60: 1}}, "not one row"),
+        ({"y": Y, "groups": [1, 2]}, "groups"),
+        ({"y": whosaid.read_grades(ROWS[:20])}, "image_ids"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        whosaid.CrowdClassifier().fit(X, **arguments)
+
+
+def test_it_works_in_scikit_learns_tools(expected):
+    model = pickle.loads(pickle.dumps(clone(whosaid.CrowdClassifier()).fit(X, Y)))
+    assert np.array_equal(model.predict_proba(X), expected)
+    assert cross_val_score(make_pipeline(StandardScaler(), whosaid.CrowdClassifier()), X, Y, cv=KFold(2)).min() > 0.6
+
+
+@pytest.mark.skipif(not os.environ.get("WHOSAID_SLOW_TESTS"), reason="slow; set WHOSAID_SLOW_TESTS=1")
+def test_scikit_learns_own_checks():
+    gaps = "y is items by graders, and NaN is a gap"
+    check_estimator(
+        whosaid.CrowdClassifier(missing=[]),
+        expected_failed_checks={"check_supervised_y_2d": gaps, "check_supervised_y_no_nan": gaps},
+    )
+
+
+def test_the_example_runs():
+    assert doctest.testmod(estimator) == (0, 8)
+
+
+def test_it_loads_neither_tensorflow_nor_mlflow():
+    code = "import sys, whosaid; whosaid.CrowdClassifier; assert not {'tensorflow', 'mlflow'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,126 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression
+
+from whosaid.consensus.em import UNKNOWN
+from whosaid.consensus.kernel_em.fit import cross_fitted, fit_kernel_em
+from whosaid.consensus.kernel_em.labelled import LabelledItems
+from whosaid.consensus.kernel_em.ridge import Ridge
+from whosaid.consensus.votes import Votes
+from whosaid.core.kernel_model import Kernel, KernelModel, Scaling
+
+
+def crowd(seed=0, n=240, classes=3, apart=2.5, right=(0.8, 0.7, 0.6), shares=None, width=8):
+    """Simulated items that every grader graded; and new items with their classes."""
+    random = np.random.default_rng(seed)
+    truth = random.choice(classes, n + 1000, p=shares)
+    embeddings = apart * np.eye(max(width, classes))[truth] + random.normal(size=(len(truth), max(width, classes)))
+    item, grader = np.divmod(np.arange(n * len(right)), len(right))
+    wrong = (truth[item] + random.integers(1, classes, len(item))) % classes
+    label = np.where(random.random(len(item)) < np.array(right)[grader], truth[item], wrong)
+    votes = Votes.collapsed(item, grader, label, n, classes)
+    return LabelledItems(embeddings[:n], votes, np.full(n, UNKNOWN), np.arange(n)), truth[:n], embeddings[n:], truth[n:]
+
+
+def accuracy(probabilities, truth):
+    return (probabilities.argmax(axis=1) == truth).mean()
+
+
+@pytest.mark.parametrize("sharpness, group_size", [(0.3, 1), (0.3, 4), (0.0, 12)])
+def test_held_out_scores_equal_refitting_without_the_group(sharpness, group_size):
+    random = np.random.default_rng(0)
+    points, targets = random.normal(size=(36, 3)).astype(np.float32), random.normal(size=(36, 2))
+    groups = random.permutation(36) // group_size
+    kernel = Kernel(Scaling(np.zeros(3), np.ones(3), np.full(3, 1e6)), points, sharpness)
+    gram = kernel.among_landmarks().astype(float)
+    penalty = 0.5 * (np.diag(gram).mean() - gram.mean())
+    gram += 1e6  # an intercept that is all but unpenalised
+    found = Ridge(kernel, points, groups).held_out(targets, 0.5)
+    for group in np.unique(groups):
+        own = groups == group
+        oracle = KernelRidge(alpha=penalty, kernel="precomputed").fit(gram[~own][:, ~own], targets[~own])
+        assert found[own] == pytest.approx(oracle.predict(gram[own][:, ~own]) - targets[~own].mean(axis=0), abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"right": (0.7,)},
+        {"right": (0.85, 0.8, 0.33, 0.33, 0.33)},
+        {"classes": 2, "shares": (0.9, 0.1), "right": (0.9, 0.8, 0.8)},
+        {"classes": 20, "apart": 4.0},
+        {"n": 30},
+    ],
+    ids=["one grade", "spammers", "imbalanced", "many classes", "tiny"],
+)
+def test_it_is_no_worse_than_a_regression_on_the_vote(options):
+    items, _, new, truth = crowd(**options)
+    vote = LogisticRegression(C=0.3).fit(items.embeddings, items.votes.mean_opinions().argmax(axis=1))
+    assert accuracy(fit_kernel_em(items).model.probabilities(new), truth) > vote.score(new, truth) - 0.02
+
+
+def test_units_and_constant_features_do_not_matter():
+    items, _, new, truth = crowd()
+
+    def disguised(embeddings):
+        return np.column_stack([embeddings * np.logspace(-6, 6, 8) + 1e3, np.full(len(embeddings), 0.1)])
+
+    model = fit_kernel_em(replace(items, embeddings=disguised(items.embeddings))).model
+    plain = fit_kernel_em(items).model
+    assert accuracy(model.probabilities(disguised(new)), truth) > accuracy(plain.probabilities(new), truth) - 0.02
+
+
+def test_no_item_sees_its_own_label_nor_its_groups():
+    """The features say nothing, and each item stands four times."""
+    items, truth, _, _ = crowd(n=100, apart=0.0, right=(1.0,), width=30)
+    copies = np.repeat(np.arange(100), 4)
+    votes = Votes.collapsed(np.arange(400), np.zeros(400), truth[copies], 400, 3)
+    grouped = LabelledItems(items.embeddings[copies], votes, np.full(400, UNKNOWN), copies)
+    assert accuracy(fit_kernel_em(grouped).log_votes, truth[copies]) < 0.5
+    assert accuracy(fit_kernel_em(replace(grouped, groups=np.arange(400))).log_votes, truth[copies]) > 0.9
+
+
+def test_trusted_labels_undo_a_mistake_that_all_graders_share():
+    items, own_truth, new, truth = crowd(n=400, apart=3.0)
+    mistaken = (own_truth == 0) & (items.embeddings[:, 7] > 0)
+    items = replace(
+        items, votes=replace(items.votes, label=np.where(mistaken[items.votes.image], 1, items.votes.label))
+    )
+    known = np.where(np.arange(400) < 80, own_truth, UNKNOWN)
+    found = fit_kernel_em(replace(items, known=known))
+    assert (found.posterior[:80, :].argmax(axis=1) == known[:80]).all()
+    without = accuracy(fit_kernel_em(items).model.probabilities(new), truth)
+    assert accuracy(found.model.probabilities(new), truth) > max(without + 0.02, 0.93)
+
+
+def test_cross_fitted_error_is_not_optimistic():
+    gaps = []
+    for seed in range(4):
+        items, own_truth, new, truth = crowd(seed, n=160, apart=1.5, width=40)
+        scored = np.arange(160) < 100
+        items = replace(items, known=np.where(scored, own_truth, UNKNOWN))
+        tested = accuracy(fit_kernel_em(items).model.probabilities(new), truth)
+        gaps.append(accuracy(cross_fitted(items, scored), own_truth[scored]) - tested)
+    assert np.mean(gaps) < np.sqrt(0.7 * 0.3 / 400)
+
+
+@pytest.mark.parametrize("labels", [[1, 1, 1], [0, 3], [3, 0, 0, 3, 0]])
+@pytest.mark.parametrize("spread", [0.0, 1.0])
+def test_degenerate_sets_give_probabilities_of_the_named_classes(labels, spread):
+    n = len(labels) + 1  # the last item has no grade
+    votes = Votes.collapsed(np.arange(n - 1), np.zeros(n - 1), np.array(labels), n, 4)
+    embeddings = spread * np.random.default_rng(0).normal(size=(n, 2))
+    found = fit_kernel_em(LabelledItems(embeddings, votes, np.full(n, UNKNOWN), np.zeros(n, int)))
+    for probabilities in (found.model.probabilities(embeddings + 1), found.posterior, np.exp(found.log_votes)):
+        assert probabilities[:, np.unique(labels)].sum(axis=1) == pytest.approx(1)
+
+
+def test_a_stored_model_answers_as_before(tmp_path):
+    items, truth, new, _ = crowd(n=90)
+    model = fit_kernel_em(replace(items, known=np.where(np.arange(90) < 30, truth, UNKNOWN))).model
+    model.save(tmp_path / "model.npz")
+    assert model.correction
+    assert np.array_equal(KernelModel.load(tmp_path / "model.npz").probabilities(new), model.probabilities(new))
