@@ -1,6 +1,7 @@
 """Expectation maximisation for any model of the graders. Memory follows the grades, not images times graders."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse
@@ -31,6 +32,11 @@ class Tally:
         """[answers, classes]: how often each answer was given to an image of each class."""
         return self.by_image.T @ posterior
 
+    def answers_of(self, grades: np.ndarray | slice) -> np.ndarray:
+        classes = self.votes.n_classes
+        cells = self.votes.grader[grades] * classes + self.votes.label[grades]
+        return np.searchsorted(self.grader * classes + self.label, cells)
+
     def of_graders(self, by_answer: np.ndarray) -> np.ndarray:
         return self._by_grader @ by_answer
 
@@ -50,6 +56,52 @@ def normalised(log_scores: np.ndarray) -> np.ndarray:
     return scores
 
 
+def anchored(posterior: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Makes the known classes certain, in place. `known` has each image's class, or UNKNOWN."""
+    anchors = np.flatnonzero(known != UNKNOWN)
+    posterior[anchors] = np.equal.outer(known[anchors], np.arange(posterior.shape[1]))
+    return posterior
+
+
+@dataclass(frozen=True)
+class GraderFit:
+    posterior: np.ndarray  # [images, classes]
+    likelihoods: np.ndarray  # [answers, classes]
+    log_prior: np.ndarray  # [classes], up to a constant
+
+    def from_grades(self, tally: Tally) -> np.ndarray:
+        """The posterior that these graders' grades give, whatever is known."""
+        return _posterior(tally, self.likelihoods, self.log_prior)
+
+
+def _posterior(tally: Tally, likelihoods: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
+    scores = tally.by_image @ np.log(np.maximum(likelihoods, 1e-300))
+    scores += log_prior
+    return normalised(scores)
+
+
+def fit_graders(
+    tally: Tally,
+    model: GraderModel,
+    start: np.ndarray,
+    known: np.ndarray,
+    max_iterations: int,
+    tolerance: float,
+    class_pseudo_count: float = 1.0,
+) -> GraderFit:
+    """The tolerance bounds the change of any one grader's probabilities, so it is the same for any number of images."""
+    posterior = anchored(start.copy(), known)
+    previous = np.zeros(())
+    for _ in range(max_iterations):
+        likelihoods = model(tally, tally.counts(posterior))
+        log_prior = np.log(np.einsum("ij->j", posterior) + class_pseudo_count + 1e-300)
+        posterior = anchored(_posterior(tally, likelihoods, log_prior), known)
+        if np.abs(likelihoods - previous).max() < tolerance:
+            break
+        previous = likelihoods
+    return GraderFit(posterior, likelihoods, log_prior)
+
+
 def run_em(
     votes: Votes,
     model: GraderModel,
@@ -58,21 +110,7 @@ def run_em(
     tolerance: float = 1e-6,
     class_pseudo_count: float = 1.0,
 ) -> np.ndarray:
-    """The posterior, [images, classes]. `known` has each image's class, or UNKNOWN.
-
-    The tolerance bounds the change of any one grader's probabilities, so it means the same for any number of images.
-    """
-    tally, posterior, previous = Tally(votes), votes.mean_opinions(), 0.0
-    anchors = np.flatnonzero(known != UNKNOWN) if known is not None else np.zeros(0, int)
-    answers = np.equal.outer(known[anchors] if known is not None else anchors, np.arange(votes.n_classes))
-    posterior[anchors] = answers
-    for _ in range(max_iterations):
-        likelihoods = model(tally, tally.counts(posterior))
-        scores = tally.by_image @ np.log(np.maximum(likelihoods, 1e-300))
-        scores += np.log(np.einsum("ij->j", posterior) + class_pseudo_count + 1e-300)
-        posterior = normalised(scores)
-        posterior[anchors] = answers
-        if np.abs(likelihoods - previous).max() < tolerance:
-            break
-        previous = likelihoods  # type: ignore[assignment]
-    return posterior
+    """The posterior, [images, classes], of one model that starts from the vote."""
+    known = np.full(votes.n_images, UNKNOWN) if known is None else known
+    start = votes.mean_opinions()
+    return fit_graders(Tally(votes), model, start, known, max_iterations, tolerance, class_pseudo_count).posterior

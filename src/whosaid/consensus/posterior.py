@@ -6,12 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from whosaid.consensus.em import PRIOR_ACCURACY, UNKNOWN, GraderModel, run_em
+from whosaid.consensus.em import PRIOR_ACCURACY, UNKNOWN, GraderModel, anchored, run_em
 from whosaid.consensus.grader_models import dawid_skene, welinder_perona
+from whosaid.consensus.model_choice import chosen_posterior
 from whosaid.consensus.votes import Votes
 
 _MODELS: dict[str, GraderModel] = {"welinder": welinder_perona, "dawid-skene": dawid_skene}
-METHODS = ("majority", *_MODELS)
+AUTO = "auto"
+METHODS = (AUTO, "majority", *_MODELS)
 
 
 def checkable(votes: Votes, known: np.ndarray) -> np.ndarray:
@@ -22,9 +24,8 @@ def checkable(votes: Votes, known: np.ndarray) -> np.ndarray:
 def class_posterior(votes: Votes, method: str, known: np.ndarray | None = None) -> np.ndarray:
     """[images, classes]. `known` has each image's class, or UNKNOWN. A class that nobody named gets zero."""
     known = np.full(votes.n_images, UNKNOWN) if known is None else known
-    posterior, anchors = votes.mean_opinions(), np.flatnonzero(known != UNKNOWN)
-    posterior[anchors] = np.equal.outer(known[anchors], np.arange(votes.n_classes))
-    used = np.union1d(np.flatnonzero(np.bincount(votes.label)), known[anchors])
+    posterior = anchored(votes.mean_opinions(), known)
+    used = np.union1d(np.flatnonzero(np.bincount(votes.label)), known[known != UNKNOWN])
     if method == "majority" or len(used) < 2:
         return posterior
 
@@ -40,8 +41,10 @@ def class_posterior(votes: Votes, method: str, known: np.ndarray | None = None) 
         # Graders are ordered by their work, so that renaming them changes not even the rounding.
         own = replace(votes, grader=votes.grader_ranks()[votes.grader], label=place[votes.label], n_classes=len(used))
         own_known = np.where(known == UNKNOWN, UNKNOWN, place[known])[in_em]
-        posterior[np.ix_(in_em, used)] = run_em(own.of_images(in_em), _MODELS[method], own_known)
-    return posterior
+        own = own if in_em.all() else own.of_images(in_em)
+        found = chosen_posterior(own, own_known) if method == AUTO else run_em(own, _MODELS[method], own_known)
+        posterior[np.ix_(in_em, used)] = found
+    return anchored(posterior, known)
 
 
 def most_likely(posterior: np.ndarray, keys: Sequence[object]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,136 @@
+"""The default consensus, which lets held-out grades weigh two models of the graders and set its confidence.
+
+One model gives a grader a confusion matrix, and the other only a skill and a habit. The first needs many grades a
+grader, and the second misses systematic mistakes. Both take an image's grades as independent, which on a hard image
+they are not, so the confidence is tempered.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from whosaid.consensus.em import UNKNOWN, GraderFit, GraderModel, Tally, fit_graders, normalised
+from whosaid.consensus.grader_models import skill_and_habit
+from whosaid.consensus.votes import Votes
+
+_MATRIX: GraderModel = partial(skill_and_habit, strength=2.0)
+_FOLDS = 10
+_ENOUGH_HELD_OUT = 10_000  # grades
+_FEWEST_KNOWN = 30  # images, for their classes to have a say in the confidence
+_CORRELATIONS = np.linspace(0, 1, 21) ** 2
+_fit = partial(fit_graders, max_iterations=30, tolerance=3e-3)
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    """Grades that the models were fitted without."""
+
+    posteriors: np.ndarray  # [models, grades, classes]: of the grade's image
+    likelihoods: np.ndarray  # [models, grades, classes]: of the grade
+    others: np.ndarray  # how many graders of its image were not held out
+
+
+def chosen_posterior(votes: Votes, known: np.ndarray) -> np.ndarray:
+    """[images, classes]. `known` has each image's class, or UNKNOWN."""
+    tally = Tally(votes)
+    graders = votes.graders_per_image()
+    matrix = _matrix_fit(tally, known)
+    models = [_MATRIX, skill_and_habit]
+    fits = [matrix, _fit(tally, skill_and_habit, matrix.posterior, known)]
+    held_out = _held_out(tally, models, fits, known)
+
+    weights = _weights(held_out, graders.mean())
+    posteriors, likelihoods = (np.tensordot(weights, own, 1) for own in (held_out.posteriors, held_out.likelihoods))
+    correlation = _correlation(posteriors, likelihoods, held_out.others)
+    anchors = np.flatnonzero((known != UNKNOWN) & (graders > 0))
+    if len(anchors) >= _FEWEST_KNOWN:
+        # Known classes also show the mistakes that all of an image's graders share.
+        blind = np.tensordot(weights, [fit.from_grades(tally)[anchors] for fit in fits], 1)
+        truth = np.equal.outer(known[anchors], np.arange(votes.n_classes))
+        correlation = max(correlation, _correlation(blind, truth, graders[anchors]))
+    return _tempered(np.tensordot(weights, [fit.posterior for fit in fits], 1), graders, correlation)
+
+
+def _matrix_fit(tally: Tally, known: np.ndarray) -> GraderFit:
+    """EM finds the classes only up to their names, and one busy grader with swapped codes can give them theirs.
+
+    So the names go by a poll, in which each grader and each known answer has one voice.
+    """
+    votes = tally.votes
+    fit = _fit(tally, _MATRIX, votes.mean_opinions(), known)
+    anchors = np.flatnonzero(known != UNKNOWN)
+    blind = fit.from_grades(tally) if len(anchors) else fit.posterior
+    counts = tally.counts(blind)
+    voices = np.zeros((votes.n_classes, votes.n_classes))  # [name, class]
+    np.add.at(voices, tally.label, counts / (tally.of_graders(counts).sum(axis=1) + 1)[tally.grader, None])
+    np.add.at(voices, known[anchors], blind[anchors])
+    if (voices.diagonal() >= voices.max(axis=0) - 1e-9).all():
+        return fit
+
+    from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
+
+    names, classes = linear_sum_assignment(voices, maximize=True)
+    if voices[names, classes].sum() < voices.trace() + 1:
+        return fit
+    return _fit(tally, _MATRIX, blind[:, classes], known)
+
+
+def _held_out(tally: Tally, models: list[GraderModel], fits: list[GraderFit], known: np.ndarray) -> _HeldOut:
+    """Ten folds of the grades; or, of many grades, as few and as small folds as give enough."""
+    votes = tally.votes
+    # By image and grader, so that the order of the rows does not matter and a grader's repeats stay together.
+    pair = votes.image * votes.n_graders + votes.grader
+    folds = max(_FOLDS, len(pair) // _ENOUGH_HELD_OUT)
+    fold_of = _scrambled(pair) % np.uint64(folds)
+    posteriors, likelihoods, others = [], [], []
+    for fold in range(min(folds, -(-_ENOUGH_HELD_OUT * folds // len(pair)))):
+        held = np.flatnonzero(fold_of == fold)
+        if len(held) in (0, len(pair)):
+            continue
+        held = held[np.lexsort((votes.label[held], pair[held]))]
+        rest = replace(votes, weight=votes.weight * (fold_of != fold))
+        rest_tally = Tally(rest)
+        images, answers = votes.image[held], tally.answers_of(held)
+        refits = [
+            _fit(rest_tally, model, fit.from_grades(rest_tally), known) for model, fit in zip(models, fits, strict=True)
+        ]
+        posteriors.append([refit.posterior[images] for refit in refits])
+        likelihoods.append([refit.likelihoods[answers] for refit in refits])
+        others.append(rest.graders_per_image()[images])
+    if not others:
+        nothing = np.zeros((len(models), 0, votes.n_classes))
+        return _HeldOut(nothing, nothing, np.zeros(0))
+    return _HeldOut(np.concatenate(posteriors, axis=1), np.concatenate(likelihoods, axis=1), np.concatenate(others))
+
+
+def _scrambled(numbers: np.ndarray) -> np.ndarray:
+    mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed ^= mixed >> np.uint64(29)
+    return mixed * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)
+
+
+def _weights(held_out: _HeldOut, graders_per_image: float) -> np.ndarray:
+    """In proportion to the probability of a typical image's grades.
+
+    That of all the grades would give one model everything, though predicting grades a little better does not mean
+    finding the classes better. Where the models are close, their mean is safer than either.
+    """
+    each = np.log(np.einsum("mgk,mgk->mg", held_out.posteriors, held_out.likelihoods))
+    return normalised(graders_per_image * each.sum(axis=1)[None] / max(each.shape[1], 1))[0]
+
+
+def _tempered(posterior: np.ndarray, graders: np.ndarray, correlation: float) -> np.ndarray:
+    """n grades whose mistakes are correlated by r say as much as n / (1 + (n - 1) r) independent ones."""
+    design_effect = 1 + np.maximum(graders - 1, 0) * correlation
+    return normalised(np.log(posterior + 1e-300) / design_effect[:, None])
+
+
+def _correlation(posteriors: np.ndarray, likelihoods: np.ndarray, graders: np.ndarray) -> float:
+    """The one under which the posteriors best predict what was held out."""
+
+    def fit(correlation: float) -> float:
+        predicted = np.einsum("ij,ij->i", _tempered(posteriors, graders, correlation), likelihoods)
+        return round(float(np.log(predicted + 1e-12).sum()), 6)
+
+    return float(max(_CORRELATIONS, key=fit))
