@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from whosaid.config.reading import Reading
 from whosaid.config.section import suggestion
 from whosaid.consensus.em import UNKNOWN
-from whosaid.consensus.posterior import METHODS, checkable, class_posterior, most_likely
+from whosaid.consensus.posterior import AUTO, METHODS, class_posterior, compared_images, consensus_warnings, most_likely
 from whosaid.core import limits
 from whosaid.core.classes import class_key
 from whosaid.core.errors import InputError, Problems
@@ -35,6 +35,7 @@ class Consensus:
     tied: np.ndarray = field(repr=False)
     posterior: np.ndarray = field(repr=False)
     reliability: dict[str, float | None] = field(repr=False)  # None for a grader who cannot be compared with anyone
+    warnings: list[str] = field(repr=False, default_factory=list)
 
 
 def read_grades(source: Address | Iterable[Any], *, classes: Sequence[object] = (), **options: Any) -> Grades:
@@ -87,7 +88,7 @@ def _as_array(values: Any) -> pa.Array:
 
 def find_consensus(
     grades: Grades | Address | Iterable[Any],
-    method: str = "dawid-skene",
+    method: str = AUTO,
     known: Mapping[Any, Any] | Address | None = None,
 ) -> Consensus:
     """`known` gives some images' true classes, as a mapping or a table of image_id and grade."""
@@ -100,8 +101,11 @@ def find_consensus(
     anchors = np.full(votes.n_images, UNKNOWN) if known is None else known_labels(known, grades)
     posterior = class_posterior(votes, method, anchors)
     labels, tied = most_likely(posterior, grades.image_ids)
-    weights = votes.weight * checkable(votes, anchors)
+    weights = votes.weight * compared_images(votes, anchors)[votes.image]
     right, seen = (np.bincount(votes.grader, w) for w in (weights * posterior[votes.image, votes.label], weights))
     reliability = {name: float(r / n) if n else None for name, r, n in zip(grades.grader_ids, right, seen, strict=True)}
     names = np.array(grades.classes, object)[labels].tolist()
-    return Consensus(grades.classes, grades.image_ids, names, posterior.max(axis=1), tied, posterior, reliability)
+    warnings = consensus_warnings(votes, method, anchors, grades.classes)
+    return Consensus(
+        grades.classes, grades.image_ids, names, posterior.max(axis=1), tied, posterior, reliability, warnings
+    )

@@ -10,6 +10,7 @@ from whosaid.consensus.votes import Votes
 
 UNKNOWN = -1
 PRIOR_ACCURACY = 0.8  # what is believed of a grader before any of their grades is seen
+FEWEST_COMPARED = 30  # images with a second opinion, which give the graders' accuracy to within about 15 points
 
 
 class Tally:

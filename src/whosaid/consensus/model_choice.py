@@ -10,14 +10,13 @@ from functools import partial
 
 import numpy as np
 
-from whosaid.consensus.em import UNKNOWN, GraderFit, GraderModel, Tally, fit_graders, normalised
+from whosaid.consensus.em import FEWEST_COMPARED, UNKNOWN, GraderFit, GraderModel, Tally, fit_graders, normalised
 from whosaid.consensus.grader_models import skill_and_habit
 from whosaid.consensus.votes import Votes
 
 _MATRIX: GraderModel = partial(skill_and_habit, strength=2.0)
 _FOLDS = 10
 _ENOUGH_HELD_OUT = 10_000  # grades
-_FEWEST_KNOWN = 30  # images, for their classes to have a say in the confidence
 _CORRELATIONS = np.linspace(0, 1, 21) ** 2
 _fit = partial(fit_graders, max_iterations=30, tolerance=3e-3)
 
@@ -44,12 +43,22 @@ def chosen_posterior(votes: Votes, known: np.ndarray) -> np.ndarray:
     posteriors, likelihoods = (np.tensordot(weights, own, 1) for own in (held_out.posteriors, held_out.likelihoods))
     correlation = _correlation(posteriors, likelihoods, held_out.others)
     anchors = np.flatnonzero((known != UNKNOWN) & (graders > 0))
-    if len(anchors) >= _FEWEST_KNOWN:
+    if len(anchors) >= FEWEST_COMPARED:
         # Known classes also show the mistakes that all of an image's graders share.
         blind = np.tensordot(weights, [fit.from_grades(tally)[anchors] for fit in fits], 1)
         truth = np.equal.outer(known[anchors], np.arange(votes.n_classes))
         correlation = max(correlation, _correlation(blind, truth, graders[anchors]))
     return _tempered(np.tensordot(weights, [fit.posterior for fit in fits], 1), graders, correlation)
+
+
+def _start(tally: Tally, known: np.ndarray) -> np.ndarray:
+    """The vote. But a lone grade agrees with its own vote, so where most are lone the others measure the graders."""
+    votes = tally.votes
+    compared = (votes.graders_per_image() > 1) | (known != UNKNOWN)
+    if not FEWEST_COMPARED <= compared.sum() < votes.n_images / 2:
+        return votes.mean_opinions()
+    of_compared = Tally(replace(votes, weight=votes.weight * compared[votes.image]))
+    return _fit(of_compared, _MATRIX, votes.mean_opinions(), known).from_grades(tally)
 
 
 def _matrix_fit(tally: Tally, known: np.ndarray) -> GraderFit:
@@ -58,7 +67,7 @@ def _matrix_fit(tally: Tally, known: np.ndarray) -> GraderFit:
     So the names go by a poll, in which each grader and each known answer has one voice.
     """
     votes = tally.votes
-    fit = _fit(tally, _MATRIX, votes.mean_opinions(), known)
+    fit = _fit(tally, _MATRIX, _start(tally, known), known)
     anchors = np.flatnonzero(known != UNKNOWN)
     blind = fit.from_grades(tally) if len(anchors) else fit.posterior
     counts = tally.counts(blind)

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from whosaid.consensus.em import PRIOR_ACCURACY, UNKNOWN, GraderModel, anchored, run_em
+from whosaid.consensus.contradiction import contradiction_warning, contradictions
+from whosaid.consensus.em import FEWEST_COMPARED, PRIOR_ACCURACY, UNKNOWN, GraderModel, anchored, run_em
 from whosaid.consensus.grader_models import dawid_skene, welinder_perona
 from whosaid.consensus.model_choice import chosen_posterior
 from whosaid.consensus.votes import Votes
@@ -16,9 +17,26 @@ AUTO = "auto"
 METHODS = (AUTO, "majority", *_MODELS)
 
 
-def checkable(votes: Votes, known: np.ndarray) -> np.ndarray:
-    """The grades that can be compared with another grader's, or with a known answer."""
-    return ((votes.graders_per_image() > 1) | (known != UNKNOWN))[votes.image]
+def compared_images(votes: Votes, known: np.ndarray) -> np.ndarray:
+    """Those on which a grade can be compared with another grader's, or with a known answer."""
+    graders = votes.graders_per_image()
+    return (graders > 1) | ((graders == 1) & (known != UNKNOWN))
+
+
+def unmeasured_warnings(votes: Votes, known: np.ndarray) -> list[str]:
+    compared = compared_images(votes, known)
+    cure = "Have some images graded twice, or adjudicated."
+    if not compared.any():
+        return [
+            "the graders' accuracy is not measurable, because no graded image has a second grader or an adjudicated "
+            f"label. The consensus's confidences rest on an assumption. {cure}"
+        ]
+    if compared.sum() < FEWEST_COMPARED <= (~compared).sum():
+        return [
+            f"the graders' accuracy is barely measurable: of {votes.n_images:,} graded images, a second grader or an "
+            f"adjudicated label is on only {compared.sum():,}. The consensus's confidences may be far off. {cure}"
+        ]
+    return []
 
 
 def class_posterior(votes: Votes, method: str, known: np.ndarray | None = None) -> np.ndarray:
@@ -30,7 +48,7 @@ def class_posterior(votes: Votes, method: str, known: np.ndarray | None = None) 
         return posterior
 
     # Nothing can be learned about a grader who shares no image, and EM would let their rare classes die out.
-    linked = np.bincount(votes.grader, checkable(votes, known), votes.n_graders) > 0
+    linked = np.bincount(votes.grader, compared_images(votes, known)[votes.image], votes.n_graders) > 0
     in_em = np.bincount(votes.image, linked[votes.grader], votes.n_images) > 0
     alone = np.ix_(~in_em, used)
     posterior[alone] = PRIOR_ACCURACY * posterior[alone] + (1 - PRIOR_ACCURACY) * (1 - posterior[alone]) / (
@@ -45,6 +63,13 @@ def class_posterior(votes: Votes, method: str, known: np.ndarray | None = None) 
         found = chosen_posterior(own, own_known) if method == AUTO else run_em(own, _MODELS[method], own_known)
         posterior[np.ix_(in_em, used)] = found
     return anchored(posterior, known)
+
+
+def consensus_warnings(votes: Votes, method: str, known: np.ndarray, classes: Sequence[str]) -> list[str]:
+    warnings = unmeasured_warnings(votes, known)
+    if (known != UNKNOWN).any() and (phrases := contradictions(class_posterior(votes, method), known, classes)):
+        warnings.append(contradiction_warning(phrases))
+    return warnings
 
 
 def most_likely(posterior: np.ndarray, keys: Sequence[object]) -> tuple[np.ndarray, np.ndarray]:

@@ -2,20 +2,22 @@
 
 import io
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from whosaid.consensus.confusion import grade_evidence
-from whosaid.consensus.em import Tally, normalised
-from whosaid.consensus.posterior import class_posterior
+from whosaid.consensus.em import UNKNOWN, Tally, normalised
+from whosaid.consensus.posterior import AUTO, class_posterior
 from whosaid.consensus.votes import Votes
 from whosaid.core import storage
 from whosaid.core.formats import checked, stamped
 
 FILE = "evidence.npz"
+_RULED_OUT = -1e3  # as a log prior; stored files mark their adjudicated images by it
 
 
 @dataclass(frozen=True)
@@ -28,17 +30,50 @@ class Names:
     pictures: list[str] | None = None  # each image's file, or empty
 
 
+class Item(NamedTuple):
+    """One that a run neither trained nor validated on."""
+
+    image_id: str
+    group: str
+    picture: str  # as in `Names.pictures`
+    source: str  # with `position`, where it can be read
+    position: int
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """What `whosaid regrade` needs besides the grades."""
+
+    ungradable: list[str] = field(default_factory=list)  # the answers that mean that no grade could be given
+    groups: list[str] = field(default_factory=list)  # each graded image's, or none at all
+    held_out: list[Item] = field(default_factory=list)  # a provisional run's test images
+    ungraded: list[Item] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class Evidence:
     votes: Votes
     log_prior: np.ndarray  # [images or 1, classes]: what is believed before an image's grades are seen
     teacher: np.ndarray  # [images, classes]: the posterior against which the graders are measured
     names: Names
+    backlog: Backlog = field(default_factory=Backlog)
 
     @classmethod
-    def of_grades(cls, votes: Votes, names: Names) -> "Evidence":
-        teacher = class_posterior(votes, "dawid-skene")
-        return cls(votes, np.log(teacher.mean(axis=0, keepdims=True) + 1e-9), teacher, names)
+    def of_grades(cls, votes: Votes, names: Names, known: np.ndarray | None = None) -> "Evidence":
+        teacher = class_posterior(votes, AUTO, known)
+        log_prior = np.log(teacher.mean(axis=0, keepdims=True) + 1e-9)
+        return _GradesAlone(votes, log_prior if known is None else certain(log_prior, known), teacher, names)
+
+    @cached_property
+    def known(self) -> np.ndarray:
+        """Each image's adjudicated class, or UNKNOWN."""
+        adjudicated = (self.log_prior == _RULED_OUT).any(axis=1)
+        return np.broadcast_to(np.where(adjudicated, self.log_prior.argmax(axis=1), UNKNOWN), self.votes.n_images)
+
+    @cached_property
+    def item_votes(self) -> np.ndarray | None:
+        """Probabilities from the items alone. None where only grades were read."""
+        return normalised(self.log_prior.astype(float))
 
     @cached_property
     def tally(self) -> Tally:
@@ -56,17 +91,56 @@ class Evidence:
     def save(self, path: Path) -> None:
         content, votes = io.BytesIO(), self.votes
         grades = np.stack([votes.image, votes.grader, votes.label]).astype(np.int32)
-        manifest = np.frombuffer(json.dumps(stamped("evidence", {"names": vars(self.names)})).encode(), np.uint8)
+        described = {"names": vars(self.names), "backlog": vars(self.backlog)}
+        manifest = np.frombuffer(json.dumps(stamped("evidence", described)).encode(), np.uint8)
         np.savez(content, manifest=manifest, grades=grades, log_prior=self.log_prior, teacher=self.teacher)
         storage.write_bytes(str(path), content.getvalue())
 
     @classmethod
     def load(cls, address: str) -> "Evidence":
         with storage.open_file(address) as file, np.load(file) as stored:
-            names = Names(**checked(json.loads(stored["manifest"].tobytes()), "evidence", address)["names"])
+            described = checked(json.loads(stored["manifest"].tobytes()), "evidence", address)
+            names, backlog = Names(**described["names"]), Backlog(**described.get("backlog", {}))
+            backlog = replace(
+                backlog,
+                held_out=[Item(*item) for item in backlog.held_out],
+                ungraded=[Item(*item) for item in backlog.ungraded],
+            )
             image, grader, label = stored["grades"]
             votes = Votes.collapsed(image, grader, label, len(names.images), len(names.classes))
-            return cls(votes, stored["log_prior"], stored["teacher"], names)
+            return cls(votes, stored["log_prior"], stored["teacher"], names, backlog)
+
+    def with_ungraded(self, probabilities: np.ndarray) -> "Evidence":
+        """The backlog's ungraded items follow the graded ones, with a model's probabilities for them."""
+        items, graded = self.backlog.ungraded, self.names
+        names = replace(
+            graded,
+            images=graded.images + [item.image_id for item in items],
+            pictures=(graded.pictures or [""] * len(graded.images)) + [item.picture for item in items],
+        )
+        log_prior = np.concatenate([np.broadcast_to(self.log_prior, self.teacher.shape), np.log(probabilities + 1e-9)])
+        votes = replace(self.votes, n_images=len(names.images))
+        return replace(
+            self, votes=votes, log_prior=log_prior, teacher=np.vstack([self.teacher, probabilities]), names=names
+        )
+
+
+class _GradesAlone(Evidence):
+    """With no item to vote, the consensus is the one that `whosaid consensus` gives."""
+
+    @cached_property
+    def posterior(self) -> np.ndarray:
+        return self.teacher
+
+    @cached_property
+    def item_votes(self) -> None:
+        return None
+
+
+def certain(log_prior: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """[images, classes]: with every class ruled out that an adjudicated image does not have."""
+    adjudicated = np.where(known[:, None] == np.arange(log_prior.shape[1]), 0, _RULED_OUT)
+    return np.where(known[:, None] == UNKNOWN, log_prior, adjudicated)
 
 
 def scale_of(classes: int, ordinal: bool, positive: list[int]) -> list[float] | None:

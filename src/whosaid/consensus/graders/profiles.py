@@ -12,6 +12,7 @@ from whosaid.consensus.agreement import self_agreements
 from whosaid.consensus.graders.evidence import Evidence
 from whosaid.consensus.graders.intervals import wilson
 from whosaid.consensus.graders.reliability import Estimate, Reliability
+from whosaid.consensus.posterior import compared_images
 
 Profile = dict[str, Any]
 _SMALLEST_COUNT = 0.25
@@ -42,6 +43,7 @@ def profiles(evidence: Evidence, found: Reliability) -> list[Profile]:
         | _with_interval("reliability", found.accuracy, j)
         | _with_interval("lean", found.lean, j)
         | _with_interval("self_agreement", own, j)
+        | {"compared_images": int(found.compared[j])}
         for j, name in enumerate(evidence.names.graders)
     ]
 
@@ -67,7 +69,7 @@ def with_changes(rows: Sequence[Profile], before: Sequence[Profile] | None) -> l
     for row in rows:
         old = earlier.get(row["grader_id"]) or earlier.get(pseudonym(row["grader_id"]))
         change = None
-        if old:
+        if old and None not in (old["reliability"], row["reliability"]):
             half = np.hypot(*((own["reliability_high"] - own["reliability_low"]) / 2 for own in (old, row)))
             step = np.array([row["reliability"] - old["reliability"]])
             change = Estimate(step, step - half, step + half)
@@ -77,9 +79,12 @@ def with_changes(rows: Sequence[Profile], before: Sequence[Profile] | None) -> l
 
 
 def confusion_cells(evidence: Evidence) -> dict[str, np.ndarray]:
-    """Each grader's expected counts by true and given class. Cells below a quarter of a grade are left out."""
+    """Each grader's expected counts by true and given class. Cells below a quarter of a grade are left out.
+
+    Only the images count on which a grade can be compared, as for the reliabilities.
+    """
     tally = evidence.tally
-    counts = tally.counts(evidence.posterior)
+    counts = tally.counts(evidence.posterior * compared_images(evidence.votes, evidence.known)[:, None])
     answer, truth = np.nonzero(counts >= _SMALLEST_COUNT)
     order = np.lexsort((tally.label[answer], truth, tally.grader[answer]))
     answer, truth = answer[order], truth[order]

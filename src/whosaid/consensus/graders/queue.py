@@ -7,10 +7,12 @@ from itertools import chain
 
 import numpy as np
 
+from whosaid.consensus.em import UNKNOWN
 from whosaid.consensus.graders.evidence import Evidence
 from whosaid.consensus.graders.reliability import Reliability
 
 CONFIDENCE, MAX_GRADERS = 0.95, 10
+FIRST_GRADES = 0.5
 _BUSIEST_SHARE = 0.2
 
 
@@ -22,13 +24,15 @@ def priorities(evidence: Evidence) -> np.ndarray:
     posterior, opinions = evidence.posterior, evidence.votes.mean_opinions()
     voted = opinions >= opinions.max(axis=1, keepdims=True) - 1e-9
     best, vote_right = posterior.max(axis=1), (posterior * voted).sum(axis=1) / voted.sum(axis=1)
-    return 1 - best + (best - vote_right) / np.sqrt(evidence.votes.graders_per_image())
+    graders = evidence.votes.graders_per_image()
+    lead = np.where(graders > 0, best - vote_right, 0) / np.sqrt(np.maximum(graders, 1))
+    return np.where(evidence.known == UNKNOWN, 1 - best + lead, 0)
 
 
 @dataclass(frozen=True)
 class Queue:
     priority: np.ndarray  # of every image
-    status: np.ndarray  # of every image: "open", "settled" or "capped"
+    status: np.ndarray  # of every image: "open", "settled", "capped" or "ungraded"
     images: np.ndarray  # those asked for, the most useful first
     graders: list[int | None]  # who should grade each; None where all have, or are excluded
 
@@ -40,12 +44,20 @@ def plan(
     confidence: float = CONFIDENCE,
     max_graders: int = MAX_GRADERS,
     per_grader: int | None = None,
+    first_grades: float = FIRST_GRADES,
 ) -> Queue:
+    """`first_grades` is the share of the requests that goes to ungraded images, while there are both kinds."""
     priority = priorities(evidence)
-    capped = evidence.votes.graders_per_image() >= max_graders
-    status = np.select([priority <= 1 - confidence, capped], ["settled", "capped"], "open")
+    graders = evidence.votes.graders_per_image()
+    status = np.select(
+        [graders == 0, priority <= 1 - confidence, graders >= max_graders], ["ungraded", "settled", "capped"], "open"
+    )
     order = np.argsort(-priority, kind="stable")
-    images = order[status[order] == "open"][:budget]
+    # A first grade adds an example and a further one mends a label, so the two kinds are not ranked on one scale.
+    lanes = [(order[status[order] == "open"], 1 - first_grades), (order[status[order] == "ungraded"], first_grades)]
+    lanes = [(lane, share) for lane, share in lanes if share]
+    turns = np.concatenate([np.arange(1, len(lane) + 1) / share for lane, share in lanes])
+    images = np.concatenate([lane for lane, _ in lanes])[np.argsort(turns, kind="stable")][:budget]
     return Queue(priority, status, images, _assign(evidence, found, images, per_grader))
 
 
@@ -57,11 +69,8 @@ def _assign(evidence: Evidence, found: Reliability, images: np.ndarray, per_grad
         seen[names.images[image]].add(names.graders[grader])
     for image_id, grader_id in names.passed:
         seen[image_id].add(grader_id)
-    ranked = [
-        j
-        for j in np.lexsort((-found.accuracy.value, found.status != "expert")).tolist()
-        if found.status[j] != "exclude"
-    ]
+    accuracy = np.nan_to_num(found.accuracy.value, nan=found.crowd or 0)
+    ranked = [j for j in np.lexsort((-accuracy, found.status != "expert")).tolist() if found.status[j] != "exclude"]
     limit, load = per_grader or math.ceil(_BUSIEST_SHARE * len(images)), dict.fromkeys(ranked, 0)
     free, chosen = list(ranked), []
     for image in images:

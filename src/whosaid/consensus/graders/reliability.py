@@ -1,4 +1,8 @@
-"""How often each grader is right, judged by the other graders and the picture, and never by their own grades."""
+"""How often each grader is right, judged by the other graders and the picture, and never by their own grades.
+
+Only images with a second grader or an adjudicated label count. A model of the pictures has learned the graders' noise
+along with the classes, so against it alone every grader would seem nearly always right.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,8 +14,10 @@ from whosaid.consensus.confusion import crowd_confusion, shrunk_confusion
 from whosaid.consensus.em import normalised
 from whosaid.consensus.graders.evidence import Evidence
 from whosaid.consensus.graders.intervals import Z
+from whosaid.consensus.posterior import compared_images
 
-FEWEST_FOR_A_STATUS = 10  # images
+FEWEST_FOR_A_STATUS = 10  # compared images
+NOT_MEASURABLE = "not measurable"
 _PRIOR_GRADES = 2.0  # of the crowd's accuracy, beside a uniform prior
 _ACCURACIES = np.linspace(0.0025, 0.9975, 200)
 _SUPPORT = np.linspace(0, 1, 201)
@@ -20,7 +26,7 @@ _CELLS_AT_ONCE = 4_000_000
 
 @dataclass(frozen=True)
 class Estimate:
-    """For each grader, with a 95% interval."""
+    """For each grader, with a 95% interval. NaN where it cannot be measured."""
 
     value: np.ndarray
     low: np.ndarray
@@ -31,8 +37,9 @@ class Estimate:
 class Reliability:
     accuracy: Estimate
     lean: Estimate | None  # the mean of their grade's height minus the true one's
-    crowd: float  # all grades' accuracy
-    status: np.ndarray  # "expert", "exclude" or ""
+    crowd: float | None  # the accuracy of all grades that can be compared
+    status: np.ndarray  # "expert", "exclude", NOT_MEASURABLE or ""
+    compared: np.ndarray  # each grader's images that have a second grader or an adjudicated label
 
 
 def _without_own_grades(evidence: Evidence) -> Iterator[tuple[slice, np.ndarray]]:
@@ -51,6 +58,12 @@ def _without_own_grades(evidence: Evidence) -> Iterator[tuple[slice, np.ndarray]
 def reliability(evidence: Evidence) -> Reliability:
     """A grader is right with probability a, and otherwise makes the crowd's mistakes; a's posterior is on a grid."""
     votes, scale = evidence.votes, np.array(evidence.names.scale or np.zeros(evidence.votes.n_classes))
+    weight = votes.weight * compared_images(votes, evidence.known)[votes.image]
+    images = np.bincount(votes.grader, weight)
+    if not images.any():
+        nothing = Estimate(*np.full((3, votes.n_graders), np.nan))
+        return Reliability(nothing, None, None, np.full(votes.n_graders, NOT_MEASURABLE), images)
+
     mistakes = crowd_confusion(evidence.tally, evidence.tally.counts(evidence.teacher)) * (1 - np.eye(votes.n_classes))
     mistakes /= np.maximum(mistakes.sum(axis=0), 1e-12)
     support, offset = np.empty((2, len(votes.label)))
@@ -59,25 +72,30 @@ def reliability(evidence: Evidence) -> Reliability:
         if_right, if_wrong = others[np.arange(len(label)), label], np.einsum("ij,ij->i", others, mistakes[label])
         support[part], offset[part] = if_right / (if_right + if_wrong + 1e-300), scale[label] - others @ scale
 
-    crowd = float(np.average(evidence.posterior[votes.image, votes.label], weights=votes.weight))
+    crowd = float(np.average(evidence.posterior[votes.image, votes.label], weights=weight))
     levels = np.rint(support * (len(_SUPPORT) - 1)).astype(int)
-    counts = scipy.sparse.csr_array((votes.weight, (votes.grader, levels)), (votes.n_graders, len(_SUPPORT)))
+    counts = scipy.sparse.csr_array((weight, (votes.grader, levels)), (votes.n_graders, len(_SUPPORT)))
     log_density = counts @ np.log(np.outer(_SUPPORT, _ACCURACIES) + np.outer(1 - _SUPPORT, 1 - _ACCURACIES))
     density = normalised(
         log_density + _PRIOR_GRADES * (crowd * np.log(_ACCURACIES) + (1 - crowd) * np.log1p(-_ACCURACIES))
     )
     low, high = (_ACCURACIES[(density.cumsum(axis=1) >= share).argmax(axis=1)] for share in (0.025, 0.975))
 
-    images = np.bincount(votes.grader, votes.weight)
     enough = np.rint(images) >= FEWEST_FOR_A_STATUS
     halfway_to_guessing = (crowd + 1 / votes.n_classes) / 2
-    status = np.select([enough & (low > crowd), enough & (high < halfway_to_guessing)], ["expert", "exclude"], "")
-    lean = _mean_offset(evidence, offset, images) if evidence.names.scale else None
-    return Reliability(Estimate(density @ _ACCURACIES, low - 0.0025, high + 0.0025), lean, crowd, status)
+    status = np.select(
+        [images == 0, enough & (low > crowd), enough & (high < halfway_to_guessing)],
+        [NOT_MEASURABLE, "expert", "exclude"],
+        "",
+    )
+    accuracy = Estimate(*np.where(images > 0, [density @ _ACCURACIES, low - 0.0025, high + 0.0025], np.nan))
+    lean = _mean_offset(votes.grader, weight, offset) if evidence.names.scale else None
+    return Reliability(accuracy, lean, crowd, status, np.rint(images))
 
 
-def _mean_offset(evidence: Evidence, offset: np.ndarray, images: np.ndarray) -> Estimate:
-    grader, weight = evidence.votes.grader, evidence.votes.weight
+def _mean_offset(grader: np.ndarray, weight: np.ndarray, offset: np.ndarray) -> Estimate:
+    images = np.bincount(grader, weight)
+    images[images == 0] = np.nan
     mean = np.bincount(grader, weight * offset) / images
     # A few grades say little about their own spread, so the crowd's is added to it.
     squares = np.bincount(grader, weight * (offset - mean[grader]) ** 2) + 10 * np.average(offset**2, weights=weight)

@@ -47,7 +47,8 @@ def write_label_studio(path: Path, evidence: Evidence, queue: Queue, prefix: str
         data = {"image": address, "image_id": image_id, "suggested_grader": grader}
         tasks.append({"data": data | {"priority": round(float(queue.priority[image]), 4)}})
     write_json(path, tasks)
-    choices = "".join(f"    <Choice value={quoteattr(name)}/>\n" for name in names.classes)
+    answers = [*names.classes, *evidence.backlog.ungradable[:1]]
+    choices = "".join(f"    <Choice value={quoteattr(name)}/>\n" for name in answers)
     view = f'<View>\n  <Image name="image" value="$image"/>\n  <Choices name="choice" toName="image">\n{choices}'
     storage.write_bytes(str(path.with_suffix(".xml")), f"{view}  </Choices>\n</View>\n".encode())
     return path.with_suffix(".xml")

@@ -15,7 +15,7 @@ from whosaid.consensus.graders.profiles import (
     with_averaging_weights,
     with_changes,
 )
-from whosaid.consensus.graders.reliability import FEWEST_FOR_A_STATUS, reliability
+from whosaid.consensus.graders.reliability import FEWEST_FOR_A_STATUS, NOT_MEASURABLE, reliability
 from whosaid.core.formats import checked, read_json, stamped, write_json
 from whosaid.core.spreadsheet import write_columns, write_records
 from whosaid.evaluation.report.thumbnails import data_uri
@@ -48,7 +48,7 @@ def grader_section(
     matrices: dict[int, dict[tuple[int, int], float]] = defaultdict(dict)
     for j, truth, given, count in zip(*(own.tolist() for own in list(cells.values())[:4]), strict=True):
         matrices[j][truth, given] = count
-    measured = [row["reliability"] for row in rows if row["images"] >= FEWEST_FOR_A_STATUS]
+    measured = [row["reliability"] for row in rows if row["compared_images"] >= FEWEST_FOR_A_STATUS]
     download = (folder / "graders.csv").read_bytes()
     return {
         "rows": [
@@ -57,9 +57,9 @@ def grader_section(
         "count": len(rows),
         "classes": classes,
         "show_matrices": len(classes) <= 15 and len(rows) * len(classes) ** 2 <= _MOST_MATRIX_CELLS,
-        "shown": {key for key in rows[0] if any(row[key] is not None for row in rows)},
+        "shown": {key for key in rows[0] if any(row[key] is not None for row in rows)} | {"reliability"},
         "crowd": found.crowd,
-        "statuses": {status: int((found.status == status).sum()) for status in ("expert", "exclude")},
+        "statuses": {status: int((found.status == status).sum()) for status in ("expert", "exclude", NOT_MEASURABLE)},
         "histogram": [np.histogram(own, 20, (0, 1))[0].tolist() for own in (measured, found.accuracy.value)],
         "fewest": FEWEST_FOR_A_STATUS,
         "download": data_uri("text/csv", download) if len(download) <= _LARGEST_DOWNLOAD else None,
