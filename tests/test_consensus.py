@@ -79,6 +79,10 @@ def test_the_estimates_of_1979(real_data):
     ("name", "method", "least"),  # half a point below crowd-kit 1.4.2's Dawid-Skene
     [
         ("label_only/bluebirds", "welinder", 87),
+        ("label_only/bluebirds", "auto", 88.4),
+        ("label_only/dogs", "auto", 83.8),
+        ("labelme", "auto", 78.7),
+        ("music", "auto", 76.4),
         ("label_only/bluebirds", "dawid-skene", 88.4),
         ("label_only/dogs", "dawid-skene", 83.8),
         ("labelme", "dawid-skene", 78.7),

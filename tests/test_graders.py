@@ -101,7 +101,7 @@ def test_answers_come_back_through_ingestion(tmp_path, capsys):
     assert list(asked.items())[:3] == [("image_id", "'=open"), ("grader_id", "new"), ("grade", "")]
     write_rows(tmp_path / "q.csv", [asked | {"grade": "two"}])
     view, [task] = ElementTree.parse(tmp_path / "q.xml").find("Choices"), json.loads((tmp_path / "q.json").read_text())
-    assert sorted(choice.get("value") for choice in view) == sorted(CLASSES)
+    assert sorted(choice.get("value") for choice in view) == sorted([*CLASSES, "blurred"])
     result = [{"from_name": view.get("name"), "type": "choices", "value": {"choices": ["two"]}}]
     (tmp_path / "q.json").write_text(
         json.dumps([task | {"id": 1, "annotations": [{"id": 1, "completed_by": 7, "result": result}]}])

@@ -1,21 +1,28 @@
 import argparse
+import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from whosaid.cli.consensus import adjudicated, first_ten
 from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.cli.overwriting import require_replaceable
 from whosaid.consensus.graders import evidence as stored
-from whosaid.consensus.graders.evidence import Evidence, Names, scale_of
+from whosaid.consensus.graders.evidence import Backlog, Evidence, Names, scale_of
 from whosaid.consensus.graders.profiles import profiles, pseudonym
-from whosaid.consensus.graders.queue import CONFIDENCE, MAX_GRADERS, plan
-from whosaid.consensus.graders.reliability import reliability
+from whosaid.consensus.graders.queue import CONFIDENCE, FIRST_GRADES, MAX_GRADERS, plan
+from whosaid.consensus.graders.reliability import NOT_MEASURABLE, Reliability, reliability
 from whosaid.consensus.graders.tasks import LOCAL_FILES, image_columns, write_label_studio, write_sheet
+from whosaid.consensus.posterior import AUTO, consensus_warnings, unmeasured_warnings
 from whosaid.core import storage
 from whosaid.core.classes import looks_ordinal
 from whosaid.core.errors import InputError
 from whosaid.core.spreadsheet import write_columns, write_records
+from whosaid.data.adjudication_sheet import TEST_SHARE, AdjudicationSheet
+from whosaid.data.known import known_labels
+from whosaid.data.splits import read_groups
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,40 +44,117 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--images", type=Path, metavar="FILE.csv", help="also write every image's status")
     parser.add_argument("--graders", type=Path, metavar="FILE.csv", help="also write every grader's figures and status")
     parser.add_argument("--image-prefix", default=LOCAL_FILES, metavar="URL", help="for tasks (default: %(default)s)")
+    parser.add_argument(
+        "--first-grades",
+        type=float,
+        default=FIRST_GRADES,
+        metavar="SHARE",
+        help="of the requests, for a run's ungraded items (default: %(default)s)",
+    )
+    parser.add_argument("--known", metavar="FILE", help="with grades alone: image_id and grade where it is certain")
+    group = parser.add_argument_group("which images to adjudicate")
+    group.add_argument("--adjudicate", action="store_true", help="ask for --budget true classes, and not for grades")
+    group.add_argument(
+        "--test-share",
+        type=float,
+        default=TEST_SHARE,
+        metavar="SHARE",
+        help="of those, drawn at random for testing; the rest are the most informative (default: %(default)s)",
+    )
     add_reading_options(parser)
 
 
-def _evidence(arguments: argparse.Namespace) -> Evidence:
-    first, outputs = arguments.paths[0], [arguments.output, arguments.images, arguments.graders]
-    address = first if first.endswith(".npz") else storage.join(first, stored.FILE)
-    if len(arguments.paths) == 1 and storage.is_file(address):
-        require_replaceable(outputs, [address])
-        return Evidence.load(address)
-    if storage.is_folder(storage.join(first, "runs")):
-        raise InputError(f"{first}: no run here has finished training. Finish one, or name files of grades.")
-    source = GradeSource.of(arguments.paths, arguments)
-    grades, config = source.read(), source.config
-    require_replaceable(outputs, grades.table.sources)
-    scale = scale_of(
-        len(grades.classes),
-        config.is_ordinal(grades.classes) if config else looks_ordinal(grades.classes, bool(source.classes)),
-        [],
-    )
-    return Evidence.of_grades(
-        grades.votes, Names(grades.image_ids, grades.grader_ids, list(grades.classes), grades.passed, scale)
-    )
-
-
 def execute(arguments: argparse.Namespace) -> None:
+    _check(arguments)
+    evidence, tested = _evidence(arguments)
+    found = reliability(evidence)
+    if arguments.adjudicate:
+        _ask_for_true_classes(arguments, evidence, tested)
+    else:
+        _ask_for_grades(arguments, evidence, found)
+    if arguments.graders:
+        write_records(
+            arguments.graders, [row | {"pseudonym": pseudonym(row["grader_id"])} for row in profiles(evidence, found)]
+        )
+    best_first = np.argsort(-found.accuracy.value, kind="stable")
+    titles = {} if found.crowd is None else {"expert": "Experts", "exclude": "Consider excluding"}
+    if NOT_MEASURABLE in found.status:
+        titles[NOT_MEASURABLE] = "Reliability not measurable"
+    for status, title in titles.items():
+        own = [evidence.names.graders[j] for j in best_first if found.status[j] == status]
+        print(f"{title} ({len(own):,}): {first_ten(own)}")
+
+
+def _check(arguments: argparse.Namespace) -> None:
     for flag in ("budget", "max_graders", "per_grader"):
         if (value := getattr(arguments, flag)) is not None and value < 1:
             raise InputError(f"--{flag.replace('_', '-')} must be 1 or more.")
     if not 0 < arguments.confidence <= 1:
         raise InputError("--confidence must be above 0 and at most 1.")
-    evidence, output = _evidence(arguments), arguments.output
-    found = reliability(evidence)
-    queue = plan(evidence, found, arguments.budget, arguments.confidence, arguments.max_graders, arguments.per_grader)
-    if (arguments.format or output.suffix.lower()) in ("label-studio", ".json"):
+    for flag in ("first_grades", "test_share"):
+        if not 0 <= getattr(arguments, flag) <= 1:
+            raise InputError(f"--{flag.replace('_', '-')} must be from 0 to 1.")
+    if arguments.adjudicate and arguments.budget is None:
+        raise InputError("--adjudicate needs --budget, the number of images that you can have adjudicated.")
+    if arguments.adjudicate and (_wants_tasks(arguments) or arguments.images):
+        raise InputError("--adjudicate writes one CSV file. Give --output FILE.csv, without --format or --images.")
+
+
+def _wants_tasks(arguments: argparse.Namespace) -> bool:
+    return (arguments.format or arguments.output.suffix.lower()) in ("label-studio", ".json")
+
+
+def _evidence(arguments: argparse.Namespace) -> tuple[Evidence, list[str]]:
+    """And the ids of the images in it that a reference holds out for testing."""
+    first, outputs = arguments.paths[0], [arguments.output, arguments.images, arguments.graders]
+    address = first if first.endswith(".npz") else storage.join(first, stored.FILE)
+    if len(arguments.paths) == 1 and storage.is_file(address):
+        if arguments.known:
+            raise InputError("--known is for grades alone. For a run, name the file as data.trusted, and run again.")
+        require_replaceable(outputs, [address])
+        evidence = Evidence.load(address)
+        _warn(unmeasured_warnings(evidence.votes, evidence.known) + evidence.backlog.warnings)
+        return evidence, []
+    if storage.is_folder(storage.join(first, "runs")):
+        raise InputError(f"{first}: no run here has finished training. Finish one, or name files of grades.")
+
+    source = GradeSource.of(arguments.paths, arguments)
+    grades, config = source.read(), source.config
+    require_replaceable(outputs, [*grades.table.sources, arguments.known])
+    known, tested = adjudicated(source, grades)
+    if arguments.known:
+        known = known_labels(arguments.known, grades)
+    _warn(consensus_warnings(grades.votes, AUTO, known, grades.classes))
+    ordinal = config.is_ordinal(grades.classes) if config else looks_ordinal(grades.classes, bool(source.classes))
+    scale = scale_of(len(grades.classes), ordinal, [])
+    names = Names(grades.image_ids, grades.grader_ids, list(grades.classes), grades.passed, scale)
+    groups = read_groups(config.data.group_column, [grades.table]) if config and arguments.adjudicate else {}
+    backlog = Backlog(list(source.reading.ungradable), [groups.get(image_id, "") for image_id in grades.image_ids])
+    return replace(Evidence.of_grades(grades.votes, names, known), backlog=backlog), tested
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+
+def _ask_for_true_classes(arguments: argparse.Namespace, evidence: Evidence, tested: list[str]) -> None:
+    sheet = AdjudicationSheet.choose(evidence, arguments.budget, arguments.test_share, tested)
+    sheet.write(arguments.output)
+    print(
+        f"{len(sheet.test) + len(sheet.train):,} images to adjudicate are in {arguments.output}: {len(sheet.test):,} "
+        f"drawn at random for testing, and the {len(sheet.train):,} most informative for training"
+    )
+    keys = [key for key, images in (("data.reference", sheet.test), ("data.trusted", sheet.train)) if images]
+    if keys:
+        print(f"Fill in its grade column, and name the file as {' and as '.join(keys)}")
+
+
+def _ask_for_grades(arguments: argparse.Namespace, evidence: Evidence, found: Reliability) -> None:
+    limits = (arguments.budget, arguments.confidence, arguments.max_graders, arguments.per_grader)
+    queue = plan(evidence, found, *limits, arguments.first_grades)
+    output = arguments.output
+    if _wants_tasks(arguments):
         print(f"The labelling interface is {write_label_studio(output, evidence, queue, arguments.image_prefix)}")
     else:
         write_sheet(output, evidence, queue)
@@ -78,15 +162,11 @@ def execute(arguments: argparse.Namespace) -> None:
         write_columns(
             arguments.images, image_columns(evidence, queue, np.arange(len(queue.status))) | {"status": queue.status}
         )
-    if arguments.graders:
-        write_records(
-            arguments.graders, [row | {"pseudonym": pseudonym(row["grader_id"])} for row in profiles(evidence, found)]
-        )
     counts = Counter(queue.status.tolist())
     print(f"{len(queue.images):,} grades to ask for are in {output}")
     print(f"Images: {counts['open']:,} open, {counts['settled']:,} settled, {counts['capped']:,} unsettled at the cap")
+    if ungraded := len(evidence.backlog.ungraded):
+        asked = (queue.status[queue.images] == "ungraded").sum()
+        print(f"Ungraded: {ungraded:,}, of which {asked:,} are asked for a first grade")
     if nobody := queue.graders.count(None):
         print(f"{nobody:,} need a new grader: all others have seen them, are busy, or should be excluded")
-    for status, title in (("expert", "Experts"), ("exclude", "Consider excluding")):
-        own = [evidence.names.graders[j] for j in np.argsort(-found.accuracy.value) if found.status[j] == status]
-        print(f"{title} ({len(own):,}): {', '.join(own[:10]) or 'nobody'}{', ...' * (len(own) > 10)}")

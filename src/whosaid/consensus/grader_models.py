@@ -6,7 +6,6 @@ from whosaid.consensus.em import PRIOR_ACCURACY, Tally
 
 # A Beta(5, 2) prior on each accuracy: as if every grader had first been right four times and wrong once.
 PRIOR_RIGHT, PRIOR_WRONG = 4.0, 1.0
-_CROWD_GRADES = 4.0  # at the crowd's accuracy, from which a grader's skill starts
 
 
 def dawid_skene(tally: Tally, counts: np.ndarray, smoothing: float = 1.0) -> np.ndarray:
@@ -36,13 +35,37 @@ def skill_and_habit(tally: Tally, counts: np.ndarray, strength: float = np.inf) 
     """
     by_class = tally.of_graders(counts)
     seen = by_class.sum(axis=1)
-    right = tally.of_graders(counts[tally.on_diagonal])
-    crowd = right.sum() / seen.sum()
-    accuracy = (right + _CROWD_GRADES * crowd) / (seen + _CROWD_GRADES)
-    habit = (counts.sum(axis=1) + 1 / tally.votes.n_classes) / (seen[tally.grader] + 1)
+    accuracy = _shrunk_accuracy(tally.of_graders(counts[tally.on_diagonal]), seen, 2 * strength)
+    habit = _shrunk_habit(tally, counts.sum(axis=1), seen)
     lucky = tally.of_graders(habit * by_class[tally.grader, tally.label]) / np.maximum(seen, 1e-12)
     skill = ((accuracy - lucky) / (1 - lucky)).clip(0.01, 0.99)[tally.grader, None]
     likelihoods = skill * tally.on_diagonal + (1 - skill) * habit[:, None]
     if np.isinf(strength):
         return likelihoods
     return (counts + strength * likelihoods) / (by_class + strength)[tally.grader]
+
+
+def _shrunk_accuracy(right: np.ndarray, seen: np.ndarray, most_prior_grades: float) -> np.ndarray:
+    crowd = right.sum() / seen.sum()
+    chi_square = ((right - crowd * seen) ** 2 / np.maximum(seen, 1e-12)).sum() / max(crowd * (1 - crowd), 1e-12)
+    prior = min(_prior_grades(chi_square, seen), most_prior_grades)
+    return (right + prior * crowd) / (seen + prior)
+
+
+def _shrunk_habit(tally: Tally, given: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """[answers]: each one's share of its grader's grades."""
+    classes = tally.votes.n_classes
+    usual = ((np.bincount(tally.label, given, classes) + 1 / classes) / (seen.sum() + 1))[tally.label]
+    chi_square = (given**2 / (usual * np.maximum(seen[tally.grader], 1e-12))).sum() - seen.sum()
+    prior = _prior_grades(chi_square / (classes - 1), seen)
+    return (given + prior * usual) / (seen[tally.grader] + prior)
+
+
+def _prior_grades(chi_square: float, seen: np.ndarray) -> float:
+    """How many of the crowd's grades each grader starts with: the more, the less graders differ beyond chance.
+
+    `chi_square` is Pearson's statistic for their differences, divided by one grader's degrees of freedom.
+    """
+    seen = seen[seen > 0]
+    correlation = (chi_square - (len(seen) - 1)) / max((seen - 1).sum(), 1)
+    return float(1 / np.clip(correlation, 1e-3, 0.5) - 1)

@@ -1,8 +1,8 @@
-"""The default consensus, which lets held-out grades weigh two models of the graders and set its confidence.
+"""The default consensus, which lets held-out grades choose its model of the graders and set its confidence.
 
-One model gives a grader a confusion matrix, and the other only a skill and a habit. The first needs many grades a
-grader, and the second misses systematic mistakes. Both take an image's grades as independent, which on a hard image
-they are not, so the confidence is tempered.
+It is a weighted mean of two models. One gives a grader a confusion matrix, and the other only a skill and a habit. The
+first needs many grades a grader, and the second misses systematic mistakes. Both take an image's grades as independent,
+which on a hard image they are not, so the confidence is tempered.
 """
 
 from dataclasses import dataclass, replace
@@ -14,7 +14,8 @@ from whosaid.consensus.em import FEWEST_COMPARED, UNKNOWN, GraderFit, GraderMode
 from whosaid.consensus.grader_models import skill_and_habit
 from whosaid.consensus.votes import Votes
 
-_MATRIX: GraderModel = partial(skill_and_habit, strength=2.0)
+# From a nearly free confusion matrix to none at all.
+_MODELS: list[GraderModel] = [partial(skill_and_habit, strength=strength) for strength in (2, 8, 32, np.inf)]
 _FOLDS = 10
 _ENOUGH_HELD_OUT = 10_000  # grades
 _CORRELATIONS = np.linspace(0, 1, 21) ** 2
@@ -34,10 +35,10 @@ def chosen_posterior(votes: Votes, known: np.ndarray) -> np.ndarray:
     """[images, classes]. `known` has each image's class, or UNKNOWN."""
     tally = Tally(votes)
     graders = votes.graders_per_image()
-    matrix = _matrix_fit(tally, known)
-    models = [_MATRIX, skill_and_habit]
-    fits = [matrix, _fit(tally, skill_and_habit, matrix.posterior, known)]
-    held_out = _held_out(tally, models, fits, known)
+    fits = [_first_fit(tally, known)]
+    for model in _MODELS[1:]:
+        fits.append(_fit(tally, model, fits[-1].posterior, known))
+    held_out = _held_out(tally, fits, known)
 
     weights = _weights(held_out, graders.mean())
     posteriors, likelihoods = (np.tensordot(weights, own, 1) for own in (held_out.posteriors, held_out.likelihoods))
@@ -52,22 +53,33 @@ def chosen_posterior(votes: Votes, known: np.ndarray) -> np.ndarray:
 
 
 def _start(tally: Tally, known: np.ndarray) -> np.ndarray:
-    """The vote. But a lone grade agrees with its own vote, so where most are lone the others measure the graders."""
+    """The vote, in which a tie goes to the less busy graders, so that the busiest cannot hold all others to a draw.
+
+    A lone grade agrees with its own vote, so where most grades are lone the others measure the graders first.
+    """
     votes = tally.votes
+    vote = votes.mean_opinions()
+    top = vote >= vote.max(axis=1, keepdims=True) - 1e-9
+    tied = np.flatnonzero(top.sum(axis=1) > 1)
+    voice = 1 / np.bincount(votes.grader, votes.weight)[tally.grader, None]
+    voices = top[tied] * (tally.by_image[tied] @ (voice * tally.on_diagonal))
+    share = (top[tied] * vote[tied]).sum(axis=1, keepdims=True)
+    vote[tied] = np.where(top[tied], share * voices / voices.sum(axis=1, keepdims=True), vote[tied])
+
     compared = (votes.graders_per_image() > 1) | (known != UNKNOWN)
     if not FEWEST_COMPARED <= compared.sum() < votes.n_images / 2:
-        return votes.mean_opinions()
+        return vote
     of_compared = Tally(replace(votes, weight=votes.weight * compared[votes.image]))
-    return _fit(of_compared, _MATRIX, votes.mean_opinions(), known).from_grades(tally)
+    return _fit(of_compared, _MODELS[0], vote, known).from_grades(tally)
 
 
-def _matrix_fit(tally: Tally, known: np.ndarray) -> GraderFit:
+def _first_fit(tally: Tally, known: np.ndarray) -> GraderFit:
     """EM finds the classes only up to their names, and one busy grader with swapped codes can give them theirs.
 
     So the names go by a poll, in which each grader and each known answer has one voice.
     """
     votes = tally.votes
-    fit = _fit(tally, _MATRIX, _start(tally, known), known)
+    fit = _fit(tally, _MODELS[0], _start(tally, known), known)
     anchors = np.flatnonzero(known != UNKNOWN)
     blind = fit.from_grades(tally) if len(anchors) else fit.posterior
     counts = tally.counts(blind)
@@ -82,10 +94,10 @@ def _matrix_fit(tally: Tally, known: np.ndarray) -> GraderFit:
     names, classes = linear_sum_assignment(voices, maximize=True)
     if voices[names, classes].sum() < voices.trace() + 1:
         return fit
-    return _fit(tally, _MATRIX, blind[:, classes], known)
+    return _fit(tally, _MODELS[0], blind[:, classes], known)
 
 
-def _held_out(tally: Tally, models: list[GraderModel], fits: list[GraderFit], known: np.ndarray) -> _HeldOut:
+def _held_out(tally: Tally, fits: list[GraderFit], known: np.ndarray) -> _HeldOut:
     """Ten folds of the grades; or, of many grades, as few and as small folds as give enough."""
     votes = tally.votes
     # By image and grader, so that the order of the rows does not matter and a grader's repeats stay together.
@@ -102,13 +114,14 @@ def _held_out(tally: Tally, models: list[GraderModel], fits: list[GraderFit], kn
         rest_tally = Tally(rest)
         images, answers = votes.image[held], tally.answers_of(held)
         refits = [
-            _fit(rest_tally, model, fit.from_grades(rest_tally), known) for model, fit in zip(models, fits, strict=True)
+            _fit(rest_tally, model, fit.from_grades(rest_tally), known)
+            for model, fit in zip(_MODELS, fits, strict=True)
         ]
         posteriors.append([refit.posterior[images] for refit in refits])
         likelihoods.append([refit.likelihoods[answers] for refit in refits])
         others.append(rest.graders_per_image()[images])
     if not others:
-        nothing = np.zeros((len(models), 0, votes.n_classes))
+        nothing = np.zeros((len(fits), 0, votes.n_classes))
         return _HeldOut(nothing, nothing, np.zeros(0))
     return _HeldOut(np.concatenate(posteriors, axis=1), np.concatenate(likelihoods, axis=1), np.concatenate(others))
 
@@ -120,13 +133,18 @@ def _scrambled(numbers: np.ndarray) -> np.ndarray:
 
 
 def _weights(held_out: _HeldOut, graders_per_image: float) -> np.ndarray:
-    """In proportion to the probability of a typical image's grades.
+    """Of the matrices, only the freest one that is not surely worse than the best has a weight.
 
-    That of all the grades would give one model everything, though predicting grades a little better does not mean
-    finding the classes better. Where the models are close, their mean is safer than either.
+    It shares with the last model in proportion to the probability of a typical image's grades. That of all the grades
+    would give one model everything, though to predict grades a little better is not to find the classes better.
     """
     each = np.log(np.einsum("mgk,mgk->mg", held_out.posteriors, held_out.likelihoods))
-    return normalised(graders_per_image * each.sum(axis=1)[None] / max(each.shape[1], 1))[0]
+    count = max(each.shape[1], 1)
+    behind = each[each[:-1].sum(axis=1).argmax()] - each[:-1]
+    matrix = np.argmax(behind.sum(axis=1) <= 2 * np.sqrt((behind**2).sum(axis=1)))
+    scores = np.full(len(each), -np.inf)
+    scores[[matrix, -1]] = graders_per_image * each[[matrix, -1]].sum(axis=1) / count
+    return normalised(scores[None])[0]
 
 
 def _tempered(posterior: np.ndarray, graders: np.ndarray, correlation: float) -> np.ndarray:

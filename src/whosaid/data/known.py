@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from whosaid.config import Config
 from whosaid.consensus.em import UNKNOWN
 from whosaid.core.errors import InputError
 from whosaid.data.grades import Grades
-from whosaid.data.labels import labels_of
+from whosaid.data.labels import answers_among, labels_of
 from whosaid.data.readers.aliases import with_aliases_resolved
 from whosaid.data.readers.table import TextTable
-from whosaid.data.reference import read_answers
+from whosaid.data.reference import read_answers, read_reference
 
 
 def known_labels(known: Mapping[Any, Any] | str | os.PathLike[str], grades: Grades) -> np.ndarray:
@@ -23,9 +24,21 @@ def known_labels(known: Mapping[Any, Any] | str | os.PathLike[str], grades: Grad
         table = with_aliases_resolved(table, grades.reading)
     else:
         table = read_answers(os.fspath(known), "--known", grades.reading)
-    graded = table.where(table.among("image_id", grades.image_ids) & table.filled("grade"))
-    if len(table) and not len(graded):
+    labels = _of_graded_images(table, grades)
+    if len(table) and (labels == UNKNOWN).all():
         raise InputError(f"{table.sources[0]}: no image here has grades. Use the same image ids in both.")
+    return labels
+
+
+def configured_labels(config: Config, grades: Grades) -> tuple[np.ndarray, list[str]]:
+    """The known classes that a run of this config could use, and the ids of its test images."""
+    reference = read_reference(config.data.reference, grades.reading)
+    validation = reference["val"].where(~answers_among(reference["val"], grades.reading.ungradable))
+    return _of_graded_images(validation, grades), reference["test"].distinct("image_id")
+
+
+def _of_graded_images(table: TextTable, grades: Grades) -> np.ndarray:
+    graded = table.where(table.among("image_id", grades.image_ids) & table.filled("grade"))
     rows, own = graded.codes("image_id", grades.image_ids), labels_of(graded, grades.classes)
     labels = np.full(len(grades.image_ids), UNKNOWN)
     labels[rows] = own

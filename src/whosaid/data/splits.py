@@ -9,9 +9,13 @@ from whosaid.data.readers.table import TextTable, column_key
 SPLITS = ("train", "val", "test")
 
 
+def draw(key: str) -> float:
+    """As if at random from 0 to 1. It depends on the key alone, so that no image changes split as the data grows."""
+    return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8]) / 2**64
+
+
 def is_held_out(key: str, share: float) -> bool:
-    """Depends on the key alone, so that no image changes split as the data grows."""
-    return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8]) < share * 2**64
+    return draw(key) < share
 
 
 def read_groups(column: str | None, tables: Sequence[TextTable]) -> dict[str, str]:

@@ -30,7 +30,7 @@ class Names:
     pictures: list[str] | None = None  # each image's file, or empty
 
 
-class Item(NamedTuple):
+class PendingItem(NamedTuple):
     """One that a run neither trained nor validated on."""
 
     image_id: str
@@ -46,8 +46,9 @@ class Backlog:
 
     ungradable: list[str] = field(default_factory=list)  # the answers that mean that no grade could be given
     groups: list[str] = field(default_factory=list)  # each graded image's, or none at all
-    held_out: list[Item] = field(default_factory=list)  # a provisional run's test images
-    ungraded: list[Item] = field(default_factory=list)
+    held_out: list[PendingItem] = field(default_factory=list)  # a provisional run's test images
+    ungraded: list[PendingItem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # of the run, about its consensus
 
 
 @dataclass(frozen=True)
@@ -103,16 +104,16 @@ class Evidence:
             names, backlog = Names(**described["names"]), Backlog(**described.get("backlog", {}))
             backlog = replace(
                 backlog,
-                held_out=[Item(*item) for item in backlog.held_out],
-                ungraded=[Item(*item) for item in backlog.ungraded],
+                held_out=[PendingItem(*item) for item in backlog.held_out],
+                ungraded=[PendingItem(*item) for item in backlog.ungraded],
             )
             image, grader, label = stored["grades"]
             votes = Votes.collapsed(image, grader, label, len(names.images), len(names.classes))
             return cls(votes, stored["log_prior"], stored["teacher"], names, backlog)
 
-    def with_ungraded(self, probabilities: np.ndarray) -> "Evidence":
-        """The backlog's ungraded items follow the graded ones, with a model's probabilities for them."""
-        items, graded = self.backlog.ungraded, self.names
+    def with_ungraded(self, items: list[PendingItem], probabilities: np.ndarray) -> "Evidence":
+        """Items that nobody has graded follow the others, with a model's probabilities for them."""
+        graded = self.names
         names = replace(
             graded,
             images=graded.images + [item.image_id for item in items],
