@@ -13,7 +13,7 @@ def overconfidence(found, truth):
 
 @pytest.mark.parametrize("classes", [2, 8])
 def test_with_few_grades_a_grader_it_keeps_up_with_the_vote(classes):
-    draws = [independent(seed, 600, graders=300, classes=classes, accuracy=(0.6, 0.8)) for seed in range(3)]
+    draws = [independent(seed, 600, graders=300, classes=classes, accuracy=(0.6, 0.8)) for seed in range(10)]
     auto, vote = (np.mean([rightness(find_consensus(rows, m), t) for rows, t in draws]) for m in ("auto", "majority"))
     assert auto > vote - 0.005
 
