@@ -17,8 +17,11 @@ def check_news(
         ledger: From ingest.
         news: What changed.
     """
-    from whosaid.components.entry import folders, task
+    from whosaid.components.entry import complete_run, folders, task
     from whosaid.stages.check_news import check_news
 
     with task("check_news", config) as settings:
-        return check_news(settings, run_key, artifact_root, cache_uri, *folders(ledger, news))
+        trains = check_news(settings, run_key, artifact_root, cache_uri, *folders(ledger, news))
+        if not trains:
+            complete_run(config)
+        return trains

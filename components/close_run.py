@@ -4,12 +4,14 @@ from whosaid.components.stage import component
 
 
 @component
-def close_run(config: str, run_key: str, artifact_root: str, status: PipelineTaskFinalStatus) -> None:
-    """End the parent MLflow run as finished, failed or killed, whatever became of the other tasks."""
+def close_run(config: str, run_key: str, cache_uri: str, artifact_root: str, status: PipelineTaskFinalStatus) -> None:
+    """End the parent MLflow run as finished, failed or killed, by what the other tasks recorded."""
     from whosaid.components.entry import task
-    from whosaid.registry.tracking.runs import PipelineRun, run_status
+    from whosaid.components.task_records import TaskRecords
+    from whosaid.registry.tracking.runs import PipelineRun
 
-    outcome = run_status(status.state)
     with task("close_run", config) as settings:
-        reason = status.error_message if outcome != "FINISHED" else None
+        records = TaskRecords(run_key=run_key, cache_uri=cache_uri)
+        outcome, reason = records.outcome(status.state, status.error_message)
         PipelineRun(settings, run_key).close(outcome, reason, artifact_root or None)
+        records.clear()

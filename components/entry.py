@@ -1,23 +1,53 @@
 """What every pipeline task does around its stage."""
 
+import json
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from whosaid.components.run_form import config_text
 from whosaid.components.secrets import load_secrets
+from whosaid.components.task_records import LAST_TASK_VARIABLE, TaskRecords
 from whosaid.config import Config
 from whosaid.core import messages
 from whosaid.core.errors import InputError, RunError
 
+_RECORDS = "task_records"  # beside the config's own keys
+
+
+def task_config(settings: Config, records: TaskRecords) -> str:
+    """The `config` that tasks are given. It also says where they record their outcome."""
+    return config_text(settings.model_dump(mode="json") | {_RECORDS: records.model_dump()})
+
+
+def _records(config_json: str) -> TaskRecords | None:
+    given = json.loads(config_json).get(_RECORDS)
+    return TaskRecords(**given) if given else None
+
+
+def complete_run(config_json: str) -> None:
+    if records := _records(config_json):
+        records.complete()
+
 
 @contextmanager
 def task(name: str, config_json: str) -> Iterator[Config]:
+    with attempt(name, _records(config_json)):
+        yield Config.model_validate({key: value for key, value in json.loads(config_json).items() if key != _RECORDS})
+        if os.environ.get(LAST_TASK_VARIABLE):
+            complete_run(config_json)
+
+
+@contextmanager
+def attempt(name: str, records: TaskRecords | None) -> Iterator[None]:
     """An expected failure ends the task with a message and the command line's exit status, and is that exit's cause."""
     try:
         with messages.stage(name):
             load_secrets()
-            yield Config.model_validate_json(config_json)
+            with records.attempt(name) if records else nullcontext():
+                yield
     except (InputError, RunError) as error:
         messages.LOGGER.error("%s", error)
         raise SystemExit(2 if isinstance(error, InputError) else 1) from error

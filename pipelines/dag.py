@@ -8,13 +8,16 @@ from kfp import dsl
 from whosaid.components.aggregate import aggregate
 from whosaid.components.check_news import check_news
 from whosaid.components.close_run import close_run
+from whosaid.components.configure import configure
 from whosaid.components.evaluate import evaluate
 from whosaid.components.fit_averaging import fit_averaging
 from whosaid.components.fit_consensus import fit_consensus
 from whosaid.components.ingest import ingest
 from whosaid.components.preprocess import preprocess
 from whosaid.components.register import register
+from whosaid.components.run_form import RunForm, config_text
 from whosaid.components.score_champion import score_champion
+from whosaid.components.task_records import LAST_TASK_VARIABLE
 from whosaid.components.train_baseline import train_baseline
 from whosaid.components.train_doctor_net import train_doctor_net
 from whosaid.components.train_em_baseline import train_em_baseline
@@ -34,8 +37,7 @@ _TRAINERS: dict[Family, Any] = {
 
 
 def build_pipeline(settings: Config, platform: Platform) -> Any:
-    # KFP would take `{{` in a class name or a path for the start of one of its placeholders.
-    config_json = json.dumps(settings.model_dump(mode="json")).replace("{{", "{\\u007b")
+    config_json, form = config_text(settings.model_dump(mode="json")), RunForm.of(settings)
     if len(json.dumps(config_json)) > _LONGEST_CONFIG:
         raise InputError(
             f"The config is longer than {_LONGEST_CONFIG:,} characters. Name many files by a glob or a folder, and let "
@@ -43,18 +45,45 @@ def build_pipeline(settings: Config, platform: Platform) -> Any:
         )
     place = platform.place
 
-    @dsl.pipeline(
-        name=pipeline_name(settings), description="Learn from individual grades, and register the best model."
-    )
-    def whosaid(config: str = config_json, cache_uri: str = platform.cache_uri) -> None:
-        run = {"config": config, "run_key": platform.run_key, "artifact_root": platform.artifact_root}
-        with dsl.ExitHandler(place(close_run(**run), "light", cached=False)):
-            ingested = place(ingest(config=config, cache_uri=cache_uri), "light", cached=False).outputs
-            checked = place(
-                check_news(cache_uri=cache_uri, ledger=ingested["ledger"], **run), "light", cached=False
-            ).outputs
-            with dsl.If(checked["Output"] == True, name="news"):  # noqa: E712 - KFP records the comparison
-                _retrain(settings, platform, {"config": config, "cache_uri": cache_uri}, ingested, checked["news"])
+    @dsl.pipeline(name=pipeline_name(settings))
+    def whosaid(
+        grades: str = form.addresses["grades"],
+        items: str = form.addresses["items"],
+        reference: str = form.addresses["reference"],
+        trusted: str = form.addresses["trusted"],
+        force_retraining: bool = form.force_retraining,
+        overrides: str = "{}",
+        config: str = config_json,
+        cache_uri: str = platform.cache_uri,
+    ) -> None:
+        """Learn from individual grades, and register the best model.
+
+        Args:
+            grades: Each annotator's grades: an address, a glob, or a JSON list of them.
+            items: The pictures, texts or feature vectors: a folder, a glob or a table.
+            reference: The ground truth that tests the model, and the splits. Empty for none.
+            trusted: Adjudicated labels to learn from. Empty for none.
+            force_retraining: Train again although nothing has changed.
+            overrides: Other keys of the config, as JSON such as {"seed": 1, "promotion.margin": 0.5}. Another kind of
+                method, other replicates, another backbone.mode or other machines need a new `whosaid submit`.
+            config: The whole config as it was compiled. The other parameters are applied to it.
+            cache_uri: Where prepared pictures and finished fits are kept between runs.
+        """
+        run = {"run_key": platform.run_key, "cache_uri": cache_uri}
+        tracked = {"artifact_root": platform.artifact_root, **run}
+        # The exit task can wait for no other, and must work after a bad edit too.
+        with dsl.ExitHandler(place(close_run(config=config_json, **tracked), "light", cached=False)):
+            addresses = {"grades": grades, "items": items, "reference": reference, "trusted": trusted}
+            switches = {"force_retraining": force_retraining, "overrides": overrides}
+            configured = configure(config=config, compiled=form.model_dump_json(), **addresses, **switches, **run)
+            common = {"config": place(configured, "light", cached=False).output, "cache_uri": cache_uri}
+            ingested = place(ingest(**common), "light", cached=False).outputs
+            checked = check_news(config=common["config"], ledger=ingested["ledger"], **tracked)
+            checked = place(checked, "light", cached=False).outputs
+            with dsl.If(checked["Output"] == True, name="news") as news:  # noqa: E712 - KFP records the comparison
+                _retrain(settings, platform, common, ingested, checked["news"])
+                *others, last = news.tasks
+                last.after(*others).set_env_variable(LAST_TASK_VARIABLE, "true")
 
     return whosaid
 
@@ -62,11 +91,13 @@ def build_pipeline(settings: Config, platform: Platform) -> Any:
 def _retrain(settings: Config, platform: Platform, common: dict[str, Any], ingested: Any, news: Any) -> None:
     place, config, snapshot = platform.place, common["config"], ingested["snapshot"]
     records = place(aggregate(snapshot=snapshot, **common), "beam").output
-    features = place(preprocess(snapshot=snapshot, records=records, **common), "beam").output
+    features = place(preprocess(snapshot=snapshot, records=records, **common), "encoding").output
     consensus = place(fit_consensus(snapshot=snapshot, features=features, **common), "beam").output
     data = {"records": records, "features": features, "consensus": consensus}
 
-    with dsl.ParallelFor(platform.replicate_groups(settings), name="replicates") as replicates:
+    with dsl.ParallelFor(
+        platform.replicate_groups(settings), name="replicates", parallelism=platform.parallelism
+    ) as replicates:
         given = {"replicates": replicates, "run_key": platform.run_key, **common, **data}
         trained = {
             family: place(trainer(**given), "training")
@@ -84,6 +115,6 @@ def _retrain(settings: Config, platform: Platform, common: dict[str, Any], inges
         evaluate(config=config, snapshot=snapshot, test_labels=test_labels, **data, **predictions), "light"
     )
     # As late as it can be, so that the champion has the least time to change.
-    champion = place(score_champion(snapshot=snapshot, **common).after(evaluated), "beam", cached=False).output
+    champion = place(score_champion(snapshot=snapshot, **common).after(evaluated), "inference", cached=False).output
     judged = {"news": news, "features": features, "evaluation": evaluated.output, "champion": champion}
     place(register(run_key=platform.run_key, **common, **ingested, **judged, **models), "light", cached=False)

@@ -98,7 +98,7 @@ def _run(config: Config, platform: Platform, run_dir: Path, environment: dict[st
 
 
 def _mark_failed(config: Config, platform: Platform, error: BaseException, log: TextIO) -> None:
-    """Adds the reason, which the local exit task is not told, and ends a run that was interrupted before that task."""
+    """Adds the reason as this process knows it, and ends a run that was interrupted before its exit task."""
     from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_MAX_RETRIES as RETRIES
 
     from whosaid.registry.tracking.runs import PipelineRun
@@ -117,6 +117,7 @@ def _mark_failed(config: Config, platform: Platform, error: BaseException, log: 
 
 def _task_environment(tracking_uri: str) -> dict[str, str]:
     defaults = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "2", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "4"}
+    defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # two tasks share a GPU, and the first would take all its memory
     required = {
         "MLFLOW_TRACKING_URI": tracking_uri,
         "PYTHONIOENCODING": "utf-8:backslashreplace",

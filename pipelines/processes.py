@@ -19,9 +19,10 @@ from whosaid.pipelines.forkserver import ForkServer, Task
 _LAUNCHER = "kfp.dsl.executor_main"
 _EXIT_TASK = "close_run"
 _HEAVY_TASKS = ("aggregate", "preprocess", "train_", "fit_")
-# Each server imports its second list while its first task runs: MLflow during ingest, TensorFlow during aggregate.
+# Each server imports its next list while a task runs: MLflow during ingest, TensorFlow during aggregate.
 _LIGHT_IMPORTS = (
-    [_LAUNCHER, "whosaid.stages.ingest"],
+    [_LAUNCHER, "whosaid.components.entry"],
+    ["whosaid.stages.ingest"],
     ["whosaid.stages.check_news", "mlflow.store.tracking.sqlalchemy_store"],
     ["whosaid.stages.in_process", "whosaid.stages.register", "scipy.optimize"],
 )

@@ -13,7 +13,6 @@ from whosaid.cli.main import main
 from whosaid.config import load_config
 from whosaid.core.errors import InputError
 from whosaid.pipelines.clusters.cron import checked_cron
-from whosaid.registry.tracking.runs import run_status
 from whosaid.training.features.beam_runner import picture_options
 
 CONFIG = """
@@ -46,7 +45,7 @@ def test_only_evaluation_and_promotion_get_test_labels_and_nothing_is_installed(
     tasks, containers, _ = compiled(config_file)
     assert sorted(name for name in containers if "test_labels" in json.dumps(tasks[name])) == ["evaluate", "register"]
     uncached = {name for name in containers if not tasks[name].get("cachingOptions")}
-    assert uncached == {"ingest", "check-news", "score-champion", "register", "close-run"}
+    assert uncached == {"configure", "ingest", "check-news", "score-champion", "register", "close-run"}
     for container in containers.values():
         assert container["image"].startswith("registry.example.org/team/whosaid-")
         assert "pip install" not in " ".join(container["command"])
@@ -209,8 +208,3 @@ def test_many_replicates_stay_within_vertex_ais_artifacts_a_task(config_file):
     ]
     assert sorted(int(n) for group in groups for n in group.split(",")) == list(range(50))
     assert 70 < 3 * len(groups) + 12 <= 100
-
-
-def test_each_platforms_words_for_an_outcome():
-    states = ("SUCCEEDED", "COMPLETE", "CANCELLED", "CANCELED", "FAILED")
-    assert list(map(run_status, states)) == ["FINISHED", "FINISHED", "KILLED", "KILLED", "FAILED"]

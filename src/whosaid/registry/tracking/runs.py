@@ -28,13 +28,6 @@ def parameters(settings: Mapping[str, Any], prefix: str = "") -> Iterator[Param]
             yield Param(prefix + key, text[:_LONGEST_PARAMETER])
 
 
-def run_status(task_state: str) -> str:
-    """Vertex AI says SUCCEEDED and CANCELLED where Kubeflow's metadata store says COMPLETE and CANCELED."""
-    if task_state.upper() in ("SUCCEEDED", "COMPLETE", "CACHED", "SKIPPED"):
-        return "FINISHED"
-    return "KILLED" if task_state.upper().startswith("CANCEL") else "FAILED"
-
-
 def code_tags() -> dict[str, str]:
     commit = git_commit()
     tags = {"whosaid.code_version": code_version(), "mlflow.source.name": "whosaid", "mlflow.source.type": "JOB"}
@@ -86,6 +79,10 @@ class PipelineRun:
         """Ends the parent run, which a failed ingestion has not opened, and any child that a failed task left open."""
         with reaching_mlflow():
             parent = self.open(artifact_root)
+            if parent.info.status == "FINISHED":  # by an earlier try of this task
+                return
+            if status == "FINISHED" and parent.info.status != "RUNNING":  # the platform has retried a failed run
+                self.client.set_terminated(parent.info.run_id, status)
             if reason:
                 self.client.set_tag(parent.info.run_id, "whosaid.failure", without_password(reason)[:5000])
             for run in (*self.children(parent), parent):

@@ -1,0 +1,78 @@
+"""The pipeline's parameters, and the config that a run gets from them."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from whosaid.config import Config
+from whosaid.config.loading import validate, with_overrides
+from whosaid.config.method_registry import METHODS
+from whosaid.core.errors import InputError, bullet_list
+from whosaid.core.formats import digest
+
+_SOURCE = "The run's parameters"
+_ADDRESS_KEYS = {"grades": "grades", "items": "images", "reference": "reference", "trusted": "trusted"}  # below data
+_LONGEST_SHOWN = 2000
+
+
+def config_text(settings: Mapping[str, Any]) -> str:
+    """KFP would take `{{` in a class name or a path for the start of one of its placeholders."""
+    return json.dumps(settings).replace("{{", "{\\u007b")
+
+
+def _shown(value: str | tuple[str, ...] | None) -> str:
+    if isinstance(value, tuple):
+        value = value[0] if len(value) == 1 else json.dumps(value)
+    return value if value and len(value) <= _LONGEST_SHOWN and "{{" not in value else ""
+
+
+def _graph_settings(config: Config) -> dict[str, str]:
+    """Hashes of what decides the compiled tasks, their machines and where they report."""
+    fixed = config.model_dump(mode="json", include={"name", "tracking_uri", "cache_uri", "replicates", "cluster"})
+    fixed["methods"] = sorted({METHODS[name].family for name in config.trained_methods()})
+    fixed["backbone.mode"] = config.backbone.mode
+    fixed["beam.options"] = config.beam.engine
+    return {key: digest(value)[:12] for key, value in fixed.items()}
+
+
+class RunForm(BaseModel):
+    """As it was compiled. A field counts only where it was changed, so that it does not undo an edit of `config`."""
+
+    addresses: dict[str, str]
+    force_retraining: bool
+    graph: dict[str, str]
+
+    @classmethod
+    def of(cls, config: Config) -> "RunForm":
+        addresses = {name: _shown(getattr(config.data, key, None)) for name, key in _ADDRESS_KEYS.items()}
+        return cls(addresses=addresses, force_retraining=config.retrain.force, graph=_graph_settings(config))
+
+    def filled_in(self, config: str, addresses: Mapping[str, str], force_retraining: bool, overrides: str) -> Config:
+        changes = _parsed("overrides", overrides or "{}", dict)
+        for name, text in addresses.items():
+            if text != self.addresses[name]:
+                address = _parsed(name, text, list) if text.lstrip().startswith("[") else text.strip()
+                changes[f"data.{_ADDRESS_KEYS[name]}"] = address or None
+        if force_retraining != self.force_retraining:
+            changes["retrain.force"] = force_retraining
+        settings = validate(_parsed("config", config, dict), _SOURCE)
+        if changes:
+            settings = with_overrides(settings, changes, _SOURCE)
+        if edited := [key for key, value in _graph_settings(settings).items() if value != self.graph[key]]:
+            raise InputError(
+                f"{_SOURCE} change what was fixed when the pipeline's tasks were compiled:{bullet_list(edited)}\n"
+                "Change that in the config file, and run `whosaid submit` or `whosaid schedule` again."
+            )
+        return settings
+
+
+def _parsed(name: str, text: str, kind: type) -> Any:
+    try:
+        value = json.loads(text)
+    except ValueError as error:
+        raise InputError(f"The parameter {name} is not valid JSON ({error}). Check its quotes and commas.") from None
+    if not isinstance(value, kind):
+        raise InputError(f'The parameter {name} must be a JSON object, as {{"seed": 1}}.')
+    return value
