@@ -6,6 +6,7 @@ from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.core.errors import Problems
 from whosaid.data.grades import usable_grades
 from whosaid.data.inputs import gather_inputs
+from whosaid.data.labels import scale_hints
 from whosaid.data.readers.grade_files import read_grade_files
 from whosaid.data.set_aside import count_reasons
 from whosaid.data.summary import describe, summarise
@@ -27,7 +28,7 @@ def execute(arguments: argparse.Namespace) -> None:
     if read and (
         grades := usable_grades(read, source.reading, source.classes, Problems() if source.config else problems)
     ):
-        summary = summarise(grades) | {"warnings": grades.warnings}
+        summary = summarise(grades) | {"warnings": grades.warnings + scale_hints(grades.classes)}
     if source.config and (inputs := gather_inputs(source.config, read, None, problems)):
         summary["warnings"] = inputs.warnings
         summary["run"] = {

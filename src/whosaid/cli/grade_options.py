@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from whosaid.api import read_grades, reading_options
 from whosaid.cli.options import add_overrides
 from whosaid.config import Config, load_config
-from whosaid.config.reading import Reading
+from whosaid.config.reading import Columns, Reading
 from whosaid.core.errors import InputError
 from whosaid.data.grades import Grades
+from whosaid.data.summary import describe_files
 
 
 def add_reading_options(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +19,11 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("how to read the grades")
     many = {"action": "append", "default": []}
     for flag, metavar, summary in (
-        ("--column", "ROLE=NAME", "the column of image_id, grader_id, grade, seconds, timestamp or annotation_id"),
+        (
+            "--column",
+            "ROLE=NAME",
+            f"the column of {', '.join(Columns.model_fields)}; a.b is a field inside JSON",
+        ),
         ("--alias", "ANSWER=CLASS", "another name for a class"),
         ("--missing", "MARK", "a mark that means no grade, such as 99"),
         ("--ungradable", "ANSWER", "an answer that means no grade could be given"),
@@ -26,7 +31,11 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     ):
         group.add_argument(flag, metavar=metavar, help=f"{summary}; may be repeated", **many)  # type: ignore[arg-type]
     group.add_argument("--classes", nargs="+", default=[], metavar="CLASS", help="default: the answers found")
-    group.add_argument("--layout", choices=("long", "wide"), help="default: recognised")
+    group.add_argument(
+        "--layout",
+        choices=("long", "wide", "transposed"),
+        help="a row a grade, an image or a grader (default: recognised)",
+    )
     group.add_argument("--encoding", metavar="NAME", help="such as cp1251 (default: UTF-8, UTF-16 or Windows-1252)")
     group.add_argument(
         "--grader-from-file-name", action=argparse.BooleanOptionalAction, help="each file or sheet is one grader's"
@@ -71,6 +80,7 @@ class GradeSource:
 
     def read(self) -> Grades:
         grades = read_grades(self.patterns, classes=self.classes, **dict(self.reading))
+        print(describe_files(grades.files), flush=True)
         for warning in grades.warnings:
             print(f"warning: {warning}", file=sys.stderr)
         return grades

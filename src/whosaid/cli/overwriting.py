@@ -3,22 +3,51 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from whosaid.config.reading import Reading
-from whosaid.core.errors import InputError, Problems
-from whosaid.data.readers.grade_files import read_grade_files
+import numpy as np
 
-# How our own estimates of images and graders start. They would pass for grades.
-_ESTIMATES = (b"image_id,grade,confidence,", b"image_id,priority,consensus,", b"grader_id,grades,")
+from whosaid.config.reading import Reading
+from whosaid.core.errors import InputError
+from whosaid.data.readers.answer_grid import number_in
+from whosaid.data.readers.columns import usual_columns
+from whosaid.data.readers.files import read_file
+from whosaid.data.readers.layouts import read_layout
+from whosaid.data.readers.table import TextTable, UnclearGrades, column_key
+
+# How our own tables of images and graders start. Their figures would pass for a wide table's grades.
+_FIGURES = (["image_id", "priority", "consensus"], ["grader_id", "grades"])
 # In the second, the file's name stands in for a grader, so that a reference counts too.
 _READINGS = (Reading(), Reading(grader_from_file_name=True))
 
 
-def _holds_grades(path: Path) -> bool:
-    with path.open("rb") as file:
-        if file.read(100).startswith(_ESTIMATES):
+def _is_our_estimate(table: TextTable) -> bool:
+    """In a consensus and in predictions, each confidence is the probability of its grade, until a person edits one."""
+    if any(table.keys[: len(start)] == start for start in _FIGURES):
+        return not table.filled("grade").any()
+    if table.keys[:3] != ["image_id", "grade", "confidence"] or usual_columns(table, "grader_id"):
+        return False
+    for name in filter(None, table.distinct("grade")):
+        rows = table.where(table.among("grade", [name]))
+        share = next(filter(table.has, (column_key(f"p_{own}") for own in (name, name.removeprefix("'")))), "")
+        stated, own = (np.array([number_in(text) for text in rows.texts(key)]) for key in ("confidence", share))
+        if not np.allclose(stated, own, atol=1e-4):
             return False
-    found = (read_grade_files([str(path)], reading, (), Problems()) for reading in _READINGS)
-    return any(read.table.filled("grade").any() for read in found if read)
+    return True
+
+
+def _holds_grades(path: Path) -> bool:
+    """Grades that cannot be read without an option count too."""
+    try:
+        sheets = read_file(str(path), Reading())
+    except InputError as error:
+        return isinstance(error, UnclearGrades)
+    return any(_has_grades(sheet, reading) for sheet in sheets if not _is_our_estimate(sheet) for reading in _READINGS)
+
+
+def _has_grades(sheet: TextTable, reading: Reading) -> bool:
+    try:
+        return bool(read_layout(sheet, reading, ()).table.filled("grade").any())
+    except InputError as error:
+        return isinstance(error, UnclearGrades)
 
 
 def require_replaceable(outputs: Iterable[Path | None], inputs: Iterable[str | None]) -> None:

@@ -18,10 +18,13 @@ class Columns(Section):
     annotation_id: Text | None = None
     graders: Names = ()  # of a wide table
 
+    def named(self) -> list[str]:
+        return [*self.graders, *filter(None, self.model_dump(exclude={"graders"}).values())]
+
 
 class Reading(Section):
     columns: Columns = Columns()
-    layout: Literal["auto", "long", "wide"] = "auto"
+    layout: Literal["auto", "long", "wide", "transposed"] = "auto"
     encoding: Text | None = None
     grader_from_file_name: bool | None = None
     class_aliases: dict[Text, Text] = {}  # noqa: RUF012 - pydantic copies it

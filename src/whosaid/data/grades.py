@@ -48,7 +48,7 @@ def usable_grades(read: GradeFiles, reading: Reading, classes: Sequence[str], pr
             labels_of(table, classes)
         else:
             classes = classes_in([table])
-            warnings += stray_class_warnings([table], classes) if len(table) > 10 * len(classes) else []
+            warnings += stray_class_warnings([table], classes)
     if not len(table):
         problems.append(f"{table.sources[0]}: no row has a usable grade. Check the columns and the exclusions.")
     table = table.where(answers_among(table, classes))

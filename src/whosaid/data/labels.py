@@ -1,5 +1,6 @@
 """From the text in a grade column to class numbers."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -66,6 +67,18 @@ def stray_class_warnings(tables: Sequence[TextTable], classes: Sequence[str]) ->
         for table, own in zip(tables, labels, strict=True)
         for row in np.flatnonzero(counts[own] == 1)
     ]
+    if not strays:
+        return []
+    return [f"some classes have a single grade. Correct them, or list classes in the config:{bullet_list(strays)}"]
+
+
+def scale_hints(classes: Sequence[str]) -> list[str]:
+    """For classes such as R0 to R4, or none, mild and severe, that are not taken for an ordered scale."""
+    keys = [class_key(name) for name in classes]
+    numbered = all(re.search(r"\d", key) for key in keys) and len({re.split(r"\d", key)[0] for key in keys}) == 1
+    if len(keys) < 3 or not (numbered or {"mild", "moderate", "severe"} <= set(keys)):
+        return []
     return [
-        f"some classes have a single grade. Correct them, or list classes in the config:{bullet_list(strays)}"
-    ] * bool(strays)
+        f"the classes {', '.join(classes[:10])} look like a scale, but are taken as unordered. In the config, list "
+        "them in order under classes and set ordinal: true; ordinal: false ends this hint."
+    ]

@@ -1,15 +1,22 @@
 """What `whosaid check` says about grades."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from whosaid.consensus.agreement import agreement_between, agreement_within, krippendorff_alpha
-from whosaid.core.errors import bullet_list
+from whosaid.core.errors import SHOWN_ITEMS, bullet_list
 from whosaid.data.grades import Grades
+from whosaid.data.privileged import EXPERIENCE
+from whosaid.data.readers.columns import GRADE_COLUMNS
+from whosaid.data.readers.table import TextTable
+from whosaid.data.values import parse_numbers
 
 _CLASSES_SHOWN = 25
+_GIVES_THE_ANSWER = re.compile(r"(^|_)(gold|truth|true|gt|reference|adjudicated|consensus|majority|final|split)(_|$)")
 
 
 def summarise(grades: Grades) -> dict[str, Any]:
@@ -36,10 +43,7 @@ def summarise(grades: Grades) -> dict[str, Any]:
         "agreement_between": agreement_between(votes),
         "agreement_within": agreement_within(votes),
         "krippendorff_alpha": krippendorff_alpha(votes),
-        "privileged_candidates": [
-            "grader_id",
-            *(key for key in ("seconds", "timestamp") if grades.table.filled(key).any()),
-        ],
+        "privileged_candidates": privileged_candidates(grades.table),
     }
 
 
@@ -51,13 +55,46 @@ def _reasons(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items() if count) or "nothing"
 
 
+def describe_files(files: Sequence[Mapping[str, Any]]) -> str:
+    """Each file's layout, and the columns or question that were taken. Many files that were read alike share a line."""
+    alike = defaultdict(list)
+    for number, file in enumerate(files):
+        taken = "; ".join(f"{role}: {name}" for role, name in file["columns"].items())
+        alike[file["layout"], taken, number if len(files) <= SHOWN_ITEMS else 0].append(file)
+    lines = []
+    for (layout, taken, _), own in alike.items():
+        more = f" and {len(own) - 1:,} more" if len(own) > 1 else ""
+        lines.append(f"{own[0]['file']}{more}: {layout}, {sum(file['rows'] for file in own):,} rows ({taken})")
+    return f"Read:{bullet_list(lines)}"
+
+
+def privileged_candidates(table: TextTable) -> list[str]:
+    """The columns that vary, save ids of rows, JSON, copies of the standard ones, and those that hold the answer."""
+    standard = [key for key in ("seconds", "timestamp") if table.filled(key).any()]
+    copies = [table.cells[key] for key in (*GRADE_COLUMNS, *standard, "annotation_id") if table.has(key)]
+    own = [
+        key
+        for key in table.keys
+        if not (key.startswith("#") or _GIVES_THE_ANSWER.search(key) or any(map(table.cells[key].equals, copies)))
+        and _varies_usefully(table, key)
+    ]
+    return list(dict.fromkeys(["grader_id", *standard, *own, EXPERIENCE]))
+
+
+def _varies_usefully(table: TextTable, key: str) -> bool:
+    texts = table.distinct(key)
+    is_number = None not in parse_numbers(texts[:100]) and not key.endswith("id")
+    repeats = len(texts) <= max(2, len(table) / 2)
+    return len(texts) > 1 and (is_number or repeats) and not table.matching(key, r"^[\[{]|://")
+
+
 def describe(summary: Mapping[str, Any]) -> Iterator[str]:
     def figure(key: str, form: str, reason: str) -> str:
         return f"undefined ({reason})" if summary[key] is None else format(summary[key], form)
 
     spread = "{min:,} to {max:,}, median {median:g}"
     yield "{grades:,} grades of {images:,} images by {graders:,} graders".format(**summary)
-    yield "Read:" + bullet_list(["{file}: {layout}, {rows:,} rows".format(**file) for file in summary["files"]])
+    yield describe_files(summary["files"])
     yield f"Left out: {_reasons(summary['left_out'])}"
     if lost := summary["ungraded_images"]:
         yield f"Images left without a grade ({len(lost):,}):{bullet_list(lost)}"

@@ -25,5 +25,5 @@ def with_marks_emptied(table: TextTable, reading: Reading, classes: Sequence[str
     no_grade = no_grade_keys(set(keys.values()), reading, classes)
     marks = [text for text, key in keys.items() if text and key in no_grade]
     unasked = ", ".join(repr(text) for text in marks if keys[text] not in map(class_key, reading.missing))
-    warnings = [f"{unasked} is read as an empty grade. If it is a class, list it under classes."] * bool(unasked)
+    warnings = [f"{unasked} is read as an empty grade. If it is a class, list it under classes."] if unasked else []
     return table.translated("grade", dict.fromkeys(marks, "")), warnings

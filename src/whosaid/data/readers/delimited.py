@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.csv as pacsv
 
 from whosaid.core import limits
-from whosaid.core.errors import InputError
 from whosaid.data.readers.header import ROWS_SEARCHED, Header, find_header
-from whosaid.data.readers.table import TEXT, TextTable, cell_too_long
+from whosaid.data.readers.stray_quotes import require_no_swallowed_rows
+from whosaid.data.readers.table import TEXT, TextTable, UnclearGrades, cell_too_long
 
 _SEPARATORS = ",;\t| "
 _CHARACTERS_SEARCHED = 2_000_000
@@ -47,12 +47,16 @@ def _layout(text: str, words: frozenset[str]) -> tuple[str, Header, int, int]:
 
 def read_delimited(address: str, text: str, words: frozenset[str]) -> TextTable:
     separator, header, width, start = _layout(text, words)
+    header.require_on_top(address, header.first_row)
     limits.require_at_most(width, limits.COLUMNS, address, "columns")
     body = text[start:]
     limits.require_at_most(width * max(body.count("\n"), body.count("\r")), limits.CELLS, address, "cells")
     columns = _parse_regular(body, separator, width) or _parse_any(address, body, separator, width, header.first_row)
     rows = np.arange(len(columns[0]) if columns else 0) + header.first_row + 1
-    return TextTable.of(address, header.names, columns, rows)
+    table = TextTable.of(address, header.names, columns, rows)
+    if '"' in body:
+        require_no_swallowed_rows(table, separator)
+    return table
 
 
 def _parse_regular(body: str, separator: str, width: int) -> list[pa.Array] | None:
@@ -63,7 +67,7 @@ def _parse_regular(body: str, separator: str, width: int) -> list[pa.Array] | No
     try:
         return pacsv.read_csv(
             pa.BufferReader(body.encode()),
-            pacsv.ReadOptions(column_names=names),
+            pacsv.ReadOptions(column_names=names, block_size=max(1 << 20, 1000 * width)),
             pacsv.ParseOptions(delimiter=separator, newlines_in_values='"' in body, ignore_empty_lines=False),
             pacsv.ConvertOptions(column_types=dict.fromkeys(names, TEXT)),
         ).columns
@@ -87,7 +91,7 @@ def _parse_any(address: str, body: str, separator: str, width: int, rows_above: 
     except csv.Error as error:
         if "field limit" in str(error):
             raise cell_too_long(f"{address}, row {number}") from None
-        raise InputError(
+        raise UnclearGrades(
             f"{address}, row {number}: {error}. Put cells that hold {separator!r} in double quotes, "
             "and close every quote."
         ) from error

@@ -11,9 +11,10 @@ import numpy as np
 
 from whosaid.config.reading import Columns
 from whosaid.core.errors import InputError
+from whosaid.data.readers.cell_classes import class_in, classes_by_text, describe_answers
 from whosaid.data.readers.columns import naming_cure, squeezed
-from whosaid.data.readers.json_records import parse_cell
-from whosaid.data.readers.table import TextTable, column_key
+from whosaid.data.readers.nested import reached
+from whosaid.data.readers.table import TextTable, UnclearGrades, column_key
 from whosaid.inference.suffixes import SUFFIXES
 
 _SIGNATURE = re.compile(r"\?.*\b(x-amz-|x-goog-|signature=|sig=|expires=|token=).*", re.IGNORECASE)
@@ -29,65 +30,64 @@ class Layout:
     left_out: dict[str, np.ndarray] = field(default_factory=dict)  # rows, by reason
     warnings: list[str] = field(default_factory=list)
     offered: list[str] = field(default_factory=list)  # what `columns` can name, beside the header
+    took: dict[str, str] = field(default_factory=dict)  # by role, the column or question
 
 
-def _unwrapped(value: Any) -> Any:
-    """A class from inside {"choices": ["cat"]}, [{"category": {"label": "cat"}}] and the like."""
-    while isinstance(value, list | dict) and len(value) == 1:
-        inner = next(iter(value.values() if isinstance(value, dict) else value))
-        if isinstance(value, dict) and "text" in value:
-            break
-        value = inner
-    return str(value).lower() if isinstance(value, bool) else "" if value in (None, [], {}) else value
+def _answers(table: TextTable, key: str, path: str = "") -> list[Any]:
+    texts = table.texts(key)
+    if path:
+        return [class_in(reached(text, path)) for text in texts]
+    classes = classes_by_text(table, key)
+    return [classes.get(text, text) for text in texts]
 
 
-def _answers(table: TextTable, key: str) -> list[Any]:
-    parsed: dict[str, Any] = {}
-    for row, text in enumerate(texts := table.texts(key)):
-        if text not in parsed:
-            is_json = re.match(r'\{\s*["}]|\[\s*[\[{"\]]', text)
-            parsed[text] = _unwrapped(parse_cell(text, table.place(row))) if is_json else text
-    return [parsed[text] for text in texts]
+def _named_answers(table: TextTable, questions: Mapping[str, str], wanted: str) -> dict[str, list[Any]]:
+    """Those to the question that the user named, perhaps with a path into it, as in T0.answers.HOWMANY."""
+    steps = wanted.split(".")
+    for end in range(len(steps), 0, -1):
+        start, path = squeezed(".".join(steps[:end])), ".".join(steps[end:])
+        answers = {
+            wanted if path else name: _answers(table, key, path)
+            for name, key in questions.items()
+            if start and start in (squeezed(name), squeezed(re.split("[.:]", name, maxsplit=1)[-1]))
+        }
+        if any(map(any, answers.values())) or (answers and not path):
+            return answers
+    return {}
 
 
-def _describe(answers: Sequence[Any]) -> str:
-    sample = next((answer for answer in answers if answer), None)
-    if sample is None:
-        return "is empty"
-    if isinstance(sample, list) and all(isinstance(item, str) for item in sample):
-        return "holds several classes an image"
-    for marks, kind in (("points|polygon", "polygons"), ("width", "boxes"), ("rle|brush", "masks"), ("text", "text")):
-        if re.search(f"'({marks})", str(sample)):
-            return f"holds {kind}"
-    return "holds structured answers"
+def _is_a_button(answers: Sequence[Any]) -> bool:
+    """Such as "Flag this picture": one possible answer, which most people do not give."""
+    given = [str(answer) for answer in answers if answer]
+    return len(set(given)) == 1 and 2 * len(given) < len(answers)
 
 
 def class_answer(layout: Layout, questions: Mapping[str, str], columns: Columns) -> Layout:
     """Adds the grade: the answer to the one question that has classes. `questions` gives their columns, by name."""
     table, source = layout.table, layout.table.sources[0]
-    wanted = squeezed(columns.grade or "")
-    named = {
-        n: k
-        for n, k in questions.items()
-        if wanted and wanted in (squeezed(n), squeezed(re.split("[.:]", n, maxsplit=1)[-1]))
-    }
-    answers = {name: _answers(table, key) for name, key in (named or questions).items()}
+    answers = _named_answers(table, questions, columns.grade or "")
+    answers = answers or {name: _answers(table, key) for name, key in questions.items()}
     usable = [
         name
         for name, own in answers.items()
         if sum(isinstance(answer, str) and bool(answer) for answer in own) > sum(isinstance(a, dict) for a in own)
     ]
     if not usable:
-        held = "; ".join(f"{name} {_describe(own)}" for name, own in answers.items()) or "nothing was answered"
-        raise InputError(f"{source}: this {layout.name} export has no class answer ({held}). Export a choice question.")
-    if len(usable) > 1:
+        held = "; ".join(f"{name} {describe_answers(own)}" for name, own in answers.items()) or "nothing was answered"
+        kind = UnclearGrades if any(map(any, answers.values())) else InputError
+        raise kind(f"{source}: this {layout.name} export has no class answer ({held}). Export a choice question.")
+    asked = [name for name in usable if not _is_a_button(answers[name])] or usable
+    if len(asked) > 1:
         examples = {name: next(a for a in answers[name] if a and isinstance(a, str))[:30] for name in usable}
         options = " and ".join(f"{name} ({example!r}, ...)" for name, example in examples.items())
-        raise InputError(
+        raise UnclearGrades(
             f"{source}: this {layout.name} export answers several questions: {options}. {naming_cure('grade')}."
         )
-    chosen = answers[usable[0]]
-    layout.offered += questions
+    chosen = answers.pop(asked[0])
+    layout.took["grade"] = asked[0]
+    if others := [name for name, own in answers.items() if any(own)]:
+        layout.took["not read"] = ", ".join(others)
+    layout.offered += [*questions, asked[0]]
     layout.left_out["not_one_class"] = np.array([not isinstance(answer, str) for answer in chosen])
     grades = [answer if isinstance(answer, str) else "" for answer in chosen]
     layout.table = table.with_columns({"grade": grades}, drop=list(questions.values()))
@@ -106,7 +106,7 @@ def picture_column(table: TextTable, inputs: Sequence[str], columns: Columns) ->
     ]
     found = found or [key for key in inputs if _PICTURE_FIELD.search(key) and "/" in samples[key][:20]]
     if len(found) > 1:
-        options = " and ".join(table.headings[key] for key in found)
+        options = " and ".join(table.heading(key) for key in found)
         raise InputError(f"{table.sources[0]}: each task has several pictures, {options}. {naming_cure('image_id')}.")
     return found[0] if found else None
 

@@ -2,23 +2,37 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import PurePosixPath
 
-from whosaid.config.reading import Reading
+from whosaid.config.reading import Columns, Reading
 from whosaid.core import limits, storage
 from whosaid.core.errors import InputError
 from whosaid.core.text import decode_text
-from whosaid.data.readers.columns import find_column, header_words, no_such_column
+from whosaid.data.readers.cell_classes import with_plain_grades, with_short_paths
+from whosaid.data.readers.columns import find_column, header_words, no_such_column, squeezed, with_places_named
+from whosaid.data.readers.cvat import cvat_records
 from whosaid.data.readers.delimited import read_delimited
-from whosaid.data.readers.json_records import looks_like_json, parse_records, records_table
+from whosaid.data.readers.json_records import looks_like_json, parse_records, records_in_mapping, records_table
 from whosaid.data.readers.label_studio import one_record_an_annotation
+from whosaid.data.readers.nested import with_named_paths
 from whosaid.data.readers.parquet import PARQUET_SUFFIXES, read_parquet
 from whosaid.data.readers.table import TextTable, joined
 from whosaid.data.readers.workbook import read_workbook
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".json", ".jsonl", ".ndjson", ".gz", *PARQUET_SUFFIXES)
+# In a folder, other files have these endings too, so the content must show an export.
+_EXPORT_STARTS = {
+    ".xml": rb"<annotations>",
+    ".manifest": rb'^\s*\{\s*"',
+    "": rb'^\s*\{\s*"(?s:.*)"(result|completed_by)"',
+}
+_PART = 1 << 20
 
 
 def files_at(pattern: str, setting: str) -> list[str]:
@@ -29,12 +43,21 @@ def files_at(pattern: str, setting: str) -> list[str]:
     for match in matches:
         if match == pattern and storage.is_file(match):
             return matches
-        names = [name for name in storage.list_files(match) if name.lower().endswith(_SUFFIXES)]
-        found += [storage.join(match, name) for name in names] if storage.is_folder(match) else [match]
+        if storage.is_folder(match):
+            found += filter(_is_table, (storage.join(match, name) for name in storage.list_files(match)))
+        else:
+            found.append(match)
     found = [address for address in found if not address.rpartition("/")[2].startswith("~$")]  # Excel's lock files
     if not found:
         raise InputError(f"{pattern}: no tables here. In a folder, their names must end in {', '.join(_SUFFIXES)}.")
     return found
+
+
+def _is_table(address: str) -> bool:
+    if start := _EXPORT_STARTS.get(PurePosixPath(address).suffix.lower()):
+        with storage.open_file(address) as file:
+            return bool(re.search(start, file.read(10_000)))
+    return address.lower().endswith(_SUFFIXES)
 
 
 def read_file(address: str, reading: Reading) -> list[TextTable]:
@@ -42,7 +65,7 @@ def read_file(address: str, reading: Reading) -> list[TextTable]:
     with storage.open_file(address) as file:
         start, size = file.read(10_000), file.seek(0, io.SEEK_END)
     if start.startswith(b"PAR1") or address.lower().endswith(PARQUET_SUFFIXES):
-        return [read_parquet(address)]
+        return [read_parquet(address, partial(_may_hold_grades, reading.columns))]
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{address}: an old or password-protected workbook. Save it as xlsx or CSV.")
     if looks_like_json(start.decode(errors="ignore")):
@@ -57,13 +80,22 @@ def read_file(address: str, reading: Reading) -> list[TextTable]:
     return [replace(_text_table(address, text, reading), warnings=warnings)]
 
 
+def _may_hold_grades(columns: Columns, name: str) -> bool:
+    return squeezed(name) in header_words(columns) or ".responses" in name
+
+
 def _text_table(address: str, text: str, reading: Reading) -> TextTable:
     if not text or text.isspace():
         raise InputError(f"{address}: the file is empty. Export it again.")
+    if re.match(r"\s*<(\?xml|annotations?>|View\b)", text[:1000]):
+        limits.require_at_most(len(text), limits.JSON_BYTES, address, "bytes of XML")
+        return records_table(address, cvat_records(address, text))
+    words = header_words(reading.columns)
     if not (looks_like_json(text) or address.lower().endswith((".json", ".jsonl", ".ndjson"))):
-        return read_delimited(address, text, header_words(reading.columns))
+        return with_places_named(read_delimited(address, text, words), reading.columns)
     try:
-        return records_table(address, one_record_an_annotation(address, parse_records(address, text)))
+        records = one_record_an_annotation(address, parse_records(address, text))
+        return records_table(address, records_in_mapping(records, words))
     except UnicodeEncodeError as error:
         raise InputError(f"{address}: {error.object[:60]!r} holds half a Unicode character. Correct it.") from None
 
@@ -71,11 +103,11 @@ def _text_table(address: str, text: str, reading: Reading) -> TextTable:
 def _gunzipped(address: str, content: bytes) -> bytes:
     try:
         with gzip.open(io.BytesIO(content)) as file:
-            file.seek(limits.TABLE_BYTES + 1)  # counts without keeping
-            limits.require_at_most(file.tell(), limits.TABLE_BYTES, address, "bytes once unpacked")
-        return gzip.decompress(content)
+            parts = list(islice(iter(partial(file.read, _PART), b""), limits.TABLE_BYTES // _PART + 1))
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{address}: a damaged gzip file ({error}). Export it again.") from None
+    limits.require_at_most(sum(map(len, parts)), limits.TABLE_BYTES, address, "bytes once unpacked")
+    return b"".join(parts)
 
 
 def with_roles(table: TextTable, keys: Mapping[str, str]) -> TextTable:
@@ -92,7 +124,7 @@ def read_table(pattern: str, roles: Sequence[str], setting: str, reading: Readin
     tables = []
     for address in files_at(pattern, setting):
         sheets, faults = read_file(address, reading), []
-        for sheet in sheets:
+        for sheet in (with_named_paths(sheet, reading.columns) for sheet in sheets):
             keys = {
                 role: find_column(sheet, role, reading.columns, further * (role == "grade")) or "" for role in roles
             }
@@ -104,4 +136,4 @@ def read_table(pattern: str, roles: Sequence[str], setting: str, reading: Readin
             raise faults[0]
     if not len(table := joined(tables)):
         raise InputError(f"{pattern}: there is a header but no rows. Correct {setting} or export the file again.")
-    return table
+    return with_short_paths(with_plain_grades(table, "grade", ())[0]) if "grade" in roles else table

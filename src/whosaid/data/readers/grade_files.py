@@ -15,17 +15,26 @@ from whosaid.core import limits
 from whosaid.core.errors import InputError, Problems, bullet_list
 from whosaid.data.readers import label_studio
 from whosaid.data.readers.aliases import with_aliases_resolved, with_marks_emptied
-from whosaid.data.readers.columns import squeezed
+from whosaid.data.readers.cell_classes import with_short_paths
+from whosaid.data.readers.columns import GRADE_COLUMNS, ONE_FILE_A_GRADER, squeezed
 from whosaid.data.readers.exports import Layout
 from whosaid.data.readers.files import files_at, read_file
-from whosaid.data.readers.layouts import ONE_FILE_A_GRADER, read_layout
+from whosaid.data.readers.findings import findings
+from whosaid.data.readers.layouts import read_layout
 from whosaid.data.readers.repeats import coinciding_graders, exported_twice
 from whosaid.data.readers.table import TextTable, joined
+from whosaid.data.readers.tools import WORKER_RESPONSES
+from whosaid.data.readers.warning_signs import chance_agreement, graders_spelt_alike
 
-GRADE_COLUMNS = ("image_id", "grader_id", "grade")
+_A_COLUMN_EACH = ("wide", "transposed", "Qualtrics")
+_SHARED_ACCOUNTS = (label_studio.NAME, "CVAT")
 _WARNED_OF = {
     "not_one_class": "answers that are not one class were left out",
     "exported_twice": "grades that were exported twice count once. A regrade needs its own annotation_id or timestamp",
+    "summary_row": "rows that sum up the others were left out",
+    "several_findings": "one grader gives several findings an image. They are no regrades, and not one class, so they "
+    "were left out. Give each image one class, such as the worst finding",
+    "same_finding": "a finding that one grader marks in several places of an image counts once",
 }
 
 
@@ -58,9 +67,16 @@ def read_grade_files(
         with problems.noting():
             addresses += files_at(pattern, "data.grades")
     layouts: list[Layout] = []
+    annotations: list[TextTable] = []  # a file each, so only together do they show what the question is
     for address in dict.fromkeys(addresses):
         with problems.noting():
-            layouts += layouts_of(read_file(address, reading), reading, classes)
+            sheets = read_file(address, reading)
+            if label_studio.is_one_annotation(sheets[0]) and not reading.grader_from_file_name:
+                annotations += sheets
+            else:
+                layouts += layouts_of(sheets, reading, classes)
+    with problems.noting():
+        layouts += layouts_of([joined(annotations)], reading, classes) if annotations else []
     return combine(layouts, reading, classes, problems)
 
 
@@ -69,7 +85,6 @@ def layouts_of(sheets: list[TextTable], reading: Reading, classes: Sequence[str]
     for sheet in sheets:
         with faults.noting():
             layouts.append(read_layout(sheet, reading, classes))
-            layouts[-1].offered = [*layouts[-1].offered, *sheet.keys]
     if not layouts:
         raise InputError("\n".join(faults))
     layouts[0].warnings += [f"a sheet was skipped: {fault}" for fault in faults]
@@ -82,14 +97,35 @@ def combine(layouts: list[Layout], reading: Reading, classes: Sequence[str], pro
     with problems.noting():
         _require_named_columns(layouts, reading)
     _name_graders(layouts, reading, problems)
-    files = [{"file": one.table.sources[0], "layout": one.name, "rows": len(one.table)} for one in layouts]
+    if {WORKER_RESPONSES, "SageMaker"} <= {one.name for one in layouts}:
+        problems.append(
+            f"{layouts[0].table.sources[0]}: SageMaker's worker responses repeat its manifest's grades under other "
+            "image ids. Name only the manifest, or only the folder worker-response."
+        )
+    files = [
+        {"file": source, "layout": one.name, "rows": int(rows), "columns": one.took}
+        for one in layouts
+        for source, rows in zip(one.table.sources, np.bincount(one.table.source_of_row), strict=True)
+    ]
     read = GradeFiles(layouts[0].table, sum(len(one.table) for one in layouts), files)
-    read.warnings += [warning for one in layouts for warning in (*one.table.warnings, *one.warnings)]
+    read.warnings += dict.fromkeys(warning for one in layouts for warning in (*one.table.warnings, *one.warnings))
+    read.warnings += _different_questions(layouts)
     table = _with_usable_names(joined([read.leave_out(one.table, one.left_out) for one in layouts]), problems)
-    table, warnings = with_marks_emptied(with_aliases_resolved(table, reading), reading, classes)
+    table, warnings = with_marks_emptied(with_aliases_resolved(with_short_paths(table), reading), reading, classes)
+    masks, doubts = findings(table)
+    table = read.leave_out(table, masks)
     read.table = read.leave_out(table, {"exported_twice": exported_twice(table) & table.filled("grade")})
-    read.warnings += warnings + coinciding_graders(read.table) + _case_warnings(read.table)
+    read.warnings += warnings + doubts + coinciding_graders(read.table) + graders_spelt_alike(read.table)
+    read.warnings += chance_agreement(read.table, reading)
     return read
+
+
+def _different_questions(layouts: list[Layout]) -> list[str]:
+    exports = [one for one in layouts if one.name not in ("long", *_A_COLUMN_EACH) and "grade" in one.took]
+    files = {squeezed(one.took["grade"]): f"{one.table.sources[0]}: {one.took['grade']}" for one in exports}
+    if len(files) < 2:
+        return []
+    return [f"the exports answer questions of different names, which count as one:{bullet_list(list(files.values()))}"]
 
 
 def _require_named_columns(layouts: list[Layout], reading: Reading) -> None:
@@ -121,11 +157,12 @@ def _file_names(sources: Sequence[str]) -> list[str]:
 def _name_graders(layouts: list[Layout], reading: Reading, problems: Problems) -> None:
     if reading.grader_from_file_name:
         for one, name in zip(layouts, _file_names([one.table.sources[0] for one in layouts]), strict=True):
-            if one.name != "wide":
+            if one.name not in _A_COLUMN_EACH:
+                one.took["grader_id"] = "the file's name"
                 one.table = one.table.with_columns({"grader_id": [name] * len(one.table)})
         return
     alone = defaultdict(list)
-    for one in (one for one in layouts if one.name == label_studio.NAME):
+    for one in (one for one in layouts if one.name in _SHARED_ACCOUNTS):
         graders = [name for name in one.table.distinct("grader_id") if name]
         if not graders:
             problems.append(
@@ -137,12 +174,14 @@ def _name_graders(layouts: list[Layout], reading: Reading, problems: Problems) -
             alone[graders[0]].append(one.table)
     for grader, tables in alone.items():
         whole = joined(tables)
-        annotations = whole.row_codes(["image_id", "annotation_id"]).max() + 1
+        annotations = (
+            whole.row_codes(["image_id", "annotation_id" if whole.has("annotation_id") else "grade"]).max() + 1
+        )
         if len(tables) > 1 and (grader == "1" or len(alone) == 1) and annotations > len(whole.distinct("image_id")):
             problems.append(
-                f"These exports grade the same images, and all as annotator {grader!r}, as separate installations of "
-                f"Label Studio do. If each file is one grader's, {ONE_FILE_A_GRADER}; if one person graded them all, "
-                f"set that to false (--no-grader-from-file-name):{bullet_list(list(whole.sources))}"
+                f"These exports grade the same images, and all as annotator {grader!r}, as separate installations and "
+                f"shared accounts do. If each file is one grader's, {ONE_FILE_A_GRADER}; if one person graded them "
+                f"all, set that to false (--no-grader-from-file-name):{bullet_list(list(whole.sources))}"
             )
 
 
@@ -158,11 +197,3 @@ def _with_usable_names(table: TextTable, problems: Problems) -> TextTable:
                 problems.append(f"Some rows {fault}:{table.places(faulty)}")
                 usable &= ~faulty
     return table.where(usable)
-
-
-def _case_warnings(table: TextTable) -> list[str]:
-    spellings = defaultdict(list)
-    for name in table.distinct("grader_id"):
-        spellings[" ".join(name.casefold().split())].append(repr(name))
-    alike = [" and ".join(names) for names in spellings.values() if len(names) > 1]
-    return [f"graders who differ only in case or spacing are kept apart:{bullet_list(alike)}"] * bool(alike)

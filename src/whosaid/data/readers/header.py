@@ -4,41 +4,102 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from whosaid.data.readers.columns import squeezed
-from whosaid.data.readers.table import PADDING
+from whosaid.data.readers.columns import is_picture, squeezed
+from whosaid.data.readers.table import PADDING, UnclearGrades
 
 ROWS_SEARCHED = 60
+_COLUMNS_COMPARED = 50
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?|NA")
+
+Row = Sequence[str]
 
 
 class Header(NamedTuple):
     known_names: int
     first_row: int  # of the data, from 0
     names: list[str] | None  # None where the data begins at once
+    data_above: bool = False
+
+    def require_on_top(self, source: str, row_number: int) -> None:
+        if self.data_above:
+            raise UnclearGrades(
+                f"{source}, row {row_number}: this is the header, but rows above it look like data. Move the header "
+                "above them, or remove them."
+            )
 
 
-def find_header(head: Sequence[Sequence[str]], words: frozenset[str]) -> Header:
+def shape(cell: str) -> str:
+    """What the cells of one column have in common: `img_07` and `scan_123` have one shape, and a word is its own."""
+    if is_picture(cell):
+        return "picture"
+    if not re.search(r"\d", cell):
+        return cell
+    return re.sub(r"\d+", "9", re.sub(r"[^\W\d_]+", "a", re.sub(r"\b[\da-f][\da-f-]{7,}\b", "9", cell[:100])))
+
+
+def find_header(head: Sequence[Row], words: frozenset[str]) -> Header:
     rows = [[cell.strip(PADDING) for cell in row] for row in head]
-    known = [len(words & {squeezed(cell[:100]) for cell in row}) for row in rows]
-    if max(known, default=0) >= 2:
-        index = known.index(max(known))
-        return Header(known[index], index + 1, rows[index])
+    known = [len(words & {squeezed(cell[:100]) for cell in set(row) if not _NUMBER.fullmatch(cell)}) for row in rows]
     filled = [sum(map(bool, row)) for row in rows]
     if not any(filled):
         return Header(0, len(rows), [])
+    index = _likeliest(rows, known, filled)
+    below = [row for row in rows[index + 1 :] if any(row) and row != rows[index]]
+    if _counts_columns(rows[index], below, words):
+        return Header(0, index + 1, rows[index])
+    # No row of data lies above the header, however much a later row looks like one.
+    above = (i for i in range(index) if filled[i] > 1 and squeezed(rows[i][0]) not in words)
+    start = next((i for i in above if _resembles(rows[i], below) and not _is_range(rows[i])), index)
+    is_data = _resembles(rows[index], below) or (not known[index] and _all_numbers(rows[index]))
+    if start == index and (not is_data or (known[index] and max(filled[:index], default=0) < filled[index])):
+        return Header(known[index], index + 1, rows[index])
+    spanning = [i for i in range(start) if len(rows[i]) >= len(rows[start]) and 2 * filled[i] > max(2, filled[start])]
+    if spanning and not _all_numbers(rows[spanning[-1]]):
+        index = max(spanning, key=lambda i: (known[i], filled[i]))
+        return Header(known[index], index + 1, rows[index])
+    if known[index] and not is_data:
+        return Header(known[index], index + 1, rows[index], data_above=True)
+    titles = [i for i in range(start) if filled[i] and not (_all_numbers(rows[i]) or _resembles(rows[i], below))]
+    return Header(0, titles[-1] + 1 if titles else 0, None)
+
+
+def _likeliest(rows: Sequence[Row], known: list[int], filled: list[int]) -> int:
+    if max(known) >= 2:
+        return known.index(max(known))
     # A wide table. Its header fills the width, save perhaps the corner; a title does not.
     width = max(filled)
-    full = [i for i, row in enumerate(rows) if filled[i] + (bool(row) and not row[0]) >= width and filled[i]]
-    index = next((i for i in range(full[0] + 1) if known[i] and filled[i] > max(1, width // 2)), full[0])
-    if known[index] or not _is_data(rows[index], rows[index + 1 :]):
-        return Header(known[index], index + 1, rows[index])
-    above = [i for i in range(index) if filled[i] and not all(_NUMBER.fullmatch(cell) for cell in rows[i] if cell)]
-    return Header(0, above[-1] + 1 if above else 0, None)
+    full = next(i for i, row in enumerate(rows) if filled[i] and filled[i] + (not row[0]) >= width)
+    return next((i for i in range(full) if known[i] and filled[i] > max(1, width // 2)), full)
 
 
-def _is_data(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+def _all_numbers(row: Row) -> bool:
+    return bool(row[0]) and all(_NUMBER.fullmatch(cell) for cell in row if cell)
+
+
+def _is_range(row: Row) -> bool:
     cells = [cell for cell in row if cell]
-    if row[0] and all(map(_NUMBER.fullmatch, cells)):
-        return True
+    return cells[0] in ("0", "1") and cells == [str(int(cells[0]) + step) for step in range(len(cells))]
+
+
+def _counts_columns(row: Row, below: Sequence[Row], words: frozenset[str]) -> bool:
+    """The header 0, 1, 2... that pandas writes: the user names it, or it runs far past the scale."""
+    unseen = set(row[1:]).difference(*(other[1:] for other in below))
+    return _is_range(row) and (len(words.intersection(row)) >= 2 or (len(below) >= 10 and len(unseen) >= 2))
+
+
+def _resembles(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row is like those below it."""
+    cells = [cell for cell in row if cell]
     seen = {cell for other in below for cell in other}
-    return len(set(cells)) < len(cells) and seen.issuperset(cells[1:])
+    if len(set(cells)) < len(cells) and seen.issuperset(cells[1:]):
+        return True
+    alike = [
+        cell in seen or shape(cell) in {shape(other[place]) for other in below if place < len(other)}
+        for place, cell in enumerate(row[:_COLUMNS_COMPARED])
+        if cell
+    ]
+    if not row[0] or shape(row[0]) not in {shape(other[0]) for other in below}:
+        return False
+    if shape(row[0]) == row[0] and not _NUMBER.fullmatch(row[0]):  # graders may be called A, B, C, as classes are
+        return all(alike) and not any(row[0] in other[1:] for other in below)
+    return is_picture(row[0]) or 2 * sum(alike[1:]) >= len(alike) - 1

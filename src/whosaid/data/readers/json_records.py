@@ -9,6 +9,7 @@ import numpy as np
 
 from whosaid.core import limits
 from whosaid.core.errors import InputError
+from whosaid.data.readers.columns import is_picture, squeezed
 from whosaid.data.readers.table import TextTable
 
 Records = Sequence[tuple[int, dict[str, Any]]]  # each with its line, or its place in the list, from 1
@@ -63,6 +64,27 @@ def _only_list(value: Any) -> list[Any] | None:
     if isinstance(value, dict) and len(value) == 1:
         [value] = value.values()
     return value if isinstance(value, list) else None
+
+
+def records_in_mapping(records: Records, words: frozenset[str]) -> Records:
+    """One object of objects: pandas' columns or rows, or else each image's grades by grader, as peerannot has them."""
+    whole = records[0][1] if len(records) == 1 else {}
+    if len(whole) < 2 or not all(isinstance(inner, dict) for inner in whole.values()):
+        return records
+    cells = [(outer, inner, value) for outer, own in whole.items() for inner, value in own.items()]
+    if not cells or any(isinstance(value, dict) for _, _, value in cells):
+        return records
+    if words.intersection(map(squeezed, whole)):
+        rows = dict.fromkeys(inner for _, inner, _ in cells)
+        return list(enumerate(({name: own.get(row) for name, own in whole.items()} for row in rows), 1))
+    if words.intersection(squeezed(inner) for _, inner, _ in cells[:20]):
+        return list(enumerate(({"id": outer} | own for outer, own in whole.items()), 1))
+    roles = ("grader_id", "image_id") if is_picture(cells[0][1]) else ("image_id", "grader_id")
+    return [
+        (number, {roles[0]: outer, roles[1]: inner, "grade": value})
+        for number, (outer, own) in enumerate(whole.items(), 1)
+        for inner, value in own.items() or [(None, None)]
+    ]
 
 
 def cell_text(value: Any) -> str:

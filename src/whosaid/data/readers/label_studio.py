@@ -1,4 +1,4 @@
-"""Label Studio's JSON, JSON-MIN and CSV exports."""
+"""Label Studio's JSON, JSON-MIN and CSV exports, and the files of its target storage."""
 
 import re
 from collections import defaultdict
@@ -22,6 +22,7 @@ _UPLOAD = re.compile(r"(?:.*/)?upload/\d+/(?:[0-9a-f]{8}-)?(.+)")
 
 def one_record_an_annotation(address: str, records: Records) -> Records:
     """Tasks of the full JSON format in the shape of JSON-MIN. Other records stay as they are."""
+    records = [(number, _as_task(record)) for number, record in records]
     if not any(isinstance(task.get("data"), dict) for _, task in records):
         return records
     flat = []
@@ -32,6 +33,14 @@ def one_record_an_annotation(address: str, records: Records) -> Records:
         except (AttributeError, KeyError, TypeError) as error:
             raise InputError(f"{address}, row {number}: not a {NAME} task ({error!r}). Export it again.") from None
     return flat
+
+
+def _as_task(record: dict[str, Any]) -> dict[str, Any]:
+    """Target storage has the task inside each annotation, and the API has only its id there."""
+    if not {"result", "task", "completed_by"} <= record.keys():
+        return record
+    task = record["task"] if isinstance(record["task"], dict) else {"id": record["task"]}
+    return {"data": {}, **task, "annotations": [record]}
 
 
 def _flat(annotation: dict[str, Any]) -> dict[str, Any]:
@@ -53,6 +62,10 @@ def is_label_studio(table: TextTable) -> bool:
     return all(map(table.has, ("id", "annotator", "annotation_id", "lead_time")))
 
 
+def is_one_annotation(table: TextTable) -> bool:
+    return len(table) == 1 and table.has("was_cancelled") and is_label_studio(table)
+
+
 def _picture_name(text: str) -> str:
     """The name that the file had before Label Studio served it."""
     path, _, query = text.partition("?")
@@ -69,8 +82,9 @@ def read_label_studio(table: TextTable, columns: Columns) -> Layout:
     served = table.texts(picture)
     names = served if picture == "image_id" else [_picture_name(text) for text in served]
     grader = column_key(columns.grader_id or "")
-    standard = {"image_id": names, "grader_id": table.texts(grader if table.has(grader) else "annotator")}
-    layout = Layout(NAME, table.with_columns(standard))
+    grader = grader if table.has(grader) else "annotator"
+    layout = Layout(NAME, table.with_columns({"image_id": names, "grader_id": table.texts(grader)}))
+    layout.took = {"image_id": table.heading(picture), "grader_id": table.heading(grader)}
     if table.has("was_cancelled"):
         layout.left_out["cancelled"] = table.among("was_cancelled", ["true", "True", "TRUE"])
     uploads = defaultdict(set)

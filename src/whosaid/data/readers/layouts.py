@@ -4,12 +4,17 @@ from collections.abc import Sequence
 
 from whosaid.config.reading import Reading
 from whosaid.core.errors import InputError
-from whosaid.data.readers.columns import find_column, no_such_column
-from whosaid.data.readers.crowds import is_mturk, is_toloka, read_mturk, read_toloka
+from whosaid.data.readers.cell_classes import with_plain_grades
+from whosaid.data.readers.columns import GRADE_COLUMNS, ONE_FILE_A_GRADER, find_column, no_such_column
+from whosaid.data.readers.crowds import is_argilla, is_mturk, is_toloka, read_argilla, read_mturk, read_toloka
+from whosaid.data.readers.described import read_described, tool_of, unread_tool
 from whosaid.data.readers.exports import Layout
 from whosaid.data.readers.files import with_roles
 from whosaid.data.readers.label_studio import is_label_studio, read_label_studio
-from whosaid.data.readers.table import TextTable, column_key
+from whosaid.data.readers.nested import side_by_side, with_named_paths
+from whosaid.data.readers.summary_rows import summary_rows
+from whosaid.data.readers.table import TextTable, UnclearGrades, column_key
+from whosaid.data.readers.transposed import is_qualtrics, is_transposed, read_transposed, without_further_headers
 from whosaid.data.readers.wide import read_wide
 from whosaid.data.readers.zooniverse import is_zooniverse, read_zooniverse
 
@@ -18,14 +23,19 @@ _TOOLS = (
     (is_mturk, read_mturk),
     (is_toloka, read_toloka),
     (is_zooniverse, read_zooniverse),
+    (is_argilla, read_argilla),
 )
-ONE_FILE_A_GRADER = "give --grader-from-file-name, or set data.grader_from_file_name"
 
 
 def read_layout(table: TextTable, reading: Reading, classes: Sequence[str]) -> Layout:
     if not len(table):
         raise InputError(f"{table.sources[0]}: there is a header but no rows. Export the file again.")
-    layout = _tool_export(table, reading) or _plain_table(table, reading, classes)
+    try:
+        table = with_named_paths(table, reading.columns)
+        layout = _tool_export(table, reading) or _table_of_no_tool(table, reading, classes)
+    except UnicodeEncodeError as error:
+        raise InputError(f"{table.sources[0]}: {error.object[:60]!r} holds half a Unicode character.") from None
+    layout.offered += table.keys
     # The file's own names stay too, so that `privileged` can use either.
     further = {
         role: find_column(layout.table, role, reading.columns) for role in ("seconds", "timestamp", "annotation_id")
@@ -35,25 +45,54 @@ def read_layout(table: TextTable, reading: Reading, classes: Sequence[str]) -> L
 
 
 def _tool_export(table: TextTable, reading: Reading) -> Layout | None:
+    if reading.layout != "auto":
+        return None
     for recognises, read in _TOOLS:
-        if reading.layout == "auto" and recognises(table):
-            try:
-                return read(table, reading.columns)
-            except UnicodeEncodeError as error:
-                raise InputError(f"{table.sources[0]}: {error.object[:60]!r} holds half a Unicode character.") from None
-    return None
+        if recognises(table):
+            return read(table, reading.columns)
+    tool = None if all(map(table.has, GRADE_COLUMNS)) else tool_of(table)
+    return read_described(tool, table, reading) if tool else None
 
 
-def _plain_table(table: TextTable, reading: Reading, classes: Sequence[str]) -> Layout:
+def _table_of_no_tool(table: TextTable, reading: Reading, classes: Sequence[str]) -> Layout:
+    unread = unread_tool(table) if reading.layout == "auto" else None
+    try:
+        layout = _plain_table(table, reading, classes, may_guess=not unread)
+        heading = layout.took.get("grade", "the grade")
+        names = [*classes, *reading.class_aliases, *reading.ungradable, *reading.missing]
+        layout.table, layout.left_out["not_one_class"] = with_plain_grades(layout.table, heading, names)
+    except InputError as error:
+        if not unread:
+            raise
+        raise UnclearGrades(
+            f"{error}\nThis is {unread}. If it has graders' classes, --column reaches nested fields by a path, as in "
+            "--column grade=annotations.label."
+        ) from None
+    return layout
+
+
+def _plain_table(table: TextTable, reading: Reading, classes: Sequence[str], may_guess: bool) -> Layout:
+    questions: dict[str, str] = {}
+    if is_qualtrics(table):
+        table, questions = without_further_headers(table)
     said_wide = reading.layout == "wide" or any(table.has(column_key(name)) for name in reading.columns.graders)
-    may_be_wide = reading.layout == "auto" and not reading.grader_from_file_name
-    try_wide = said_wide or (may_be_wide and not find_column(table, "grade", reading.columns))
-    if try_wide and (wide := read_wide(table, reading, classes)):
-        return wide
-    roles = ("image_id", "grader_id", "grade")
-    keys = {role: key for role in roles if (key := find_column(table, role, reading.columns))}
-    for role in roles:
+    may_guess = may_guess and reading.layout == "auto" and not said_wide
+    if reading.layout == "transposed" or (may_guess and is_transposed(table, reading)):
+        return read_transposed(table, questions, reading, classes)
+    may_be_wide = may_guess and not reading.grader_from_file_name and not find_column(table, "grade", reading.columns)
+    return ((said_wide or may_be_wide) and read_wide(table, reading, classes)) or _long_table(table, reading)
+
+
+def _long_table(table: TextTable, reading: Reading) -> Layout:
+    keys = {role: key for role in GRADE_COLUMNS if (key := find_column(table, role, reading.columns))}
+    for role in GRADE_COLUMNS:
         if role not in keys and (role != "grader_id" or not reading.grader_from_file_name):
             cure = f". If each file is one grader's, {ONE_FILE_A_GRADER}; if each column is, set the layout to wide"
-            raise no_such_column(table, role, cure * (role == "grader_id"))
-    return Layout("long", with_roles(table, keys))
+            raise no_such_column(table, role, cure if role == "grader_id" and table.headings else "")
+    took = {role: table.heading(key) for role, key in keys.items()}
+    table = with_roles(table, keys)
+    if "grader_id" in keys and table.matching("grader_id", r"""^\[\s*(["'\d].*)?\]$"""):
+        table = side_by_side(table, ["grader_id", "image_id", "grade"])
+    layout = Layout("long", table, took=took)
+    layout.left_out["summary_row"] = summary_rows(table, "image_id", ["grade"], labelled_only=True)
+    return layout

@@ -10,7 +10,7 @@ _PAIR = ("image_id", "grader_id")
 _TIME_OF_DAY = r"\d:\d\d:\d\d|^\d{10}"
 
 
-def _is_repeated(codes: np.ndarray) -> np.ndarray:
+def is_repeated(codes: np.ndarray) -> np.ndarray:
     return np.bincount(codes)[codes] > 1
 
 
@@ -25,7 +25,7 @@ def exported_twice(table: TextTable) -> np.ndarray:
     drop = np.zeros(len(table), bool)
     if not (table.has("annotation_id") or table.has("timestamp") or len(table.sources) > 1):
         return drop
-    suspects = np.flatnonzero(_is_repeated(table.row_codes(_PAIR)))
+    suspects = np.flatnonzero(is_repeated(table.row_codes(_PAIR)))
     table = table.take(suspects)
     numbered = table.filled("annotation_id")
     timed = _timed(table) & ~numbered
@@ -53,12 +53,16 @@ def _in_an_earlier_file(table: TextTable) -> np.ndarray:
     """With no id and no time, a file repeats earlier ones if it says just the same wherever they overlap."""
     drop = np.zeros(len(table), bool)
     pairs, contents = table.row_codes(_PAIR), table.row_codes(table.keys)
-    for source in np.unique(table.source_of_row)[1:]:
-        own, earlier = table.source_of_row == source, (table.source_of_row < source) & ~drop
-        shared = np.isin(pairs, np.intersect1d(pairs[own], pairs[earlier]))
-        before, now = (np.bincount(contents[shared & rows], minlength=len(table)) for rows in (earlier, own))
-        if (before == now).all():
-            drop |= shared & own
+    kept_pairs, kept_contents = np.zeros((2, len(table)), int)
+    order = np.argsort(table.source_of_row, kind="stable")
+    for own in np.split(order, np.flatnonzero(np.diff(table.source_of_row[order])) + 1):
+        shared = own[kept_pairs[pairs[own]] > 0]
+        said, times = np.unique(contents[shared], return_counts=True)
+        if (kept_contents[said] == times).all() and kept_pairs[np.unique(pairs[shared])].sum() == len(shared):
+            drop[shared] = True
+        kept = own[~drop[own]]
+        np.add.at(kept_pairs, pairs[kept], 1)
+        np.add.at(kept_contents, contents[kept], 1)
     return drop
 
 

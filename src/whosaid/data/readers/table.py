@@ -1,5 +1,6 @@
 """Tables of text that remember each row's file and number."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,10 @@ from whosaid.core.errors import SHOWN_ITEMS, InputError, bullet_list
 
 PADDING = " \t\r\n\0\u00a0\u200b\ufeff"
 TEXT = pa.large_string()
+
+
+class UnclearGrades(InputError):
+    """The file holds people's answers, but it is not clear how to read them."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,9 @@ class TextTable:
         rows = np.flatnonzero(mask)
         return bullet_list([self.place(row) for row in rows[:SHOWN_ITEMS]], len(rows))
 
+    def heading(self, key: str) -> str:
+        return self.headings.get(key) or key
+
     def header_text(self) -> str:
         return ", ".join(repr(name[:40]) for name in list(filter(None, self.headings.values()))[:20]) or "nothing"
 
@@ -82,7 +90,8 @@ class TextTable:
     def with_columns(
         self, columns: Mapping[str, pa.ChunkedArray | Sequence[str]], drop: Sequence[str] = ()
     ) -> "TextTable":
-        kept = {key: self.cells[key] for key in self.keys if key not in drop}
+        dropped = set(drop)
+        kept = {key: column for key, column in zip(self.keys, self.cells.columns, strict=True) if key not in dropped}
         return replace(self, cells=pa.table(kept | {key: as_text(column) for key, column in columns.items()}))
 
     def texts(self, column: str) -> list[str]:
@@ -134,7 +143,7 @@ def joined(tables: Sequence[TextTable]) -> TextTable:
     cells = pa.concat_tables([table.cells for table in tables], promote_options="default")
     offsets = np.cumsum([0, *(len(table.sources) for table in tables)])
     return TextTable(
-        pa.table({key: cells[key].fill_null("") for key in cells.column_names}),
+        pa.table({key: cells[key].fill_null("").combine_chunks() for key in cells.column_names}),
         [source for table in tables for source in table.sources],
         np.concatenate([table.source_of_row + offset for table, offset in zip(tables, offsets, strict=False)]),
         np.concatenate([table.row_numbers for table in tables]),
@@ -158,6 +167,9 @@ def column_key(name: str) -> str:
 def as_text(column: pa.ChunkedArray | pa.Array | Sequence[str]) -> pa.ChunkedArray:
     if not isinstance(column, pa.ChunkedArray):
         column = pa.chunked_array([column if isinstance(column, pa.Array) else pa.array(column, TEXT)])
+    if pa.types.is_nested(column.type):
+        texts = [None if value is None else json.dumps(value, default=str) for value in column.to_pylist()]
+        column = pa.chunked_array([texts], TEXT)
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
         if pc.all(pc.and_(pc.equal(column, pc.floor(column)), pc.less(pc.abs(column), 2.0**53))).as_py():

@@ -1,44 +1,32 @@
 """Tables with one row an image and one column a grader."""
 
-import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from whosaid.config.reading import Reading
-from whosaid.core.classes import MISSING_MARKS, class_key
+from whosaid.core.classes import class_key
 from whosaid.core.errors import InputError
 from whosaid.data.readers.aliases import no_grade_keys
-from whosaid.data.readers.columns import REFERENCE_GRADES, find_column, squeezed
+from whosaid.data.readers.answer_columns import (
+    Doubt,
+    check_as_graders,
+    listed,
+    one_question,
+    require_no_counts,
+    without_side_columns,
+)
+from whosaid.data.readers.answer_grid import AnswerGrid, stacked
+from whosaid.data.readers.columns import NO_HEADER_CURE, find_column, naming_cure, usual_columns
 from whosaid.data.readers.exports import Layout
 from whosaid.data.readers.files import with_roles
-from whosaid.data.readers.table import TEXT, TextTable, column_key, joined
+from whosaid.data.readers.headings import is_never_a_grader, names_a_grader, words_of
+from whosaid.data.readers.summary_rows import summary_rows
+from whosaid.data.readers.table import TEXT, TextTable, UnclearGrades, column_key
 
-_NO_GRADER = re.compile(
-    f"({REFERENCE_GRADES.replace(' ', '|')}|consensus|majority(vote)?|final|true|split|fold|patient|site|camera|eye|sex"
-    "|age|date|notes?|comments?|mean|median|total|count|n)(id|grade|label|standard)?"
-)
-
-
-def _counts(table: TextTable, key: str) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for entry in pc.value_counts(table.cells[key]).to_pylist():
-        counts[class_key(entry["values"])] += entry["counts"]
-    return Counter({answer: n for answer, n in counts.items() if answer and answer not in MISSING_MARKS})
-
-
-def _sharing_a_scale(table: TextTable, keys: Sequence[str]) -> list[str]:
-    """The columns most of whose answers also stand in another."""
-    counts = {key: _counts(table, key) for key in keys}
-    users = Counter(answer for own in counts.values() for answer in own)
-    shared = {key: [n for answer, n in own.items() if users[answer] > 1] for key, own in counts.items()}
-    return [
-        key for key, own in counts.items() if 2 * sum(shared[key]) >= own.total() or 2 * len(shared[key]) >= len(own)
-    ]
+_OBJECTS = r'^(\{\s*"|\[\s*\{)'
 
 
 def _id_column(table: TextTable, reading: Reading) -> str | None:
@@ -47,68 +35,141 @@ def _id_column(table: TextTable, reading: Reading) -> str | None:
     first = table.keys[0]
     if first in map(column_key, reading.columns.graders):
         return None
-    if len(table.distinct(first)) >= (0.9 if table.headings else 1) * len(table):
-        return first if len(table) > 10 or table.headings or first not in _sharing_a_scale(table, table.keys) else None
-    return None
+    if len(table.distinct(first)) < (0.9 if table.headings else 1) * len(table):
+        return None
+    if len(table) > 10 or table.headings:
+        return first
+    return None if first in AnswerGrid.of(table, table.keys, reading).sharing_a_scale().keys else first
 
 
 def read_wide(table: TextTable, reading: Reading, classes: Sequence[str]) -> Layout | None:
     """None where the table does not look wide, and the user has not said that it is."""
-    source, id_key, warnings = table.sources[0], _id_column(table, reading), []
-    others = [key for key in table.keys if key != id_key and (not table.headings or table.headings[key])]
+    source, id_key = table.sources[0], _id_column(table, reading)
+    layout = Layout("wide", table)
+    others = [key for key in table.keys if key != id_key and (not table.headings or table.headings.get(key))]
+    named = [key for key in map(column_key, reading.columns.graders) if table.has(key)]
+    candidates = named if reading.columns.graders else [key for key in others if not is_never_a_grader(key)]
+    summary = summary_rows(table, id_key, candidates)
     if reading.columns.graders:
-        graders = [key for key in map(column_key, reading.columns.graders) if table.has(key)]
-    else:
-        graders = [key for key in others if not _NO_GRADER.fullmatch(squeezed(key))]
-        if reading.layout != "wide":
-            candidates, graders = graders, _sharing_a_scale(table, graders)
-            if sum(table.filled(key).any() for key in graders) < 2 or not (id_key or candidates == graders):
-                return None
-        if unused := [table.headings.get(key, key) for key in others if key not in graders]:
-            warnings.append(
-                f"{source}: not taken for graders: {', '.join(unused)}. data.columns.graders can name them."
-            )
+        graders = named
+    elif (graders := _grader_columns(layout, table.where(~summary), id_key, candidates, reading, classes)) is None:
+        return None
     if not graders:
         raise InputError(
             f"{source}: no column of a grader; the header has {table.header_text()}. Correct data.columns."
         )
+    taken = set(graders)
+    if not named and (unused := [table.headings.get(key, key) for key in others if key not in taken]):
+        layout.warnings.insert(
+            0, f"{source}: not taken for graders: {', '.join(unused[:50])}. data.columns.graders can name them."
+        )
     if not id_key:
-        warnings.append(f"{source}: there are no image ids, so the images are numbered from 1.")
-    table = table.with_columns({"image_id": table.cells[id_key] if id_key else pa.array(np.arange(1, len(table) + 1))})
-    no_grade = _marks_for_no_grade(table, graders, reading, classes, warnings)
-    filled = [np.flatnonzero(~table.among(key, no_grade)) for key in graders]
+        layout.warnings.append(f"{source}: there are no image ids, so the images are numbered from 1.")
     names = [table.headings.get(key) or str(number) for number, key in enumerate(graders, 1)]
-    long = replace(table, cells=table.cells.drop_columns(list({*graders, id_key} - {None, "image_id"})))
-    columns = {
-        "grader_id": pa.array(names, TEXT).take(np.repeat(np.arange(len(names)), [len(rows) for rows in filled])),
-        "grade": pa.concat_arrays(
-            [table.cells[k].take(r).combine_chunks() for k, r in zip(graders, filled, strict=True)]
-        ),
-    }
-    # An image that nobody graded keeps one empty row, so that it is counted.
-    rows = np.concatenate(filled)
-    ungraded = long.take(np.setdiff1d(np.arange(len(table)), rows))
-    blank = dict.fromkeys(columns, [""] * len(ungraded))
-    whole = joined([long.take(rows).with_columns(columns), ungraded.with_columns(blank)])
-    whole = replace(whole, sources=table.sources, source_of_row=np.zeros(len(whole), np.int32))
-    whole = whole.take(np.argsort(whole.row_numbers, kind="stable"))
-    return Layout("wide", with_roles(whole, {role: role for role in ("image_id", "grade")}), warnings=warnings)
+    layout.took = {"image_id": table.heading(id_key) if id_key else "the row's number", "graders": listed(names)}
+    ids = table.cells[id_key] if id_key else pa.array(np.arange(1, len(table) + 1))
+    layout.table = table.with_columns({"image_id": ids}, drop=[id_key or ""])
+    return melted(layout, dict(zip(graders, names, strict=True)), "grader_id", summary, reading, classes)
 
 
-def _marks_for_no_grade(
-    table: TextTable, graders: list[str], reading: Reading, classes: Sequence[str], warnings: list[str]
-) -> list[str]:
-    cells = pa.chunked_array([chunk for key in graders for chunk in table.cells[key].chunks], TEXT)
-    counts = {entry["values"]: entry["counts"] for entry in pc.value_counts(cells).to_pylist()}
+def _grader_columns(
+    layout: Layout,
+    table: TextTable,
+    id_key: str | None,
+    candidates: list[str],
+    reading: Reading,
+    classes: Sequence[str],
+) -> list[str] | None:
+    grid = AnswerGrid.of(table, candidates, reading)
+    if reading.layout == "wide":
+        plain = without_side_columns(grid, table.headings).keys
+        return plain if len(plain) >= 2 else candidates
+    grid = grid.sharing_a_scale()
+    if any(answer.startswith(("{", "[{")) for answer in grid.answers):
+        grid = grid.without([key for key in grid.keys if table.matching(key, _OBJECTS)])
+    if len(grid.answered()) < 2 or not (id_key or grid.keys == candidates):
+        return None
+    try:
+        _require_not_long(table, id_key, grid)
+        require_no_counts(grid, table.headings, classes)
+        chosen = one_question(grid, table.headings)
+        if chosen.keys != grid.keys:
+            require_no_counts(chosen, table.headings, classes)
+        outliers = check_as_graders(chosen, table.headings)
+    except Doubt as doubt:
+        raise UnclearGrades(
+            f"{table.sources[0]}: {listed(list(map(table.heading, grid.keys)))} would be read as the graders of a wide "
+            f"table, but {doubt}. If they are graders, give --layout wide, or name each with --column graders=NAME "
+            "(data.layout, data.columns.graders)."
+        ) from None
+    if outliers:
+        layout.warnings.append(
+            f"{table.sources[0]}: {listed(list(map(table.heading, outliers)))} agree with the other graders little "
+            "more than by chance. If they are no graders, name those who are in data.columns.graders."
+        )
+    return chosen.keys
+
+
+def _require_not_long(table: TextTable, id_key: str | None, grid: AnswerGrid) -> None:
+    """A table with a row a grade is not wide, whatever else its columns share."""
+    ids_repeat = len(table.distinct(id_key)) < 0.9 * len(table) if id_key else False
+    if not table.headings:
+        if not id_key and len(table.keys) <= 4 and len(table) >= 5 and _has_a_key(table):
+            raise Doubt(f"there is no header, and the rows look like image, grader and grade. {NO_HEADER_CURE}")
+        return
+    for key in usual_columns(table, "grader_id"):
+        others = [other for other in grid.keys if other != key]
+        if all(names_a_grader(words_of(table.headings[other])) for other in others) or not table.filled(key).any():
+            continue
+        is_id = key.endswith(("id", "name"))
+        pairs_are_distinct = ids_repeat and table.row_codes([id_key or key, key]).max() + 1 >= 0.8 * len(table)
+        is_worker = key not in grid.keys and key.strip("_") in ("worker", "annotator", "rater", "grader", "labeler")
+        if is_id or is_worker or pairs_are_distinct or (ids_repeat and key not in grid.keys):
+            raise Doubt(
+                f"{table.headings[key]} names a grader in each row, so it is the grade's column that is not known. "
+                + naming_cure("grade")
+            )
+
+
+def _has_a_key(table: TextTable) -> bool:
+    """Whether two columns tell nearly all rows apart, as image and grader do, and two graders' grades do not."""
+    pairs = ([first, second] for first in table.keys for second in table.keys if first < second)
+    return any(table.row_codes(pair).max() + 1 >= 0.9 * len(table) for pair in pairs)
+
+
+def melted(
+    layout: Layout, names: dict[str, str], role: str, summary: np.ndarray, reading: Reading, classes: Sequence[str]
+) -> Layout:
+    """A row for each filled cell of the columns in `names`, with the column's name as its `role`."""
+    table = layout.table
+    texts, codes = stacked(table, list(names))
+    counts = dict(zip(texts, np.bincount(codes[:, ~summary].ravel(), minlength=len(texts)).tolist(), strict=True))
+    no_grade = _marks_for_no_grade(layout, {text: n for text, n in counts.items() if n}, reading, classes)
+    filled = np.array([text not in no_grade for text in texts])[codes.T] & ~summary[:, None]
+    # A row without a grade stays as one empty row, so that it is counted.
+    row, column = np.nonzero(np.column_stack([filled, ~filled.any(axis=1)]))
+    answer = np.where(column < len(names), codes[np.minimum(column, len(names) - 1), row], len(texts))
+    long = table.with_columns({}, drop=list(names)).take(row)
+    long = long.with_columns(
+        {role: pa.array([*names.values(), ""], TEXT).take(column), "grade": pa.array([*texts, ""], TEXT).take(answer)}
+    )
+    layout.left_out["summary_row"] = summary[row]
+    return replace(layout, table=with_roles(long, {key: key for key in ("image_id", "grader_id", "grade")}))
+
+
+def _marks_for_no_grade(layout: Layout, counts: dict[str, int], reading: Reading, classes: Sequence[str]) -> set[str]:
+    table = layout.table
     keys = {text: class_key(text) for text in counts}
-    marks = no_grade_keys(set(keys.values()), reading, classes)
+    marks = no_grade_keys(set(keys.values()), reading, classes) | {"[]", "{}"}
     used = set(keys.values()) - marks
     if "-1" in used and "-1" not in map(class_key, [*classes, *reading.class_aliases, *reading.ungradable]):
-        share = sum(n for text, n in counts.items() if keys[text] == "-1") / len(cells)
+        share = sum(n for text, n in counts.items() if keys[text] == "-1") / sum(counts.values())
         signed = used <= {"-1", "1"} or any(key.startswith("-") for key in used - {"-1"})
         if classes or (not signed and used == set(keys.values()) and (not table.headings or share > 0.5)):
             marks.add("-1")
-            warnings.append(f"{table.sources[0]}: -1 is read as no grade. If it is a class, list the classes.")
+            layout.warnings.append(f"{table.sources[0]}: -1 is read as no grade. If it is a class, list the classes.")
         elif not signed:
-            warnings.append(f"{table.sources[0]}: -1 is read as a class. If it means no grade, list it under missing.")
-    return [text for text, key in keys.items() if key in marks]
+            layout.warnings.append(
+                f"{table.sources[0]}: -1 is read as a class. If it means no grade, list it under missing."
+            )
+    return {text for text, key in keys.items() if key in marks}

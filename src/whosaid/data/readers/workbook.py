@@ -19,6 +19,10 @@ def read_workbook(address: str, content: bytes, words: frozenset[str]) -> list[T
 
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if "[Content_Types].xml" not in archive.namelist():
+                raise InputError(
+                    f"{address}: a zip archive, and no xlsx workbook. Unpack it, or save it as xlsx or CSV."
+                )
             size = sum(part.file_size for part in archive.infolist())
         limits.require_at_most(size, limits.WORKBOOK_BYTES, address, "bytes once unpacked", "Save it as CSV")
         with warnings.catch_warnings(action="ignore"):
@@ -61,5 +65,6 @@ def _table(source: str, by_number: dict[int, list[str]], words: frozenset[str]) 
     used = sorted({index for row in rows for index, cell in enumerate(row) if cell})
     rows = [[row[index] if index < len(row) else "" for index in used] for row in rows]
     header = find_header(rows[:ROWS_SEARCHED], words)
+    header.require_on_top(source, list(by_number)[header.first_row - 1])
     columns = [[row[index] for row in rows[header.first_row :]] for index in range(len(used))]
     return TextTable.of(source, header.names, columns, np.array(list(by_number)[header.first_row :], int))

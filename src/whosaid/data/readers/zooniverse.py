@@ -1,5 +1,6 @@
 """Zooniverse's classification export, which has JSON in its cells."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from whosaid.config.reading import Columns
@@ -26,6 +27,16 @@ def _picture_name(subjects: dict[str, Any], columns: Columns) -> str | None:
     return names.pop() if len(names) == 1 else None
 
 
+def _single_tasks(annotations: list[Any]) -> Iterator[dict[str, Any]]:
+    """A combo task's value is a list of other tasks."""
+    for annotation in annotations:
+        value = annotation.get("value")
+        if isinstance(value, list) and value and all(isinstance(part, dict) and "task" in part for part in value):
+            yield from _single_tasks(value)
+        else:
+            yield annotation
+
+
 def read_zooniverse(table: TextTable, columns: Columns) -> Layout:
     workflows, image_ids, seconds = table.texts("workflow_id"), table.texts("subject_ids"), []
     several_workflows = len(set(workflows)) > 1
@@ -35,7 +46,7 @@ def read_zooniverse(table: TextTable, columns: Columns) -> Layout:
         try:
             image_ids[row] = _picture_name(subjects, columns) or image_ids[row]
             seconds.append(seconds_between(metadata.get("started_at"), metadata.get("finished_at")))
-            for annotation in annotations:
+            for annotation in _single_tasks(annotations):
                 task = f"{workflows[row]}/" * several_workflows + annotation["task"]
                 if task not in answers:
                     limits.require_at_most(len(table) * len(answers), limits.CELLS, table.sources[0], "cells")
@@ -49,4 +60,5 @@ def read_zooniverse(table: TextTable, columns: Columns) -> Layout:
     standard = {"image_id": image_ids, "grader_id": table.texts("user_name"), "seconds": seconds}
     table = table.with_columns(standard | {f"task {task}": own for task, own in answers.items()}, drop=_NOT_KEPT)
     layout = Layout("Zooniverse", table, offered=[columns.image_id] if columns.image_id and renamed else [])
+    layout.took = {"image_id": "subject_data" if renamed else "subject_ids", "grader_id": "user_name"}
     return class_answer(layout, {task: f"task {task}" for task in answers}, columns)

@@ -1,0 +1,120 @@
+"""Which of the columns that share a scale hold answers to one question, and when that is in doubt."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from whosaid.core.classes import class_key
+from whosaid.data.readers.answer_grid import AnswerGrid
+from whosaid.data.readers.headings import (
+    ABOUT_A_GRADE,
+    COUNTS,
+    GRADES,
+    MEASURES,
+    names_a_grader,
+    names_a_repeat,
+    words_of,
+)
+
+NEAR_CHANCE = 0.2  # of kappa or alpha
+Words = Mapping[str, tuple[str, ...]]
+
+
+class Doubt(Exception):
+    """The columns may be something else. The message says what."""
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 8:,} more" if len(names) > 8 else ""
+    return ", ".join(name[:60] for name in names[:8]) + more
+
+
+def _own_words(grid: AnswerGrid, headings: Mapping[str, str]) -> Words:
+    """Without the words that all headings have, for those name the question."""
+    words = {key: words_of(headings.get(key, "")) for key in grid.keys}
+    users = Counter(word for own in words.values() for word in set(own))
+    return {key: tuple(word for word in own if users[word] < len(words)) for key, own in words.items()}
+
+
+def _with_any(words: Words, wanted: frozenset[str]) -> list[str]:
+    return [key for key, own in words.items() if wanted.intersection(own)]
+
+
+def without_side_columns(grid: AnswerGrid, headings: Mapping[str, str]) -> AnswerGrid:
+    """Such as `ana confidence` beside `ana`, and `G1 rim` beside `Label G1`."""
+    grid = grid.without(_with_any(_own_words(grid, headings), ABOUT_A_GRADE))
+    words = _own_words(grid, headings)
+    graded = set(_with_any(words, GRADES))
+    if len(graded) < 2:
+        graded = set(words)
+    people = {frozenset(words[key]) - GRADES for key in graded} - {frozenset()}
+    further = {
+        key: word
+        for key, own in words.items()
+        for word in own
+        if frozenset(own) - {word} in people and word not in GRADES and not names_a_repeat(word)
+    }
+    times = Counter(further.values())
+    return grid.without([key for key, word in further.items() if times[word] > 1])
+
+
+def one_question(grid: AnswerGrid, headings: Mapping[str, str]) -> AnswerGrid:
+    grid = without_side_columns(grid, headings)
+    words = _own_words(grid, headings)
+    _require_no_crossing(words)
+    grid = grid.without(_with_any(words, MEASURES)).sharing_a_scale()
+    if len(answered := grid.answered()) < 2:
+        raise Doubt("their headings name different measures, and no graders")
+    named = [key for key in answered if GRADES.intersection(words[key]) or names_a_grader(words[key])]
+    if apart := grid.on_other_scales((named or answered)[0]):
+        if len(named) < 2 or set(named).intersection(apart):
+            raise Doubt(f"{listed([headings.get(key, key) for key in apart])} have another scale than the others")
+        grid = grid.without(apart)
+    return grid
+
+
+def _require_no_crossing(words: Words) -> None:
+    """As in ana_dr, ana_amd, ben_dr, ben_amd. Rounds and numbers are no questions."""
+    if len(words) < 4 or any(len(own) != 2 for own in words.values()):
+        return
+    first, second = (sorted(set(side)) for side in zip(*words.values(), strict=True))
+    repeats = all(map(names_a_repeat, second)) or (all(map(names_a_repeat, first)) and not names_a_grader(tuple(first)))
+    if len(first) * len(second) == len(words) and not repeats:
+        raise Doubt(f"their headings cross {listed(first)} with {listed(second)}, as several questions a grader do")
+
+
+def require_no_counts(grid: AnswerGrid, headings: Mapping[str, str], classes: Sequence[str]) -> None:
+    words = [words_of(headings.get(key, "")) for key in grid.keys]
+    numbers = grid.numbers()
+    if np.isnan(numbers).all() or (not all(map(COUNTS.intersection, words)) and all(map(names_a_grader, words))):
+        return
+    names = {class_key(headings.get(key, "")) for key in grid.keys}
+    headed_by_classes = names <= set(map(class_key, classes)) and not any(map(str.isdecimal, names))
+    if headed_by_classes or all(map(COUNTS.intersection, words)) or grid.looks_like_counts():
+        raise Doubt("they look like vote counts or shares, a column a class, which do not say who gave each vote")
+
+
+def check_as_graders(grid: AnswerGrid, headings: Mapping[str, str]) -> list[str]:
+    """Returns the columns that agree with the rest by chance alone, but that nothing else tells from a grader's."""
+    words = {key: words_of(headings.get(key, "")) for key in grid.keys}
+    graded = _with_any(words, GRADES)
+    people = {key for key, own in words.items() if names_a_grader(own)}
+    if len(words) == 2 and len(graded) == 1 and not people:
+        raise Doubt(f"only {headings[graded[0]]} is headed as a grade, so these are different measures and no graders")
+    kappas = grid.kappas()
+    numbers = grid.numbers()
+    fractions = np.unique(numbers[numbers % 1 > 0])
+    if len(fractions) > 20 and not people:
+        raise Doubt("they hold measures on a continuous scale, and no classes")
+    if (kappas >= 2 * NEAR_CHANCE).sum() < 2 and not (len(grid.keys) <= 4 and (kappas >= NEAR_CHANCE).sum() >= 2):
+        return []
+    family = people.union(graded)
+    best = np.nanmax(kappas)
+    outliers = []
+    for key, kappa, shared in zip(grid.keys, kappas, grid.shared_parts()[0], strict=True):
+        if kappa < NEAR_CHANCE and kappa < best / 2:
+            if key not in family and (len(family) >= 2 or shared < 0.9):
+                raise Doubt(f"{headings.get(key, key)} is unlike the others, and agrees with them only by chance")
+            outliers.append(key)
+    return outliers

@@ -1,0 +1,135 @@
+"""The cells of many columns as one array, and what their values say about the columns."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from whosaid.config.reading import Reading
+from whosaid.core.classes import MISSING_MARKS, class_key
+from whosaid.data.readers.cell_classes import class_in
+from whosaid.data.readers.nested import parsed
+from whosaid.data.readers.table import TEXT, TextTable
+
+BLANK = -1
+
+
+def stacked(table: TextTable, keys: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """The distinct texts, and each cell's place among them as [columns, rows]."""
+    cells = pa.chunked_array([chunk for key in keys for chunk in table.cells[key].chunks], TEXT)
+    texts = pc.unique(cells)
+    return texts.to_pylist(), pc.index_in(cells, texts).to_numpy().reshape(len(keys), len(table))
+
+
+def number_in(text: str) -> float:
+    try:
+        return float(text.replace(",", ".").removesuffix("%"))
+    except ValueError:
+        return math.nan
+
+
+@dataclass(frozen=True)
+class AnswerGrid:
+    keys: list[str]
+    answers: list[str]  # as `class_key` spells them
+    codes: np.ndarray  # [columns, rows]: a place in `answers`, or BLANK
+
+    @classmethod
+    def of(cls, table: TextTable, keys: Sequence[str], reading: Reading) -> "AnswerGrid":
+        texts, codes = stacked(table, keys)
+        aliases = {class_key(alias): class_key(name) for alias, name in reading.class_aliases.items()}
+        blank = {"", *MISSING_MARKS, *map(class_key, reading.missing)}
+        places: dict[str, int] = {}
+        recoded = np.full(len(texts), BLANK, np.int32)
+        for index, text in enumerate(texts):
+            if (answer := class_key(str(class_in(parsed(text))))) not in blank:
+                recoded[index] = places.setdefault(aliases.get(answer, answer), len(places))
+        return cls(list(keys), list(places), recoded[codes])
+
+    def only(self, keys: Sequence[str]) -> "AnswerGrid":
+        wanted = set(keys)
+        kept = [index for index, key in enumerate(self.keys) if key in wanted]
+        return AnswerGrid([self.keys[index] for index in kept], self.answers, self.codes[kept])
+
+    def without(self, keys: Sequence[str]) -> "AnswerGrid":
+        return self.only(list(set(self.keys).difference(keys)))
+
+    def _where(self, mask: np.ndarray) -> list[str]:
+        return [self.keys[index] for index in np.flatnonzero(mask)]
+
+    def answered(self) -> list[str]:
+        return self._where((self.codes != BLANK).any(axis=1))
+
+    def numbers(self) -> np.ndarray:
+        """NaN for a blank and for text."""
+        return np.array([*map(number_in, self.answers), math.nan])[self.codes]
+
+    def _tally(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each column and answer that occur together, and how often."""
+        column, row = np.nonzero(self.codes != BLANK)
+        pairs, counts = np.unique(column * len(self.answers) + self.codes[column, row], return_counts=True)
+        return *np.divmod(pairs, max(1, len(self.answers))), counts
+
+    def shared_parts(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each column, the share of its cells, and of its distinct answers, that stand in another column too."""
+        column, answer, counts = self._tally()
+        alone = np.bincount(answer)[answer] == 1
+        cells, distinct = (
+            1 - np.bincount(column, own * alone, len(self.keys)) / np.bincount(column, own, len(self.keys)).clip(1)
+            for own in (counts, np.ones(len(counts)))
+        )
+        return cells, distinct
+
+    def sharing_a_scale(self) -> "AnswerGrid":
+        """The columns most of whose answers also stand in another."""
+        return self.only(self._where(np.maximum(*self.shared_parts()) >= 0.5))
+
+    def on_other_scales(self, start: str) -> list[str]:
+        """The columns that no chain of common answers links to `start`, although they answer for the same rows."""
+        column, answer, _ = self._tally()
+        linked = np.array([key == start for key in self.keys])
+        while not np.array_equal(grown := linked | self._using(answer[linked[column]], column, answer), linked):
+            linked = grown
+        filled = self.codes != BLANK
+        apart = ~linked & filled.any(axis=1)
+        return self._where(apart) if (filled[linked].any(axis=0) & filled[apart].any(axis=0)).sum() >= 3 else []
+
+    def _using(self, scale: np.ndarray, column: np.ndarray, answer: np.ndarray) -> np.ndarray:
+        return np.bincount(column, np.isin(answer, scale), len(self.keys)) > 0
+
+    def kappas(self) -> np.ndarray:
+        """Each column's agreement with the others beyond chance. NaN where it meets them in fewer than ten rows."""
+        filled = self.codes != BLANK
+        if "-1" in self.answers:
+            filled &= self.codes != self.answers.index("-1")
+        column, row = np.nonzero(filled & (filled.sum(axis=0) > 1))
+        answer, size = self.codes[column, row], len(self.keys)
+
+        def alike(group: np.ndarray) -> np.ndarray:
+            _, cell, counts = np.unique(group * len(self.answers) + answer, return_inverse=True, return_counts=True)
+            return counts[cell]
+
+        cells = np.bincount(column, minlength=size)
+        observed = (alike(row) - 1) / (np.bincount(row)[row] - 1)
+        expected = (np.bincount(answer)[answer] - alike(column)) / (len(answer) - cells[column])
+        beyond, possible = np.bincount(column, observed - expected, size), np.bincount(column, 1 - expected, size)
+        return np.divide(beyond, possible, out=np.full(size, math.nan), where=(cells >= 10) & (possible > 0))
+
+    def looks_like_counts(self) -> bool:
+        """Graders' grades rise and fall together. Votes for one class are votes that the others lack."""
+        filled = self.codes != BLANK
+        numbers = np.where(filled, self.numbers(), 0)[:, filled.any(axis=0)]
+        rows, totals = numbers.shape[1], numbers.sum(axis=0)
+        if rows < 3 or not np.isfinite(numbers).all() or numbers.min() < 0 or not numbers.var(axis=1).sum():
+            return False
+        if np.ptp(totals) <= 0.02 * totals.mean():
+            return rows >= 6 or (numbers.max() > 2 and numbers.min() == 0 and filled.all())
+        concentrated = (numbers.max(axis=0) >= 0.6 * totals).mean() >= 0.5
+        # Independent columns give a ratio near 1, with this much noise.
+        bound = min(0.6, math.exp(-2.3 * math.sqrt(2 / rows)))
+        return bool(
+            filled.all() and numbers.max() > 2 and concentrated and totals.var() < bound * numbers.var(axis=1).sum()
+        )

@@ -1,0 +1,64 @@
+"""What the words of a heading say about its column."""
+
+import re
+
+from whosaid.data.readers.columns import GRADER_WORDS, REFERENCE_GRADES, squeezed
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_NEVER_A_GRADER = re.compile(
+    f"({REFERENCE_GRADES.replace(' ', '|')}|consensus|majority(vote)?|final|true|split|fold|patient|site|camera|eye|sex"
+    "|age|date|notes?|comments?|mean|median|total|count|n)(id|grade|label|standard)?"
+)
+# Said of a grade or of the grading, or worked out from the grades.
+ABOUT_A_GRADE = _words(
+    "confidence conf confident certainty certain uncertainty uncertain sure unsure difficulty complete completed "
+    "status done finished progress time timestamp seconds secs sec ms minutes duration latency date quality gradable "
+    "gradability ungradable comment comments note notes remark remarks flag flagged reviewed checked verified valid "
+    "gold truth gt reference consensus majority final adjudicated agreement agree agreed disagreement discordant "
+    "correct match diff difference mean median average avg std sum total prob probability entropy"
+)
+# Said of the picture or the patient.
+MEASURES = _words(
+    "width height size area length depth weight volume diameter brightness contrast blur sharpness focus clarity "
+    "artifact artefact age sex gender site centre center hospital clinic camera device scanner batch visit fold split "
+    "cohort group arm priority version order index laterality side left right edema oedema dme amd glaucoma cataract "
+    "effusion pneumonia cardiomegaly diabetes diabetic hypertension smoker smoking dilated"
+)
+GRADES = _words("grade grades label labels class rating diagnosis score answer response severity category")
+COUNTS = _words("count counts votes n num freq frequency prob probability pct percent share")
+_MEANINGFUL = ABOUT_A_GRADE | MEASURES | GRADES
+_PERSON = f"({GRADER_WORDS.replace(' ', '|')}|coder|doc|obs|ann|rad)"
+_NUMBERED_PERSON = re.compile(f"{_PERSON}(\\d+|[a-z])?|[rgaw]\\d+")
+_REPEAT = re.compile(r"[a-z]|(r|t|v|round|read|reading|session|pass|run|rep|day|week)?\d*|first|second|again|pre|post")
+_ITEM = re.compile(r"(q|qid|question|item|image|img|picture|pic|photo|case|slide|scan|sample|task|stimulus)\d")
+
+
+def words_of(heading: str) -> tuple[str, ...]:
+    """`Rater 1` and `rater_1` are the one word rater1, and `conf2` is two."""
+    spaced = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z\d])(?=[A-Z][a-z])", " ", heading)).casefold()
+    spaced = re.sub(f"\\b{_PERSON} (\\d+|[a-z])\\b", r"\1\2", spaced)
+    words: list[str] = []
+    for word in spaced.split():
+        stem = word.rstrip("0123456789")
+        words += [stem, word.removeprefix(stem)] if stem != word and stem in _MEANINGFUL else [word]
+    return tuple(words)
+
+
+def is_never_a_grader(heading: str) -> bool:
+    return bool(_NEVER_A_GRADER.fullmatch(squeezed(heading)))
+
+
+def names_a_grader(words: tuple[str, ...]) -> bool:
+    return any(map(_NUMBERED_PERSON.fullmatch, words))
+
+
+def names_a_repeat(word: str) -> bool:
+    return bool(_REPEAT.fullmatch(word))
+
+
+def names_an_item(heading: str) -> bool:
+    return bool(_ITEM.match(squeezed(heading))) and not names_a_grader(words_of(heading))

@@ -1,0 +1,47 @@
+"""Rows such as Total and Mean, which a spreadsheet's author adds below the data."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from whosaid.core.classes import class_key
+from whosaid.data.readers.answer_grid import number_in, stacked
+from whosaid.data.readers.header import shape
+from whosaid.data.readers.table import TextTable
+
+_SURE = r"(?i)^((grand|sub|column)\W?)?(totals?|sum|average|gesamt|summe|totaal|totale)\W*$"
+_LIKELY = (
+    r"(?i)^([^\d.]*\W)?(totals?|sum|average|avg|mean|median|mode|count|n|all|overall|sd|std|stdev|variance|min|max|"
+    r"minimum|maximum|agreement|accuracy|kappa|percent|summary|missing)(\W[^.]*)?$|^.* (sub)?total$"
+)
+_LAST_ROWS = 5
+
+
+def summary_rows(table: TextTable, id_key: str | None, keys: Sequence[str], labelled_only: bool = False) -> np.ndarray:
+    """A mask. Such a row has a telling name, or lies at the end; and its name or its numbers are unlike all others."""
+    found = np.zeros(len(table), bool)
+    likely = table.among(id_key, table.matching(id_key, f"{_SURE}|{_LIKELY}")) if id_key else found.copy()
+    suspect = likely.copy()
+    if not labelled_only and len(table) > _LAST_ROWS:
+        suspect[-min(_LAST_ROWS, len(table) // 5) :] = True
+    if not suspect.any() or suspect.all() or not keys:
+        return found
+    texts, codes = stacked(table, keys)
+    scale = {class_key(texts[code]) for code in np.unique(codes[:, ~suspect])}
+    numbers = np.array([number_in(text) for text in texts])
+    off_scale = np.array([class_key(text) not in scale for text in texts]) & np.isfinite(numbers)
+    filled = np.array([bool(text) for text in texts])
+    ids = table.take(np.flatnonzero(~suspect)[:200]).texts(id_key) if id_key else []
+    shapes = set(map(shape, ids))
+    ids_are_words = any(shape(text) == text for text in ids if not text.isdecimal())
+    for row in np.flatnonzero(suspect):
+        name = table.cells[id_key][row].as_py() if id_key else ""
+        odd_name = bool(ids) and not ids_are_words and shape(name) not in shapes
+        odd_numbers = 2 * off_scale[codes[:, row]].sum() > filled[codes[:, row]].sum()
+        if likely[row]:
+            found[row] = odd_numbers or (not labelled_only and (odd_name or bool(re.match(_SURE, name))))
+        elif odd_numbers:
+            sums = np.nansum(numbers[codes[:, :row][:, ~found[:row]]], axis=1)
+            found[row] = odd_name or np.array_equal(sums, numbers[codes[:, row]])
+    return found

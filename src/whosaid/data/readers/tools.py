@@ -1,0 +1,143 @@
+"""Labelling tools that need only a description. Paths are those of `nested.reached`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Questions:
+    """Where answers lie: objects with a `name` and an `answer`; else an object with a field a question, or a value."""
+
+    path: str
+    name: str = ""
+    answer: str = ""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    marks: tuple[str, ...]  # paths that every export has
+    roles: Mapping[str, str]  # image_id, grader_id, seconds and so on; a role without a path is found by its usual name
+    questions: tuple[Questions, ...] = ()  # without any, they are columns
+    each: str = ""  # the list with an element a grade, which paths call `@`
+    left_out: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by reason, a path and its values
+    no_grader: str = ""  # advice for an export that names nobody
+
+
+FOLDER = "(folder)"  # the name of the folder that a file lies in
+_PRODIGY = {
+    "image_id": "image_id | image | path | meta.file | id | _input_hash",
+    "grader_id": "_annotator_id | _session_id",
+    "timestamp": "_timestamp",
+}
+_PRODIGY_MARKS = ("_input_hash", "_task_hash", "answer")
+_IGNORED = {"cancelled": ("answer", "ignore")}
+_CONSOLIDATED = "It holds one consolidated class an image; the workers' own are under annotations/worker-response. "
+WORKER_RESPONSES = "SageMaker worker responses"
+
+TOOLS = (
+    Tool("CVAT", ("cvat_image",), {"image_id": "cvat_image", "grader_id": "assignee | owner"}, (Questions("answers"),)),
+    Tool(
+        "Labelbox",
+        ("data_row", "projects"),
+        {
+            "image_id": "data_row.external_id | data_row.global_key | data_row.row_data | data_row.id",
+            "grader_id": "@.label_details.created_by",
+            "seconds": "@.performance_details.seconds_to_create",
+            "timestamp": "@.label_details.created_at",
+            "annotation_id": "@.id",
+        },
+        (
+            Questions("@.annotations.classifications", "name", "radio_answer.name | checklist_answers.name"),
+            Questions("@.annotations.objects"),
+        ),
+        each="projects.*.labels",
+        left_out={"cancelled": ("@.performance_details.skipped", "true")},
+    ),
+    Tool(
+        "Labelbox",
+        ("Labeled Data", "Label", "Created By"),
+        {
+            "image_id": "External ID | Global Key | Labeled Data",
+            "grader_id": "Created By",
+            "seconds": "Seconds to Label",
+            "annotation_id": "ID",
+        },
+        (Questions("Label.classifications", "title", "answer.title | answers.title"), Questions("Label")),
+        left_out={"cancelled": ("Skipped | Label", "true", "skip")},
+    ),
+    Tool(
+        "Prodigy",
+        (*_PRODIGY_MARKS, "accept"),
+        _PRODIGY,
+        (Questions("accept"),),
+        left_out=_IGNORED | {"rejected": ("answer", "reject")},
+    ),
+    Tool("Prodigy", (*_PRODIGY_MARKS, "spans"), _PRODIGY, (Questions("spans"),)),
+    Tool("Prodigy", (*_PRODIGY_MARKS, "label"), _PRODIGY, (Questions("", "label", "answer"),), left_out=_IGNORED),
+    Tool("Prodigy", _PRODIGY_MARKS, _PRODIGY, (Questions("answer"),), left_out=_IGNORED),
+    Tool("doccano", ("id", "Comments", "label.0"), {}, (Questions("label"),)),
+    Tool(
+        "doccano",
+        ("id", "text", "annotations.label", "annotations.user"),
+        {"grader_id": "@.user"},
+        (Questions("@.label"),),
+        each="annotations",
+    ),
+    Tool(
+        "CrowdFlower",
+        ("_unit_id", "_worker_id"),
+        {"grader_id": "_worker_id"},
+        left_out={"rejected": ("_tainted", "true")},
+    ),
+    Tool(
+        "SageMaker",
+        ("source-ref | source", "*.annotationsFromAllWorkers"),
+        {"image_id": "source-ref | source", "grader_id": "@.workerId"},
+        (Questions("@.annotationData.content"),),
+        each="*.annotationsFromAllWorkers",
+    ),
+    Tool(
+        "SageMaker",
+        ("datasetObjectId", "dataObject", "annotations"),
+        {"image_id": "dataObject.s3Uri | datasetObjectId", "grader_id": "@.workerId"},
+        (Questions("@.annotationData.content"),),
+        each="annotations",
+    ),
+    Tool(
+        "SageMaker",
+        ("source-ref | source", "*.job-name"),
+        {"image_id": "source-ref | source"},
+        (Questions("*", "job-name", "class-name | class-map.*"),),
+        no_grader=_CONSOLIDATED,
+    ),
+    Tool(
+        WORKER_RESPONSES,
+        ("answerContent", "workerId"),
+        {"image_id": FOLDER, "grader_id": "workerId", "seconds": "timeSpentInSeconds", "timestamp": "submissionTime"},
+        (Questions("answerContent"),),
+    ),
+)
+
+# Known by their marks, and refused with the reason.
+_DRAWN = "which holds drawn objects and no grader's class for a whole image"
+_UNREAD = "which is not read as it is"
+NOT_READ = (
+    ("a COCO file", ("images", "annotations", "categories"), _DRAWN),
+    ("a LabelMe file", ("shapes", "imagePath"), _DRAWN),
+    ("a VGG Image Annotator export", ("region_shape_attributes | _via_img_metadata | *.file_attributes",), _UNREAD),
+    ("a Datumaro export", ("categories", "items.annotations"), _UNREAD),
+    ("a Supervisely export", ("size", "tags", "objects"), _UNREAD),
+    ("a V7 Darwin export", ("annotations", "item.slots | image.original_filename"), _UNREAD),
+    ("a SuperAnnotate export", ("metadata", "instances"), _UNREAD),
+    ("a Scale AI export", ("task_id", "params", "response"), _UNREAD),
+    ("an Encord export", ("label_hash", "data_units"), _UNREAD),
+    ("an MD.ai export", ("labelGroups", "datasets"), _UNREAD),
+    ("a Vertex AI export", ("imageGcsUri",), "which names no graders"),
+    (
+        "CrowdFlower's aggregated report",
+        ("_unit_id", "_trusted_judgments"),
+        "which has no workers, unlike the full one",
+    ),
+    ("a jsPsych log", ("trial_type", "trial_index"), _UNREAD),
+)
