@@ -26,21 +26,22 @@ def keras_hub(*files: str) -> None:
 
 
 def beam_embedding(file: str, size: str) -> None:
-    import hashlib
-
-    from whosaid.config.learning import Backbone
-    from whosaid.data.pictures import find_pictures, read_pictures
-    from whosaid.inference.prepare import Preparation
+    from whosaid.config.backbone import Backbone
+    from whosaid.data.encoder_archive import store_encoder
+    from whosaid.data.item_search import find_items
+    from whosaid.data.items import PICTURES, item_key, read_items
+    from whosaid.data.screening import ItemTraits
     from whosaid.training.features.cache import PictureCache
-    from whosaid.training.features.embedding import store_backbone
+    from whosaid.training.features.encoders import plan_encoder
     from whosaid.training.features.fill_cache import Work, fill_cache
 
-    contents = read_pictures(picture.location for picture in find_pictures([file]))
-    work = Work({location: hashlib.sha256(content).hexdigest() for location, content in contents}, 1)
+    contents = read_items(item.location for item in find_items([file], PICTURES).items)
+    work = Work({location: item_key(content, PICTURES) for location, content in contents}, 1)
     with tempfile.TemporaryDirectory() as scratch:
         cache, started = PictureCache(scratch), time.perf_counter()
-        store_backbone(Backbone(image_size=int(size)), cache.backbone_archive)
-        fill_cache(cache, Preparation(int(size)), [work], [])
+        plan = plan_encoder(Backbone(image_size=int(size)), "resize", ItemTraits())
+        store_encoder(plan.write, cache.backbone_archive)
+        fill_cache(cache, plan.spec, PICTURES, [work], [])
         print(time.perf_counter() - started)
 
 

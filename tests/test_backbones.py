@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from whosaid.config.learning import Backbone
+from whosaid.config.backbone import Backbone
 from whosaid.core.errors import InputError
 from whosaid.inference.prepare import Preparation
 from whosaid.training.features.backbones import build_backbone, frozen_backbone

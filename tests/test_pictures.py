@@ -6,12 +6,17 @@ from PIL import Image
 from project import encoded
 
 from whosaid.core.errors import InputError
-from whosaid.data.picture_ids import match_pictures, shortest_ids
-from whosaid.data.pictures import Location, find_pictures, read_pictures
+from whosaid.data.item_ids import match_items, shortest_ids
+from whosaid.data.item_search import find_items
+from whosaid.data.items import PICTURES, Location, read_items
 from whosaid.inference.decode import PictureError, decode
 
 GREY = np.random.default_rng(0).integers(256, size=(6, 9), dtype=np.uint8)
 RGB = np.random.default_rng(1).integers(256, size=(6, 9, 3), dtype=np.uint8)
+
+
+def find_pictures(patterns):
+    return find_items(patterns, PICTURES).items
 
 
 def rotated_with_exif():
@@ -55,7 +60,7 @@ def folder(tmp_path):
 
 
 def test_ids_match_by_path_name_or_stem(folder):
-    found = match_pictures(["a/x", "b\\x.png", "y.1", "y.1.JPG", "z"], find_pictures([str(folder)]))
+    found = match_items(["a/x", "b\\x.png", "y.1", "y.1.JPG", "z"], find_pictures([str(folder)]))
     assert {image_id: place.location.source.removeprefix(f"{folder}/") for image_id, place in found.items()} == {
         "a/x": "a/x.png",
         "b\\x.png": "b/x.png",
@@ -66,7 +71,7 @@ def test_ids_match_by_path_name_or_stem(folder):
 
 def test_an_ambiguous_id_is_an_error(folder):
     with pytest.raises(InputError, match=r"'x': .*a/x.png and .*b/x.png"):
-        match_pictures(["x"], find_pictures([str(folder)]))
+        match_items(["x"], find_pictures([str(folder)]))
 
 
 def test_ids_for_prediction_tell_files_apart(folder):
@@ -80,13 +85,13 @@ def test_parquet_rows_are_read_across_row_groups(tmp_path):
         pa.table({"image_id": range(200), "image": [bytes([n]) for n in range(200)]}), path, row_group_size=70
     )
     rows = [199, 0, 69, 70, 141]
-    assert dict(read_pictures(Location(path, row) for row in rows)) == {Location(path, r): bytes([r]) for r in rows}
+    assert dict(read_items(Location(path, row) for row in rows)) == {Location(path, r): bytes([r]) for r in rows}
 
 
 def test_ids_with_longer_paths_match_unless_two_share_a_file(tmp_path):
     (tmp_path / "1.png").write_bytes(b"")
     pictures = find_pictures([str(tmp_path)])
     for image_id in ("https://h.example/a/1.png", "C:\\scans\\1.png", "1.jpg"):
-        assert match_pictures([image_id, "1", "2"], pictures) == {image_id: pictures[0], "1": pictures[0]}
+        assert match_items([image_id, "1", "2"], pictures) == {image_id: pictures[0], "1": pictures[0]}
     with pytest.raises(InputError, match=r"'left/1\.png' and 'right/1\.png'"):
-        match_pictures(["left/1.png", "right/1.png"], pictures)
+        match_items(["left/1.png", "right/1.png"], pictures)

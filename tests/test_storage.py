@@ -10,7 +10,8 @@ from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.core.storage import backend, s3
 from whosaid.core.storage.gcs import GoogleStorage
-from whosaid.data.pictures import find_pictures
+from whosaid.data.item_search import find_items
+from whosaid.data.items import PICTURES
 
 
 @pytest.fixture(params=["", "gs", "s3"])
@@ -52,7 +53,7 @@ def test_a_glob_in_a_bucket_costs_no_request_a_picture(monkeypatch, glob):
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", address)
         backend = GoogleStorage()
         monkeypatch.setattr(storage, "_backend", lambda _: backend)
-        pictures = find_pictures([f"gs://b/eyes/{glob}"])
+        pictures = find_items([f"gs://b/eyes/{glob}"], PICTURES).items
     assert sorted(picture.location.source for picture in pictures) == sorted(f"gs://b/{name}" for name in names)
     assert all(picture.version.startswith("7-") for picture in pictures)
     assert len(requests) < 10

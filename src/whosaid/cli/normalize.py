@@ -5,9 +5,13 @@ from pathlib import Path
 from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.spreadsheet import write_csv
-from whosaid.data.picture_ids import shortest_ids
-from whosaid.data.pictures import WHOLE_FILE, find_pictures, read_pictures
-from whosaid.inference.decode import PictureError, encode_png
+from whosaid.data.item_ids import shortest_ids
+from whosaid.data.item_search import find_items
+from whosaid.data.item_tables import ItemForm
+from whosaid.data.items import WHOLE_FILE, try_items
+from whosaid.data.screening import describe_doubts
+from whosaid.inference.contents import ItemError
+from whosaid.inference.decode import Depth, encode_png, picture_warning
 from whosaid.inference.fundus import normalize_fundus
 
 PAPER_SIZE = 587
@@ -17,13 +21,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", nargs="+", metavar="IMAGES", help="photographs, folders of them, or Parquet files")
     parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="for the crops and disks.csv")
     parser.add_argument("--size", type=int, default=PAPER_SIZE, help="the crops' side in pixels (default: %(default)s)")
+    parser.add_argument(
+        "--bit-depth", type=int, choices=range(8, 33), metavar="BITS", help="in use in deep pictures that do not say"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> None:
     if not 1 <= arguments.size <= 4096:
         raise InputError(f"--size {arguments.size}: give a side from 1 to 4096 pixels.")
     output = arguments.output.resolve()
-    pictures = find_pictures(arguments.images)
+    search = find_items(arguments.images, ItemForm(kind="image"))
+    pictures, depth = search.items, Depth(arguments.bit_depth)
     files = [Path(picture.location.source).resolve() for picture in pictures if picture.location.position == WHOLE_FILE]
     if any(file.is_relative_to(output) for file in files):
         raise InputError(
@@ -31,10 +39,15 @@ def execute(arguments: argparse.Namespace) -> None:
         )
     names = dict(zip((picture.location for picture in pictures), _crop_names(shortest_ids(pictures)), strict=True))
     found = {}
-    for location, content in read_pictures(names):
+    doubts = []
+    for location, content in try_items(names, search.form):
         try:
-            crop, disk = normalize_fundus(content, arguments.size)
-        except PictureError as error:
+            if isinstance(content, ItemError):
+                raise content
+            if doubt := picture_warning(content, depth):
+                doubts.append(f"{location}: {doubt}")
+            crop, disk = normalize_fundus(content, arguments.size, depth)
+        except ItemError as error:
             found[location] = ["", "", "", str(error), ""]
             (output / names[location]).unlink(missing_ok=True)  # an earlier run's crop would pass for this one's
         else:
@@ -42,9 +55,12 @@ def execute(arguments: argparse.Namespace) -> None:
             found[location] = [*(f"{value:.1f}" for value in disk), "ok", names[location]]
     rows = [[picture.name, *found[picture.location]] for picture in pictures]
     write_csv(output / "disks.csv", ("file", "center_x", "center_y", "radius", "status", "crop"), rows)
+    for warning in search.warnings + describe_doubts(doubts, "pictures"):
+        print(f"warning: {warning}", file=sys.stderr)
     if failures := [f"{row[0]}: {row[4]}" for row in rows if row[4] != "ok"]:
         print(f"warning: these photographs were set aside:{bullet_list(failures)}", file=sys.stderr)
-    print(f"Cropped {len(rows) - len(failures):,} of {len(rows):,} photographs; see {arguments.output / 'disks.csv'}")
+    cropped = f"{len(rows) - len(failures):,} of {len(rows):,} photographs{search.skipped_note}"
+    print(f"Cropped {cropped}; see {arguments.output / 'disks.csv'}")
 
 
 def _crop_names(image_ids: list[str]) -> list[str]:

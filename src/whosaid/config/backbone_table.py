@@ -1,10 +1,20 @@
-"""The backbones that a config can name. This module imports no model code."""
+"""The encoders that a config can name by a word. This module imports no model code."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 RANDOM_WEIGHTS = "random"
+HASHING = "hashing"
+DEFAULT_BACKBONE = "dinov2-small"
+DEFAULT_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+# The commits that were tested. Other models of the hub are pinned when a run starts, or by backbone.revision.
+PINNED_REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+    DEFAULT_TEXT_ENCODER: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+}
 IMAGENET_MEAN, IMAGENET_DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
@@ -28,3 +38,10 @@ BACKBONES = {
     "small-cnn": BackboneEntry(32, 4, pretrained=False, finetune_learning_rate=1e-3),
     "pixels": BackboneEntry(16, 1, pretrained=False, finetune_learning_rate=1e-3),
 }
+
+
+def finetune_learning_rate(name: str) -> float:
+    """A config is read without the hub. Of timm's models keras-hub loads only convolutional ones, which bear more."""
+    if name in BACKBONES:
+        return BACKBONES[name].finetune_learning_rate
+    return 3e-4 if name.startswith("timm/") else 2e-5

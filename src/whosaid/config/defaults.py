@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from whosaid.config.backbone_table import BACKBONES
+from whosaid.config.backbone_table import DEFAULT_BACKBONE, finetune_learning_rate
 from whosaid.config.method_registry import METHODS
 from whosaid.config.section import require_known
 
@@ -35,15 +35,13 @@ def _with_preset(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_finetuning(settings: dict[str, Any]) -> dict[str, Any]:
-    entry = BACKBONES.get(str(settings["backbone"].get("name", "dinov2-small")))
-    if entry is None:
-        return settings
+    rate = finetune_learning_rate(str(settings["backbone"].get("name") or DEFAULT_BACKBONE))
     training = {
         "epochs": 20,
         "patience": 5,
         "batch_size": 32,
-        "learning_rate": entry.finetune_learning_rate,
-        "head_learning_rate_ratio": round(_HEAD_LEARNING_RATE / entry.finetune_learning_rate, 1),
+        "learning_rate": rate,
+        "head_learning_rate_ratio": round(_HEAD_LEARNING_RATE / rate, 1),
         "backbone_dropout": 0.0,
         "head_dropout": 0.2,
         "shared_l2": 0.0,

@@ -5,45 +5,13 @@ from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from whosaid.config.backbone_table import BACKBONES, RANDOM_WEIGHTS
+from whosaid.config.backbone import Backbone
 from whosaid.config.defaults import with_defaults
 from whosaid.config.hyperparameters import Augmentation, Averaging, EmbeddingEm, Training
 from whosaid.config.method_registry import ALL, ENSEMBLE, METHODS, TABLE_1, Family
-from whosaid.config.section import Names, Section, Text, require_known
+from whosaid.config.section import Names, Section, require_known
 from whosaid.core import limits
 from whosaid.core.classes import class_key, looks_ordinal
-
-
-class Backbone(Section):
-    name: str = "dinov2-small"
-    image_size: int = Field(224, ge=1, le=4096)
-    mode: Literal["frozen", "finetune"] = "frozen"
-    weights: Text | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _size_follows_name(cls, given: Any) -> Any:
-        if isinstance(given, dict) and str(given.get("name")) in BACKBONES:
-            return {"image_size": BACKBONES[given["name"]].image_size, **given}
-        return given
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        entry = BACKBONES[require_known(self.name, BACKBONES, "a backbone")]
-        if self.image_size < entry.smallest_size:
-            raise ValueError(f"{self.name} needs an image_size of at least {entry.smallest_size}.")
-        if excess := self.image_size % entry.size_step:
-            raise ValueError(
-                f"{self.name} needs an image_size that is a multiple of {entry.size_step}, "
-                f"such as {self.image_size - excess}."
-            )
-        if self.weights not in (None, RANDOM_WEIGHTS) and not entry.pretrained:
-            raise ValueError(f"{self.name} has no weights to load. Remove backbone.weights.")
-        return self
-
-    @property
-    def pretrained(self) -> bool:
-        return BACKBONES[self.name].pretrained and self.weights != RANDOM_WEIGHTS
 
 
 class Devices(Section):

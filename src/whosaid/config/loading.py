@@ -11,8 +11,9 @@ from typing import Any, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from whosaid.config.backbone_table import RANDOM_WEIGHTS
-from whosaid.config.model import Config
+from whosaid.config.backbone import is_path as names_a_path
+from whosaid.config.backbone_table import BACKBONES, HASHING, RANDOM_WEIGHTS
+from whosaid.config.model import Config, with_items_as_images
 from whosaid.config.section import suggestion
 from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list
@@ -28,13 +29,16 @@ def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
     """Relative paths start at the file's folder; those in an override start at the working directory."""
     settings = _parse_yaml(_read(str(path)), str(path))
     if not isinstance(settings, dict):
-        raise InputError(f"{path}: a config holds `key: value` lines, with at least data.grades, images and reference.")
+        raise InputError(f"{path}: a config holds `key: value` lines, with at least data.grades, items and reference.")
+    data = settings.get("data")
+    if isinstance(data, dict) and "images" not in data:  # so that an override under either name replaces it
+        settings["data"] = with_items_as_images(data)
     _anchor_paths(settings, Path(path).absolute().parent)
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {override}: write KEY=VALUE, as in --set backbone.image_size=112.")
-        key = key.strip()
+        key = "data.images" if key.strip() == "data.items" else key.strip()
         is_path = key in _PATH_KEYS and not (text.startswith("[") and text.endswith("]"))
         assign(settings, key, (text or None) if is_path else _parse_yaml(text, f"--set {key}"))
     _anchor_paths(settings, Path.cwd())
@@ -71,6 +75,7 @@ def assign(settings: dict[str, Any], dotted_key: str, value: Any) -> None:
         for key, item in value.items():
             assign(settings, f"{dotted_key}.{key}", item)
         return
+    dotted_key = "data.images" if dotted_key == "data.items" else dotted_key
     *parents, last = dotted_key.split(".", 2 if dotted_key.startswith("tune.space.") else -1)
     for parent in parents:
         section = settings.get(parent)
@@ -128,6 +133,16 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
         if isinstance(section, dict) and (value := section.get(last)) and (last, value) != ("weights", RANDOM_WEIGHTS):
             listed = isinstance(value, list)
             section[last] = [_anchored(item, folder) for item in value] if listed else _anchored(value, folder)
+    if isinstance(settings.get("backbone"), str):
+        settings["backbone"] = {"name": settings["backbone"]}
+    backbone = settings.get("backbone")
+    name = backbone.get("name") if isinstance(backbone, dict) else None
+    if (
+        isinstance(name, str)
+        and name not in ("", HASHING, *BACKBONES)
+        and (names_a_path(name) or (folder / name).exists())
+    ):
+        settings["backbone"]["name"] = _anchored(name, folder)
 
 
 def _anchored(value: Any, folder: Path) -> Any:
@@ -139,6 +154,8 @@ def _anchored(value: Any, folder: Path) -> Any:
 
 
 def addresses_in(config: Config) -> Iterator[tuple[str, str]]:
+    if config.backbone.source in ("folder", "onnx"):
+        yield "backbone.name", str(config.backbone.name)
     for key in _PATH_KEYS:
         value = attrgetter(key)(config)
         for address in value if isinstance(value, tuple) else [value]:
@@ -164,6 +181,7 @@ def _explain(fault: Any) -> str:
             f"Did you mean {elsewhere[0]!r}?" if elsewhere else suggestion(last, siblings)
         )
     if fault["type"] == "missing":
+        key = "data.items (or data.images)" if key == "data.images" else key
         return f"{key}: this key is required. Add it."
     if fault["type"] == "value_error":
         return f"{key}: {fault['ctx']['error']}".removeprefix(": ")

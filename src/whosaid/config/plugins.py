@@ -3,7 +3,11 @@
 import pkgutil
 from functools import cache
 from importlib.metadata import entry_points
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TypeVar
+
+from whosaid.core import storage
 
 Plugin = TypeVar("Plugin")
 
@@ -30,3 +34,15 @@ def load_plugin(path: str, kind: type[Plugin]) -> Plugin:
     if not isinstance(found, kind):
         raise ValueError(f"{path} is not a whosaid.{kind.__name__}. See docs/extending.md.")
     return found
+
+
+@cache
+def package_code(import_path: str) -> str:
+    """A hash of the source of the user's package that holds `import_path`, which is not imported."""
+    package = import_path.partition(":")[0].partition(".")[0]
+    spec = find_spec(package) if package != "whosaid" else None
+    if spec is None:
+        return ""
+    folders = spec.submodule_search_locations
+    files = sorted(path for folder in folders for path in Path(folder).rglob("*.py")) if folders else [spec.origin]
+    return storage.sha256(*map(str, files))

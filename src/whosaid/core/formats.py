@@ -15,7 +15,7 @@ VERSIONS = {
     "test-labels": 1,
     "ledger": 1,
     "news": 1,
-    "picture-hashes": 1,
+    "picture-hashes": 2,
     "records": 1,
     "picture-cache": 1,
     "features": 2,  # 1 also held the consensus
@@ -32,7 +32,7 @@ VERSIONS = {
     "champion": 1,
     "test-scores": 1,
     "verdict": 1,
-    "classifier": 1,
+    "classifier": 2,  # 1 took pictures alone
     "results": 1,
 }
 MANIFEST = "manifest.json"

@@ -15,7 +15,7 @@ from whosaid.data.privileged import typed_columns, with_privileged_columns
 from whosaid.data.readers.grade_files import GradeFiles
 from whosaid.data.readers.table import TextTable, column_key
 from whosaid.data.reference import read_reference
-from whosaid.data.screening import ScreenedPicture, screen_pictures
+from whosaid.data.screening import ItemTraits, ScreenedItem, Screening, screen_items
 from whosaid.data.set_aside import DUPLICATE_PICTURE, SetAside, describe_unusable, require_few_unusable
 from whosaid.data.splits import SPLITS, assign_splits, patients_in, read_groups, require_filled_splits
 
@@ -28,7 +28,8 @@ class Inputs:
     positive: list[int]
     splits: dict[str, str]  # of every image whose picture was sought
     groups: dict[str, str]
-    pictures: dict[str, ScreenedPicture]
+    pictures: dict[str, ScreenedItem]
+    traits: ItemTraits
     image_ids: list[str]  # those with a picture, by split and id
     privileged: dict[str, pa.Array]
     excluded: Exclusions
@@ -68,11 +69,12 @@ def gather_inputs(config: Config, read: GradeFiles | None, cache_uri: str | None
     for item in excluded.images:
         del splits[item.image_id]
 
-    pictures: dict[str, ScreenedPicture] = {}
-    without_picture: list[SetAside] = []
+    screening = Screening()
     with problems.noting():
-        pictures, without_picture = screen_pictures(data.images, splits, cache_uri)
-        require_few_unusable(without_picture, len(splits), data.max_bad_picture_share)
+        screening = screen_items(data, splits, cache_uri)
+        config.backbone.require_kind(screening.traits.kind, config.normalize)
+        require_few_unusable(screening.set_aside, len(splits), data.max_bad_picture_share, screening.traits.noun)
+    pictures, traits = screening.usable, screening.traits
     if read is None or grades is None or not reference:
         return None
     with problems.noting():
@@ -83,9 +85,9 @@ def gather_inputs(config: Config, read: GradeFiles | None, cache_uri: str | None
 
     image_ids = [image_id for split in SPLITS for image_id in sorted(i for i in pictures if splits[i] == split)]
     grades = excluded.drop(grades, ~grades.among("image_id", image_ids), "image_set_aside")
-    excluded.images += without_picture
+    excluded.images += screening.set_aside
     excluded.grades |= read.left_out
-    warnings = read.warnings + excluded.warnings + _picture_warnings(without_picture)
+    warnings = read.warnings + excluded.warnings + _item_warnings(screening)
     warnings += _group_warnings(image_ids, splits, groups or unnamed_patients)
     privileged: dict[str, pa.Array] = {}
     with problems.noting():
@@ -94,7 +96,18 @@ def gather_inputs(config: Config, read: GradeFiles | None, cache_uri: str | None
             warnings += [] if config.classes else stray_class_warnings([grades, reference["val"]], classes)
             warnings += own_warnings + leak_warnings(privileged, labels_of(grades, classes))
     return Inputs(
-        grades, reference, classes, positive, splits, groups, pictures, image_ids, privileged, excluded, warnings
+        grades,
+        reference,
+        classes,
+        positive,
+        splits,
+        groups,
+        pictures,
+        traits,
+        image_ids,
+        privileged,
+        excluded,
+        warnings,
     )
 
 
@@ -116,10 +129,11 @@ def _classes(
     return classes, positive
 
 
-def _picture_warnings(set_aside: Sequence[SetAside]) -> list[str]:
-    warnings = describe_unusable(set_aside)
+def _item_warnings(screening: Screening) -> list[str]:
+    set_aside, noun = screening.set_aside, screening.traits.noun
+    warnings = screening.warnings + describe_unusable(set_aside, noun)
     if copies := [str(item) for item in set_aside if item.reason == DUPLICATE_PICTURE]:
-        warnings.append(f"pictures identical to a held-out one were dropped ({len(copies):,}):{bullet_list(copies)}")
+        warnings.append(f"{noun} identical to a held-out one were dropped ({len(copies):,}):{bullet_list(copies)}")
     return warnings
 
 

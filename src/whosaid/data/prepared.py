@@ -1,14 +1,14 @@
 """What the stages between ingestion and training say of their artifacts. Reading it needs no TensorFlow."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from whosaid.core.formats import Manifest
 from whosaid.data.snapshot import PrivilegedColumn, Validation
-from whosaid.inference.prepare import Preparation
+from whosaid.inference.encoder import EncoderSpec
 
 _ROWS = "rows.npz"
 
@@ -39,12 +39,18 @@ class Features(Manifest):
     positive_labels: list[int]
     privileged: list[PrivilegedColumn]
     validation: Validation
-    preparation: Preparation
+    encoder: EncoderSpec
+    encoder_archive: str | None = None  # in the cache. Format 1 has the files themselves, in the folder `backbone`
     views: dict[str, int]  # by split
     width: int
     pictures_decoded: int
     tensorflow: str
     warnings: list[str]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        return stored if "encoder" in stored else stored | {"encoder": EncoderSpec.from_manifest(stored)}
 
 
 def save_rows(features_dir: Path, rows: dict[str, np.ndarray]) -> None:

@@ -33,19 +33,19 @@ def unusable(items: Sequence[SetAside]) -> list[SetAside]:
     return [item for item in items if item.reason in (MISSING_PICTURE, BAD_PICTURE)]
 
 
-def require_few_unusable(items: Sequence[SetAside], total: int, max_share: float) -> None:
+def require_few_unusable(items: Sequence[SetAside], total: int, max_share: float, noun: str) -> None:
     bad = unusable(items)
     if len(bad) > max_share * total:
         raise InputError(
-            f"{len(bad):,} of {total:,} pictures are missing or unusable, more than data.max_bad_picture_share "
-            f"({max_share:g}) allows. Mend the files or data.images, or raise that share:"
+            f"{len(bad):,} of {total:,} {noun} are missing or unusable, more than data.max_bad_picture_share "
+            f"({max_share:g}) allows. Mend the files or data.items, or raise that share:"
             + bullet_list([str(item) for item in bad])
         )
 
 
-def describe_unusable(items: Sequence[SetAside]) -> list[str]:
+def describe_unusable(items: Sequence[SetAside], noun: str) -> list[str]:
     bad = [str(item) for item in unusable(items)]
-    return [f"missing or unusable pictures were set aside ({len(bad):,}):{bullet_list(bad)}"] if bad else []
+    return [f"missing or unusable {noun} were set aside ({len(bad):,}):{bullet_list(bad)}"] if bad else []
 
 
 def save_set_aside(folder: Path, items: Sequence[SetAside]) -> None:

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from whosaid.consensus.votes import Votes
 from whosaid.core.formats import Manifest
 from whosaid.data.hashing import fingerprint
+from whosaid.data.screening import ItemTraits
 
 NO_LABEL = -1
 PRIVILEGED = "privileged_"  # followed by the column's place in the manifest's list
@@ -42,6 +43,7 @@ class SnapshotManifest(Manifest):
     excluded_grades: dict[str, int]  # by reason
     passed: list[tuple[str, str]]  # images, and graders who called them ungradable
     pictures: str  # the address under which they were found
+    items: ItemTraits = ItemTraits()
     fingerprints: dict[str, str]  # of each split's content
     warnings: list[str]
 

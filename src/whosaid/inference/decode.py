@@ -87,6 +87,13 @@ def _as_rgb(picture: Image.Image) -> Image.Image:
     return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
+def depends_on_depth(content: bytes) -> bool:
+    try:
+        return is_dicom(content) or is_deep(open_picture(content))
+    except PictureError:
+        return False
+
+
 def picture_warning(content: bytes, depth: Depth = DECLARED_DEPTH) -> str:
     """What decoding leaves out or has to assume, or nothing. Only deep pictures are decoded for it."""
     if is_dicom(content):

@@ -49,18 +49,19 @@ class EncoderSpec:
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
+    def __str__(self) -> str:
+        size = f" at {self.image_size} px" if self.preparation else ""
+        return f"{self.name}{size}" + (f" ({self.weights})" if self.weights else "")
+
     @property
-    def identity(self) -> dict[str, Any]:
-        """What decides an item's entry in the cache."""
-        own = self.preparation.cache_settings if self.preparation else {"kind": self.kind, "width": self.width}
-        if self.runtime is None:
-            return own
-        return own | {"runtime": self.runtime, "weights": self.weights, "settings": self.settings}
+    def image_size(self) -> int:
+        assert self.preparation, "only pictures have a size"
+        return self.preparation.image_size
 
     @property
     def batch_size(self) -> int:
         if self.preparation:
-            return int(np.clip(_PIXELS_PER_BATCH // self.preparation.image_size**2, 4, 128))
+            return int(np.clip(_PIXELS_PER_BATCH // self.image_size**2, 4, 128))
         return _OTHERS_PER_BATCH
 
     def prepare(self, content: bytes | ItemError) -> Any:

@@ -1,6 +1,5 @@
 """Networks that come as ONNX files, run by ONNX Runtime."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from whosaid.core.errors import InputError
+from whosaid.core.machine import usable_cores
 
 _TYPES = {"float": np.float32, "float16": np.float16, "double": np.float64, "uint8": np.uint8}
 _TYPES |= {"int64": np.int64, "int32": np.int32}
@@ -19,7 +19,7 @@ class OnnxNetwork:
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # its failures are raised too
-        options.intra_op_num_threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+        options.intra_op_num_threads = usable_cores()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # decoding wants the cores too
         self.name = path.name
         try:

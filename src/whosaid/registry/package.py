@@ -17,9 +17,12 @@ from whosaid.config.method_registry import METHODS
 from whosaid.core import storage
 from whosaid.core.code_version import PACKAGE_DIR
 from whosaid.core.formats import digest, read_manifest, write_manifest
+from whosaid.data.prepared import Features
 from whosaid.inference.classifier import column_types
+from whosaid.inference.encoder import EncoderSpec
 from whosaid.inference.recipe import Recipe, graph_folder, replicate_file
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
+from whosaid.registry.model_inputs import copy_encoder, input_schema
 
 BINARY_CLASSES = ["negative", "positive"]
 
@@ -44,12 +47,11 @@ def package_model(
     stored = next(own for own in evaluation["recipes"][method] if replicate in own["members"][0]["replicates"])
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, CLASSIFIER_IN_MODEL.name)
-        if features["mode"] == "frozen":
-            shutil.copytree(features_dir / "backbone", folder / "backbone")
+        prepared = Features.load(features_dir)
+        copy_encoder(prepared, features_dir, folder)
         manifest = description | {
-            "backbone": "backbone" if features["mode"] == "frozen" else None,
             "chains": _copy_networks(Recipe.from_json(stored), models_dirs, folder),
-            "preparation": features["preparation"],
+            "encoder": prepared.encoder.to_json(),
             "views": features["views"]["test"],
             "recipe": stored,
         }
@@ -63,8 +65,10 @@ def package_model(
             loader_module="whosaid.registry.pyfunc",
             data_path=str(folder),
             code_paths=[str(code)],
-            signature=_signature(classes, bool(positive)),
-            pip_requirements=[f"{name}=={number}" for name, number in _libraries(features).items()],
+            signature=_signature(prepared.encoder, classes, bool(positive)),
+            pip_requirements=[
+                f"{name}=={number}" for name, number in (_libraries(features) | prepared.encoder.libraries).items()
+            ],
             metadata=description,
         )
         return digest([features["identity"], manifest, storage.sha256(*sorted(map(str, folder.glob("*/*.npz"))))])[:32]
@@ -89,6 +93,6 @@ def _copy_networks(recipe: Recipe, models_dirs: Sequence[Path], folder: Path) ->
     return chains
 
 
-def _signature(classes: Sequence[str], refers: bool) -> ModelSignature:
+def _signature(encoder: EncoderSpec, classes: Sequence[str], refers: bool) -> ModelSignature:
     outputs = [ColSpec(kind, name) for name, kind in column_types(classes, refers).items()]
-    return ModelSignature(Schema([ColSpec("binary", "image")]), Schema(outputs))
+    return ModelSignature(input_schema(encoder), Schema(outputs))

@@ -53,6 +53,7 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_u
         excluded_grades=excluded.grades,
         passed=excluded.passed,
         pictures=config.data.images,
+        items=inputs.traits,
         fingerprints=_fingerprints(images, grade_table, classes),
         warnings=inputs.warnings,
     )

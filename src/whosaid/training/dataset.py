@@ -45,6 +45,7 @@ class Dataset:
     width: int  # of an embedding
     privileged_size: int = 0  # the length of the one-hot vector `a`
     moments: tuple[np.ndarray, np.ndarray] | None = None  # the training embeddings' mean and variance
+    mixed_units: bool = False  # the user's own features, whose sizes say nothing of their use
     pretrained: Path | None = None  # for a stream of pictures: the backbone's weights to start from
 
     @property
@@ -73,6 +74,8 @@ class Dataset:
         """The embeddings' mean, and the factor that gives them unit variance."""
         assert self.moments
         mean, variance = self.moments
+        if self.mixed_units:
+            return mean, np.divide(1, np.sqrt(variance), out=np.zeros_like(variance), where=variance > 0)
         # The floor keeps a nearly constant input, such as a corner pixel, from being blown up.
         return mean, 1 / np.sqrt(variance + 0.01 * variance.mean() + 1e-12)
 

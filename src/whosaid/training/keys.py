@@ -1,12 +1,11 @@
 """The fit key: one hash of all that decides a fit. Checkpoints, reuse, tuning and the check for news go by it."""
 
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from whosaid.config.learning import Learning
 from whosaid.config.method_registry import METHODS
+from whosaid.config.plugins import package_code
 from whosaid.core import storage
 from whosaid.core.code_version import PACKAGE_DIR
 from whosaid.core.formats import digest
@@ -43,18 +42,6 @@ _NOT_SHARED: dict[str, Any] = {
 def training_code() -> str:
     names = [name for name in storage.list_files(str(PACKAGE_DIR)) if name.startswith(TRAINING_CODE)]
     return storage.sha256(*(str(PACKAGE_DIR / name) for name in names if name.endswith(".py")))
-
-
-@cache
-def package_code(import_path: str) -> str:
-    """A hash of the source of the user's package that holds `import_path`, which is not imported."""
-    package = import_path.partition(":")[0].partition(".")[0]
-    spec = find_spec(package) if package != "whosaid" else None
-    if spec is None:
-        return ""
-    folders = spec.submodule_search_locations
-    files = sorted(path for folder in folders for path in Path(folder).rglob("*.py")) if folders else [spec.origin]
-    return storage.sha256(*map(str, files))
 
 
 def shared_settings(settings: Learning) -> dict[str, Any]:

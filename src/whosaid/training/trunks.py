@@ -3,8 +3,8 @@
 import keras
 import tensorflow as tf
 
+from whosaid.config.backbone import Backbone
 from whosaid.config.hyperparameters import Augmentation, Training
-from whosaid.config.learning import Backbone
 from whosaid.inference.graphs import Tensors
 from whosaid.training.augment import augment
 from whosaid.training.dataset import Dataset

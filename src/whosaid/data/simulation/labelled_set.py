@@ -13,8 +13,9 @@ from whosaid.core import storage
 from whosaid.core.classes import infer_classes
 from whosaid.core.errors import InputError
 from whosaid.core.spreadsheet import write_csv
+from whosaid.data.item_search import find_items
+from whosaid.data.item_tables import ItemForm
 from whosaid.data.labels import classes_in, labels_of, require_two_classes
-from whosaid.data.pictures import find_pictures
 from whosaid.data.reference import read_reference
 from whosaid.data.simulation.crowd import Crowd, simulate_grades
 from whosaid.data.simulation.writing import write_grades
@@ -34,7 +35,7 @@ class LabelledSet:
 def read_labelled_set(address: str, classes: tuple[str, ...]) -> LabelledSet:
     """From a table of image_id, grade and perhaps split, or a folder with one subfolder a class."""
     if storage.is_folder(address):
-        image_ids = [picture.name for picture in find_pictures([address])]
+        image_ids = [item.name for item in find_items([address], ItemForm()).items]
         names = [image_id.partition("/")[0] for image_id in image_ids]
         classes = classes or infer_classes(dict.fromkeys(names, 1))
         if stray := [i for i, name in zip(image_ids, names, strict=True) if "/" not in i or name not in classes]:

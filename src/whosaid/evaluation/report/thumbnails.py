@@ -9,7 +9,7 @@ import pyarrow as pa
 from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.core.formats import VERSIONS
-from whosaid.data.pictures import Location, read_pictures
+from whosaid.data.items import Location, read_items
 from whosaid.inference.decode import PictureError, decode
 
 _SIDE = 160
@@ -21,7 +21,7 @@ def thumbnails(images: pa.Table, cache_uri: str) -> list[str | None]:
     rows = images.to_pylist()
     addresses = {Location(row["source"], row["position"]): storage.join(folder, f"{row['sha256']}.jpg") for row in rows}
     with suppress(InputError, PictureError):
-        for location, content in read_pictures(place for place, at in addresses.items() if not storage.is_file(at)):
+        for location, content in read_items(place for place, at in addresses.items() if not storage.is_file(at)):
             picture, small = decode(content, at_least=_SIDE), io.BytesIO()
             picture.thumbnail((_SIDE, _SIDE))
             picture.info.clear()  # a comment in the file may name the patient

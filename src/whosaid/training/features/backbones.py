@@ -7,17 +7,23 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from whosaid.config.backbone_table import IMAGENET_DEVIATION, IMAGENET_MEAN
-from whosaid.config.learning import Backbone
+from whosaid.config.backbone import Backbone
 from whosaid.core.errors import InputError
-from whosaid.training.features.frozen_dinov2 import FrozenDinov2
+from whosaid.training.features.frozen_layers import StoredWeights
+from whosaid.training.features.frozen_vit import FrozenVit, can_fold
+from whosaid.training.features.model_files import ModelFiles
+from whosaid.training.features.published import PictureInput, published_input
+
+_IMAGENET = PictureInput()
+_DINOV2_SMALL = {"model_type": "dinov2", "hidden_size": 384, "num_hidden_layers": 12, "num_attention_heads": 6}
 
 
-def _imagenet_scaled(pixels: Any) -> Any:
-    scale, offset = 1 / (255 * IMAGENET_DEVIATION), -IMAGENET_MEAN / IMAGENET_DEVIATION
-    return keras.layers.Rescaling(scale.tolist(), offset.tolist())(pixels)
+def _scaled(pixels: Any, picture: PictureInput = _IMAGENET) -> Any:
+    mean, std = np.array(picture.mean), np.array(picture.std)
+    return keras.layers.Rescaling((1 / (255 * std)).tolist(), (-mean / std).tolist())(pixels)
 
 
 @contextmanager
@@ -25,6 +31,11 @@ def _loading(backbone: Backbone) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Keras, keras-hub, safetensors, h5py and json each have their own
+        if backbone.source != "built-in":
+            raise InputError(
+                f"{backbone.name}: keras-hub cannot load it as a picture backbone ({str(error)[:200]}). Correct the "
+                "backbone section, or export the model to ONNX as docs/encoders.md shows."
+            ) from error
         raise InputError(
             f"{backbone.weights or backbone.name}: these are not weights for {backbone.name} ({str(error)[:200]}). "
             "Correct backbone.weights, or download the files again."
@@ -49,7 +60,7 @@ def _from_keras_hub(
 def _dinov2(pixels: Any, backbone: Backbone, weights: Path) -> Any:
     layout = {"patch_size": 14, "num_layers": 12, "hidden_dim": 384, "num_heads": 6, "intermediate_dim": 1536}
     model = _from_keras_hub("DINOV2Backbone", backbone, weights, layout, image_shape=pixels.shape[1:])
-    return model({"images": _imagenet_scaled(pixels)})[:, 0]  # the class token
+    return model({"images": _scaled(pixels)})[:, 0]  # the class token
 
 
 def _resnet(block_type: str, blocks: list[int], pixels: Any, backbone: Backbone, weights: Path) -> Any:
@@ -62,7 +73,7 @@ def _resnet(block_type: str, blocks: list[int], pixels: Any, backbone: Backbone,
         "block_type": block_type,
     }
     model = _from_keras_hub("ResNetBackbone", backbone, weights, layout)
-    return keras.layers.GlobalAveragePooling2D()(model(_imagenet_scaled(pixels)))
+    return keras.layers.GlobalAveragePooling2D()(model(_scaled(pixels)))
 
 
 def _inception(pixels: Any, backbone: Backbone, weights: Path) -> Any:
@@ -88,6 +99,35 @@ def _pixels(pixels: Any, backbone: Backbone, weights: Path) -> Any:
     return keras.layers.Flatten()(keras.layers.Rescaling(1 / 255)(pixels))
 
 
+def _published(pixels: Any, backbone: Backbone, weights: Path) -> Any:
+    import keras_hub
+
+    files = ModelFiles(str(weights))
+    config, options = files.json("config.json"), {}
+    with _loading(backbone):
+        if "registered_name" in config and not _is_keras_hubs_own(config):
+            raise ValueError("its config.json names code that is not keras-hub's")
+        if "model_type" in config or "image_shape" in config.get("config", {}):
+            options["image_shape"] = pixels.shape[1:]
+        if config.get("model_type") == "vit":  # its converter leaves this out
+            options["layer_norm_epsilon"] = config.get("layer_norm_eps", 1e-12)
+        model = keras_hub.models.Backbone.from_preset(str(weights), load_weights=backbone.pretrained, **options)
+        scaled = _scaled(pixels, published_input(backbone, files))
+        output = model(dict.fromkeys(model.input, scaled) if isinstance(model.input, dict) else scaled)
+        if len(output.shape) == 4:
+            return keras.layers.GlobalAveragePooling2D()(output)
+        if len(output.shape) == 2:
+            return output
+    has_class_token = "Swin" not in type(model).__name__ and getattr(model, "use_class_token", True)
+    pooling = backbone.pooling or ("first" if has_class_token else "mean")
+    return output[:, 0] if pooling == "first" else keras.layers.GlobalAveragePooling1D()(output)
+
+
+def _is_keras_hubs_own(config: dict[str, Any]) -> bool:
+    """Keras's safe mode refuses lambdas further in."""
+    return config["registered_name"].startswith(("keras_hub>", "keras_nlp>")) and "Backbone" in config["class_name"]
+
+
 _BUILDERS: dict[str, Callable[[Any, Backbone, Path], Any]] = {
     "dinov2-small": _dinov2,
     "resnet18": partial(_resnet, "basic_block", [2, 2, 2, 2]),
@@ -98,22 +138,35 @@ _BUILDERS: dict[str, Callable[[Any, Backbone, Path], Any]] = {
 }
 
 
+def _picture_input(backbone: Backbone, weights: Path) -> PictureInput:
+    if backbone.source == "built-in":
+        return _IMAGENET.as_configured(backbone)
+    return published_input(backbone, ModelFiles(str(weights)))
+
+
 def build_backbone(backbone: Backbone, weights: Path, precision: str = "float32") -> keras.Model:
-    """`weights` is a folder that `fetch_weights` filled; `precision` names a Keras dtype policy."""
+    """`weights` is a folder of the pretrained files; `precision` names a Keras dtype policy."""
     keras.utils.set_random_seed(0)  # weights that are not loaded are the same in every process
     keras.config.set_dtype_policy(precision)
     try:
-        pixels = keras.Input((backbone.image_size, backbone.image_size, 3))
-        return keras.Model(pixels, _BUILDERS[backbone.name](pixels, backbone, weights))
+        size = _picture_input(backbone, weights).size
+        pixels = keras.Input((size, size, 3))
+        return keras.Model(pixels, _BUILDERS.get(str(backbone.name), _published)(pixels, backbone, weights))
     finally:
         keras.config.set_dtype_policy("float32")
 
 
 def frozen_backbone(backbone: Backbone, weights: Path) -> tuple[Callable[[tf.Tensor], tf.Tensor], list[tf.Variable]]:
     """A function of 8-bit pixels, and its variables."""
-    if backbone.name == "dinov2-small" and backbone.pretrained:
+    config = ModelFiles(str(weights)).json("config.json")
+    may_fold = backbone.source != "built-in" or (backbone.name == "dinov2-small" and _is_dinov2_small(config))
+    if may_fold and backbone.pretrained and backbone.pooling != "mean" and can_fold(config):
         with _loading(backbone):
-            folded = FrozenDinov2(weights, backbone.image_size)
-        return folded, folded.variables
+            stored = StoredWeights(weights)
+            return FrozenVit(stored, config, _picture_input(backbone, weights)), stored.variables
     model = build_backbone(backbone, weights)
     return lambda pixels: model(tf.cast(pixels, tf.float32), training=False), [v.value for v in model.variables]
+
+
+def _is_dinov2_small(config: dict[str, Any]) -> bool:
+    return all(config.get(key) == value for key, value in _DINOV2_SMALL.items())

@@ -43,6 +43,7 @@ def load_dataset(records_dir: Path, features_dir: Path, consensus_dir: Path) -> 
         width=features.width,
         privileged_size=privileged_size,
         moments=moments,
+        mixed_units=features.encoder.runtime == "vectors",
         pretrained=features_dir / "pretrained" if features.mode == "finetune" else None,
     )
 
@@ -82,7 +83,7 @@ def _with_privileged(train: Split, features_dir: Path, n_columns: int) -> tuple[
 def _read_views(features: Features, features_dir: Path, split: str, count: int) -> list[Examples]:
     views = range(features.views[split])
     if features.mode == "finetune":
-        files, size = tuple(shard_files(features_dir / "inputs", split)), features.preparation.image_size
+        files, size = tuple(shard_files(features_dir / "inputs", split)), features.encoder.image_size
         return [Examples(count, pictures=PictureStream(files, size, view)) for view in views]
     embeddings = read_embeddings(features_dir, split)
     return [Examples(count, {"embedding": embeddings[:, view]}) for view in views]

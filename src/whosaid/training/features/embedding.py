@@ -1,48 +1,52 @@
-"""The frozen backbone as a stored graph, and the embedding of prepared pictures with it."""
+"""Embedding a few items outside a pipeline, as a run would."""
 
-import io
 import tempfile
-import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
-from whosaid.config.learning import Backbone
-from whosaid.core import storage
-from whosaid.inference.graphs import Graph, export_graph
-from whosaid.inference.prepare import flipped
-from whosaid.training.features.backbones import frozen_backbone
-from whosaid.training.features.pretrained import fetch_weights
+from whosaid.config import Config
+from whosaid.core.errors import InputError
+from whosaid.data.items import Location, read_items
+from whosaid.data.screening import ItemTraits
+from whosaid.inference.contents import ItemError
+from whosaid.inference.encoder import Embedder, EncoderSpec
+from whosaid.training.features.encoders import plan_encoder
 
 
-def store_backbone(backbone: Backbone, archive: str) -> None:
+@contextmanager
+def loaded_encoder(config: Config, traits: ItemTraits) -> Iterator[tuple[EncoderSpec, Embedder]]:
+    """A backbone that would be fine-tuned is loaded frozen."""
+    backbone = config.backbone.model_copy(update={"mode": "frozen"})
     with tempfile.TemporaryDirectory() as scratch:
-        weights, graph = Path(scratch, "weights"), Path(scratch, "graph")
-        fetch_weights(backbone, weights)
-        embed, variables = frozen_backbone(backbone, weights)
-        pixels = tf.TensorSpec([None, backbone.image_size, backbone.image_size, 3], tf.uint8)
-        export_graph(graph, lambda inputs: {"embedding": embed(inputs["pixels"])}, variables, {"pixels": pixels})
-        content = io.BytesIO()
-        with zipfile.ZipFile(content, "w") as packed:
-            for path in sorted(graph.rglob("*")):
-                packed.write(path, path.relative_to(graph))
-    storage.write_bytes(archive, content.getvalue())
+        plan = plan_encoder(backbone, config.normalize, traits)
+        plan.write(Path(scratch))
+        yield plan.spec, Embedder(plan.spec, Path(scratch))
 
 
-def unpack_backbone(archive: str, folder: Path) -> None:
-    with storage.open_file(archive) as file, zipfile.ZipFile(file) as packed:
-        packed.extractall(folder)
+def embed_items(config: Config, traits: ItemTraits, locations: Sequence[Location]) -> np.ndarray:
+    """A row for each of `locations`. `screen_items` finds both those and the traits."""
+    vectors: dict[Location, np.ndarray] = {}
+    with loaded_encoder(config, traits) as (spec, embed):
+        contents = read_items(locations, traits.form)
+        while batch := dict(islice(contents, spec.batch_size)):
+            try:
+                prepared = [spec.prepare(content) for content in batch.values()]
+            except ItemError as error:
+                raise InputError(f"{config.data.images}: an item cannot be used: {error}.") from None
+            vectors.update(zip(batch, embed(prepared)[:, 0], strict=True))
+    return np.stack([vectors[location] for location in locations])
 
 
-class Embedder:
-    def __init__(self, archive: str) -> None:
-        with tempfile.TemporaryDirectory() as scratch:
-            unpack_backbone(archive, Path(scratch))
-            self._graph = Graph(Path(scratch))
-
-    def __call__(self, pictures: Sequence[np.ndarray], views: int) -> np.ndarray:
-        """[pictures, views, width]"""
-        pixels = np.stack(pictures)
-        return np.stack([self._graph({"pixels": flipped(pixels, view)})["embedding"] for view in range(views)], axis=1)
+def try_encoder(config: Config, traits: ItemTraits) -> str:
+    """Raises what a run would, for a missing or unfit backbone. Returns a line that describes the encoder."""
+    with loaded_encoder(config, traits) as (spec, embed):
+        if spec.preparation:
+            size = spec.preparation.image_size
+            sample = np.random.default_rng(0).integers(256, size=(size, size, 3), dtype=np.uint8)
+        else:
+            sample = "A short text." if spec.kind == "text" else np.ones(spec.width or 1, np.float32)
+        return f"{spec}; {embed([sample, sample]).shape[2]:,} numbers an item"

@@ -1,13 +1,12 @@
-"""Decode and prepare each picture once, embed it if the backbone is frozen, and write the inputs as TFRecords.
+"""Prepare each item once, embed it if the encoder is frozen, and write the inputs as TFRecords.
 
 inputs/SPLIT-*.tfrecord   position (among the split's usable rows), and embedding (each view in turn) or picture
 privileged/train-*        each training grade's privileged columns, encoded
 rows.npz                  each split's usable rows of the snapshot
-moments.npz, backbone/    frozen: the training embeddings' mean and variance; the graph from pixels to embedding
+moments.npz               frozen: the training embeddings' mean and variance
 pretrained/               fine-tuned: the weights to start from
 """
 
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,9 @@ import tensorflow as tf
 
 from whosaid.config import Config
 from whosaid.core import messages, storage
-from whosaid.data.pictures import Location
+from whosaid.core.formats import digest
+from whosaid.data.encoder_archive import store_encoder
+from whosaid.data.items import Location
 from whosaid.data.prepared import Features, save_rows
 from whosaid.data.set_aside import (
     BAD_PICTURE,
@@ -27,11 +28,11 @@ from whosaid.data.set_aside import (
 )
 from whosaid.data.snapshot import Snapshot
 from whosaid.data.splits import SPLITS, require_filled_splits
-from whosaid.inference.prepare import FLIP_VIEWS, Preparation
+from whosaid.inference.prepare import FLIP_VIEWS
 from whosaid.training.features.backbones import build_backbone
 from whosaid.training.features.beam_runner import picture_options
 from whosaid.training.features.cache import FAILED, PictureCache
-from whosaid.training.features.embedding import store_backbone, unpack_backbone
+from whosaid.training.features.encoders import plan_encoder
 from whosaid.training.features.fill_cache import Work, entry_kind, fill_cache
 from whosaid.training.features.input_shards import (
     Shard,
@@ -39,7 +40,6 @@ from whosaid.training.features.input_shards import (
     write_embedding_shards,
     write_picture_shards,
 )
-from whosaid.training.features.pretrained import fetch_weights, weights_identity
 from whosaid.training.features.privileged_codes import encode_privileged
 from whosaid.training.keys import data_key
 
@@ -48,28 +48,30 @@ def write_network_inputs(
     config: Config, cache_uri: str, snapshot_dir: Path, records_dir: Path, features_dir: Path
 ) -> None:
     snapshot = Snapshot.load(snapshot_dir)
-    backbone, frozen = config.backbone, config.backbone.mode == "frozen"
-    preparation = Preparation(backbone.image_size, config.normalize)
-    network = {"backbone": backbone.name, "weights": weights_identity(backbone)}
-    cache = PictureCache.for_settings(cache_uri, asdict(preparation) | (network if frozen else {}))
+    backbone, frozen, traits = config.backbone, config.backbone.mode == "frozen", snapshot.manifest.items
+    plan = plan_encoder(backbone, config.normalize, traits)
+    encoder, cache = plan.spec, PictureCache.for_settings(cache_uri, plan.cache_settings)
+    messages.progress(f"encoder: {encoder}")
     # The weights come first, so that a wrong file is found before hours of decoding.
     if not frozen:
-        fetch_weights(backbone, features_dir / "pretrained")
+        plan.write(features_dir / "pretrained")
         width = build_backbone(backbone, features_dir / "pretrained").output_shape[1]
     elif not storage.is_file(cache.backbone_archive):
-        store_backbone(backbone, cache.backbone_archive)
-    views = {split: FLIP_VIEWS if config.evaluation.flips and split != "train" else 1 for split in SPLITS}
+        store_encoder(plan.write, cache.backbone_archive)
+    flips = config.evaluation.flips and encoder.kind == "image"
+    views = {split: FLIP_VIEWS if flips and split != "train" else 1 for split in SPLITS}
     embedded_views = {split: views[split] if frozen else None for split in SPLITS}
 
     work = _missing_work(snapshot, cache.entries(), embedded_views)
     decoded = sum(len(part.hashes) for part in work)
-    messages.progress(f"{decoded:,} of {len(snapshot.images):,} pictures are new to the cache")
+    messages.progress(f"{decoded:,} of {len(snapshot.images):,} {traits.noun} are new to the cache")
     if decoded:
-        fill_cache(cache, preparation, work, picture_options(config, cache_uri, snapshot.images["source"][0].as_py()))
+        options = picture_options(config, cache_uri, snapshot.images["source"][0].as_py())
+        fill_cache(cache, encoder, traits.form, work, options)
 
     rows, failures = _usable_rows(snapshot, cache)
     set_aside = load_set_aside(snapshot_dir) + failures
-    require_few_unusable(set_aside, snapshot.manifest.pictures_sought, config.data.max_bad_picture_share)
+    require_few_unusable(set_aside, snapshot.manifest.pictures_sought, config.data.max_bad_picture_share, traits.noun)
     require_filled_splits({split: len(rows[split]) for split in SPLITS})
     save_set_aside(features_dir, set_aside)
     save_rows(features_dir, rows)
@@ -77,30 +79,33 @@ def write_network_inputs(
     shards: list[Shard] = []
     for split in SPLITS:
         hashes, kind = snapshot.images["sha256"].take(rows[split]).to_pylist(), entry_kind(embedded_views[split])
-        shards += plan_shards(features_dir, split, hashes, kind, None if frozen else backbone.image_size)
+        shards += plan_shards(features_dir, split, hashes, kind, None if frozen else encoder.image_size)
     if frozen:
         width = len(cache.get(shards[0].hashes[0], shards[0].kind)) // 4
         np.savez(features_dir / "moments.npz", allow_pickle=False, **write_embedding_shards(shards, cache, width))
-        unpack_backbone(cache.backbone_archive, features_dir / "backbone")
     else:
         write_picture_shards(shards, cache)
     if privileged := snapshot.manifest.privileged:
         kinds = [column.kind for column in privileged]
         encode_privileged(kinds, records_dir, rows["train"], features_dir / "privileged")
+    identity = data_key(config, snapshot.manifest)
+    if backbone.source == "hub":  # only here is the hub asked which commit its name stands for
+        identity = digest([identity, encoder.weights])
     Features(
-        identity=data_key(config, snapshot.manifest),
+        identity=identity,
         test_identity=snapshot.manifest.fingerprints["test"],
         mode=backbone.mode,
         classes=snapshot.classes,
         positive_labels=snapshot.manifest.positive_labels,
         privileged=privileged,
         validation=snapshot.manifest.validation,
-        preparation=preparation,
+        encoder=encoder,
+        encoder_archive=cache.backbone_archive if frozen else None,
         views=views,
         width=width,
         pictures_decoded=decoded,
         tensorflow=tf.__version__,
-        warnings=describe_unusable(failures),
+        warnings=describe_unusable(failures, traits.noun),
     ).save(features_dir)
 
 

@@ -1,19 +1,30 @@
 """Where a backbone's pretrained weights come from: the model hub, Keras, or the user's own copy."""
 
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from whosaid.config.backbone_table import BACKBONES
-from whosaid.config.learning import Backbone
+from whosaid.config.backbone import Backbone
+from whosaid.config.backbone_table import BACKBONES, PINNED_REVISIONS
+from whosaid.config.plugins import package_code
 from whosaid.core import storage
 from whosaid.core.errors import InputError
+from whosaid.core.formats import digest
+from whosaid.training.features.model_files import HubFiles, ModelFiles
 
 HUB_FILES = ("config.json", "model.safetensors")
 _KERAS_SUFFIXES = (".weights.h5", ".h5", ".keras")  # Keras tells its formats apart by name
 
 
+def model_files(backbone: Backbone) -> ModelFiles:
+    """Of a hub id, a folder or an ONNX file."""
+    name = str(backbone.name)
+    if backbone.source == "hub":
+        return HubFiles(name, backbone.revision)
+    return ModelFiles.of_onnx(name) if backbone.source == "onnx" else ModelFiles(name)
+
+
 def _user_files(backbone: Backbone, address: str) -> dict[str, str]:
     """Each file's address, by the name it is stored under."""
-    hub_model = BACKBONES[backbone.name].hub_model
+    hub_model = BACKBONES[str(backbone.name)].hub_model
     if not hub_model:
         suffix = next((suffix for suffix in _KERAS_SUFFIXES if address.endswith(suffix)), None)
         if not suffix or not storage.is_file(address):
@@ -30,41 +41,39 @@ def _user_files(backbone: Backbone, address: str) -> dict[str, str]:
     return files
 
 
+def own_files(backbone: Backbone) -> dict[str, str]:
+    """The addresses that a user's own encoder asks for, by the names under which it will find them."""
+    own = backbone.own_class()
+    if not hasattr(own, "files"):
+        return {}
+    settings = own.Settings(**backbone.own_settings()) if hasattr(own, "Settings") else None
+    return {PurePosixPath(address).name: str(address) for address in own.files(settings)}
+
+
 def weights_identity(backbone: Backbone) -> str | None:
-    """For cache keys: the content of the user's copy, or the published weights' name."""
-    if not backbone.pretrained:
+    """What can be told without asking the hub: the hash of the user's files, or the published weights' name."""
+    if backbone.source in ("folder", "onnx"):
+        return model_files(backbone).identity
+    if backbone.source == "own":
+        return "sha256:" + digest([package_code(backbone.import_path), storage.sha256(*own_files(backbone).values())])
+    if backbone.source != "built-in" or not backbone.pretrained:
         return None
-    if not backbone.weights:
-        return BACKBONES[backbone.name].hub_model or "keras/imagenet"
-    return storage.sha256(*_user_files(backbone, backbone.weights).values())
+    if backbone.weights:
+        return storage.sha256(*_user_files(backbone, backbone.weights).values())
+    if not (hub_model := BACKBONES[str(backbone.name)].hub_model):
+        return "keras/imagenet"
+    return f"{hub_model}@{backbone.revision or PINNED_REVISIONS[hub_model]}"
 
 
-def fetch_weights(backbone: Backbone, folder: Path) -> None:
-    """Put the pretrained files, if the backbone has any, into `folder`."""
+def built_in_weights(backbone: Backbone, scratch: Path) -> dict[str, str]:
+    """The address of each pretrained file, by the name under which `build_backbone` looks for it."""
     if not backbone.pretrained:
-        return
-    hub_model = BACKBONES[backbone.name].hub_model
-    if backbone.weights or hub_model:
-        files = _user_files(backbone, backbone.weights) if backbone.weights else _from_hub(str(hub_model))
-        for name, address in files.items():
-            storage.write_bytes(str(folder / name), storage.read_bytes(address))
-    else:
-        _inception_from_keras(folder)
-
-
-def _from_hub(hub_model: str) -> dict[str, str]:
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return {name: hf_hub_download(hub_model, name) for name in HUB_FILES}
-    except Exception as error:  # the client's own errors, and those of whichever HTTP library it uses
-        raise InputError(
-            f"huggingface.co/{hub_model} could not be downloaded ({type(error).__name__}). Check the network, or put "
-            f"its {' and '.join(HUB_FILES)} into a folder and name that in backbone.weights."
-        ) from error
-
-
-def _inception_from_keras(folder: Path) -> None:
+        return {}
+    if backbone.weights:
+        return _user_files(backbone, backbone.weights)
+    if hub_model := BACKBONES[str(backbone.name)].hub_model:
+        files = HubFiles(hub_model, backbone.revision)
+        return {name: files.address(name) for name in HUB_FILES}
     import keras
 
     try:
@@ -74,5 +83,5 @@ def _inception_from_keras(folder: Path) -> None:
             f"Keras could not download Inception-v3's ImageNet weights ({str(error)[:300]}). Check the network, or "
             "name a copy of that file in backbone.weights; `random` there trains from scratch."
         ) from error
-    folder.mkdir(parents=True, exist_ok=True)
-    model.save_weights(folder / "model.weights.h5")
+    model.save_weights(scratch / "inception.weights.h5")
+    return {"model.weights.h5": str(scratch / "inception.weights.h5")}

@@ -1,0 +1,223 @@
+"""Items that are the rows of a table: pictures' bytes, texts, or feature vectors as lists or as columns."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from whosaid.config.reading import Columns, Reading
+from whosaid.config.section import Section
+from whosaid.core import storage
+from whosaid.core.errors import InputError
+from whosaid.data.readers.columns import REFERENCE_GRADES, find_column, no_such_column, squeezed
+from whosaid.data.readers.files import read_file, with_roles
+from whosaid.data.readers.parquet import PARQUET_SUFFIXES, open_parquet
+from whosaid.data.readers.table import TEXT, TextTable, as_text, column_key
+from whosaid.data.values import parse_numbers
+from whosaid.inference.contents import NOUNS, ItemError, Kind, text_bytes, vector_bytes
+
+Content = bytes | ItemError
+
+TABLE_SUFFIXES = (*PARQUET_SUFFIXES, ".csv", ".tsv", ".xlsx", ".jsonl", ".ndjson", ".csv.gz", ".tsv.gz", ".jsonl.gz")
+_PICTURES_IN_MEMORY = 32
+_OTHERS_IN_MEMORY = 1024
+_ROWS_TO_TELL = 10  # a column without numbers from a few faulty cells
+_ROW_COUNTER = re.compile(r"#1|unnamed:_0|_index_level_0_|index")  # as pandas and R write it
+_ANSWERS = {"grade", "label", "class", "target", "y", "split", "graderid", *REFERENCE_GRADES.split()}
+_NUMBER = re.compile(r"[-+\u2212]?[\d.,]+([eE][-+]?\d+)?")
+
+
+class ItemForm(Section):
+    """What the items are and how their files are read. Where `kind` is None, the files will tell."""
+
+    kind: Kind | None = None
+    columns: tuple[str, ...] = ()  # that hold the items, unless one is named after the kind
+    id_column: str | None = None
+    encoding: str | None = None
+    bit_depth: int | None = None
+
+
+class ItemTable(NamedTuple):
+    kind: Kind
+    columns: tuple[str, ...]  # as the file spells them
+    ids: list[str]
+    positions: Sequence[int]  # each row's number in the file, less one
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def own_columns(self) -> tuple[str, ...]:
+        """Nothing where the one column is named after the kind."""
+        return () if [column_key(name) for name in self.columns] == [self.kind] else self.columns
+
+
+def _is_parquet(address: str) -> bool:
+    return address.lower().endswith(PARQUET_SUFFIXES)
+
+
+def _id_key(header: TextTable, form: ItemForm) -> str:
+    """A column of items is never the id, although `image` is a usual name for that in a table of grades."""
+    others = header.with_columns({}, drop=[*NOUNS, *map(column_key, form.columns)])
+    if key := find_column(others, "image_id", Columns(image_id=form.id_column)):
+        return key
+    raise no_such_column(header, "image_id")
+
+
+def _item_keys(header: TextTable, id_key: str, form: ItemForm) -> tuple[Kind, list[str]]:
+    address, keys = header.sources[0], [column_key(name) for name in form.columns]
+    absent = [name for name, key in zip(form.columns, keys, strict=True) if not header.has(key)]
+    if form.kind and keys and not absent:
+        return form.kind, keys
+    kinds = [kind for kind in NOUNS if header.has(kind) and form.kind in (None, kind)]
+    if kinds == ["text", "features"]:
+        raise InputError(f"{address}: it has both text and features. Choose one with data.kind.")
+    if kinds:
+        return kinds[0], [kinds[0]]
+    if absent or form.kind in ("image", "text"):
+        wanted = absent[0] if absent else form.kind
+        raise InputError(f"{address}: no column named {wanted}; the header has {header.header_text()}.")
+    keys = [key for key in header.keys if key != id_key and not _ROW_COUNTER.fullmatch(key)]
+    if not keys:
+        raise InputError(f"{address}: no column named image, text or features, and no columns of numbers.")
+    if answers := [header.headings[key] for key in keys if squeezed(key) in _ANSWERS]:
+        raise InputError(
+            f"{address}: no column named image, text or features, and {answers[0]!r} would give the answer away as a "
+            "feature. Remove it, or name the items' columns in data.text_column or data.feature_columns."
+        )
+    return "features", keys
+
+
+def open_table(address: str, form: ItemForm) -> ItemTable:
+    if not _is_parquet(address):
+        return _text_table(address, storage.version(address), form)[0]
+    with open_parquet(address) as file:
+        header = _header(address, file.schema_arrow)
+        id_key = _id_key(header, form)
+        kind, keys = _item_keys(header, id_key, form)
+        spellings = dict(zip(header.keys, file.schema_arrow.names, strict=True))
+        ids = as_text(file.read([spellings[id_key]]).column(0)).to_pylist()
+        return ItemTable(kind, tuple(spellings[key] for key in keys), ids, range(len(ids)))
+
+
+def _header(address: str, schema: pa.Schema) -> TextTable:
+    return TextTable.of(address, schema.names, [pa.array([], TEXT)] * len(schema), np.arange(0))
+
+
+@lru_cache(maxsize=2)
+def _text_table(address: str, version: str | None, form: ItemForm) -> tuple[ItemTable, list[Content]]:
+    """Such a file can only be read whole, so the tasks that each want a part of it share one reading."""
+    sheets = read_file(address, Reading(columns=Columns(image_id=form.id_column), encoding=form.encoding))
+    if len(sheets) != 1:
+        raise InputError(f"{address}: it has {len(sheets)} sheets. Save the one with the items as a file of its own.")
+    [table] = sheets
+    id_key = _id_key(table, form)
+    kind, keys = _item_keys(table, id_key, form)
+    if kind == "image":
+        raise InputError(f"{address}: only Parquet can hold pictures. Name the folder that they are in.")
+    names = tuple(table.headings[key] for key in keys)
+    ids = with_roles(table, {"image_id": id_key}).texts("image_id")
+    contents = _contents(address, kind, names, [table.cells[key].combine_chunks() for key in keys])
+    return ItemTable(kind, names, ids, (table.row_numbers - 1).tolist(), table.warnings), contents
+
+
+def read_rows(address: str, positions: Collection[int], form: ItemForm) -> Iterator[tuple[int, Content]]:
+    if not _is_parquet(address):
+        table, contents = _text_table(address, storage.version(address), form)
+        yield from ((row, content) for row, content in zip(table.positions, contents, strict=True) if row in positions)
+        return
+    first, last = min(positions), max(positions)
+    with open_parquet(address) as file:
+        header = _header(address, file.schema_arrow)
+        kind, keys = _item_keys(header, _id_key(header, form), form)
+        spellings = dict(zip(header.keys, file.schema_arrow.names, strict=True))
+        names = [spellings[key] for key in keys]
+        size = _PICTURES_IN_MEMORY if kind == "image" else _OTHERS_IN_MEMORY
+        end = 0
+        for group in range(file.num_row_groups):
+            row, end = end, end + file.metadata.row_group(group).num_rows
+            if end <= first:
+                continue
+            for batch in file.iter_batches(size, row_groups=[group], columns=names, use_threads=False):
+                if wanted := [offset for offset in range(len(batch)) if row + offset in positions]:
+                    columns = [batch[name] for name in names]
+                    contents = _contents(address, kind, names, columns)
+                    yield from ((row + offset, contents[offset]) for offset in wanted)
+                row += len(batch)
+                if row > last:
+                    return
+
+
+def _contents(address: str, kind: Kind, names: Sequence[str], columns: Sequence[pa.Array]) -> list[Content]:
+    first = columns[0]
+    if kind == "image":
+        if pa.types.is_struct(first.type) and first.type.get_field_index("bytes") >= 0:  # as Hugging Face writes them
+            first = first.field("bytes")
+        if first.type not in (pa.binary(), pa.large_binary(), pa.binary_view()):
+            raise InputError(f"{address}: the image column holds {first.type}. It must hold each picture file's bytes.")
+        return [content or b"" for content in first.to_pylist()]
+    if kind == "text":
+        if pa.types.is_nested(first.type):
+            raise InputError(f"{address}: the column {names[0]!r} holds {first.type}. It must hold one text a row.")
+        return [text_bytes(text) for text in as_text(first).to_pylist()]
+    if len(columns) == 1 and (pa.types.is_nested(first.type) or _holds_spelled_lists(names[0], first)):
+        return [_vector(cell) for cell in first]
+    return _vectors_of_columns(address, names, columns)
+
+
+def _holds_spelled_lists(name: str, column: pa.Array) -> bool:
+    if column.type not in (pa.string(), TEXT):
+        return False
+    return column_key(name) == "features" or bool(pc.any(pc.starts_with(column, "[")).as_py())
+
+
+def _vector(cell: pa.Scalar) -> Content:
+    try:
+        if not cell.is_valid:
+            return b""
+        if isinstance(cell, pa.ListScalar):
+            return vector_bytes(cell.values.to_numpy(zero_copy_only=False))
+        text = str(cell.as_py()).strip("[]() ")
+        if "..." in text:
+            return ItemError("the vector was shortened with '...' when it was saved. Save the table as Parquet")
+        return vector_bytes(re.split(r"\s*[,;]\s*|\s+", text.strip()) if text else None)
+    except ItemError as error:
+        return error
+
+
+def _vectors_of_columns(address: str, names: Sequence[str], columns: Sequence[pa.Array]) -> list[Content]:
+    vectors = np.empty((len(columns[0]), len(columns)), "<f4")
+    for index, (name, column) in enumerate(zip(names, columns, strict=True)):
+        if pa.types.is_nested(column.type) or column.type in (pa.binary(), pa.large_binary()):
+            raise _no_numbers(address, name)
+        with np.errstate(over="ignore"):
+            vectors[:, index] = _numbers(column)
+    contents: list[Content] = [vector.tobytes() for vector in vectors]
+    unusable = ~np.isfinite(vectors)
+    if len(vectors) >= _ROWS_TO_TELL and (useless := unusable.all(axis=0)).any():
+        raise _no_numbers(address, names[useless.argmax()])
+    for row in np.flatnonzero(unusable.any(axis=1)):
+        index = unusable[row].argmax()
+        cell = columns[index][row].as_py()
+        held = "is empty" if cell in (None, "") else f"holds {str(cell)[:40]!r}, which is not a finite number"
+        contents[row] = ItemError(f"the column {names[index]!r} {held}")
+    return contents
+
+
+def _no_numbers(address: str, name: str) -> InputError:
+    return InputError(
+        f"{address}: no column named image, text or features, and {name!r} holds no numbers. Rename or remove it, or "
+        "name the items' columns in data.text_column or data.feature_columns."
+    )
+
+
+def _numbers(column: pa.Array) -> np.ndarray:
+    """NaN where a cell holds no number."""
+    try:
+        return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # decimal commas, truth values, or a cell that is no number
+        texts = [{"true": "1", "false": "0"}.get(text.casefold(), text) for text in as_text(column).to_pylist()]
+        numbers = parse_numbers([text if _NUMBER.fullmatch(text) else "" for text in texts])
+        return np.array(numbers, np.float64)

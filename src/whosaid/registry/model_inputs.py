@@ -1,0 +1,26 @@
+"""The input side of a stored model: its encoder's files, and the columns that a request has."""
+
+from pathlib import Path
+
+from mlflow.types import ColSpec, Schema
+from mlflow.types.schema import AnyType
+
+from whosaid.core import storage
+from whosaid.data.encoder_archive import unpack_encoder
+from whosaid.data.prepared import Features
+from whosaid.inference.encoder import EncoderSpec
+
+
+def copy_encoder(features: Features, features_dir: Path, classifier_dir: Path) -> None:
+    """A fine-tuned backbone is part of the networks, and has no files of its own."""
+    if features.encoder_archive:
+        unpack_encoder(features.encoder_archive, classifier_dir / "backbone")
+    elif features.mode == "frozen":
+        storage.copy(features_dir / "backbone", classifier_dir / "backbone")
+
+
+def input_schema(encoder: EncoderSpec) -> Schema:
+    """Vectors are checked by the model, row by row: MLflow would refuse a whole request for one integer."""
+    kind = {"image": "binary", "text": "string", "features": AnyType()}[encoder.kind]
+    names = [encoder.kind, *encoder.columns]
+    return Schema([ColSpec(kind, name, required=len(names) == 1) for name in names])

@@ -1,0 +1,121 @@
+"""A pretrained model's files, from the hub at one commit or from the user's folder. No code and no pickle is read."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from whosaid.config.backbone_table import PINNED_REVISIONS
+from whosaid.core import storage
+from whosaid.core.errors import InputError
+from whosaid.core.formats import digest
+
+_USED = re.compile(r"([^/]+|\d_\w+/[^/]+|onnx/[^/]+)\.(json|safetensors|weights\.h5|onnx|onnx[._]data)")
+_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|model(_\d+)?\.weights\.(h5|json)")
+_PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
+
+
+def link(addresses: Mapping[str, str], folder: Path) -> Path:
+    """Gather files under new names, without a copy of those that are on this machine."""
+    for name, address in addresses.items():
+        target = folder / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # ONNX Runtime refuses weights that lie outside their model's folder.
+        if storage.is_remote(address) or name.endswith("data"):
+            storage.copy(address, target)
+        else:
+            target.symlink_to(Path(address).absolute())
+    return folder
+
+
+class ModelFiles:
+    """The files below an address."""
+
+    def __init__(self, address: str, names: Iterable[str] | None = None) -> None:
+        self.title = address
+        self._address = address
+        if names is None and not storage.is_folder(address):
+            if address.endswith(_PICKLES):
+                raise self._pickled()
+            raise InputError(f"{address}: no such folder. Correct backbone.name; its path starts at the config's.")
+        self.names = storage.list_files(address) if names is None else list(names)
+
+    @classmethod
+    def of_onnx(cls, address: str) -> "ModelFiles":
+        """With the files in which exporters keep large weights, and a text encoder's tokenizer."""
+        if not storage.is_file(address):
+            raise InputError(f"{address}: no such file. Correct backbone.name; its path starts at the config's folder.")
+        folder, _, name = address.rpartition("/")
+        beside = (f"{name}.data", f"{name}_data", f"{PurePosixPath(name).stem}.data", "tokenizer.json")
+        files = cls(folder, [name, *(other for other in beside if storage.is_file(storage.join(folder, other)))])
+        files.title = address
+        files.identity = "sha256:" + storage.sha256(*map(files.address, files.names))
+        return files
+
+    @cached_property
+    def identity(self) -> str:
+        used = [name for name in self.names if _USED.fullmatch(name)]
+        return "sha256:" + digest({name: storage.sha256(self.address(name)) for name in used})
+
+    def address(self, name: str) -> str:
+        return storage.join(self._address, name)
+
+    def json(self, name: str) -> Any:
+        """Empty where there is no such file."""
+        try:
+            return json.loads(storage.read_bytes(self.address(name))) if name in self.names else {}
+        except ValueError as error:
+            raise InputError(f"{self.title}: its {name} is not valid JSON ({error}). Fetch it again.") from None
+
+    def weights(self) -> list[str]:
+        return [name for name in self.names if _WEIGHTS.fullmatch(name)]
+
+    def required_weights(self) -> list[str]:
+        if "config.json" in self.names and (names := self.weights()):
+            return names
+        if any(name.endswith(_PICKLES) for name in self.names) and not self.weights():
+            raise self._pickled()
+        raise InputError(f"{self.title}: a model needs config.json and model.safetensors, or keras-hub's own files.")
+
+    def _pickled(self) -> InputError:
+        return InputError(
+            f"{self.title}: its weights are a pickle, which can run code and is not opened. Save them as safetensors, "
+            "or export the model to ONNX as docs/encoders.md shows."
+        )
+
+    def link(self, names: Iterable[str], folder: Path) -> Path:
+        return link({name: self.address(name) for name in names}, folder)
+
+
+class HubFiles(ModelFiles):
+    def __init__(self, model: str, revision: str | None) -> None:
+        import huggingface_hub
+
+        self._model = model
+        self.title = f"huggingface.co/{model}"
+        revision = revision or PINNED_REVISIONS.get(model)
+        try:
+            listing = huggingface_hub.model_info(model, revision=revision)
+            self._commit, self.names = str(listing.sha), [file.rfilename for file in listing.siblings or ()]
+        except Exception as error:  # the client's own errors, and those of whichever HTTP library it uses
+            kept = huggingface_hub.try_to_load_from_cache(model, "config.json", revision=revision)
+            if not isinstance(kept, str):
+                raise self._unreachable(error) from error
+            self._commit, self.names = Path(kept).parent.name, storage.list_files(str(Path(kept).parent))
+        self.identity = f"{model}@{self._commit}"
+
+    def address(self, name: str) -> str:
+        from huggingface_hub import hf_hub_download
+
+        try:
+            return hf_hub_download(self._model, name, revision=self._commit)
+        except Exception as error:
+            raise self._unreachable(error) from error
+
+    def _unreachable(self, error: Exception) -> InputError:
+        return InputError(
+            f"{self.title} could not be downloaded ({type(error).__name__}). Check the backbone's name and revision, "
+            "the network, and HF_TOKEN for a gated model; or put its files into a folder and name that as ./FOLDER."
+        )
