@@ -11,7 +11,7 @@ from whosaid import read_grades
 from whosaid.cli.main import main
 from whosaid.config.reading import Reading
 from whosaid.consensus.em import UNKNOWN
-from whosaid.consensus.graders.evidence import Backlog, Evidence, Names, PendingItem
+from whosaid.consensus.graders.evidence import Backlog, Evidence, Names
 from whosaid.consensus.graders.queue import plan
 from whosaid.consensus.graders.reliability import reliability
 from whosaid.data.adjudication_sheet import AdjudicationSheet
@@ -65,8 +65,8 @@ def test_the_filled_sheet_is_a_reference_and_is_not_overwritten(tmp_path, capsys
 def test_ungraded_items_share_the_queue_and_the_least_certain_come_first():
     evidence = evidence_of(independent(0, 200)[0])
     found = reliability(evidence)
-    items = [PendingItem(name, "", "", name, -1) for name in ("sure", "unsure", "between")]
-    evidence = evidence.with_ungraded(items, np.array([[1, 0, 0], [0.4, 0.3, 0.3], [0.1, 0.8, 0.1]]))
+    names = ["sure", "unsure", "between"]
+    evidence = evidence.with_ungraded(names, names, np.array([[1, 0, 0], [0.4, 0.3, 0.3], [0.1, 0.8, 0.1]]))
 
     def first_grades(**options):
         return [evidence.names.images[i] for i in plan(evidence, found, **options).images if i >= 200]

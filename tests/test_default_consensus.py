@@ -63,3 +63,9 @@ def test_many_grades_are_held_out_in_one_small_fold():
     auto, matrix = (find_consensus(rows, method) for method in ("auto", "dawid-skene"))
     assert rightness(auto, truth).mean() > rightness(matrix, truth).mean() - 0.003
     assert abs(overconfidence(auto, truth)) < 0.015
+
+
+def test_a_list_of_corrections_does_not_turn_the_consensus_round():
+    rows, truth = independent(0, graders=4, classes=2, accuracy=(0.7, 0.8))
+    wrong = np.flatnonzero(~rightness(find_consensus(rows), truth))[:40]
+    assert rightness(find_consensus(rows, known={f"{i:05d}": truth[i] for i in wrong}), truth).mean() > 0.8

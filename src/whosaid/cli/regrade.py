@@ -113,7 +113,7 @@ def _evidence(arguments: argparse.Namespace) -> tuple[Evidence, list[str]]:
             raise InputError("--known is for grades alone. For a run, name the file as data.trusted, and run again.")
         require_replaceable(outputs, [address])
         evidence = Evidence.load(address)
-        _warn(unmeasured_warnings(evidence.votes, evidence.known) + evidence.backlog.warnings)
+        _warn(evidence.backlog.warnings or unmeasured_warnings(evidence.votes, evidence.known))
         return evidence, []
     if storage.is_folder(storage.join(first, "runs")):
         raise InputError(f"{first}: no run here has finished training. Finish one, or name files of grades.")
@@ -165,7 +165,7 @@ def _ask_for_grades(arguments: argparse.Namespace, evidence: Evidence, found: Re
     counts = Counter(queue.status.tolist())
     print(f"{len(queue.images):,} grades to ask for are in {output}")
     print(f"Images: {counts['open']:,} open, {counts['settled']:,} settled, {counts['capped']:,} unsettled at the cap")
-    if ungraded := len(evidence.backlog.ungraded):
+    if ungraded := counts["ungraded"]:
         asked = (queue.status[queue.images] == "ungraded").sum()
         print(f"Ungraded: {ungraded:,}, of which {asked:,} are asked for a first grade")
     if nobody := queue.graders.count(None):

@@ -76,7 +76,8 @@ def _start(tally: Tally, known: np.ndarray) -> np.ndarray:
 def _first_fit(tally: Tally, known: np.ndarray) -> GraderFit:
     """EM finds the classes only up to their names, and one busy grader with swapped codes can give them theirs.
 
-    So the names go by a poll, in which each grader and each known answer has one voice.
+    So the names go by a poll, in which each grader has one voice. So have the known answers together: they may be a
+    list of corrections, all of which contradict a sound consensus.
     """
     votes = tally.votes
     fit = _fit(tally, _MODELS[0], _start(tally, known), known)
@@ -85,14 +86,14 @@ def _first_fit(tally: Tally, known: np.ndarray) -> GraderFit:
     counts = tally.counts(blind)
     voices = np.zeros((votes.n_classes, votes.n_classes))  # [name, class]
     np.add.at(voices, tally.label, counts / (tally.of_graders(counts).sum(axis=1) + 1)[tally.grader, None])
-    np.add.at(voices, known[anchors], blind[anchors])
+    np.add.at(voices, known[anchors], blind[anchors] / (len(anchors) + 1))
     if (voices.diagonal() >= voices.max(axis=0) - 1e-9).all():
         return fit
 
     from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
 
     names, classes = linear_sum_assignment(voices, maximize=True)
-    if voices[names, classes].sum() < voices.trace() + 1:
+    if voices[names, classes].sum() < voices.trace() + 0.5:
         return fit
     return _fit(tally, _MODELS[0], blind[:, classes], known)
 

@@ -24,7 +24,7 @@ class AdjudicationSheet:
         """`tested` are the images of a reference's test split. No group gets both a test and a training label."""
         images, backlog = evidence.names.images, evidence.backlog
         unit_of = {image: group or image for image, group in zip(images, backlog.groups or images, strict=True)}
-        unit_of |= {item.image_id: item.group or item.image_id for item in backlog.held_out}
+        unit_of |= {image: group or image for image, group in backlog.held_out.items()}
         members = defaultdict(list)
         for image, unit in unit_of.items():
             members[unit].append(image)

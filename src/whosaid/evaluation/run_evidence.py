@@ -5,69 +5,110 @@ from dataclasses import replace
 
 import numpy as np
 
+from whosaid.config import Config
 from whosaid.consensus.confusion import grade_evidence
-from whosaid.consensus.em import Tally, normalised
-from whosaid.consensus.graders.evidence import Evidence, Names, scale_of
+from whosaid.consensus.contradiction import contradiction_warning, contradictions, renaming
+from whosaid.consensus.em import FEWEST_COMPARED, UNKNOWN, Tally, anchored, normalised
+from whosaid.consensus.graders.evidence import Backlog, Evidence, Names, certain, scale_of
+from whosaid.consensus.posterior import AUTO, class_posterior, compared_images, consensus_warnings, unmeasured_warnings
+from whosaid.consensus.votes import Votes
 from whosaid.core import storage
-from whosaid.data.pictures import WHOLE_FILE
+from whosaid.data.pictures import WHOLE_FILE, Location
 from whosaid.data.snapshot import NO_LABEL, Snapshot
 from whosaid.data.stored_consensus import RunConsensus
 
+_RENAMED = "consensus.csv and the graders' figures follow the adjudicated labels, but the models learned the swap."
+UNCALIBRATED = (
+    "the probabilities are not calibrated: validation has only grades, and the graders' accuracy is not measurable."
+)
 
-def _log_evidence(snapshot: Snapshot, rows: Mapping[str, np.ndarray], training_posterior: np.ndarray) -> np.ndarray:
-    """For every image. The graders are measured on the training split, and a reference grade is certain."""
-    votes = snapshot.votes()[0]
-    posterior = np.zeros((votes.n_images, votes.n_classes))
-    posterior[rows["train"]] = training_posterior
-    evidence, labels = grade_evidence(Tally(votes), posterior), snapshot.images["label"].to_numpy()
-    known = labels != NO_LABEL
-    evidence[known] = np.where(labels[known, None] == np.arange(votes.n_classes), 0, -np.inf)
-    return evidence
+
+def _known(snapshot: Snapshot) -> np.ndarray:
+    labels = snapshot.images["label"].to_numpy()
+    return np.where(labels == NO_LABEL, UNKNOWN, labels)
+
+
+def validation_is_measured(snapshot: Snapshot) -> bool:
+    """Whether `validation_evidence` rests on adjudicated labels or measured graders, and not on an assumed accuracy."""
+    if snapshot.manifest.validation == "reference":
+        return True
+    return bool(compared_images(snapshot.votes()[0], _known(snapshot)).sum() >= FEWEST_COMPARED)
+
+
+def _grade_evidence(votes: Votes, known: np.ndarray, training_rows: np.ndarray, training: np.ndarray) -> np.ndarray:
+    """For every image. A lone grade mostly agrees with itself, so the others measure the graders if they can."""
+    compared = compared_images(votes, known)
+    teacher = np.zeros((votes.n_images, votes.n_classes))
+    teacher[training_rows] = training
+    if compared.sum() >= FEWEST_COMPARED:
+        if compared[training_rows].sum() < FEWEST_COMPARED:
+            teacher = class_posterior(votes, AUTO, known)
+        teacher[~compared] = 0
+    return grade_evidence(Tally(votes), anchored(teacher, known))
 
 
 def validation_evidence(
     snapshot: Snapshot, rows: Mapping[str, np.ndarray], training_posterior: np.ndarray
 ) -> np.ndarray:
     """[validation images, classes]: the likelihood of what is known under each class, up to a factor an image."""
-    return normalised(_log_evidence(snapshot, rows, training_posterior)[rows["val"]])
+    known = _known(snapshot)
+    evidence = _grade_evidence(snapshot.votes()[0], known, rows["train"], training_posterior)
+    return anchored(normalised(evidence[rows["val"]]), known[rows["val"]])
 
 
 def run_evidence(
-    snapshot: Snapshot,
-    rows: Mapping[str, np.ndarray],
-    consensus: RunConsensus,
-    served: np.ndarray,
-    ordinal: bool,
+    config: Config, snapshot: Snapshot, rows: Mapping[str, np.ndarray], consensus: RunConsensus, served: np.ndarray
 ) -> Evidence:
     """Of the graded training and validation images. `served` is the chosen model's probabilities for them."""
-    both, training, (votes, grader_ids) = (
-        np.concatenate([rows["train"], rows["val"]]),
-        consensus.posterior,
-        snapshot.votes(),
-    )
-    log_prior = consensus.picture_logits
+    both = np.concatenate([rows["train"], rows["val"]])
+    votes, grader_ids = snapshot.votes()
+    votes, known = votes.of_images(np.isin(np.arange(votes.n_images), both)), _known(snapshot)[both]
+    training, log_prior = consensus.posterior, consensus.picture_logits
     if log_prior is None:
         # A fine-tuned model has seen the training grades, so it gets half a vote; a binary one gets none.
         log_prior = np.tile(np.log(training.mean(axis=0) + 1e-9), (len(both), 1))
         log_prior = (log_prior + np.log(served + 1e-9)) / 2 if served.shape == log_prior.shape else log_prior
-    labels = snapshot.images["label"].to_numpy()[both, None]
-    log_prior = np.where(labels == NO_LABEL, log_prior, np.where(labels == np.arange(votes.n_classes), 0, -1e3))
-    validation = normalised(_log_evidence(snapshot, rows, training)[rows["val"]] + log_prior[len(training) :])
-    graded = votes.graders_per_image()[both] > 0
-    votes = votes.of_images(np.isin(np.arange(votes.n_images), both[graded]))
+
+    graded = votes.graders_per_image() > 0
+    # What the items alone say was learned from the consensus, so even ungraded validation images test it. Trusted
+    # labels do not: they may have been chosen for contradicting it.
+    validated = np.where(np.arange(len(both)) < len(training), UNKNOWN, known)
+    if snapshot.manifest.validation != "reference" or (order := renaming(log_prior, validated)) is None:
+        warnings = consensus_warnings(votes.of_images(graded), AUTO, known[graded], snapshot.classes)
+    else:
+        contradiction = contradiction_warning(contradictions(log_prior, validated, snapshot.classes))
+        warnings = [f"{contradiction} {_RENAMED}", *unmeasured_warnings(votes, known)]
+        training, log_prior = training[:, order], log_prior[:, order]
+    if config.evaluation.calibrate and not validation_is_measured(snapshot):
+        warnings.append(UNCALIBRATED)
+
+    log_prior = certain(log_prior, known)
+    validation = normalised(_grade_evidence(votes, known, np.arange(len(training)), training) + log_prior)
+    teacher = anchored(np.concatenate([training, validation[len(training) :]]), known)
+    votes = votes.of_images(graded)
     present, grader = np.unique(votes.grader, return_inverse=True)
-    images, folder = snapshot.images.take(both[graded]), snapshot.manifest.pictures.rstrip("/") + "/"
+    images = snapshot.images.take(both[graded])
     names = Names(
         images["image_id"].to_pylist(),
         [grader_ids[index] for index in present],
         list(snapshot.classes),
         snapshot.manifest.passed,
-        scale_of(votes.n_classes, ordinal, snapshot.manifest.positive_labels),
+        scale_of(votes.n_classes, config.is_ordinal(snapshot.classes), snapshot.manifest.positive_labels),
         [
-            "" if position != WHOLE_FILE else source if storage.is_remote(source) else source.removeprefix(folder)
-            for source, position in zip(images["source"].to_pylist(), images["position"].to_pylist(), strict=True)
+            task_picture(Location(*place), snapshot.manifest.pictures)
+            for place in zip(images["source"].to_pylist(), images["position"].to_pylist(), strict=True)
         ],
     )
-    return Evidence(
-        replace(votes, grader=grader), log_prior[graded], np.concatenate([training, validation])[graded], names
+    backlog = Backlog(list(config.data.ungradable), images["group"].to_pylist(), warnings=warnings)
+    return Evidence(replace(votes, grader=grader), log_prior[graded], teacher[graded], names, backlog)
+
+
+def task_picture(location: Location, folder: str) -> str:
+    """The file as a labelling tool should name it; empty for a row of a table."""
+    if location.position != WHOLE_FILE:
+        return ""
+    return (
+        location.source
+        if storage.is_remote(location.source)
+        else location.source.removeprefix(f"{folder.rstrip('/')}/")
     )

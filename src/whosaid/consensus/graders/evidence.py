@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -30,25 +30,18 @@ class Names:
     pictures: list[str] | None = None  # each image's file, or empty
 
 
-class PendingItem(NamedTuple):
-    """One that a run neither trained nor validated on."""
-
-    image_id: str
-    group: str
-    picture: str  # as in `Names.pictures`
-    source: str  # with `position`, where it can be read
-    position: int
-
-
 @dataclass(frozen=True)
 class Backlog:
     """What `whosaid regrade` needs besides the grades."""
 
     ungradable: list[str] = field(default_factory=list)  # the answers that mean that no grade could be given
     groups: list[str] = field(default_factory=list)  # each graded image's, or none at all
-    held_out: list[PendingItem] = field(default_factory=list)  # a provisional run's test images
-    ungraded: list[PendingItem] = field(default_factory=list)
+    held_out: dict[str, str] = field(default_factory=dict)  # a provisional run's test images, and their groups
     warnings: list[str] = field(default_factory=list)  # of the run, about its consensus
+    # For finding the ungraded items: where the run's items lie, their ItemForm, and its ids that are not among `Names`.
+    items: str | None = None
+    item_form: dict[str, Any] = field(default_factory=dict)
+    other_ids: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -102,22 +95,17 @@ class Evidence:
         with storage.open_file(address) as file, np.load(file) as stored:
             described = checked(json.loads(stored["manifest"].tobytes()), "evidence", address)
             names, backlog = Names(**described["names"]), Backlog(**described.get("backlog", {}))
-            backlog = replace(
-                backlog,
-                held_out=[PendingItem(*item) for item in backlog.held_out],
-                ungraded=[PendingItem(*item) for item in backlog.ungraded],
-            )
             image, grader, label = stored["grades"]
             votes = Votes.collapsed(image, grader, label, len(names.images), len(names.classes))
             return cls(votes, stored["log_prior"], stored["teacher"], names, backlog)
 
-    def with_ungraded(self, items: list[PendingItem], probabilities: np.ndarray) -> "Evidence":
+    def with_ungraded(self, image_ids: list[str], pictures: list[str], probabilities: np.ndarray) -> "Evidence":
         """Items that nobody has graded follow the others, with a model's probabilities for them."""
         graded = self.names
         names = replace(
             graded,
-            images=graded.images + [item.image_id for item in items],
-            pictures=(graded.pictures or [""] * len(graded.images)) + [item.picture for item in items],
+            images=graded.images + image_ids,
+            pictures=(graded.pictures or [""] * len(graded.images)) + pictures,
         )
         log_prior = np.concatenate([np.broadcast_to(self.log_prior, self.teacher.shape), np.log(probabilities + 1e-9)])
         votes = replace(self.votes, n_images=len(names.images))
