@@ -29,7 +29,7 @@ def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
     """Relative paths start at the file's folder; those in an override start at the working directory."""
     settings = _parse_yaml(_read(str(path)), str(path))
     if not isinstance(settings, dict):
-        raise InputError(f"{path}: a config holds `key: value` lines, with at least data.grades, items and reference.")
+        raise InputError(f"{path}: a config holds `key: value` lines, with at least data.grades and data.items.")
     data = settings.get("data")
     if isinstance(data, dict) and "images" not in data:  # so that an override under either name replaces it
         settings["data"] = with_items_as_images(data)

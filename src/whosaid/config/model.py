@@ -21,7 +21,7 @@ class Data(Reading):
     text_column: Text | None = None
     feature_columns: Names = ()
     bit_depth: int | None = Field(None, ge=8, le=32)
-    reference: Text
+    reference: Text | None = None
     graders: Text | None = None
     group_column: Text | None = None
     validation_share: float = Field(0.1, gt=0, lt=1)

@@ -12,10 +12,11 @@ from whosaid.data.exclusions import Exclusions, exclude_grades
 from whosaid.data.labels import answers_among, classes_in, labels_of, require_two_classes, stray_class_warnings
 from whosaid.data.leakage import leak_warnings
 from whosaid.data.privileged import typed_columns, with_privileged_columns
+from whosaid.data.provisional import NOTICE, provisional_reference
 from whosaid.data.readers.grade_files import GradeFiles
 from whosaid.data.readers.table import TextTable, column_key
 from whosaid.data.reference import read_reference
-from whosaid.data.screening import ItemTraits, ScreenedItem, Screening, screen_items
+from whosaid.data.screening import ItemTraits, ScreenedItem, Screening, screen_items, unnamed_items
 from whosaid.data.set_aside import DUPLICATE_PICTURE, SetAside, describe_unusable, require_few_unusable
 from whosaid.data.splits import SPLITS, assign_splits, patients_in, read_groups, require_filled_splits
 
@@ -34,6 +35,7 @@ class Inputs:
     privileged: dict[str, pa.Array]
     excluded: Exclusions
     warnings: list[str]
+    ungraded_items: int
 
     def image_counts(self) -> dict[str, int]:
         counts = Counter(map(self.splits.__getitem__, self.image_ids))
@@ -43,14 +45,18 @@ class Inputs:
 def gather_inputs(config: Config, read: GradeFiles | None, cache_uri: str | None, problems: Problems) -> Inputs | None:
     """Goes on after a fault wherever it can. The result may be used only if `problems` stays empty."""
     data, reference, groups = config.data, {}, {}
-    with problems.noting():
-        reference = read_reference(data.reference, data)
+    if data.reference:
+        with problems.noting():
+            reference = read_reference(data.reference, data)
     grades = read and read.table
     if grades:
         with problems.noting():
             grades = with_privileged_columns(grades, config)
         with problems.noting():
             groups = read_groups(data.group_column, [grades, *reference.values()])
+    if grades and not data.reference:
+        with problems.noting():
+            reference = provisional_reference(config, grades, groups)
     unnamed_patients = patients_in([grades, *reference.values()]) if grades and not data.group_column else {}
     reference = {split: reference[split] for split in ("val", "test") if reference}
     held_out = {image_id: split for split, rows in reference.items() for image_id in rows.distinct("image_id")}
@@ -78,9 +84,12 @@ def gather_inputs(config: Config, read: GradeFiles | None, cache_uri: str | None
     if read is None or grades is None or not reference:
         return None
     with problems.noting():
-        require_filled_splits(Counter(splits.values()) if problems else Counter(map(splits.__getitem__, pictures)))
+        counts = Counter(splits.values()) if problems else Counter(map(splits.__getitem__, pictures))
+        require_filled_splits(counts, provisional=not data.reference)
     if absent := [name for name in config.report.columns if not reference["test"].has(column_key(name))]:
-        problems.append(f"{data.reference}: no column {absent[0]!r}. Add it, or correct report.columns.")
+        problems.append(
+            f"{data.reference or grades.sources[0]}: no column {absent[0]!r}. Add it, or correct report.columns."
+        )
     classes, positive = _classes(config, grades, reference, problems)
 
     image_ids = [image_id for split in SPLITS for image_id in sorted(i for i in pictures if splits[i] == split)]
@@ -89,6 +98,8 @@ def gather_inputs(config: Config, read: GradeFiles | None, cache_uri: str | None
     excluded.grades |= read.left_out
     warnings = read.warnings + excluded.warnings + _item_warnings(screening)
     warnings += _group_warnings(image_ids, splits, groups or unnamed_patients)
+    if not data.reference:
+        warnings.append(NOTICE)
     privileged: dict[str, pa.Array] = {}
     with problems.noting():
         if not problems:
@@ -108,7 +119,14 @@ def gather_inputs(config: Config, read: GradeFiles | None, cache_uri: str | None
         privileged,
         excluded,
         warnings,
+        _count_ungraded(screening, excluded),
     )
+
+
+def _count_ungraded(screening: Screening, excluded: Exclusions) -> int:
+    """Items that were called ungradable have had their turn."""
+    seen = [item.image_id for item in excluded.images if item.reason == "ungradable"]
+    return len(unnamed_items(seen, screening.unmatched))
 
 
 def _classes(

@@ -32,6 +32,8 @@ def known_labels(known: Mapping[Any, Any] | str | os.PathLike[str], grades: Grad
 
 def configured_labels(config: Config, grades: Grades) -> tuple[np.ndarray, list[str]]:
     """The known classes that a run of this config could use, and the ids of its test images."""
+    if not config.data.reference:
+        return np.full(len(grades.image_ids), UNKNOWN), []
     reference = read_reference(config.data.reference, grades.reading)
     validation = reference["val"].where(~answers_among(reference["val"], grades.reading.ungradable))
     return _of_graded_images(validation, grades), reference["test"].distinct("image_id")

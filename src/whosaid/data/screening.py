@@ -1,15 +1,15 @@
 """What can be known about items without encoding them: missing, unusable, or a copy of a held-out one."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from whosaid.config.model import Data
 from whosaid.config.section import Section
-from whosaid.core.errors import bullet_list
+from whosaid.core.errors import InputError, bullet_list
 from whosaid.data.item_hashes import inspect_items
-from whosaid.data.item_ids import match_items
+from whosaid.data.item_ids import match_items, shortest_ids
 from whosaid.data.item_search import find_items
 from whosaid.data.item_tables import ItemForm
 from whosaid.data.items import PICTURES, Item, Location
@@ -89,6 +89,16 @@ def screen_items(data: Data, splits: Mapping[str, str], cache_uri: str | None = 
     traits = ItemTraits(form=found.form, width=width or None, dicom=dicom)
     unmatched = [item for item in found.items if item.location not in inspections]
     return Screening(usable, sorted(set_aside + copies), traits, warnings, unmatched)
+
+
+def unnamed_items(image_ids: Iterable[str], items: Sequence[Item]) -> list[Item]:
+    """Ids that lost their grades were never matched in a run, so they may be ambiguous."""
+    image_ids = set(image_ids)
+    try:
+        named = set(match_items(image_ids, items).values())
+    except InputError:
+        named = {item for item, image_id in zip(items, shortest_ids(items), strict=True) if image_id in image_ids}
+    return [item for item in items if item not in named]
 
 
 def describe_doubts(doubts: list[str], noun: str) -> list[str]:

@@ -44,6 +44,8 @@ class SnapshotManifest(Manifest):
     passed: list[tuple[str, str]]  # images, and graders who called them ungradable
     pictures: str  # the address under which they were found
     items: ItemTraits = ItemTraits()
+    provisional: bool = False  # the test labels are the graders' consensus
+    ungraded_items: int = 0
     fingerprints: dict[str, str]  # of each split's content
     warnings: list[str]
 

@@ -63,7 +63,7 @@ def assign_splits(
     return by_hash | dict(held_out)
 
 
-def require_filled_splits(counts: Mapping[str, int]) -> None:
+def require_filled_splits(counts: Mapping[str, int], provisional: bool = False) -> None:
     cures = {
         "train": "no graded image with a usable picture is left outside validation and test. Check that the ids in "
         "data.grades match the pictures, that the reference has a split column if it lists training images, "
@@ -71,6 +71,8 @@ def require_filled_splits(counts: Mapping[str, int]) -> None:
         "val": "add rows with split `val` to data.reference, or raise data.validation_share",
         "test": "data.reference needs rows with split `test` whose pictures can be read",
     }
+    if provisional:
+        cures["test"] = "there are too few graded images or groups to hold a tenth out. Add some, or set data.reference"
     for split, name in zip(SPLITS, ("training", "validation", "test"), strict=True):
         if not counts.get(split):
             raise InputError(f"The {name} split is empty: {cures[split]}.")

@@ -13,7 +13,7 @@ from whosaid.consensus.graders.evidence import Backlog, Evidence, Names, certain
 from whosaid.consensus.posterior import AUTO, class_posterior, compared_images, consensus_warnings, unmeasured_warnings
 from whosaid.consensus.votes import Votes
 from whosaid.core import storage
-from whosaid.data.pictures import WHOLE_FILE, Location
+from whosaid.data.items import WHOLE_FILE, Location
 from whosaid.data.snapshot import NO_LABEL, Snapshot
 from whosaid.data.stored_consensus import RunConsensus
 

@@ -54,6 +54,8 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_u
         passed=excluded.passed,
         pictures=config.data.images,
         items=inputs.traits,
+        provisional=config.data.reference is None,
+        ungraded_items=inputs.ungraded_items,
         fingerprints=_fingerprints(images, grade_table, classes),
         warnings=inputs.warnings,
     )
@@ -71,6 +73,8 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_u
     )
     if left_out := [f"{n:,} {reason.replace('_', ' ')}" for reason, n in excluded.grades.items() if n]:
         messages.progress(f"grades left out: {', '.join(left_out)}")
+    if inputs.ungraded_items:
+        messages.progress(f"{inputs.ungraded_items:,} {inputs.traits.noun} have no grade; `whosaid regrade` ranks them")
     if inputs.privileged:
         messages.progress("privileged: " + ", ".join(f"{c.name} ({c.kind})" for c in manifest.privileged))
     for warning in inputs.warnings:

@@ -57,11 +57,14 @@ class Ledger:
         settings = config.model_dump(mode="json", exclude=_NO_NEWS)
         settings["backbone"]["weights"] = weights_identity(config.backbone)
         data = data_key(config, snapshot.manifest)
+        reference = [fingerprint(adjudicated), HeldBackLabels.load(test_labels_dir).fingerprint]
+        if snapshot.manifest.provisional:  # a reference that confirms every label is still news
+            reference.append("provisional")
         manifest = LedgerManifest(
             code_version=code_version(),
             settings=settings,
             fingerprints=snapshot.manifest.fingerprints,
-            reference=digest([fingerprint(adjudicated), HeldBackLabels.load(test_labels_dir).fingerprint]),
+            reference=digest(reference),
             graders=sorted(grades["grader_id"].unique().to_pylist()),
             data=data,
             fits={name: fit_key(config, data, name, 0) for name in config.trained_methods()},
