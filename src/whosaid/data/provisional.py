@@ -8,7 +8,7 @@ from whosaid.config import Config
 from whosaid.consensus.posterior import AUTO, class_posterior, most_likely
 from whosaid.consensus.votes import Votes
 from whosaid.data.exclusions import exclude_grades
-from whosaid.data.labels import answers_among, classes_in, labels_of
+from whosaid.data.labels import classes_in, labels_of
 from whosaid.data.readers.table import TextTable, column_key
 from whosaid.data.splits import SPLITS, draw
 
@@ -28,7 +28,7 @@ def provisional_reference(
     """
     grades = exclude_grades(grades, config.data, {})[0]
     classes = config.classes or classes_in([grades])
-    grades = grades.where(answers_among(grades, classes) & grades.filled("image_id"))
+    grades = grades.where(grades.filled("image_id"))
     image_ids, grader_ids = grades.distinct("image_id"), grades.distinct("grader_id")
     image, label = grades.codes("image_id", image_ids), labels_of(grades, classes)
 

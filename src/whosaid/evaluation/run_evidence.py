@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from whosaid.config import Config
 from whosaid.consensus.confusion import grade_evidence
 from whosaid.consensus.contradiction import contradiction_warning, contradictions, renaming
 from whosaid.consensus.em import FEWEST_COMPARED, UNKNOWN, Tally, anchored, normalised
@@ -57,7 +56,7 @@ def validation_evidence(
 
 
 def run_evidence(
-    config: Config, snapshot: Snapshot, rows: Mapping[str, np.ndarray], consensus: RunConsensus, served: np.ndarray
+    snapshot: Snapshot, rows: Mapping[str, np.ndarray], consensus: RunConsensus, served: np.ndarray, ordinal: bool
 ) -> Evidence:
     """Of the graded training and validation images. `served` is the chosen model's probabilities for them."""
     both = np.concatenate([rows["train"], rows["val"]])
@@ -79,7 +78,7 @@ def run_evidence(
         contradiction = contradiction_warning(contradictions(log_prior, validated, snapshot.classes))
         warnings = [f"{contradiction} {_RENAMED}", *unmeasured_warnings(votes, known)]
         training, log_prior = training[:, order], log_prior[:, order]
-    if config.evaluation.calibrate and not validation_is_measured(snapshot):
+    if not validation_is_measured(snapshot):
         warnings.append(UNCALIBRATED)
 
     log_prior = certain(log_prior, known)
@@ -93,13 +92,13 @@ def run_evidence(
         [grader_ids[index] for index in present],
         list(snapshot.classes),
         snapshot.manifest.passed,
-        scale_of(votes.n_classes, config.is_ordinal(snapshot.classes), snapshot.manifest.positive_labels),
+        scale_of(votes.n_classes, ordinal, snapshot.manifest.positive_labels),
         [
             task_picture(Location(*place), snapshot.manifest.pictures)
             for place in zip(images["source"].to_pylist(), images["position"].to_pylist(), strict=True)
         ],
     )
-    backlog = Backlog(list(config.data.ungradable), images["group"].to_pylist(), warnings=warnings)
+    backlog = Backlog([], images["group"].to_pylist(), warnings=warnings)
     return Evidence(replace(votes, grader=grader), log_prior[graded], teacher[graded], names, backlog)
 
 
