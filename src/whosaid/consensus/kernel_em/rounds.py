@@ -27,7 +27,7 @@ class CrowdVote:
 
 def crowd_vote(items: LabelledItems, random: np.random.Generator) -> CrowdVote:
     votes, trusted, groups = items.votes, items.trusted, items.separable_groups()
-    targets = class_posterior(votes, "majority", items.known)
+    targets = class_posterior(votes, "auto", items.known)
     ridges = suitable_ridges(items.embeddings, targets, groups, random)
     folds = folds_of(groups, FOLDS, random)
     # Softened at first, or a lone grader would seem never to be wrong.
