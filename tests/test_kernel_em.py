@@ -124,3 +124,11 @@ def test_a_stored_model_answers_as_before(tmp_path):
     model.save(tmp_path / "model.npz")
     assert model.correction
     assert np.array_equal(KernelModel.load(tmp_path / "model.npz").probabilities(new), model.probabilities(new))
+
+
+def test_a_few_relevant_features_are_found_among_many():
+    embeddings = np.random.default_rng(0).normal(size=(900, 60))
+    truth = np.digitize(embeddings[:, 0] + embeddings[:, 1], [-0.7, 0.7])
+    votes = Votes.collapsed(np.arange(400), np.zeros(400), truth[:400], 400, 3)
+    model = fit_kernel_em(LabelledItems(embeddings[:400], votes, np.full(400, UNKNOWN), np.arange(400))).model
+    assert accuracy(model.probabilities(embeddings[400:]), truth[400:]) > 0.93

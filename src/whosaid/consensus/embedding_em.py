@@ -17,7 +17,7 @@ from whosaid.consensus.confusion import grade_evidence
 from whosaid.consensus.em import UNKNOWN, Tally, normalised
 from whosaid.consensus.kernel_em.annotators import Annotators
 from whosaid.consensus.kernel_em.stacking import stack
-from whosaid.consensus.posterior import class_posterior
+from whosaid.consensus.posterior import AUTO, class_posterior
 from whosaid.consensus.votes import Votes
 
 _FOLDS = 5
@@ -96,7 +96,7 @@ def embedding_em(
     groups = np.arange(votes.n_images) if groups is None else groups
     gaussians, tally = _Gaussians(embeddings, groups, standardised=ridge is None), Tally(votes)
     trusted, opinions = known != UNKNOWN, class_posterior(votes, "majority", known)
-    posterior = opinions
+    posterior = opinions if picture_weight else class_posterior(votes, AUTO, known)
     agreements: list[float] = []
     for _ in range(rounds):
         log_prior = np.log(posterior.mean(axis=0) + 1e-9)

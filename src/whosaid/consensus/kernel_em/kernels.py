@@ -77,7 +77,8 @@ class _Trial:
         first = np.isin(self.groups, names[::2])
         stretched, others = self.part(first).by_relevance(scaling, sharpness), self.part(~first)
         gain = others.regression(scaling, sharpness)[0] - others.regression(stretched, sharpness)[0]
-        return bool(gain.mean() > 2 * gain.std() / np.sqrt(len(gain)))
+        gain = np.bincount(np.unique(others.groups, return_inverse=True)[1], gain)
+        return bool(gain.mean() > 2 * gain.std(ddof=1) / np.sqrt(len(gain)))
 
 
 def suitable_ridges(

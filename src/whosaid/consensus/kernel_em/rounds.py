@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from whosaid.consensus.em import normalised
+from whosaid.consensus.em import anchored, normalised
 from whosaid.consensus.kernel_em.annotators import Annotators
 from whosaid.consensus.kernel_em.kernels import suitable_ridges
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.kernel_em.stacking import stack
 from whosaid.consensus.kernel_em.voters import FOLDS, Lesson, best_voters, folds_of
-from whosaid.consensus.posterior import class_posterior
+from whosaid.consensus.posterior import AUTO, class_posterior
 from whosaid.core.kernel_model import Expansion, weighted_sum
 
 _ROUNDS = 10  # the later half are averaged
@@ -27,11 +27,11 @@ class CrowdVote:
 
 def crowd_vote(items: LabelledItems, random: np.random.Generator) -> CrowdVote:
     votes, trusted, groups = items.votes, items.trusted, items.separable_groups()
-    targets = class_posterior(votes, "auto", items.known)
+    targets = anchored(votes.mean_opinions(), items.known)
     ridges = suitable_ridges(items.embeddings, targets, groups, random)
     folds = folds_of(groups, FOLDS, random)
     # Softened at first, or a lone grader would seem never to be wrong.
-    posterior = np.where(trusted[:, None], targets, 0.9 * targets + 0.1 * targets.mean(axis=0))
+    posterior = anchored(0.9 * class_posterior(votes, AUTO, items.known) + 0.1 * targets.mean(axis=0), items.known)
     certain = np.where(targets[trusted] > 0, 0, -np.inf)
     log_prior = np.log(posterior.mean(axis=0, keepdims=True) + 1e-9)
     kept_logits, kept_terms = [], []
