@@ -1,0 +1,110 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+from project import encoded
+
+from whosaid.cli.main import main
+from whosaid.inference.decode import Depth, PictureError, decode, picture_warning
+from whosaid.inference.prepare import Preparation
+
+GREY = np.random.default_rng(0).integers(256, size=(6, 9), dtype=np.uint8)
+GREY[0, :2] = 0, 255
+RGB = np.dstack([GREY, GREY[::-1], GREY[:, ::-1]])
+
+
+def in_bits(pixels, bits):
+    return np.rint(pixels * ((2**bits - 1) / 255)).astype(np.uint16)
+
+
+def colour_png(values, significant=None):
+    """Pillow writes no 16-bit colour."""
+
+    def chunk(name, content):
+        return struct.pack(">I", len(content)) + name + content + struct.pack(">I", zlib.crc32(name + content))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", values.shape[1], values.shape[0], 16, 2, 0, 0, 0))
+    declared = chunk(b"sBIT", bytes([significant] * 3)) if significant else b""
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    return b"\x89PNG\r\n\x1a\n" + header + declared + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+
+
+def white_is_zero(values):
+    tag = struct.pack("<HHI", 262, 3, 1)
+    return encoded(values, "TIFF").replace(tag + b"\1\0", tag + b"\0\0")
+
+
+@pytest.mark.parametrize(
+    ("content", "bits", "expected"),
+    [
+        (encoded(in_bits(GREY, 12)), 12, GREY),
+        (encoded(in_bits(GREY, 10), "TIFF"), 10, GREY),
+        (encoded(in_bits(GREY, 12), "TIFF", tiffinfo={281: 4095}), None, GREY),
+        (colour_png(in_bits(RGB, 12)), 12, RGB),
+        (colour_png(in_bits(RGB, 10), significant=10), None, RGB),
+        (colour_png(in_bits(RGB, 16), significant=12), None, RGB),  # scaled up, as the PNG standard asks
+        (white_is_zero(in_bits(255 - GREY, 16)), None, GREY),
+        (encoded(np.where(GREY == 255, 1.02, GREY / 255).astype(np.float32), "TIFF"), None, GREY),
+        (encoded(GREY.astype(np.int32), "TIFF"), None, GREY),
+    ],
+    ids=["12", "10", "declared", "colour", "sBIT", "scaled sBIT", "white is zero", "float overshoot", "int32"],
+)
+def test_deep_pictures_give_the_pixels_that_were_stored(content, bits, expected):
+    np.testing.assert_array_equal(decode(content, depth=Depth(bits)), Image.fromarray(expected).convert("RGB"))
+    assert not picture_warning(content, Depth(bits))
+
+
+def test_what_has_to_be_assumed_draws_a_warning():
+    assert "low 12 of 16 bits" in picture_warning(encoded(in_bits(GREY, 12)))
+    assert "low 10 of 16 bits" in picture_warning(colour_png(in_bits(RGB, 10)))
+    signed = encoded(GREY.astype(np.int32) * 8 - 1020, "TIFF")
+    assert "-1020 is black and 1020 white" in picture_warning(signed)
+    np.testing.assert_array_equal(np.asarray(decode(signed))[..., 0], GREY)
+    pages = encoded(GREY, "TIFF", save_all=True, append_images=[Image.fromarray(GREY)] * 2)
+    assert "2 of its 3 pages are unused" in picture_warning(pages)
+
+
+def test_a_picture_beyond_the_stated_depth_is_not_clipped():
+    with pytest.raises(PictureError, match="more than the 12 bits"):
+        decode(encoded(in_bits(GREY, 16)), depth=Depth(12))
+
+
+def test_a_released_model_decodes_as_it_learned():
+    released = Preparation.from_json({"image_size": 6, "normalize": "resize"})
+    negative = released.apply(white_is_zero(in_bits(255 - GREY[:, :6], 16)))
+    np.testing.assert_array_equal(negative[..., 0], 255 - GREY[:, :6])
+    high_bytes = released.apply(colour_png(in_bits(RGB[:, :6], 10), significant=10))
+    np.testing.assert_array_equal(high_bytes, in_bits(RGB[:, :6], 10) >> 8)
+
+
+def test_only_deep_pictures_leave_the_cache_when_their_decoding_changes(project):
+    plain = project.ingest().images["sha256"].to_pylist()
+    project.picture("im003").write_bytes(encoded(in_bits(GREY, 12)))
+    snapshot = project.ingest()
+    assert "im003.png: it seems to use only the low 12" in "".join(snapshot.manifest.warnings)
+    keys = snapshot.images["sha256"].to_pylist()
+    with_depth = project.ingest("data.bit_depth=12")
+    assert not with_depth.manifest.warnings
+    changed = [a != b for a, b in zip(keys, with_depth.images["sha256"].to_pylist(), strict=True)]
+    assert np.flatnonzero(changed).tolist() == [3]
+    assert keys[4:] == plain[4:]
+
+
+@pytest.mark.parametrize(
+    ("case", "flags", "warning"),
+    [
+        ("deep-pictures-range", [], "declares no range"),
+        ("white-is-zero-16", [], ""),
+        ("multi-page-tiff", [], "2 of its 3 pages"),
+        ("deep-pictures-dark/pics/*12*", ["--bit-depth=12"], ""),
+    ],
+)
+def test_normalize_crops_the_shared_cases_alike(real_data, tmp_path, capsys, case, flags, warning):
+    assert main(["normalize", str(real_data / "cases" / case), "--output", str(tmp_path), "--size=120", *flags]) == 0
+    said = capsys.readouterr().err
+    assert warning in said if warning else not said
+    crops = [np.asarray(Image.open(path))[..., 0] for path in tmp_path.glob("*.png")]
+    assert crops
+    assert [np.median(crop) for crop in crops] == pytest.approx([115] * len(crops), abs=1)
