@@ -179,7 +179,7 @@ def _vector(cell: pa.Scalar) -> Content:
             return b""
         if isinstance(cell, pa.ListScalar):
             return vector_bytes(cell.values.to_numpy(zero_copy_only=False))
-        text = str(cell.as_py()).strip("[]() ")
+        text = str(cell.as_py()).strip("[]() ").replace('"', "")
         if "..." in text:
             return ItemError("the vector was shortened with '...' when it was saved. Save the table as Parquet")
         return vector_bytes(re.split(r"\s*[,;]\s*|\s+", text.strip()) if text else None)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from whosaid.config import Config
+from whosaid.config.backbone import Backbone
 from whosaid.core.errors import InputError
 from whosaid.data.items import Location, read_items
 from whosaid.data.screening import ItemTraits
@@ -18,11 +19,10 @@ from whosaid.training.features.encoders import plan_encoder
 
 
 @contextmanager
-def loaded_encoder(config: Config, traits: ItemTraits) -> Iterator[tuple[EncoderSpec, Embedder]]:
+def loaded_encoder(backbone: Backbone, normalize: str, traits: ItemTraits) -> Iterator[tuple[EncoderSpec, Embedder]]:
     """A backbone that would be fine-tuned is loaded frozen."""
-    backbone = config.backbone.model_copy(update={"mode": "frozen"})
     with tempfile.TemporaryDirectory() as scratch:
-        plan = plan_encoder(backbone, config.normalize, traits)
+        plan = plan_encoder(backbone.model_copy(update={"mode": "frozen"}), normalize, traits)
         plan.write(Path(scratch))
         yield plan.spec, Embedder(plan.spec, Path(scratch))
 
@@ -30,7 +30,7 @@ def loaded_encoder(config: Config, traits: ItemTraits) -> Iterator[tuple[Encoder
 def embed_items(config: Config, traits: ItemTraits, locations: Sequence[Location]) -> np.ndarray:
     """A row for each of `locations`. `screen_items` finds both those and the traits."""
     vectors: dict[Location, np.ndarray] = {}
-    with loaded_encoder(config, traits) as (spec, embed):
+    with loaded_encoder(config.backbone, config.normalize, traits) as (spec, embed):
         contents = read_items(locations, traits.form)
         while batch := dict(islice(contents, spec.batch_size)):
             try:
@@ -43,9 +43,9 @@ def embed_items(config: Config, traits: ItemTraits, locations: Sequence[Location
 
 def try_encoder(config: Config, traits: ItemTraits) -> str:
     """Raises what a run would, for a missing or unfit backbone. Returns a line that describes the encoder."""
-    with loaded_encoder(config, traits) as (spec, embed):
+    with loaded_encoder(config.backbone, config.normalize, traits) as (spec, embed):
         if spec.preparation:
-            size = spec.preparation.image_size
+            size = spec.image_size
             sample = np.random.default_rng(0).integers(256, size=(size, size, 3), dtype=np.uint8)
         else:
             sample = "A short text." if spec.kind == "text" else np.ones(spec.width or 1, np.float32)
