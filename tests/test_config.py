@@ -1,3 +1,6 @@
+import json
+import re
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -81,11 +84,42 @@ def test_example_configs_load(path):
     assert load_config(path).method_names()
 
 
-def test_every_key_is_documented():
-    page = (ROOT / "docs" / "configuration.md").read_text()
-    keys = list(all_keys())
+def documented():
+    """The keys in the first cell of each table row, with the row's other cells."""
+    rows = {}
+    for section in (ROOT / "docs" / "configuration.md").read_text().split("\n## ")[1:]:
+        for table in re.findall(r"(?m)^\| Key .*\n(?:\|.*\n)+", section + "\n"):
+            for line in table.splitlines()[2:]:
+                first, *others = (cell.strip() for cell in line.strip("|").split("|"))
+                for key in re.findall(r"`([\w.]+)`", first):
+                    if "." in key or not section.startswith("Training"):
+                        rows[key] = others
+                    elif len(others) == 2:
+                        rows[f"training.{key}"] = others
+                    else:
+                        columns = {"training": others[0], "averaging": others[2]}
+                        rows |= {f"{name}.{key}": [default] for name, default in columns.items() if default}
+    return rows
+
+
+def test_the_documented_keys_are_the_real_ones():
+    rows, keys = documented(), set(all_keys()) - {"per_method"}
+
+    def has_row(key):
+        """Its own, or a section's that names it."""
+        parents = [key.rsplit(".", cut)[0] for cut in range(1, key.count(".") + 1)]
+        return key in rows or any(f"`{key.rpartition('.')[2]}`" in " ".join(rows.get(p, ())) for p in parents)
+
     leaves = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
-    assert [key for key in leaves if f"`{key}`" not in page and f"`{key.rpartition('.')[2]}`" not in page] == []
+    assert sorted(key for key in leaves if not has_row(key)) == []
+    assert rows.keys() - keys == set()
+
+
+def test_the_documented_defaults_are_the_real_ones(load):
+    config = load("cluster: {pipeline_root: gs://b, image_repository: r}")
+    plain = {key: cells[0] for key, cells in documented().items() if re.fullmatch(r"[\d.]+|true|false", cells[0])}
+    assert len(plain) > 40
+    assert {key: attrgetter(key)(config) for key in plain} == {key: json.loads(text) for key, text in plain.items()}
 
 
 def test_the_paper_preset(load):

@@ -6,7 +6,6 @@ import pytest
 from project import CLASSES, read_rows
 
 from whosaid.core.errors import InputError
-from whosaid.data.snapshot import load_test_labels
 
 
 def splits_of(snapshot):
@@ -24,7 +23,7 @@ def test_test_labels_are_stored_apart(project):
     assert snapshot.manifest.excluded_grades["on_test_image"] == 1
     assert not snapshot.targets()[snapshot.rows("test")].any()
     assert set(snapshot.images["label"].take(snapshot.rows("train")).to_pylist()) == {-1}
-    labels, _ = load_test_labels(*project.at("test_labels"))
+    labels = pq.read_table(*project.at("test_labels/labels.parquet"))
     assert [CLASSES[label] for label in labels["label"].to_pylist()] == [
         row["grade"] for row in project.reference[160:]
     ]
@@ -135,5 +134,5 @@ def test_a_misspelt_answer_among_inferred_classes_draws_a_warning(project):
     project.grades[2]["grade"] = "three."
     project.grades[3]["grade"] = " THREE "
     manifest = project.ingest("classes=[]").manifest
-    assert manifest.classes == ["one", "three", "three.", "two", "zero"]
+    assert manifest.classes == ("one", "three", "three.", "two", "zero")
     assert "grades.csv, row 4: 'three.'" in manifest.warnings[0]

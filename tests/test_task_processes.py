@@ -1,0 +1,43 @@
+"""The adapter that starts kfp.local's tasks, against the installed KFP."""
+
+import os
+
+import pytest
+from kfp import local
+from kfp.local import subprocess_task_handler
+
+from whosaid.components.stage import component
+from whosaid.core import messages
+from whosaid.core.errors import InputError
+from whosaid.pipelines.processes import Tasks, running_with
+
+
+@component
+def speak(text: str) -> str:
+    import sys
+
+    from whosaid.core import messages
+    from whosaid.core.errors import InputError
+
+    print("error: a library's noise")
+    messages.warning(f"two\nlines of {text}")
+    if text == "bad":
+        raise SystemExit(2) from InputError("row 3\nis bad")
+    return f"{text}, forked: {sys.argv[0].endswith('forkserver.py')}"
+
+
+def test_tasks_are_forked_and_their_records_and_errors_arrive_as_such(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(messages.LOGGER, "handlers", [caplog.handler])  # KFP replaces the root logger's
+    own = subprocess_task_handler.SubprocessTaskHandler
+    local.init(local.SubprocessRunner(use_venv=False), pipeline_root=str(tmp_path))
+    with (tmp_path / "log").open("a") as log:
+        tasks = Tasks(os.environ | {"PYTHONUNBUFFERED": "1"}, log, trains=lambda: False)
+        with running_with(tasks):
+            assert speak(text="python3").output == "python3, forked: True"
+            assert tasks.failure is None
+            with pytest.raises(RuntimeError):
+                speak(text="bad")
+    assert (type(tasks.failure), str(tasks.failure)) == (InputError, "row 3\nis bad")
+    assert ("whosaid", 30, "two\nlines of python3") in caplog.record_tuples
+    assert "a library's noise" in (tmp_path / "log").read_text()
+    assert subprocess_task_handler.SubprocessTaskHandler is own
