@@ -1,12 +1,14 @@
 """The losses of the peers and of the methods that embedding EM teaches, against NumPy."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import tensorflow as tf
 from fitting import NO_DROPOUT, close, linear, make_fitter, scramble, whole_batch
 from scipy.special import log_softmax, softmax
 
 from whosaid.consensus.posterior import class_posterior
-from whosaid.training.noise import Noise
 
 
 @pytest.fixture
@@ -43,19 +45,60 @@ def test_crowd_layer(opened):
     close(losses, by_image(batch, picked(batch, log_softmax(np.einsum("tk,tky->ty", p, matrices), axis=1))))
 
 
-def test_annot_mix(opened):
-    method, batch, losses = opened("annot-mix")
-    close(softmax(method.diagonal, axis=1).diagonal(), 0.9)
-    share = Noise(batch, 120, 120).uniform([1]).numpy()[batch["term_image"]]
-    own = (batch["representation"][batch["term_image"]], method.from_grader.kernel.numpy()[batch["term_grader"]])
-    phi, grader, label = (
-        share * x + (1 - share) * np.roll(x, len(x) // 2, 0) for x in (*own, np.eye(4)[batch["term_label"]])
-    )
-    confusion = linear(method.to_confusion, np.maximum(linear(method.from_image, phi) + grader, 0)).reshape(-1, 4, 4)
-    answers = np.einsum(
-        "tk,tky->ty", softmax(linear(method.head, phi), axis=1), softmax(confusion + method.diagonal, axis=2)
-    )
-    close(losses, by_image(batch, -(label * np.log(answers)).sum(axis=1)))
+def two_grades(method, p, labels, **more):
+    """A batch of two images, with one grade each, to which the method's head gives the probabilities `p`."""
+    width = method.head.kernel.shape[0]
+    method.head.set_weights([np.eye(width, 4), np.zeros(4)])
+    terms = {"term_image": [0, 1], "term_grader": [0, 1], "term_label": labels, "term_weight": [1.0, 1.0]}
+    phi = np.pad(np.log(p), [(0, 0), (0, width - 4)]).astype(np.float32)
+    return {key: tf.constant(own) for key, own in (terms | more | {"representation": phi, "share": [0.5, 0.5]}).items()}
+
+
+P = np.array([[0.7, 0.1, 0.1, 0.1], [0.1, 0.1, 0.1, 0.7]])
+
+
+@pytest.mark.parametrize(
+    ("share", "expected"),
+    [
+        # Unmixed, a grader repeats the true class 9 times in 10: 0.7 * 0.9 + 0.3 / 30, and 0.1 * 0.9 + 0.9 / 30.
+        (1.0, -np.log([0.64, 0.12])),
+        (0.0, -np.log([0.12, 0.64])),
+        # Half of each: the image has p in proportion to (√7, 1, 1, √7), and the grade is half class 0 and half class 1.
+        (
+            0.5,
+            [
+                -np.log(
+                    np.array([0.9 * 7**0.5 + (2 + 7**0.5) / 30, 0.9 + (1 + 2 * 7**0.5) / 30]) / (2 + 2 * 7**0.5)
+                ).mean()
+            ]
+            * 2,
+        ),
+    ],
+)
+def test_annot_mix_by_hand(prepared, data, share, expected):
+    method = make_fitter("annot-mix", prepared.config(), data).network.method
+    noise = SimpleNamespace(uniform=lambda shape: tf.fill([2, 1], share))
+    close(method.image_losses(two_grades(method, P, [0, 1]), noise), expected)
+
+
+def test_geocrowdnet_and_coinnet_by_hand(prepared, data):
+    """At first a grader repeats the true class with e / (e + 3), and names each other with 1 / (e + 3)."""
+    answers = np.array([0.7 * np.e + 0.3, 0.1 * np.e + 0.9]) / (np.e + 3)
+    method = make_fitter("geocrowdnet", prepared.config("training.volume_weight=0"), data).network.method
+    close(method.image_losses(two_grades(method, P, [0, 1]), None), -np.log(answers))
+    method = make_fitter("coinnet", prepared.config("training.volume_weight=0"), data).network.method
+    offsets = np.zeros(method.outliers.shape)
+    offsets[5] = np.array([0.05, 0.01, 0.01, 0.01]) / method.offset_scale  # 0.03 and three times -0.01, once centred
+    method.outliers.assign(offsets)
+    penalties = method.grades_per_image * 0.01 * np.array([0.0012, 1e-10]) ** 0.2
+    losses = method.image_losses(two_grades(method, P, [0, 1], term_number=[5, 6]), None)
+    close(losses, penalties - np.log(answers + np.array([0.03, 0])))
+
+
+def test_the_volume_rewards_predictions_that_differ(prepared, data):
+    method = make_fitter("geocrowdnet", prepared.config("training.volume_weight=1"), data).network.method
+    apart, alike = (method.image_losses(two_grades(method, p, [1, 1]), None) for p in (P, P[[0, 0]]))
+    assert np.all(apart < alike - 1)  # both give class 1 the same probability
 
 
 def embedded(embed, batch):

@@ -1,22 +1,42 @@
 """Learn image classifiers from each grader's own grades."""
 
-import importlib
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from whosaid.core.errors import InputError
 
 if TYPE_CHECKING:
     from whosaid.api import Consensus, find_consensus, read_grades
+    from whosaid.config.hyperparameters import Training as MethodSettings
+    from whosaid.config.method_registry import MethodEntry
     from whosaid.data.grades import Grades
+    from whosaid.training.conformance import check_method
     from whosaid.training.estimator import CrowdClassifier
+    from whosaid.training.methods.base import Method
 
-__all__ = ["Consensus", "CrowdClassifier", "Grades", "InputError", "find_consensus", "read_grades"]
+__all__ = [
+    "Consensus",
+    "CrowdClassifier",
+    "Grades",
+    "InputError",
+    "Method",
+    "MethodEntry",
+    "MethodSettings",
+    "check_method",
+    "find_consensus",
+    "read_grades",
+]
+_ELSEWHERE = {
+    "CrowdClassifier": "training.estimator:CrowdClassifier",
+    "Method": "training.methods.base:Method",
+    "MethodEntry": "config.method_registry:MethodEntry",
+    "MethodSettings": "config.hyperparameters:Training",
+    "check_method": "training.conformance:check_method",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # On first use, because a served model imports this package without the readers' libraries.
-    if name == "CrowdClassifier":
-        return importlib.import_module("whosaid.training.estimator").CrowdClassifier
+    # On first use, because each name needs other libraries, and some of those take seconds to import.
     if name in __all__:
-        return getattr(importlib.import_module("whosaid.api"), name)
+        return pkgutil.resolve_name("whosaid." + _ELSEWHERE.get(name, f"api:{name}"))
     raise AttributeError(f"module 'whosaid' has no attribute {name!r}")

@@ -1,10 +1,15 @@
-"""Hyperparameters. The defaults were chosen on validation data; docs/results.md says how."""
+"""Hyperparameters."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from whosaid.config.section import Section
+
+# Where the config sets none of these keys, a run chooses among the rows by cross-validation. Each row holds a network
+# back less than the one before, and the first has the keys' defaults.
+SEARCHED = ("learning_rate", "backbone_dropout", "head_dropout", "shared_l2")
+CANDIDATES = ((1e-3, 0.5, 0.5, 1e-2), (3e-3, 0.2, 0.5, 1e-3), (1e-2, 0.0, 0.2, 1e-4))
 
 
 class Optimisation(Section):
@@ -25,6 +30,7 @@ class Optimisation(Section):
 class Training(Optimisation):
     """For methods that train a network."""
 
+    search: bool = True
     polyak_decay: float = Field(0.99, ge=0, lt=1)
     width: int = Field(128, ge=1)
     backbone_dropout: float = Field(0.5, ge=0, lt=1)
@@ -43,6 +49,18 @@ class Training(Optimisation):
     distillation_temperature: float = Field(1.0, gt=0)
     random_length: int = Field(14, ge=1)
     consensus_weight: float = Field(0.8, ge=0, le=1)
+    volume_weight: float | None = Field(None, ge=0)  # None is each paper's own
+    outlier_weight: float = Field(0.01, ge=0)
+
+    @property
+    def is_searched(self) -> bool:
+        return self.search and self.model_fields_set.isdisjoint(SEARCHED)
+
+    @model_serializer(mode="wrap")
+    def _leave_open_keys_out(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A config travels to its tasks as JSON, where a default would look like the user's choice."""
+        open_keys = set(SEARCHED) - self.model_fields_set
+        return {key: value for key, value in serialize(self).items() if key not in open_keys}
 
 
 class EmbeddingEm(Section):

@@ -128,6 +128,8 @@ _OWN = {
     "bn-dawid-skene": _own("em_baseline", "baselines:DawidSkeneNet"),
     "crowd-layer": _own("doctor_net", "confusions:CrowdLayer"),
     "annot-mix": _own("doctor_net", "confusions:AnnotMix"),
+    "geocrowdnet": _own("doctor_net", "confusions:GeoCrowdNet"),
+    "coinnet": _own("doctor_net", "confusions:CoinNet"),
     "tram-plus": _privileged("tram:TramPlus"),
     "pi-dual": _privileged("single_head:PiDual"),
     "embedding-em": _taught("em_baseline", "taught:EmbeddingEmNet", linear=True),

@@ -11,6 +11,7 @@ evaluation: {prior_correction: true, flips: true}
 # The paper gives no figures for these.
 augmentation: {brightness: 0.125, saturation: 0.3, hue: 0.05, contrast: 0.3}
 training:
+  search: false
   batch_size: 8
   head_learning_rate_ratio: 0.1
   learning_rate_decay: 0.99

@@ -21,6 +21,7 @@ class Fit:
     best_epoch: int = 0
     last_epoch: int = 0
     curve: list[dict[str, Any]] = field(default_factory=list)
+    searched: dict[str, Any] = field(default_factory=dict)  # the settings that were chosen for it
     warnings: list[str] = field(default_factory=list)
 
 

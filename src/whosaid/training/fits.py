@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
+from pydantic_core import to_jsonable_python
 
 from whosaid.config.learning import Learning
 from whosaid.config.method_registry import METHODS
@@ -14,6 +16,7 @@ from whosaid.training.devices import Devices
 from whosaid.training.examples import HEAD_OUTPUTS, Examples, Outputs, Views, mean_probabilities
 from whosaid.training.fitter import MethodFitter
 from whosaid.training.kept_fits import KeptFits
+from whosaid.training.search import Choice, Search, with_settings
 
 _GRADES_AT_ONCE = 65_536
 _MIN_USABLE_SHARE = 0.1
@@ -34,6 +37,8 @@ class MethodFits:
         self._head_outputs = head_outputs or (lambda name, n: self.outputs(name, n, self.fit(name, n), HEAD_OUTPUTS))
         self._shared = {name for entry in METHODS.loaded() for name in (entry.base, entry.trained_as, entry.teacher)}
         self._fitters: dict[str, MethodFitter] = {}
+        self._choices: dict[str, Choice] = {}
+        self._searched: dict[str, MethodFitter] = {}  # those that train with the chosen settings
         self._examples: dict[str, Examples] = {}
         self._fits: dict[tuple[str, int], Fit] = {}
 
@@ -63,7 +68,7 @@ class MethodFits:
 
     def outputs(self, name: str, replicate: int, fit: Fit, names: tuple[str, ...] = ()) -> Outputs:
         """Every split's probabilities, and any other outputs named."""
-        return self.fitter(name).outputs(fit, self._views(name, replicate), names)
+        return self.fitter(name).outputs(fit, self.views(name, replicate), names)
 
     def details(self, name: str, replicate: int, fit: Fit) -> FitDetails:
         """After `outputs`, which gives the network this fit's weights."""
@@ -71,7 +76,7 @@ class MethodFits:
         return FitDetails(
             method=name,
             replicate=replicate,
-            settings=fitter.settings.model_dump(mode="json"),
+            settings=to_jsonable_python(dict(fitter.settings)) | fit.searched,
             best_epoch=fit.best_epoch,
             curve=fit.curve,
             **fitter.served.network.method.facts(),
@@ -86,9 +91,11 @@ class MethodFits:
         """Free a finished method's network, unless others need it."""
         if name not in self._shared:
             self._fitters.pop(name, None)
+            self._searched.pop(name, None)
             self._examples.pop(name, None)
 
-    def _views(self, name: str, replicate: int) -> Views:
+    def views(self, name: str, replicate: int) -> Views:
+        """What the method's network reads."""
         if not (base := METHODS[name].base):
             return {key: split.views for key, split in self._data.splits.items()}
         return {
@@ -100,7 +107,13 @@ class MethodFits:
         entry, data = METHODS[name], self._data
         if entry.trained_as:
             return self.fit(entry.trained_as, replicate)
-        fitter, views = self.fitter(name), self._views(name, replicate)
+        choice, views = self._choice(name, replicate), self.views(name, replicate)
+        fitter = self.fitter(name)
+        if choice.settings:
+            if name not in self._searched:
+                config = with_settings(self._config, name, choice.settings)
+                self._searched[name] = MethodFitter(name, config, data, self._devices)
+            fitter = self._searched[name]
         warnings: list[str] = []
         if entry.base:
             split_name, split, usable = _images_to_weigh_on(data, warnings)
@@ -111,8 +124,24 @@ class MethodFits:
             examples = self._examples[name]
         if entry.teacher:
             examples = self._taught(examples, entry.teacher, replicate)
-        fit = fitter.fit(replicate, examples, fitter.validation(views["val"][0]), checkpoint)
-        return replace(fit, warnings=warnings)
+        fit = fitter.fit(replicate, examples, fitter.validation(views["val"][0]), checkpoint, choice.epochs)
+        return replace(fit, searched=choice.settings, warnings=warnings)
+
+    def _choice(self, name: str, replicate: int) -> Choice:
+        """A student's trial would need a teacher for each fold, so it takes what was chosen for its teacher."""
+        entry, config, kept = METHODS[name], self._config, self._kept
+        if entry.base or entry.linear or not Search.applies(config, self._data, name):
+            return Choice({})
+        if entry.teacher:
+            return self._choice(entry.teacher, replicate)
+        if name not in self._choices:
+            remember = partial(kept.trial, name) if kept else lambda _, run: run()
+            self._choices[name] = self._search.choose(name, remember, backwards=replicate % 2 == 1)
+        return self._choices[name]
+
+    @cached_property
+    def _search(self) -> Search:
+        return Search(self._config, self._data)
 
     def _taught(self, examples: Examples, teacher: str, replicate: int) -> Examples:
         """With the teacher's logits for each grade, from the pictures as they are, without augmentation."""

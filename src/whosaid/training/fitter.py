@@ -44,7 +44,7 @@ class MethodFitter:
     def __init__(self, name: str, config: Learning, data: Dataset, devices: Devices) -> None:
         self.name, self.settings = name, config.settings_for(name)
         self._config, self._data, self._devices = config, data, devices
-        self._scorer = Scorer(config, name, data.targets)
+        self.scorer = Scorer(config, name, data.targets)
 
     @cached_property
     def network(self) -> Network:
@@ -73,14 +73,19 @@ class MethodFitter:
         return inputs.joined(class_balanced(supervision, self._data.n_classes) if balanced else supervision)
 
     def validation(self, inputs: Examples) -> Validation:
-        return Validation(inputs, lambda probabilities: self._scorer("val", self._data.val.target, probabilities))
+        return Validation(inputs, lambda probabilities: self.scorer("val", self._data.val.target, probabilities))
 
     def fit(
-        self, replicate: int, examples: Examples, validation: Validation, checkpoint: Checkpoint | None = None
+        self,
+        replicate: int,
+        examples: Examples,
+        validation: Validation,
+        checkpoint: Checkpoint | None = None,
+        epochs: int | None = None,
     ) -> Fit:
         seed, entry = replicate_seed(self._config.seed, replicate), METHODS[self.name]
         try:
-            return self.trainer.fit(examples, validation, seed, bool(entry.base or entry.linear), checkpoint)
+            return self.trainer.fit(examples, validation, seed, bool(entry.base or entry.linear), checkpoint, epochs)
         except DivergedError as error:
             raise RunError(
                 f"{self.name}, replicate {replicate}: {error}. Nothing is registered. "

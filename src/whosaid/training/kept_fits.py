@@ -1,7 +1,7 @@
 """Fits in the cache, by fit key: checkpoints while they train, and their weights and outputs afterwards."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -49,13 +49,25 @@ class KeptFits:
             return digest([key, cluster.gpus])  # the batch grows with them
         return key
 
+    def _may_reuse(self, run: str) -> bool:
+        """Under `retrain.force`, only what another task of this run, or an earlier try of this one, finished."""
+        return not self._config.retrain.force or bool(run and run == self.run_key)
+
+    def trial(self, method: str, number: int, run: Callable[[], list[list[float]]]) -> list[list[float]]:
+        """The learning curves of one trial of a method's search."""
+        key = digest([self.key(method, 0), "trial", number])
+        entry = self.files.entry(key)
+        if entry is None or not self._may_reuse(entry.facts["run"]):
+            entry = Entry(files={}, facts={"run": self.run_key, "curves": run()})
+            self.files.save(key, entry)
+        return entry.facts["curves"]
+
     def find(self, method: str, replicate: int) -> KeptFit | None:
-        """Under `retrain.force`, only what an earlier try of this run's task finished."""
         entry = self.files.entry(self.key(method, replicate))
         if entry is None:
             return None
         found = KeptFit(files=entry.files, **entry.facts)
-        if self._config.retrain.force and not (self.run_key and found.run == self.run_key):
+        if not self._may_reuse(found.run):
             return None
         if self._base_weights and found.base_weights != self._base_weights[replicate]:
             return None

@@ -58,8 +58,12 @@ class Trainer:
         seed: int,
         start_competes: bool = False,
         checkpoint: Checkpoint | None = None,
+        epochs: int | None = None,
     ) -> Fit:
-        """Leaves the network at the epoch that validation prefers; with `start_competes`, that may be epoch 0."""
+        """Leaves the network at the epoch that validation prefers; with `start_competes`, that may be epoch 0.
+
+        With `epochs`, exactly so many are trained, and validation has no say.
+        """
         settings = self._settings
         fit = self._start(seed, checkpoint)
         validation_batches = self.predictor.batches(validation.inputs)
@@ -69,14 +73,14 @@ class Trainer:
             self._feed = Feed(examples, settings.batch_size, self._strategy)
         feed = self._feed
         batches = iter(feed.shuffled(seed, range(fit.last_epoch, settings.epochs)))
-        while fit.last_epoch < min(settings.epochs, fit.best_epoch + settings.patience):
+        while fit.last_epoch < (epochs or min(settings.epochs, fit.best_epoch + settings.patience)):
             self.set_learning_rate(settings.learning_rate * settings.learning_rate_decay**fit.last_epoch)
             loss = float(self.run_steps(batches, tf.constant(feed.steps))) / feed.steps
             fit.last_epoch += 1
             if not math.isfinite(loss):
                 raise DivergedError(f"the loss became NaN or infinite in epoch {fit.last_epoch}")
             with self._polyak.in_place():
-                self._validate(fit, validation, validation_batches, {"train_loss": loss})
+                self._validate(fit, validation, validation_batches, {"train_loss": loss}, keep=bool(epochs))
             if checkpoint and checkpoint.due:
                 checkpoint.save(fit, read(self._state))
             self._report(fit)
@@ -101,13 +105,15 @@ class Trainer:
             assign(self._optimizer.variables, self._fresh_optimizer)
         return fit
 
-    def _validate(self, fit: Fit, validation: Validation, batches: Any, figures: dict[str, float]) -> None:
+    def _validate(
+        self, fit: Fit, validation: Validation, batches: Any, figures: dict[str, float], keep: bool = False
+    ) -> None:
         probabilities = self.predictor(batches, validation.inputs.count)["probabilities"]
         if not np.isfinite(probabilities).all():
             raise DivergedError(f"the predictions became NaN in epoch {fit.last_epoch}")
         score = validation.score(probabilities)
         fit.curve.append({"epoch": fit.last_epoch, **figures, **{f"val_{name}": v for name, v in score.items()}})
-        if rank([score]) < fit.rank:
+        if keep or rank([score]) < fit.rank:
             fit.rank, fit.best_epoch = rank([score]), fit.last_epoch
             fit.weights = read(self.network.variables)
 

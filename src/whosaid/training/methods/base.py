@@ -16,12 +16,17 @@ from whosaid.training.noise import Noise
 class Method(keras.layers.Layer):
     """A `batch` has the trunk's `representation` and what `supervision` returned; see `training.feed`."""
 
+    per_grade = False  # whether the loss reads the single grades, and not their mean
+
     def __init__(self, data: Dataset, settings: Optimisation, width: int) -> None:
         super().__init__(dtype="float32")
         self.settings = settings
         self.n_classes, self.n_heads = data.n_classes, data.n_heads
+        self.n_graders = data.n_graders
 
     def supervision(self, split: Split) -> Examples:
+        if self.per_grade:
+            return Examples(len(split), terms=split.grades)
         return Examples(len(split), {"target": split.target})
 
     def image_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:

@@ -6,12 +6,14 @@ import tensorflow as tf
 
 from whosaid.config.hyperparameters import Training
 from whosaid.inference.graphs import Tensors
-from whosaid.training.dataset import Dataset
+from whosaid.training.dataset import Dataset, Split
+from whosaid.training.examples import Examples, Terms
 from whosaid.training.layers import dense
 from whosaid.training.methods.per_grade import for_each_grade
 from whosaid.training.methods.single_head import NoPrivileged
 from whosaid.training.noise import Noise
 
+_OUTLIER_LEARNING_RATE = 1e-4
 _MOST_WEIGHTS = 1_000_000  # beyond these, the graders with the least work share one matrix
 
 
@@ -68,3 +70,70 @@ class AnnotMix(NoPrivileged):
         confusion = tf.nn.softmax(tf.reshape(confusion, [-1, self.n_classes, self.n_classes]) + self.diagonal)
         answers = tf.reduce_sum(tf.nn.softmax(self.head(phi))[:, :, None] * confusion, axis=1)
         return self.cross_entropy(mixed(self.labels(batch)), tf.math.log(answers + 1e-12))
+
+
+class GeoCrowdNet(NoPrivileged):
+    """GeoCrowdNet-F (Ibrahim et al., 2023): CE(y, p A_j) - λ log det(FᵀF), where F holds the batch's predictions.
+
+    A_j is grader j's confusion matrix, whose logits start as the identity. The volume keeps the classes apart.
+    """
+
+    columns = ("label", "weight", "grader")
+    volume_weight = 1e-3
+
+    def __init__(self, data: Dataset, settings: Training, width: int) -> None:
+        super().__init__(data, settings, width)
+        self.n_matrices = int(np.clip(_MOST_WEIGHTS // self.n_classes**2, 1, data.n_graders))
+        self.offsets = self.add_weight((self.n_matrices, self.n_classes, self.n_classes), "zeros", name="offsets")
+        # The papers average the cross entropy over grades, where ours is summed over each image's.
+        self.grades_per_image = float(data.train.grades.columns["weight"].sum()) / len(data.train)
+
+    def answers(self, batch: Tensors) -> tf.Tensor:
+        """[grades, classes]: what the grader is expected to say."""
+        p = for_each_grade(tf.nn.softmax(self.head(batch["representation"])), batch)
+        offsets = tf.gather(self.offsets, tf.minimum(batch["term_grader"], self.n_matrices - 1))
+        return tf.reduce_sum(p[:, :, None] * tf.nn.softmax(tf.eye(self.n_classes) + offsets), axis=1)
+
+    def grade_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
+        return self.cross_entropy(self.labels(batch), tf.math.log(self.answers(batch) + 1e-12))
+
+    def image_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
+        p = tf.cast(tf.nn.softmax(self.head(batch["representation"])), tf.float64)
+        # The floor keeps the volume finite for a batch with fewer images than classes.
+        volume = tf.linalg.logdet(tf.matmul(p, p, transpose_a=True) + 1e-6 * tf.eye(self.n_classes, dtype=tf.float64))
+        weight = self.volume_weight if self.settings.volume_weight is None else self.settings.volume_weight
+        return super().image_losses(batch, noise) - self.grades_per_image * weight * tf.cast(volume, tf.float32)
+
+
+class CoinNet(GeoCrowdNet):
+    """COINNet (Nguyen et al., 2024): each grade's expected answer gets a free offset e, whose entries sum to zero.
+
+    The penalty μ (Σ e²)^0.2 over each image's grades leaves offsets only to the few images that mislead their graders.
+    """
+
+    volume_weight = 1e-2
+
+    def __init__(self, data: Dataset, settings: Training, width: int) -> None:
+        super().__init__(data, settings, width)
+        shape = (len(data.train.grades.columns["label"]), self.n_classes)
+        self.outliers = self.add_weight(shape, "zeros", name="outliers")
+        # At the network's own rate, which the search raises, the offsets would soon absorb every grade.
+        self.offset_scale = _OUTLIER_LEARNING_RATE / settings.learning_rate
+
+    def supervision(self, split: Split) -> Examples:
+        columns = {name: split.grades.columns[name] for name in self.columns}
+        columns["number"] = np.arange(len(columns["label"]))
+        return Examples(len(split), terms=Terms(split.grades.counts, columns))
+
+    def _offsets(self, batch: Tensors) -> tf.Tensor:
+        own = self.offset_scale * tf.gather(self.outliers, batch["term_number"])
+        return own - tf.reduce_mean(own, axis=1, keepdims=True)
+
+    def answers(self, batch: Tensors) -> tf.Tensor:
+        answers = tf.clip_by_value(super().answers(batch) + self._offsets(batch), 1e-10, 1)
+        return answers / tf.reduce_sum(answers, axis=1, keepdims=True)
+
+    def image_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
+        squares = self.sum_terms(tf.reduce_sum(self._offsets(batch) ** 2, axis=1), batch)
+        weight = self.grades_per_image * self.settings.outlier_weight
+        return super().image_losses(batch, noise) + weight * (squares + 1e-10) ** 0.2

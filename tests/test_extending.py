@@ -1,0 +1,108 @@
+"""The example of docs/extending.md, as a package of a user's own."""
+
+import importlib
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import whosaid
+from whosaid.config.method_registry import ENSEMBLE, METHODS
+from whosaid.core.errors import InputError
+
+PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text()
+FILES = dict(re.findall(r"(?s)```python\n# (my_methods/\S+)\n(.*?)```", PAGE))
+
+
+def write_package(folder, name="my_methods", change=("", "")):
+    for path, text in FILES.items():
+        file = folder / path.replace("my_methods", name)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text.replace("my_methods", name).replace(*change))
+    importlib.invalidate_caches()
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    write_package(tmp_path / "site")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.setattr(METHODS, "_added", {})
+    return tmp_path / "site"
+
+
+def test_the_example_passes_the_checks(site):
+    assert whosaid.check_method("my_methods:SMOOTHED", smoothing=0.2) is None
+
+
+@pytest.mark.parametrize(
+    ("number", "change", "fault"),
+    [
+        (0, ("tf.nn.softmax(", "("), "sum to 1"),
+        (1, ('batch["target"]', 'tf.reverse(batch["target"], [1])'), "must learn"),
+        (2, ("share = self.settings.smoothing", "share = 0.1 * tf.random.uniform([])"), "from the seed alone"),
+        (
+            3,
+            (
+                'softmax(self.head(batch["representation"]))}',
+                'softmax(self.head(batch["representation"] - tf.reduce_mean(batch["representation"], 0)))}',
+            ),
+            "Served alone",
+        ),
+    ],
+)
+def test_the_checks_find_a_broken_method(site, number, change, fault):
+    write_package(site, f"broken_{number}", change)
+    with pytest.raises(AssertionError, match=fault):
+        whosaid.check_method(f"broken_{number}:SMOOTHED")
+
+
+def test_a_method_can_read_the_single_grades(site):
+    write_package(
+        site, "by_grade", ("    def __init__(self, data", "    per_grade = True\n\n    def __init__(self, data")
+    )
+    file = site / "by_grade" / "network.py"
+    loss = """logits = tf.gather(self.head(batch["representation"]), batch["term_image"])
+        return self.sum_terms(tf.nn.sparse_softmax_cross_entropy_with_logits(batch["term_label"], logits), batch)\n"""
+    file.write_text(re.sub(r"(?s)share = self.settings.*?\n\n", loss + "\n", file.read_text()))
+    assert whosaid.check_method("by_grade:SMOOTHED") is None
+
+
+@pytest.mark.skipif(not os.environ.get("WHOSAID_SLOW_TESTS"), reason="set WHOSAID_SLOW_TESTS=1")
+@pytest.mark.parametrize("name", [name for name in METHODS if METHODS[name].code and name != ENSEMBLE])
+def test_our_own_methods_pass_the_checks(name):
+    assert whosaid.check_method(name) is None
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["per_method.smoothed.smoothing=2"], "per_method.smoothed.smoothing: Input should be less than 1"),
+        (["per_method.smoothed.smothing=0"], "Did you mean 'smoothing'"),
+        (["per_method.bn.smoothing=0"], "not a key of per_method.bn"),
+        (["methods=[my_methodz:SMOOTHED]"], "cannot be imported .*No module named 'my_methodz'"),
+        (["methods=[my_methods:Settings]"], "is not a whosaid.MethodEntry"),
+    ],
+)
+def test_its_settings_and_its_path_are_validated(site, project, overrides, message):
+    with pytest.raises(InputError, match=message):
+        project.config("methods=[bn, my_methods:SMOOTHED]", *overrides)
+
+
+def test_it_joins_a_run_by_entry_point_and_is_served_without_its_package(site, project):
+    record = site / "my_methods-1.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: my-methods\nVersion: 1\n")
+    (record / "entry_points.txt").write_text("[whosaid.methods]\nsmoothed = my_methods:SMOOTHED\n")
+    project.settings |= {"methods": ["smoothed"], "replicates": 1, "per_method": {"smoothed": {"smoothing": 0.2}}}
+    whosaid_command, output = [sys.executable, "-m", "whosaid"], project.folder / "out"
+    run = [*whosaid_command, "run", project.write(), "--output", output]
+    subprocess.run(run, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
+    results = json.loads((output / "results.json").read_text())
+    assert (results["selected"], results["registered"]["test"]["error"] < 30) == ("smoothed", True)
+    predict = ["predict", results["model_uri"], project.picture("im000"), "--output", output / "p.csv"]
+    subprocess.run([*whosaid_command, *predict], check=True)
+    assert "im000,zero," in (output / "p.csv").read_text()
