@@ -45,11 +45,11 @@ def peak_megabytes(config: Config, folder: Path, copies: int) -> list[str]:
     data, devices = Dataset(folder / "records", folder / "features"), choose_devices(config)
     fitter = MethodFitter("dn", config, data, devices)
     examples = fitter.examples(data.train.views[0], data.train)
-    files = examples.pictures.files * copies
-    examples = replace(examples, count=examples.count * copies, pictures=replace(examples.pictures, files=files))
+    shards = examples.pictures.shards * copies
+    examples = replace(examples, count=examples.count * copies, pictures=replace(examples.pictures, shards=shards))
     feed = Feed(examples, fitter.settings.batch_size, devices.strategy)
     step_timer(fitter, iter(feed.shuffled(0, range(2))), feed.steps)()
-    on_disk = sum(Path(file).stat().st_size for file in files) / 2**20
+    on_disk = sum(Path(shard.address).stat().st_size for shard in shards) / 2**20
     status = Path("/proc/self/status").read_text()  # ru_maxrss would start at the parent's peak
     return [f"{examples.count:,}", f"{on_disk:.0f}", f"{int(status.split('VmHWM:')[1].split()[0]) / 1024:.0f}"]
 

@@ -19,7 +19,7 @@ from whosaid.config.hyperparameters import Augmentation
 from whosaid.stages.train import FitFolders, Prepared, train
 from whosaid.training.augment import augment
 from whosaid.training.devices import Devices
-from whosaid.training.features import input_shards
+from whosaid.training.features import picture_shards
 from whosaid.training.feed import Feed
 from whosaid.training.fitter import MethodFitter
 from whosaid.training.noise import Noise
@@ -37,7 +37,7 @@ def streamed(tmp_path_factory):
     for image_id, pixels in zip(project.ids, PIXELS, strict=True):
         project.picture(image_id).write_bytes(encoded(pixels))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(input_shards, "_PIXELS_PER_SHARD", 25 * 64)
+        patch.setattr(picture_shards, "_PIXELS_PER_SHARD", 25 * 64)
         project.preprocess(*FINETUNE)
     return project
 
@@ -94,6 +94,15 @@ def test_mirrored_devices_match_one(streamed, on_one_device, tmp_path):
     assert_same_training(stored(tmp_path), on_one_device)
 
 
+def test_unsynchronised_batch_normalisation_uses_each_devices_own_statistics(streamed, on_one_device, tmp_path):
+    settings = (*SETTINGS, f"training.batch_size={GLOBAL_BATCH // 2}", "devices.synchronize_batch_norm=false")
+    finish(start(streamed, tmp_path, *settings, devices=2))
+    found = stored(tmp_path)
+    assert all(np.isfinite(values).all() for values in found.values())
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        assert_same_training(found, on_one_device)
+
+
 def test_two_workers_match_one_device(streamed, on_one_device, tmp_path):
     cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(2)]}
     settings = (*SETTINGS, f"training.batch_size={GLOBAL_BATCH // 2}")
@@ -132,7 +141,7 @@ def test_mixed_precision_learns_and_is_served_in_single(streamed, precision):
 
 def test_the_stream_gives_each_picture_once_an_epoch_in_a_new_order(streamed):
     examples = streamed.dataset().train.views[0]
-    assert len(examples.pictures.files) == 5
+    assert len(examples.pictures.shards) == 5
     feed = Feed(examples, 50, tf.distribute.get_strategy())
     batches = list(feed.shuffled(7, range(2)))
     positions, pixels = (np.concatenate([b[name][b["share"] > 0] for b in batches]) for name in ("position", "pixels"))

@@ -16,6 +16,7 @@ from whosaid.core.classes import class_key, looks_ordinal
 
 class Devices(Section):
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
+    synchronize_batch_norm: bool = True
     checkpoint_seconds: float = Field(30, ge=0)
 
 

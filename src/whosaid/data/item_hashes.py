@@ -1,7 +1,9 @@
 """Each item's key and faults, remembered by its file's version, so that a nightly run reads only new files."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+import json
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +17,10 @@ from whosaid.inference.contents import ItemError, text_of, vector_of
 from whosaid.inference.decode import Depth, picture_warning
 from whosaid.inference.suffixes import is_dicom
 
+_PICTURES_PER_TASK = 1024
+
+Spread = Callable[[Callable[[Any], bytes], Sequence[Any]], Iterable[bytes]]  # `map` on other machines
+
 
 class Inspection(NamedTuple):
     version: str
@@ -26,7 +32,12 @@ class Inspection(NamedTuple):
 
 
 def inspect_items(
-    items: Collection[Item], form: ItemForm, pattern: str, cache_uri: str | None, warnings: list[str]
+    items: Collection[Item],
+    form: ItemForm,
+    pattern: str,
+    cache_uri: str | None,
+    warnings: list[str],
+    spread: Spread | None = None,
 ) -> dict[Location, Inspection]:
     """`pattern` is the address under which the items were found."""
     name = f"picture-hashes-v{VERSIONS['picture-hashes']}/{digest([pattern, form.model_dump()])[:24]}.parquet"
@@ -39,12 +50,27 @@ def inspect_items(
         for place, version in versions.items()
         if place not in known or known[place].version != version or known[place].fault
     ]
-    for location, content in try_items(stale, form, warnings):
-        known[location] = _inspect(content, form, versions[location])
+    if spread and form.kind == "image":
+        known |= _inspect_elsewhere({place: versions[place] for place in stale}, form, spread)
+    else:
+        for location, content in try_items(stale, form, warnings):
+            known[location] = _inspect(content, form, versions[location])
     found = {location: known[location] for location in versions}
     if address and stale:
         _save(address, found)
     return found
+
+
+def _inspect_elsewhere(versions: dict[Location, str], form: ItemForm, spread: Spread) -> dict[Location, Inspection]:
+    ordered = sorted(versions.items())
+    parts = [dict(ordered[start : start + _PICTURES_PER_TASK]) for start in range(0, len(ordered), _PICTURES_PER_TASK)]
+    answers = spread(partial(_inspect_part, form), parts)
+    return {Location(*place): Inspection(*found) for answer in answers for place, found in json.loads(answer)}
+
+
+def _inspect_part(form: ItemForm, versions: dict[Location, str]) -> bytes:
+    found = [(place, _inspect(content, form, versions[place])) for place, content in try_items(versions, form)]
+    return json.dumps(found).encode()
 
 
 def _inspect(content: Content, form: ItemForm, version: str) -> Inspection:

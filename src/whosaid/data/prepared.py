@@ -10,6 +10,7 @@ from whosaid.core.formats import Manifest
 from whosaid.data.snapshot import PrivilegedColumn, Validation
 from whosaid.inference.encoder import EncoderSpec
 
+SHARD_LIST = "picture_shards.json"
 _ROWS = "rows.npz"
 
 

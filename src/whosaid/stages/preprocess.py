@@ -4,13 +4,14 @@ from pathlib import Path
 
 from whosaid.config import Config
 from whosaid.core import messages, storage
-from whosaid.data.prepared import Features
+from whosaid.core.formats import read_json
+from whosaid.data.prepared import SHARD_LIST, Features
 from whosaid.stages.reuse import StageCache
 
 
 def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: Path, features_dir: Path) -> None:
     earlier = StageCache("preprocess", config, cache_uri, snapshot_dir, config.data.max_bad_picture_share)
-    if earlier.restore(features_dir) and _has_encoder(features_dir):
+    if earlier.restore(features_dir) and _cache_has_the_rest(features_dir):
         Features.load(features_dir).model_copy(update={"pictures_decoded": 0}).save(features_dir)
         messages.progress("reused from the cache: the networks' inputs")
     else:
@@ -22,6 +23,9 @@ def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: 
         messages.warning(warning)
 
 
-def _has_encoder(features_dir: Path) -> bool:
-    archive = Features.load(features_dir).encoder_archive
-    return archive is None or storage.is_file(archive)
+def _cache_has_the_rest(features_dir: Path) -> bool:
+    """The artifact only names the encoder and the pictures' shards."""
+    if archive := Features.load(features_dir).encoder_archive:
+        return storage.is_file(archive)
+    shards = [shard["address"] for own in read_json(features_dir / SHARD_LIST).values() for shard in own]
+    return all(storage.each(storage.is_file, shards, near=shards[0]))

@@ -20,6 +20,7 @@ class Devices:
     strategy: tf.distribute.Strategy
     precision: str = "float32"  # a Keras dtype policy, for the backbone
     is_chief: bool = True  # the one worker that writes
+    synchronizes: bool = True  # batch normalisation takes the global batch's statistics, as on one device
 
     @classmethod
     def single(cls) -> "Devices":
@@ -51,7 +52,8 @@ def choose_devices(config: Config) -> Devices:
         if not gpus:
             use_few_threads()
         return Devices(tf.distribute.get_strategy(), is_chief=worker != "other")
-    return Devices(_strategy(worker), _precision(config.devices.precision), is_chief=worker != "other")
+    precision = _precision(config.devices.precision)
+    return Devices(_strategy(worker), precision, worker != "other", config.devices.synchronize_batch_norm)
 
 
 def _strategy(worker: str | None) -> tf.distribute.Strategy:

@@ -22,11 +22,22 @@ class Terms:
         return Terms(self.counts[mask], {name: column[kept] for name, column in self.columns.items()})
 
 
+UNUSED = -1
+
+
+@dataclass(frozen=True)
+class PictureShard:
+    """A TFRecord file with a `picture`, a PNG, in each record."""
+
+    address: str
+    positions: list[int]  # each record's place among the examples, or UNUSED
+
+
 @dataclass(frozen=True)
 class PictureStream:
-    """TFRecord shards of `position` and `picture`, a PNG. They are read as they are needed."""
+    """The shards are read as they are needed."""
 
-    files: tuple[str, ...]
+    shards: tuple[PictureShard, ...]
     image_size: int
     view: int = 0
 

@@ -74,7 +74,7 @@ class Feed:
         count, total = self.examples.count, self.steps * self.global_batch
         if self.examples.pictures:
             records = picture_records(self.examples.pictures, seed)
-            return records.repeat().take(total).batch(self.device_batch).map(lambda part: {"records": part})
+            return records.repeat().take(total).batch(self.device_batch)
         order = tf.range(count, dtype=tf.int64)
         if seed is not None:
             order = tf.random.experimental.stateless_shuffle(order, seed)
@@ -103,7 +103,7 @@ class Feed:
 
         @tf.autograph.experimental.do_not_convert
         def assemble(index: tf.Tensor, part: Tensors) -> Tensors:
-            batch = decoded(part["records"], examples.pictures) if examples.pictures else part
+            batch = decoded(part, examples.pictures) if examples.pictures else part
             # A loose shape lets one traced function serve batches of any size.
             position = tf.compat.v1.placeholder_with_default(batch["position"], [None])
             step, slot = index // devices, index % devices * self.device_batch

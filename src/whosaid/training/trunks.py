@@ -70,7 +70,7 @@ class FinetunedBackbone(Trunk):
         for layer in self.backbone._flatten_layers():
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.momentum = 0.9  # Keras's 0.99 leaves stale statistics after a short run
-                layer.synchronized = devices.count > 1  # statistics of the global batch, as on one device
+                layer.synchronized = devices.count > 1 and devices.synchronizes
 
     def represent(self, batch: Tensors, noise: Noise | None) -> tf.Tensor:
         pixels = tf.cast(batch["pixels"], tf.float32)

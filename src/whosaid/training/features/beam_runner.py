@@ -1,7 +1,9 @@
 """Where a stage's Beam pipelines run."""
 
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -17,6 +19,8 @@ _IN_PROCESS = "--runner=FnApiRunner"
 _DASK = "--runner=apache_beam.runners.dask.dask_runner.DaskRunner"  # Beam does not know it by a short name
 _SECONDS_TO_FIND_WORKERS = 600
 
+Task = TypeVar("Task")
+
 
 @contextmanager
 def new_pipeline(options: Sequence[str] = ()) -> Iterator[beam.Pipeline]:
@@ -28,6 +32,28 @@ def new_pipeline(options: Sequence[str] = ()) -> Iterator[beam.Pipeline]:
     finally:
         if _DASK in options and hasattr(pipeline, "result"):
             pipeline.result.client.close()  # Beam leaves it open
+
+
+def spread(
+    work: Callable[[Task], bytes], tasks: Sequence[Task], options: Sequence[str], cache_uri: str
+) -> Iterator[bytes]:
+    """`map`, on the workers that `options` name. Beam returns no results, so those come back through the cache."""
+    if not options or not tasks:
+        yield from map(work, tasks)
+        return
+    prefix = storage.join(cache_uri, "in-transit", uuid.uuid4().hex)
+    addresses = [f"{prefix}-{number}" for number in range(len(tasks))]
+    try:
+        with new_pipeline(options) as pipeline:
+            _ = pipeline | beam.Create(list(zip(addresses, tasks, strict=True))) | beam.Map(_store_result, work)
+        yield from storage.each(storage.read_bytes, addresses, near=cache_uri)
+    finally:
+        list(storage.each(storage.remove, addresses, near=cache_uri))
+
+
+def _store_result(addressed: tuple[str, Task], work: Callable[[Task], bytes]) -> None:
+    address, task = addressed
+    storage.write_bytes(address, work(task))
 
 
 def picture_options(config: Config, *addresses: str) -> list[str]:

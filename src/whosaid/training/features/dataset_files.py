@@ -12,6 +12,7 @@ from whosaid.data.splits import SPLITS
 from whosaid.data.stored_consensus import RunConsensus
 from whosaid.training.dataset import Dataset, Split
 from whosaid.training.examples import Examples, PictureStream, Terms
+from whosaid.training.features.picture_shards import load_shard_list
 from whosaid.training.features.records import read_embeddings, shard_files
 
 _TERM_COLUMNS = {
@@ -83,8 +84,8 @@ def _with_privileged(train: Split, features_dir: Path, n_columns: int) -> tuple[
 def _read_views(features: Features, features_dir: Path, split: str, count: int) -> list[Examples]:
     views = range(features.views[split])
     if features.mode == "finetune":
-        files, size = tuple(shard_files(features_dir / "inputs", split)), features.encoder.image_size
-        return [Examples(count, pictures=PictureStream(files, size, view)) for view in views]
+        shards, size = load_shard_list(features_dir, split), features.encoder.image_size
+        return [Examples(count, pictures=PictureStream(shards, size, view)) for view in views]
     embeddings = read_embeddings(features_dir, split)
     return [Examples(count, {"embedding": embeddings[:, view]}) for view in views]
 

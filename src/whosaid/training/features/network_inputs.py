@@ -1,6 +1,7 @@
 """Prepare each item once, embed it if the encoder is frozen, and write the inputs as TFRecords.
 
-inputs/SPLIT-*.tfrecord   position (among the split's usable rows), and embedding (each view in turn) or picture
+inputs/SPLIT-*.tfrecord   frozen: position (among the split's usable rows), and embedding (each view in turn)
+picture_shards.json       fine-tuned: each split's shards in the cache, with their records' positions
 privileged/train-*        each training grade's privileged columns, encoded
 rows.npz                  each split's usable rows of the snapshot
 moments.npz               frozen: the training embeddings' mean and variance
@@ -34,12 +35,8 @@ from whosaid.training.features.beam_runner import picture_options
 from whosaid.training.features.cache import FAILED, PictureCache
 from whosaid.training.features.encoders import plan_encoder
 from whosaid.training.features.fill_cache import Work, entry_kind, fill_cache
-from whosaid.training.features.input_shards import (
-    Shard,
-    plan_shards,
-    write_embedding_shards,
-    write_picture_shards,
-)
+from whosaid.training.features.input_shards import training_moments, write_embedding_shards
+from whosaid.training.features.picture_shards import save_shard_list, store_picture_shards
 from whosaid.training.features.privileged_codes import encode_privileged
 from whosaid.training.keys import data_key
 
@@ -65,8 +62,8 @@ def write_network_inputs(
     work = _missing_work(snapshot, cache.entries(), embedded_views)
     decoded = sum(len(part.hashes) for part in work)
     messages.progress(f"{decoded:,} of {len(snapshot.images):,} {traits.noun} are new to the cache")
+    options = picture_options(config, cache_uri, snapshot.images["source"][0].as_py())
     if decoded:
-        options = picture_options(config, cache_uri, snapshot.images["source"][0].as_py())
         fill_cache(cache, encoder, traits.form, work, options)
 
     rows, failures = _usable_rows(snapshot, cache)
@@ -76,18 +73,18 @@ def write_network_inputs(
     save_set_aside(features_dir, set_aside)
     save_rows(features_dir, rows)
 
-    shards: list[Shard] = []
-    for split in SPLITS:
-        hashes, kind = snapshot.images["sha256"].take(rows[split]).to_pylist(), entry_kind(embedded_views[split])
-        shards += plan_shards(features_dir, split, hashes, kind, None if frozen else encoder.image_size)
+    hashes = {split: snapshot.images["sha256"].take(rows[split]).to_pylist() for split in SPLITS}
+    kinds = {split: entry_kind(embedded_views[split]) for split in SPLITS}
     if frozen:
-        width = len(cache.get(shards[0].hashes[0], shards[0].kind)) // 4
-        np.savez(features_dir / "moments.npz", allow_pickle=False, **write_embedding_shards(shards, cache, width))
+        write_embedding_shards(features_dir, cache, hashes, kinds, options)
+        width = len(cache.get(hashes["train"][0], kinds["train"])) // 4
+        np.savez(features_dir / "moments.npz", allow_pickle=False, **training_moments(features_dir, width))
     else:
-        write_picture_shards(shards, cache)
+        shards = store_picture_shards(cache, kinds["train"], hashes, encoder.image_size, options)
+        save_shard_list(features_dir, shards)
     if privileged := snapshot.manifest.privileged:
-        kinds = [column.kind for column in privileged]
-        encode_privileged(kinds, records_dir, rows["train"], features_dir / "privileged")
+        column_kinds = [column.kind for column in privileged]
+        encode_privileged(column_kinds, records_dir, rows["train"], features_dir / "privileged")
     identity = data_key(config, snapshot.manifest)
     if backbone.source == "hub":  # only here is the hub asked which commit its name stands for
         identity = digest([identity, encoder.weights])

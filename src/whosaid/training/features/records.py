@@ -46,20 +46,28 @@ def _frame(examples: Iterable[bytes]) -> bytes:
     return b"".join(parts)
 
 
+def shard_content(features: dict[str, pa.Array]) -> bytes:
+    return _frame(RecordBatchToExamples(pa.RecordBatch.from_pydict(features)))
+
+
 def write_shard(address: str, features: dict[str, pa.Array]) -> None:
     """Beam's own sink deals records to shards in no fixed order, and a repeatable run needs one."""
-    storage.write_bytes(address, _frame(RecordBatchToExamples(pa.RecordBatch.from_pydict(features))))
+    storage.write_bytes(address, shard_content(features))
 
 
-def read_shard(address: str) -> pa.RecordBatch:
-    content, examples, start = storage.read_bytes(address), [], 0
+def records_in(content: bytes, address: str) -> list[bytes]:
+    examples, start = [], 0
     while start < len(content):
         end = start + 12 + struct.unpack_from("<Q", content, start)[0]
         examples.append(content[start + 12 : end])
         if content[end : end + 4] != _checksum(examples[-1]):
-            raise RunError(f"{address}: the file is damaged. Start the run again.")
+            raise RunError(f"{address}: the file is damaged. Remove it, and start the run again.")
         start = end + 4
-    return ExamplesToRecordBatchDecoder().DecodeBatch(examples)
+    return examples
+
+
+def read_shard(address: str) -> pa.RecordBatch:
+    return ExamplesToRecordBatchDecoder().DecodeBatch(records_in(storage.read_bytes(address), address))
 
 
 def read_embeddings(features_dir: Path, split: str) -> np.ndarray:
