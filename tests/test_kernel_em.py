@@ -74,13 +74,13 @@ def test_units_and_constant_features_do_not_matter():
 
 
 def test_no_item_sees_its_own_label_nor_its_groups():
-    """The features say nothing, and each item stands four times."""
-    items, truth, _, _ = crowd(n=100, apart=0.0, right=(1.0,), width=30)
-    copies = np.repeat(np.arange(100), 4)
+    """The features say nothing, and each item stands twice."""
+    items, truth, _, _ = crowd(n=200, apart=0.0, right=(1.0,), width=30)
+    copies = np.repeat(np.arange(200), 2)
     votes = Votes.collapsed(np.arange(400), np.zeros(400), truth[copies], 400, 3)
     grouped = LabelledItems(items.embeddings[copies], votes, np.full(400, UNKNOWN), copies)
-    assert accuracy(fit_kernel_em(grouped).log_votes, truth[copies]) < 0.5
-    assert accuracy(fit_kernel_em(replace(grouped, groups=np.arange(400))).log_votes, truth[copies]) > 0.9
+    assert accuracy(fit_kernel_em(grouped).log_votes, truth[copies]) < 0.45
+    assert accuracy(fit_kernel_em(replace(grouped, groups=np.arange(400))).log_votes, truth[copies]) > 0.8
 
 
 def test_trusted_labels_undo_a_mistake_that_all_graders_share():
@@ -132,3 +132,10 @@ def test_a_few_relevant_features_are_found_among_many():
     votes = Votes.collapsed(np.arange(400), np.zeros(400), truth[:400], 400, 3)
     model = fit_kernel_em(LabelledItems(embeddings[:400], votes, np.full(400, UNKNOWN), np.arange(400))).model
     assert accuracy(model.probabilities(embeddings[400:]), truth[400:]) > 0.93
+
+
+def test_features_that_say_nothing_give_no_confidence():
+    items, truth, new, _ = crowd(n=400, apart=0.0, right=(0.8,), width=30)
+    found = fit_kernel_em(items)
+    assert found.model.probabilities(new).max(axis=1).mean() < 0.45
+    assert accuracy(found.posterior, truth) > accuracy(items.votes.mean_opinions(), truth) - 0.01

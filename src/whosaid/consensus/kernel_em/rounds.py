@@ -34,6 +34,10 @@ def crowd_vote(items: LabelledItems, random: np.random.Generator) -> CrowdVote:
     posterior = anchored(0.9 * class_posterior(votes, AUTO, items.known) + 0.1 * targets.mean(axis=0), items.known)
     certain = np.where(targets[trusted] > 0, 0, -np.inf)
     log_prior = np.log(posterior.mean(axis=0, keepdims=True) + 1e-9)
+    # A label would echo back through its neighbours' posteriors, so each fold has an EM that never sees its labels.
+    own_fold = np.arange(len(items)), folds
+    blind_targets = np.repeat(targets[:, None], FOLDS, axis=1)
+    blind_targets[own_fold] = targets.mean(axis=0)
     kept_logits, kept_terms = [], []
     for index in range(_ROUNDS):
         annotators = Annotators(votes, posterior)
@@ -49,13 +53,16 @@ def crowd_vote(items: LabelledItems, random: np.random.Generator) -> CrowdVote:
         lesson = Lesson(targets, softmax(credence * log_shares), folds)
         if index in _CHOOSING_ROUNDS:
             voters = [voter for ridge in ridges for voter in best_voters(ridge, lesson, evidence)]
-        each_logits, terms = zip(*(voter.vote(lesson) for voter in voters), strict=True)
-        weights = stack(each_logits, evidence)[0]
-        logits = np.tensordot(weights, each_logits, 1)
+        each_blind = [voter.blind_votes(blind_targets, lesson) for voter in voters]
+        weights = stack([blind[own_fold] for blind in each_blind], evidence)[0]
+        blind_logits = np.tensordot(weights, each_blind, 1)
+        logits = blind_logits[own_fold]
         if index >= _ROUNDS // 2:
             kept_logits.append(logits)
-            kept_terms += weighted_sum(terms, weights.tolist())
+            kept_terms += weighted_sum([voter.vote(lesson)[1] for voter in voters], weights.tolist())
 
+        blind_targets = softmax(blind_logits + log_evidence[:, None], axis=2)
+        blind_targets[own_fold] = softmax(logits, axis=1)
         log_prior = log_softmax(logits, axis=1)
         targets = posterior = normalised(log_prior + log_evidence)
     mean_terms = weighted_sum(kept_terms, [1 / len(kept_logits)] * len(kept_terms))

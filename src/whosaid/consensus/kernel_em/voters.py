@@ -31,22 +31,31 @@ class Voter:
     def vote(self, lesson: Lesson) -> tuple[np.ndarray, Expansion]:
         """Held-out logits for the items, and the same for new ones."""
         scores = self.ridge.held_out(lesson.targets, self.strength)
-        if self.discriminant:
-            matrix, bias = _gaussians(scores, lesson.targets)
-            bias += np.log(lesson.shares)
-        else:
-            matrix, bias = np.eye(len(lesson.shares)), lesson.shares
+        matrix, bias = self._to_logits(scores, lesson.targets, lesson.shares)
         return self.logits(scores, lesson), self.ridge.fitted(lesson.targets, self.strength).then(matrix, bias)
 
     def logits(self, scores: np.ndarray, lesson: Lesson) -> np.ndarray:
-        if not self.discriminant:
-            return scores + lesson.shares
         logits = np.empty_like(scores)
         for fold in np.unique(lesson.folds):
             own = lesson.folds == fold
-            matrix, bias = _gaussians(scores[~own], lesson.targets[~own])
+            matrix, bias = self._to_logits(scores[~own], lesson.targets[~own], lesson.shares)
             logits[own] = scores[own] @ matrix + bias
-        return logits + np.log(lesson.shares)
+        return logits
+
+    def blind_votes(self, targets: np.ndarray, lesson: Lesson) -> np.ndarray:
+        """[items, folds, classes], like `targets`, in which each fold has a column that lacks its own labels."""
+        logits = self.ridge.held_out(targets.reshape(len(targets), -1), self.strength).reshape(targets.shape)
+        for fold in range(targets.shape[1]):
+            others = lesson.folds != fold
+            matrix, bias = self._to_logits(logits[others, fold], targets[others, fold], lesson.shares)
+            logits[:, fold] = logits[:, fold] @ matrix + bias
+        return logits
+
+    def _to_logits(self, scores: np.ndarray, targets: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not self.discriminant:
+            return np.eye(len(shares)), shares
+        matrix, bias = _gaussians(scores, targets)
+        return matrix, bias + np.log(shares)
 
 
 def _gaussians(scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
