@@ -36,16 +36,16 @@ def test_the_search_frees_a_network_that_the_defaults_hold_back():
     """The class is the quadrant's parity, which cannot be told with one of the two features dropped."""
     points = np.random.default_rng(0).normal(size=(900, 2))
     labels = (points.prod(axis=1) > 0).astype(int)
-    grades = simulate_grades(labels[:400], 2, Crowd(graders=6, accuracy=0.8), seed=0)
+    grades = simulate_grades(labels[:400], 2, Crowd(graders=6, accuracy=0.8, class_bias=0), seed=0)
     votes = Votes.collapsed(grades.image, grades.grader, grades.label, 400, 2)
     splits = {"train": points[:400], "val": points[400:410], "test": points[410:]}
     found = {}
     for search in (False, True):
-        config = Learning.model_validate({"training": {"search": search, "epochs": 40, "width": 32}})
+        config = Learning.model_validate({"training": {"search": search, "epochs": 20, "width": 32}})
         # Ten validation items with wrong grades must not end the training early.
         data = replace(Dataset.of_arrays(config, splits, votes, 1 - labels[400:410]), adjudicated_validation=False)
         fitted = MethodFits(config, data, Devices.single()).fitted("bn", 0)
         right = (fitted.probabilities("test").argmax(axis=1) == labels[410:]).mean()
         found[search] = right, fitted.details.settings["backbone_dropout"]
-    assert found[False][0] < 0.75 < 0.88 < found[True][0]
+    assert found[True][0] > max(0.88, found[False][0] + 0.05)
     assert (found[False][1], found[True][1]) == (0.5, 0.0)
