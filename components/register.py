@@ -2,7 +2,7 @@
 # ruff: noqa: UP006, UP035
 from typing import List
 
-from kfp.dsl import HTML, Artifact, ClassificationMetrics, Dataset, Input, Metrics, Model, Output
+from kfp.dsl import Artifact, Dataset, Input, Model, Output
 
 from whosaid.components.stage import component
 
@@ -15,28 +15,22 @@ def register(
     snapshot: Input[Dataset],
     test_labels: Input[Dataset],
     ledger: Input[Dataset],
-    news: Input[Artifact],
     features: Input[Dataset],
     evaluation: Input[Artifact],
-    champion: Input[Artifact],
+    abstention: Input[Artifact],
     model: Output[Model],
-    results: Output[Artifact],
-    report: Output[HTML],
-    metrics: Output[Metrics],
-    curves: Output[ClassificationMetrics],
+    registration: Output[Artifact],
     baseline: Input[List[Model]] = None,
     doctor_net: Input[List[Model]] = None,
     averaging: Input[List[Model]] = None,
     em_baseline: Input[List[Model]] = None,
     privileged: Input[List[Model]] = None,
 ) -> None:
-    """Log one MLflow run a method, register the chosen model as challenger, promote it if it passes, and report."""
+    """Log one MLflow run a method, and register the chosen model as the challenger."""
     from whosaid.components.entry import collected, folders, task
-    from whosaid.components.views import fill_views
     from whosaid.stages.register import Inputs, register
 
     with task("register", config) as settings:
         models = collected(baseline, doctor_net, averaging, em_baseline, privileged)
-        inputs = Inputs(*folders(snapshot, test_labels, ledger, news, features, evaluation, champion))
-        outcome = register(settings, run_key, cache_uri, inputs, models, model.uri, *folders(model, results))
-        fill_views(*outcome, report, metrics, curves)
+        inputs = Inputs(*folders(snapshot, test_labels, ledger, features, evaluation, abstention))
+        register(settings, run_key, cache_uri, inputs, models, model.uri, *folders(model, registration))

@@ -10,11 +10,14 @@ from whosaid.components.check_news import check_news
 from whosaid.components.close_run import close_run
 from whosaid.components.configure import configure
 from whosaid.components.evaluate import evaluate
+from whosaid.components.fit_abstention import fit_abstention
 from whosaid.components.fit_averaging import fit_averaging
 from whosaid.components.fit_consensus import fit_consensus
 from whosaid.components.ingest import ingest
 from whosaid.components.preprocess import preprocess
+from whosaid.components.promote import promote
 from whosaid.components.register import register
+from whosaid.components.report import report
 from whosaid.components.run_form import RunForm, config_text
 from whosaid.components.score_champion import score_champion
 from whosaid.components.task_records import LAST_TASK_VARIABLE
@@ -107,14 +110,24 @@ def _retrain(settings: Config, platform: Platform, common: dict[str, Any], inges
         if settings.method_names("averaging"):
             head_outputs = trained["doctor_net"].outputs["head_outputs"]
             trained["averaging"] = place(fit_averaging(head_outputs=head_outputs, **given), "beam")
-    predictions = {family: dsl.Collected(task.outputs["predictions"]) for family, task in trained.items()}
-    models = {family: dsl.Collected(task.outputs["models"]) for family, task in trained.items()}
+
+    def collected(artifact: str) -> dict[str, Any]:
+        """Anew for each task that reads them, because the compiler changes what it is given."""
+        return {family: dsl.Collected(task.outputs[artifact]) for family, task in trained.items()}
 
     test_labels = ingested["test_labels"]
     evaluated = place(
-        evaluate(config=config, snapshot=snapshot, test_labels=test_labels, **data, **predictions), "light"
+        evaluate(config=config, snapshot=snapshot, test_labels=test_labels, **data, **collected("predictions")), "light"
     )
+    chosen = {"snapshot": snapshot, "features": features, "evaluation": evaluated.output}
+    abstention = place(fit_abstention(**common, **chosen, **collected("models")), "inference").output
+    recorded = {"test_labels": test_labels, "ledger": ingested["ledger"], **common, **chosen}
+    registered = register(run_key=platform.run_key, abstention=abstention, **recorded, **collected("models"))
+    registration = place(registered, "light", cached=False).outputs["registration"]
+
     # As late as it can be, so that the champion has the least time to change.
-    champion = place(score_champion(snapshot=snapshot, **common).after(evaluated), "inference", cached=False).output
-    judged = {"news": news, "features": features, "evaluation": evaluated.output, "champion": champion}
-    place(register(run_key=platform.run_key, **common, **ingested, **judged, **models), "light", cached=False)
+    scored = score_champion(snapshot=snapshot, registration=registration, **common)
+    contest = {"registration": registration, "champion": place(scored, "inference", cached=False).output}
+    tested = {"snapshot": snapshot, "test_labels": test_labels, "evaluation": evaluated.output}
+    verdict = place(promote(config=config, run_key=platform.run_key, **tested, **contest), "light", cached=False).output
+    place(report(news=news, verdict=verdict, **recorded, **contest), "light", cached=False)

@@ -14,8 +14,10 @@ from kfp import local
 from whosaid.config import Config
 from whosaid.core import storage
 from whosaid.core.errors import RunError
-from whosaid.core.formats import read_json
+from whosaid.core.formats import MANIFEST, read_json
 from whosaid.core.mlflow_address import local_artifact_root, sqlite_uri
+from whosaid.evaluation.promotion import Verdict
+from whosaid.evaluation.report.standing import restate
 from whosaid.pipelines.dag import build_pipeline
 from whosaid.pipelines.platform import Platform
 from whosaid.pipelines.processes import Tasks, running_with
@@ -55,15 +57,19 @@ def run_locally(config: Config, output: Path) -> dict[str, Any] | None:
                 _run(config, platform, run_dir, _task_environment(tracking_uri), log)
         except BaseException as error:
             _mark_failed(config.model_copy(update={"tracking_uri": tracking_uri}), platform, error, log)
+            if any(run_dir.glob(f"*/promote/verdict/{MANIFEST}")):  # the folder still shows the run before
+                restate(output, config.name, _verdict(run_dir).current_champion)
             raise
     news = _news(run_dir)
     if not news.train:
         _restore_results(config.name, tracking_uri, str(news.since_run), output)
+        restate(output, config.name, news.champion)
         return None
-    results_dir = next(run_dir.glob("*/register/results"))
+    results_dir = next(run_dir.glob("*/report/results"))
     for name in _SHOWN_FILES:
         storage.write_bytes(str(output / name), (results_dir / name).read_bytes())
-    return read_json(results_dir / "results.json")
+    restate(output, config.name, _verdict(run_dir).current_champion)
+    return read_json(output / "results.json")
 
 
 def _restore_results(name: str, tracking_uri: str, run_id: str, output: Path) -> None:
@@ -82,6 +88,10 @@ def _restore_results(name: str, tracking_uri: str, run_id: str, output: Path) ->
 
 def _news(run_dir: Path) -> News:
     return News.load(next(run_dir.glob("*/check-news/news")))
+
+
+def _verdict(run_dir: Path) -> Verdict:
+    return Verdict.load(next(run_dir.glob("*/promote/verdict")))
 
 
 def _run(config: Config, platform: Platform, run_dir: Path, environment: dict[str, str], log: TextIO) -> None:

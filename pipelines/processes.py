@@ -24,7 +24,11 @@ _LIGHT_IMPORTS = (
     [_LAUNCHER, "whosaid.components.entry"],
     ["whosaid.stages.ingest"],
     ["whosaid.stages.check_news", "mlflow.store.tracking.sqlalchemy_store"],
-    ["whosaid.stages.in_process", "whosaid.stages.register", "scipy.optimize"],
+    [
+        "whosaid.stages.in_process",
+        *(f"whosaid.stages.{name}" for name in ("score_champion", "promote", "report")),
+        "scipy.optimize",
+    ],
 )
 _HEAVY_IMPORTS = (
     [_LAUNCHER, "whosaid.stages.in_process", "whosaid.training.features.grade_records"],

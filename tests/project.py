@@ -157,28 +157,48 @@ class Project:
         check_news(config, run_key, *addresses, *self.at("ledger", "news"))
         return read_manifest(*self.at("news"), "news")
 
-    def score_champion(self, *overrides):
+    def models(self):
+        return self.at(*(f"{family}/models" for family in self.families))
+
+    def challenge(self, run_key, *overrides):
+        """After `news` and `run`: every stage up to scoring the champion."""
+        from whosaid.stages.fit_abstention import fit_abstention
+        from whosaid.stages.register import Inputs, register
         from whosaid.stages.score_champion import score_champion
 
-        score_champion(self.config(*overrides), str(self.folder / "cache"), *self.at("snapshot", "champion"))
-        return read_manifest(*self.at("champion"), "champion")
+        config, cache = self.config(*overrides), str(self.folder / "cache")
+        fit_abstention(config, cache, self.models(), *self.at("snapshot", "features", "evaluation", "abstention"))
+        inputs = Inputs(*self.at(*Inputs._fields))
+        register(config, run_key, cache, inputs, self.models(), "model", *self.at("model", "registration"))
+        score_champion(config, cache, *self.at("snapshot", "registration", "champion"))
 
     def register(self, run_key, *overrides):
-        """After `news`, `run` and `score_champion`. Returns the results."""
-        from whosaid.stages.register import Inputs, register
+        """After `news` and `run`: every later stage. Returns the results."""
+        from whosaid.stages.promote import promote
+        from whosaid.stages.report import ReportInputs, report
 
-        models = self.at(*(f"{family}/models" for family in self.families))
-        inputs, outputs = Inputs(*self.at(*Inputs._fields)), self.at("model", "results")
-        register(self.config(*overrides), run_key, str(self.folder / "cache"), inputs, models, "model", *outputs)
-        return read_json(outputs[1] / "results.json")
+        self.challenge(run_key, *overrides)
+        config, inputs = self.config(*overrides), ReportInputs(*self.at(*ReportInputs._fields))
+        promote(
+            config, run_key, *self.at("snapshot", "test_labels", "evaluation", "registration", "champion", "verdict")
+        )
+        report(config, str(self.folder / "cache"), inputs, *self.at("results"))
+        return read_json(*self.at("results/results.json"))
 
     def package(self, evaluation, method, replicate=0):
-        """The model of any method, as if validation had chosen it."""
+        """The model of any method, as if validation had chosen it. It does not abstain."""
+        from whosaid.config.method_registry import METHODS
+        from whosaid.evaluation.stored_evaluation import StoredEvaluation
         from whosaid.registry.package import package_model
 
-        results = evaluation["results"] | {"selected": method, "selected_replicate": replicate}
-        models = self.at(*(f"{family}/models" for family in self.families))
-        package_model(evaluation | {"results": results}, *self.at("features"), models, *self.at(f"model-{method}"))
+        results, served = (
+            evaluation["results"] | {"selected": method, "selected_replicate": replicate},
+            evaluation["served"],
+        )
+        if METHODS[method].binary:
+            served = served | {"classes": ["negative", "positive"], "positive_classes": ["positive"], "binary": True}
+        chosen = StoredEvaluation.model_validate(evaluation | {"results": results, "served": served})
+        package_model(chosen, *self.at("features"), self.models(), None, *self.at(f"model-{method}"))
         return self.at(f"model-{method}")[0]
 
     def stored_arrays(self):

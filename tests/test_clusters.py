@@ -43,9 +43,19 @@ def compiled(config_file, *overrides):
 
 def test_only_evaluation_and_promotion_get_test_labels_and_nothing_is_installed(config_file):
     tasks, containers, _ = compiled(config_file)
-    assert sorted(name for name in containers if "test_labels" in json.dumps(tasks[name])) == ["evaluate", "register"]
+    with_labels = {name for name in containers if "test_labels" in json.dumps(tasks[name])}
+    assert with_labels == {"evaluate", "register", "promote", "report"}
     uncached = {name for name in containers if not tasks[name].get("cachingOptions")}
-    assert uncached == {"configure", "ingest", "check-news", "score-champion", "register", "close-run"}
+    assert uncached == {
+        "configure",
+        "ingest",
+        "check-news",
+        "score-champion",
+        "register",
+        "promote",
+        "report",
+        "close-run",
+    }
     for container in containers.values():
         assert container["image"].startswith("registry.example.org/team/whosaid-")
         assert "pip install" not in " ".join(container["command"])

@@ -85,8 +85,8 @@ def test_mlflow_has_a_parent_and_a_child_for_each_method(demo):
 
 def test_kubeflows_views_get_the_report_the_metrics_and_the_curves(demo):
     output, _, results = demo
-    [task] = output.glob("runs/*/*/register")
-    assert (task / "report").read_bytes() == (output / "report.html").read_bytes()
+    [task] = output.glob("runs/*/*/report")
+    assert (task / "report").read_bytes() == (task / "results" / "report.html").read_bytes()
     stored = json.loads((task / "executor_output.json").read_text())["artifacts"]
     metrics, curves = (stored[name]["artifacts"][0]["metadata"] for name in ("metrics", "curves"))
     assert metrics["test_error"] == results["registered"]["test"]["error"]
@@ -159,7 +159,7 @@ def test_bad_input_exits_2_and_leaves_the_run_failed(installed, project):
 
 
 def test_light_stages_do_not_load_tensorflow():
-    light = ("ingest", "check_news", "aggregate", "evaluate", "score_champion", "register")
+    light = ("ingest", "check_news", "aggregate", "evaluate", "score_champion", "register", "promote", "report")
     modules = [*(f"stages.{name}" for name in light), *(f"cli.{name}" for name in COMMANDS), "pipelines.local"]
     check = f"import sys, {', '.join(f'whosaid.{name}' for name in modules)}; sys.exit('tensorflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -53,7 +53,9 @@ def numbers(rows):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_stored_model_and_a_stored_run_answer_as_they_did(stored, name):
     assert main([*COMMANDS[name], "--output=now.csv"]) == 0
-    assert numbers(read_rows(Path("now.csv"))) == pytest.approx(numbers(read_rows(Path(name))), abs=1e-4)
+    then = read_rows(Path(name))
+    now = [dict(list(row.items())[: len(then[0])]) for row in read_rows(Path("now.csv"))]  # new columns come last
+    assert numbers(now) == pytest.approx(numbers(then), abs=1e-4)
 
 
 def test_stored_artifacts_evaluate_as_they_did(stored):
@@ -88,7 +90,6 @@ def add_archive(path):
     project.settings["tracking_uri"] = sqlite_uri(Path("mlflow"))
     project.news("released", *SETTINGS)
     project.run(*SETTINGS)
-    project.score_champion(*SETTINGS)
     project.register("released", *SETTINGS)
     for name, command in COMMANDS.items():
         main([*command, f"--output={name}"])

@@ -11,10 +11,12 @@ from project import CLASSES, Project, read_rows
 from whosaid.cli.main import main
 from whosaid.consensus.graders.profiles import pseudonym
 from whosaid.core.mlflow_address import sqlite_uri
+from whosaid.evaluation.answers import Answers, Truth
 from whosaid.evaluation.contest import Contest
-from whosaid.evaluation.promotion import Answers, Truth
+from whosaid.evaluation.promotion import Rival
 from whosaid.evaluation.report.comparisons import REGISTERED, compare_models
 from whosaid.evaluation.report.diagnosis import Diagnosis
+from whosaid.inference.decision import Decision
 
 HOSTILE = {"g0": "<script>window.owned = 1</script>", "g1": "=1+1", "two": "</td><img src=x> *two*"}
 
@@ -22,7 +24,6 @@ HOSTILE = {"g0": "<script>window.owned = 1</script>", "g1": "=1+1", "two": "</td
 def whole_run(project, key, *overrides):
     project.news(key, *overrides)
     project.run(*overrides)
-    project.score_champion(*overrides)
     results = project.register(key, *overrides)
     return results, shutil.copytree(*project.at("results"), project.folder / key)
 
@@ -66,7 +67,7 @@ def browse():
 def test_the_report_says_what_the_results_say_and_names_stay_text(runs, browse):
     project, (results, folder), _ = runs
     page, error = browse(folder), results["registered"]["test"]["error"]
-    assert page.inner_text("body").startswith(f"Version 1 (ensemble) is the champion: it has {error:.1f}% error")
+    assert page.inner_text("body").startswith(f"Version 1 (ensemble) was promoted: it has {error:.1f}% error")
     assert (
         page.locator("#methods tr", has_text="wdn").inner_text().split()[1]
         == f"{results['methods']['wdn']['test']['error']['mean']:.2f}"
@@ -122,10 +123,12 @@ def test_regrade_takes_a_runs_folder(runs, tmp_path):
 
 def test_a_lead_within_one_patient_is_a_tie():
     wrong, labels = np.arange(200) < 12, np.zeros(200, int)
-    right = Answers(np.eye(2)[labels], "ab", False)
+    right = Answers(Decision(classes=["a", "b"]), np.eye(2)[labels], np.full(len(labels), ""))
     outcomes = []
     for groups in ([""] * 200, [str(n // 12) for n in range(200)]):
-        found = compare_models(Contest(labels, Truth(labels, "ab", [], groups), right, (1, right)), {"bn": 1.0 - wrong})
+        found = compare_models(
+            Contest(labels, Truth(labels, "ab", [], groups), right, Rival(1, right, labels >= 0)), {"bn": 1.0 - wrong}
+        )
         outcomes.append(found.against_baseline[REGISTERED].outcome)
         assert (found.against_baseline[REGISTERED].value, found.against_champion[REGISTERED].outcome) == (-6, "tie")
     assert outcomes == ["better", "tie"]
@@ -133,7 +136,7 @@ def test_a_lead_within_one_patient_is_a_tie():
 
 def test_a_named_column_of_numbers_is_cut_into_quartiles():
     labels = np.zeros(100, int)
-    answers = Answers(np.eye(2)[(np.arange(100) >= 75).astype(int)], "ab", False)
+    answers = Answers(Decision(classes=["a", "b"]), np.eye(2)[(np.arange(100) >= 75).astype(int)], np.full(100, ""))
     diagnosis, ages = Diagnosis(Contest(labels, Truth(labels, "ab", [], []), answers, None)), list(map(str, range(100)))
     assert diagnosis.by_columns({"age": ages}, []) == {}
     assert [(row["images"], row["error"]) for row in diagnosis.by_columns({"age": ages}, ["Age"])["age"]] == [

@@ -16,7 +16,7 @@ from whosaid.core.formats import read_manifest
 from whosaid.data import item_hashes
 from whosaid.evaluation.promotion import Verdict
 from whosaid.registry import lock
-from whosaid.registry.publish import publish
+from whosaid.registry.publish import add_challenger, carry_out
 from whosaid.registry.tracking.client import connect
 from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.versions import Registry
@@ -41,7 +41,6 @@ def up_to_registration(project, *overrides):
     key = uuid.uuid4().hex
     assert project.news(key, *overrides)["train"]
     project.run(*overrides)
-    project.score_champion(*overrides)
     return key
 
 
@@ -169,7 +168,6 @@ def test_an_outage_after_any_write_leaves_one_version(tmp_path, tracking_uri, mo
     for failing in WRITES:
         project.settings["name"] = project.registry.name = f"outage-{failing}"
         project.news("first")
-        project.score_champion()
         real = getattr(MlflowClient, failing)
         with monkeypatch.context() as outage:
 
@@ -182,7 +180,6 @@ def test_an_outage_after_any_write_leaves_one_version(tmp_path, tracking_uri, mo
             with pytest.raises(RunError, match=r"MLflow at .* cannot be used"):
                 project.register("first")
         assert project.news("second")["train"], failing
-        project.score_champion()
         for _ in range(2):  # the second is a retried task
             project.register("second")
         assert state(project) == ([1], 1), failing
@@ -202,11 +199,15 @@ def publisher(tmp_path, tracking_uri):
     config, registry = project.config(), project.registry
     experiment = PipelineRun(config, "key").open(str(tmp_path)).info.experiment_id
 
-    def run(inputs, weights, verdict):
+    def run(inputs, weights, champion):
+        """A run whose model passed the gate against `champion`."""
         run_id = registry.client.create_run(experiment).info.run_id
         model = registry.upload(run_id, tmp_path / "empty", {})
-        with registry.locked(f"run{next(keys)}"):
-            return publish(registry, config, model, {"inputs": inputs, "weights": weights}, verdict)
+        key, tags = f"run{next(keys)}", {"inputs": inputs, "weights": weights, "code_version": "1"}
+        with registry.locked(key):
+            number, _ = add_challenger(registry, model, tags, force=False)
+        with registry.locked(key):
+            return number, carry_out(registry, number, Verdict(passed=True, reason="", champion=champion), True, key)
 
     (tmp_path / "empty").mkdir()
     return project, run
@@ -215,22 +216,22 @@ def publisher(tmp_path, tracking_uri):
 def test_overlapping_runs_whose_weights_differ_share_a_version(publisher):
     project, run = publisher
     with ThreadPoolExecutor(4) as pool:
-        outcomes = list(pool.map(lambda weights: run("same", weights, Verdict(True, "first", None)), "abcd"))
+        outcomes = list(pool.map(lambda weights: run("same", weights, None), "abcd"))
     assert [number for number, _ in outcomes] == [1] * 4
     assert state(project) == ([1], 1)
 
 
 def test_a_verdict_against_yesterdays_champion_is_not_carried_out(publisher):
     project, run = publisher
-    run("monday", "a", Verdict(True, "first", None))
-    number, verdict = run("tuesday", "b", Verdict(True, "first", None))
+    run("monday", "a", None)
+    number, verdict = run("tuesday", "b", None)
     assert (number, verdict.promoted, verdict.final, state(project)[1]) == (2, False, False, 1)
-    run("tuesday", "b", Verdict(True, "better", 1))
+    run("tuesday", "b", 1)
     assert state(project) == ([1, 2], 2)
 
 
 def test_a_request_that_arrives_twice_leaves_one_version(publisher, monkeypatch):
     (project, run), create = publisher, MlflowClient.create_model_version
     monkeypatch.setattr(MlflowClient, "create_model_version", lambda *a, **k: [create(*a, **k), create(*a, **k)][1])
-    run("monday", "a", Verdict(True, "first", None))
+    run("monday", "a", None)
     assert state(project) == ([1], 1)

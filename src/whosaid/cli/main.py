@@ -28,6 +28,7 @@ COMMANDS = {
     "submit": "start one run on Kubeflow or Vertex AI",
     "schedule": "create, update, list, pause, resume or delete scheduled retraining",
     "train": "train on the workers of TF_CONFIG, and leave the fits for the next run",
+    "promote": "make the challenger, or another version, the champion",
     "rollback": "make the previous champion the champion again",
     "ui": "open the runs in the MLflow UI",
 }

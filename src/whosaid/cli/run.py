@@ -19,6 +19,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def run_and_report(config: Config, output: Path) -> None:
+    from whosaid.evaluation.served_figures import describe_serving
     from whosaid.pipelines.local import run_locally  # KFP, only once the config is known to be good
 
     results = run_locally(config, output)
@@ -29,6 +30,12 @@ def run_and_report(config: Config, output: Path) -> None:
     compare = without_password(config.tracking_uri or shlex.join([program, "ui", "--output", str(output)]))
     promotion, version = results["promotion"], results["mlflow"]["model_version"]
     print(f"\nVersion {version} is {'' if promotion['promoted'] else 'not '}the champion. {promotion['reason']}")
+    if not promotion["promoted"]:
+        command = [program, "promote", config.name, "--to", str(version), "--output", str(output)]
+        where = ["--tracking-uri", without_password(config.tracking_uri)] if config.tracking_uri else []
+        print(f"To promote it by hand: {shlex.join(command + where)} --reason TEXT")
+    for sentence in describe_serving(results):
+        print(sentence)
     print(f"\nReport:    {output / 'report.html'}")
     print(f"Results:   {output / 'results.json'}")
     print(f"Compare:   {compare}")

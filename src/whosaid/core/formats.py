@@ -29,10 +29,13 @@ VERSIONS = {
     "evidence": 1,
     "graders": 1,
     "thumbnails": 1,
-    "champion": 1,
+    "abstention": 1,
+    "registration": 1,
+    "learned": 1,
+    "champion": 2,  # 1 held the champion alone
     "test-scores": 1,
     "verdict": 1,
-    "classifier": 2,  # 1 took pictures alone
+    "classifier": 2,  # 1 took pictures alone, and never abstained
     "results": 1,
 }
 MANIFEST = "manifest.json"

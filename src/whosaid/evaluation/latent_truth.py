@@ -19,7 +19,7 @@ _SCORE_BINS = 80
 _PROPOSALS, _ROUNDS, _TAIL_FREEDOM = 1500, 3, 6
 # Normal priors, for: the standardised score at even odds; the log slope; how the log slope differs on the two sides
 # of that score; the logits of the crowd's sensitivity and specificity.
-_PRIOR_MEAN = np.array([0.5, 1.0, 0.1, 1.5, 1.5])
+_PRIOR_MEAN = np.array([0.5, 1.0, 0.0, 1.5, 1.5])
 _PRIOR_SPREAD = np.array([2.0, 1.0, 0.25, 1.0, 1.0])
 
 

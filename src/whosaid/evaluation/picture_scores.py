@@ -1,21 +1,22 @@
-"""A model's probabilities for test pictures, kept by picture, so that a champion scores each only once."""
+"""A model's answers for test pictures, kept by picture, so that a champion scores each only once."""
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from whosaid.core import storage
 from whosaid.core.formats import VERSIONS
+from whosaid.evaluation.answers import Answers
+from whosaid.inference.decision import Decision
 
 
 @dataclass(frozen=True)
 class PictureScores:
-    classes: list[str]
-    binary: bool
-    by_hash: dict[str, np.ndarray]  # zeros for a picture that the model cannot use
+    by_hash: dict[str, np.ndarray] = field(default_factory=dict)  # zeros for a picture that the model cannot use
+    abstained: dict[str, str] = field(default_factory=dict)  # the reason, where there is one
 
     @staticmethod
     def address(cache_uri: str, model_key: str) -> str:
@@ -25,15 +26,19 @@ class PictureScores:
     def load(cls, address: str | Path) -> "PictureScores":
         with np.load(io.BytesIO(storage.read_bytes(str(address)))) as stored:
             by_hash = dict(zip(stored["hashes"].tolist(), stored["probabilities"], strict=True))
-            return cls(stored["classes"].tolist(), bool(stored["binary"]), by_hash)
+            return cls(by_hash, dict(stored["abstained"].tolist()) if "abstained" in stored else {})
 
     def save(self, address: str | Path) -> None:
         content = io.BytesIO()
-        probabilities = self.of(list(self.by_hash))
-        np.savez(
-            content, classes=self.classes, binary=self.binary, hashes=list(self.by_hash), probabilities=probabilities
-        )
+        hashes, probabilities = list(self.by_hash), list(self.by_hash.values())
+        np.savez(content, hashes=hashes, probabilities=probabilities, abstained=list(self.abstained.items()))
         storage.write_bytes(str(address), content.getvalue())
 
-    def of(self, hashes: Sequence[str]) -> np.ndarray:
-        return np.stack([self.by_hash[sha256] for sha256 in hashes])
+    def add(self, sha256: str, probabilities: np.ndarray, abstained: str | None = None) -> None:
+        self.by_hash[sha256] = probabilities
+        if abstained:
+            self.abstained[sha256] = abstained
+
+    def answers(self, decision: Decision, hashes: Sequence[str]) -> Answers:
+        probabilities = np.reshape([self.by_hash[sha256] for sha256 in hashes], (-1, len(decision.classes)))
+        return Answers(decision, probabilities, np.array([self.abstained.get(sha256, "") for sha256 in hashes], str))

@@ -1,56 +1,77 @@
-"""Whether the challenger replaces the champion: floors, then a paired comparison on the adjudicated test set."""
+"""Whether the challenger replaces the champion, by what each would serve on test images that neither learned from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
+from pydantic import BaseModel
 
 from whosaid.config.operations import Promotion
 from whosaid.core.classes import class_key
-from whosaid.evaluation.bootstrap import resampled_means
-from whosaid.evaluation.metrics import fold
+from whosaid.core.formats import Manifest
+from whosaid.evaluation.answers import Answers, Truth
+from whosaid.evaluation.paired_tests import sign_flip_p, upper_bound
+from whosaid.inference.groups import highest_of_group
+
+_ABSTENTIONS = "share of abstentions"
 
 
-@dataclass(frozen=True)
-class Verdict:
-    promoted: bool
+class Guard(BaseModel):
+    """A served share, in percent, that must not get significantly worse."""
+
+    challenger: float
+    champion: float
+    p_value: float
+    failed: bool
+
+
+class Comparison(BaseModel):
+    metric: str
+    images: int
+    images_left_out: int  # one of the models learned from them, or from their group
+    challenger: float
+    champion: float
+    p_value: float
+    upper_bound: float
+    margin: float
+    confidence: float
+    better: bool
+    guards: dict[str, Guard]
+
+    @property
+    def passed(self) -> bool:
+        if self.margin > 0:
+            return self.better or self.upper_bound <= self.margin
+        return self.better and (self.margin == 0 or self.upper_bound <= self.margin)
+
+
+class Floor(BaseModel):
+    floor: float
+    value: float | None
+
+
+class Verdict(Manifest):
+    FORMAT = "verdict"
+
+    version: int | None = None
+    passed: bool = False  # the gate
+    promoted: bool = False
     reason: str
     champion: int | None  # the version that was compared
-    comparison: dict[str, Any] | None = None
-    floors: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    current_champion: int | None = None
+    comparable: bool = True
+    comparison: Comparison | None = None
+    floors: dict[str, Floor] = {}  # noqa: RUF012 - pydantic copies it
+    anchor: int | None = None  # the earlier champion that this version passed only by the margin
     final: bool = True  # false where the comparison has to be made again
 
 
 @dataclass(frozen=True)
-class Answers:
-    """A model's probabilities for the test images, over its own classes."""
-
-    probabilities: np.ndarray
-    classes: Sequence[str]
-    binary: bool
-
-
-@dataclass(frozen=True)
-class Truth:
-    labels: np.ndarray
-    classes: Sequence[str]
-    positive: Sequence[int]
-    groups: Sequence[str]
-
-    def losses(self, answers: Answers, metric: str) -> np.ndarray:
-        """One an image. Classes are matched by name, and a picture without an answer is wrong."""
-        labels, probabilities = self.labels, answers.probabilities
-        if not answers.binary:
-            own, today = (np.array([class_key(name) for name in names]) for names in (answers.classes, self.classes))
-            probabilities = probabilities @ (own[:, None] == today)
-        if metric == "binary_error":
-            labels = np.isin(labels, self.positive).astype(int)
-            probabilities = probabilities if answers.binary else fold(probabilities, self.positive)
-        of_truth = probabilities[np.arange(len(labels)), labels]
-        if metric == "nll":
-            return -np.log(np.maximum(of_truth, 1e-12))
-        return 100.0 * ((probabilities.argmax(axis=1) != labels) | (of_truth == 0))
+class Rival:
+    version: int
+    answers: Answers
+    unseen: np.ndarray  # the test images that neither it nor the challenger learned from
+    learning_known: bool = True
 
 
 def judge(
@@ -58,43 +79,163 @@ def judge(
     truth: Truth,
     figures: Mapping[str, float | None],
     challenger: Answers,
-    champion: tuple[int, Answers] | None,
+    champion: Rival | None,
+    anchor: Rival | None = None,
 ) -> Verdict:
-    """`figures` are the challenger's own on the test set, under the floors' names."""
-    floors: dict[str, Any] = {
-        name: {"floor": floor, "value": figures.get(name)} for name, floor in settings.floors.items()
-    }
-    missed = [
-        f"{name} is {'undefined' if value is None else f'{value:.2f}'}, and its floor is {floor:g}"
-        for name, floor in settings.floors.items()
-        if (value := figures.get(name)) is None or value < floor - 1e-9
-    ]
-    number, comparison = champion and champion[0], None
+    """`figures` are the challenger's own on the test set, under the floors' names.
+
+    The `anchor` is the last champion that did not need the margin. The margin is counted from it too, so that losses
+    cannot add up from champion to champion.
+    """
     if champion is None:
-        passed, reason = True, "There was no champion before it."
-    elif champion[1].binary and not truth.positive:
-        passed, reason = False, f"Version {number} is binary, and cannot be compared without positive_classes."
+        verdict = Verdict(passed=True, reason="There was no champion before it.", champion=None)
+    elif obstacle := incomparable(truth, champion):
+        reason = f"It cannot be compared with version {champion.version}: {obstacle}. A person must decide."
+        verdict = Verdict(reason=reason, champion=champion.version, comparable=False)
     else:
-        comparison = _compare(settings, truth, challenger, champion[1])
-        passed = comparison["upper_bound"] <= settings.margin + 1e-9
-        reason = (
-            "Test {metric} is {challenger:.3f} against version {number}'s {champion:.3f}. With {confidence:.0%} "
-            "confidence the difference is at most {upper_bound:+.3f}, and the margin is {margin:+g}."
-        ).format(**comparison, number=number)
+        verdict = _against_champion(settings, truth, challenger, champion, anchor)
+    floors = {name: Floor(floor=floor, value=figures.get(name)) for name, floor in settings.floors.items()}
+    missed = [
+        f"{name} is {'undefined' if own.value is None else f'{own.value:.2f}'}, and its floor is {own.floor:g}"
+        for name, own in floors.items()
+        if own.value is None or own.value < own.floor - 1e-9
+    ]
     if missed:
-        reason = f"Test {'; '.join(missed)}. {reason}"
-    return Verdict(passed and not missed, reason, number, comparison, floors)
+        verdict = verdict.model_copy(update={"passed": False, "reason": f"Test {'; '.join(missed)}. {verdict.reason}"})
+    return verdict.model_copy(update={"floors": floors})
 
 
-def _compare(settings: Promotion, truth: Truth, challenger: Answers, champion: Answers) -> dict[str, Any]:
+def _keys(names: Sequence[str]) -> set[str]:
+    return set(map(class_key, names))
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:30]) or "none"
+
+
+def incomparable(truth: Truth, rival: Rival) -> str | None:
+    """Why its answers say nothing about today's question, if so."""
+    decision, positive = rival.answers.decision, [truth.classes[label] for label in truth.positive]
+    its_positive = decision.binary_positive_classes if decision.binary else decision.positive_classes
+    if not decision.binary and _keys(decision.classes) != _keys(truth.classes):
+        return f"that version's classes are {_listed(decision.classes)}, and today's are {_listed(truth.classes)}"
+    if its_positive is None:
+        return "that version is binary, and its positive classes are not on record"
+    if _keys(its_positive) != _keys(positive):
+        return (
+            f"that version refers by the positive classes {_listed(its_positive)}, and today's are {_listed(positive)}"
+        )
+    if truth.provisional or not len(truth.labels):
+        return "there is no adjudicated test image"
+    if not rival.unseen.any():
+        return "one of the two learned from every test image, or from its group"
+    if rival.answers.failed.mean() > 0.5:
+        return "that version cannot read most of today's test items"
+    return None
+
+
+def _against_champion(
+    settings: Promotion, truth: Truth, challenger: Answers, champion: Rival, anchor: Rival | None
+) -> Verdict:
+    comparison = compare(settings, truth, challenger, champion)
+    objections = _objections(comparison, champion.version)
+    passed = comparison.passed and not objections
+    sentences = [*objections, *_describe(comparison, champion)]
+    next_anchor = None if comparison.better else champion.version
+    if passed and anchor and not incomparable(truth, anchor):
+        earlier = compare(settings, truth, challenger, anchor)
+        next_anchor = None if earlier.better else anchor.version
+        if not comparison.better and (_objections(earlier, anchor.version) or not earlier.passed):
+            passed = False
+            sentences.append(f"The margin also counts from version {anchor.version}, so that losses do not add up.")
+            sentences += [*_objections(earlier, anchor.version), *_describe(earlier, anchor)]
+    return Verdict(
+        passed=passed, reason=" ".join(sentences), champion=champion.version, comparison=comparison, anchor=next_anchor
+    )
+
+
+def compare(settings: Promotion, truth: Truth, challenger: Answers, rival: Rival) -> Comparison:
+    truth, challenger, champion = (
+        truth.where(rival.unseen),
+        challenger.where(rival.unseen),
+        rival.answers.where(rival.unseen),
+    )
     metric = "binary_error" if challenger.binary or champion.binary else settings.metric
     ours, theirs = truth.losses(challenger, metric), truth.losses(champion, metric)
-    return {
-        "metric": metric,
-        "images": len(ours),
-        "challenger": float(ours.mean()),
-        "champion": float(theirs.mean()),
-        "upper_bound": float(np.quantile(resampled_means(ours - theirs, truth.groups), settings.confidence)),
-        "margin": settings.margin,
-        "confidence": settings.confidence,
-    }
+    difference, level = ours - theirs, 1 - settings.confidence
+    if metric == "nll":
+        bound = upper_bound(difference, truth.unit, np.abs(difference).max(), settings.confidence)
+        p_value = sign_flip_p(difference, truth.unit)
+        better = p_value <= level and bound < 0  # a rare, large loss breaks the symmetry that the flips assume
+    else:
+        bound = upper_bound(difference, truth.unit, 100, settings.confidence)
+        p_value = sign_flip_p(difference / 100, truth.unit)
+        better = p_value <= level
+    return Comparison(
+        metric=metric,
+        images=len(ours),
+        images_left_out=int((~rival.unseen).sum()),
+        challenger=ours.mean(),
+        champion=theirs.mean(),
+        p_value=p_value,
+        upper_bound=bound,
+        margin=settings.margin,
+        confidence=settings.confidence,
+        better=better,
+        guards=_guards(truth, challenger, champion, level),
+    )
+
+
+def _guards(truth: Truth, challenger: Answers, champion: Answers, level: float) -> dict[str, Guard]:
+    def guard(ours: np.ndarray, theirs: np.ndarray, unit: np.ndarray, sign: int = 1, applies: bool = True) -> Guard:
+        p_value = sign_flip_p(sign * (ours.astype(int) - theirs), unit)
+        shares = {"challenger": 100 * ours.mean(), "champion": 100 * theirs.mean()}
+        return Guard(**shares, p_value=p_value, failed=applies and p_value <= level)
+
+    # Caution costs abstentions and specificity. These refuse only a model that hardly decides anything.
+    unit, positive = truth.unit, truth.is_positive
+    ours, theirs = challenger.abstained != "", champion.abstained != ""
+    guards = {_ABSTENTIONS: guard(ours, theirs, unit, sign=-1, applies=ours.mean() > 0.5)}
+    if not truth.positive:
+        return guards
+    ours, theirs = challenger.referred, champion.referred
+    if positive.any():
+        guards["sensitivity"] = guard(ours[positive], theirs[positive], unit[positive])
+    if not positive.all():
+        guards["specificity"] = guard(~ours[~positive], ~theirs[~positive], unit[~positive], applies=ours.all())
+    if positive.any() and any(truth.groups):
+        ill = np.flatnonzero(highest_of_group(positive, unit))
+        guards["sensitivity by group"] = guard(*(own.referred_groups(unit)[ill] for own in (challenger, champion)), ill)
+    return guards
+
+
+def _objections(comparison: Comparison, version: int) -> list[str]:
+    return [
+        f"Its served {name} is {own.challenger:.1f}% against version {version}'s {own.champion:.1f}% "
+        f"(p = {own.p_value:.2g}), which no margin excuses."
+        for name, own in comparison.guards.items()
+        if own.failed
+    ]
+
+
+def _describe(found: Comparison, rival: Rival) -> list[str]:
+    sentences = [
+        f"Test {found.metric} is {found.challenger:.3f} against version {rival.version}'s {found.champion:.3f} on "
+        f"{found.images:,} images, which {'shows' if found.better else 'does not show'} that it is better "
+        f"(p = {found.p_value:.2g})."
+    ]
+    if found.margin:
+        sentences.append(
+            f"With {found.confidence:.0%} confidence the difference is at most {found.upper_bound:+.3f}, and the "
+            f"margin is {found.margin:+g}."
+        )
+    if (abstentions := found.guards[_ABSTENTIONS]).challenger and not abstentions.failed:
+        sentences.append(f"It abstains on {abstentions.challenger:.1f}% of them, against {abstentions.champion:.1f}%.")
+    if found.images_left_out:
+        sentences.append(
+            f"{found.images_left_out:,} test images were left out, because one of the two learned from them or from "
+            "their group."
+        )
+    if not rival.learning_known:
+        sentences.append(f"What version {rival.version} learned from is not on record, which can only flatter it.")
+    return sentences

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import repeat
 
 import numpy as np
-from scipy.special import bdtrc
+from scipy.special import bdtrc, expit, logit
 
 from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades, positive_draws
 from whosaid.inference.groups import group_codes, highest_of_group
@@ -38,10 +38,10 @@ class Threshold:
     """What validation says of a threshold. Sensitivities and specificities are of the true class, in percent."""
 
     value: float
-    positives: float  # an estimate, where validation has only grades
+    positives: float  # a group counts once; an estimate, where validation has only grades
     confidence_reached: float  # that the sensitivity on new data meets its target
-    specificity: float | None
-    specificity_without_caution: float | None  # at the threshold that meets the target half the time
+    estimates: dict[str, float | None]  # of its sensitivity and specificity
+    specificity_cost: float | None  # against the threshold that meets the target half the time
 
 
 def positives_needed(sensitivity: float, confidence: float) -> float:
@@ -75,16 +75,17 @@ def cautious_threshold(
         unit = np.arange(len(score))
 
     limits, positive = _sensitive_scores(score, draws, unit, sensitivity, random)
-    positives = float(positive.sum())
+    positives = float(highest_of_group(positive, unit).sum())
     if positives < 0.5:
-        return Threshold(0.0, positives, 0.0, 0.0, None)
-    if is_exact and len(np.unique(unit[positive > 0])) == positives:
+        return Threshold(0.0, positives, 0.0, {"sensitivity": None, "specificity": 0.0}, None)
+    if is_exact and positive.sum() == positives:
         # The k-th lowest of n positives' scores is low enough if k or more of them lie in the share that may be missed.
         candidates = np.sort(score[positive > 0])
         confidences = bdtrc(np.arange(len(candidates)), len(candidates), 1 - sensitivity / 100)
     else:
-        candidates = np.sort(limits)
-        confidences = 1 - np.searchsorted(candidates, candidates) / len(limits)
+        # Adjudicated groups get the last score below the limit, as in the exact bound.
+        candidates = np.sort(limits[:, 0] if is_exact else limits[:, 1])
+        confidences = 1 - np.searchsorted(candidates, candidates) / len(candidates)
         # A bootstrap never looks below the lowest positive, so by itself it is too sure of a few.
         confidences = np.minimum(confidences, 1 - (sensitivity / 100) ** positives)
 
@@ -93,13 +94,11 @@ def cautious_threshold(
 
     value, bold = (_just_below(candidates[chosen(wanted)], score) for wanted in (confidence, 0.5))
     target = np.column_stack([1 - positive, positive])
-    return Threshold(
-        value,
-        positives,
-        float(confidences[chosen(confidence)]),
-        operating_point(target, score, value)["specificity"],
-        operating_point(target, score, bold)["specificity"],
+    estimates = operating_point(target, score, value)
+    cost = (
+        100 * float(np.average((score >= value) & (score < bold), weights=1 - positive)) if target[:, 0].any() else None
     )
+    return Threshold(value, positives, float(confidences[chosen(confidence)]), estimates, cost)
 
 
 def _sensitive_scores(
@@ -107,15 +106,20 @@ def _sensitive_scores(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A Bayesian bootstrap of whole groups, for the score that `sensitivity` percent of the positives reach.
 
-    Returns that score in each draw, and each image's mean probability of being positive.
+    Returns for each draw the last positive's score below it and an estimate of it, and each image's probability of
+    being positive.
     """
     order = np.argsort(score, kind="stable")
+    level = logit(score.clip(1e-300, 1 - 1e-15))
     limits, total = [], np.zeros(len(score))
     for is_positive in draws:
         total += is_positive
         if len(rising := order[is_positive[order]]):
-            below = random.standard_exponential(unit.max() + 1)[unit[rising]].cumsum()
-            limits.append(score[rising[np.searchsorted(below, below[-1] * (1 - sensitivity / 100))]])
+            share = random.standard_exponential(unit.max() + 1)[unit[rising]].cumsum()
+            missed = share[-1] * (1 - sensitivity / 100)
+            crossing = score[rising[np.searchsorted(share, missed)]]
+            below = score[rising[max(np.searchsorted(score[rising], crossing) - 1, 0)]]
+            limits.append((below, np.clip(expit(np.interp(missed, share, level[rising])), below, crossing)))
     return np.array(limits), total / _DRAWS
 
 

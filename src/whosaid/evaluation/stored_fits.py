@@ -59,7 +59,7 @@ class Predictions(Manifest):
     embeddings: dict[str, dict[int, str]] = {}  # noqa: RUF012 - pydantic copies it
 
 
-def _read_split(address: str, split: str) -> np.ndarray:
+def read_split(address: str, split: str) -> np.ndarray:
     with storage.open_file(address) as file, np.load(file) as stored:
         return stored[split]
 
@@ -83,10 +83,16 @@ class StoredPredictions:
             warnings.update(manifest.warnings)
             trained.update([fit.method for fit in manifest.fits] if manifest.trained is None else manifest.trained)
             for fit in manifest.fits:
-                probabilities = cache(partial(_read_split, str(replicate_file(folder, fit.method, fit.replicate))))
+                probabilities = cache(partial(read_split, str(replicate_file(folder, fit.method, fit.replicate))))
                 address = manifest.embeddings.get(fit.method, {}).get(fit.replicate)
-                embeddings = partial(_read_split, address) if address else None
+                embeddings = partial(read_split, address) if address else None
                 fits.setdefault(fit.method, []).append(Fitted(fit, probabilities, embeddings))
         for replicates in fits.values():
             replicates.sort(key=lambda fit: fit.replicate)
         return cls(fits, skipped, sorted(warnings), fits.keys() - trained)
+
+
+def embeddings_address(folders: Sequence[Path], method: str, replicate: int) -> str | None:
+    """Of a fine-tuned network's own embeddings, which `read_split` reads."""
+    addresses = (Predictions.load(folder).embeddings.get(method, {}).get(replicate) for folder in folders)
+    return next(filter(None, addresses), None)

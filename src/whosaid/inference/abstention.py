@@ -11,6 +11,7 @@ import numpy as np
 
 UNFAMILIAR, UNGRADABLE = "unlike the training data", "ungradable"
 FILE = "abstention.npz"
+MANY_ABSTENTIONS = 0.1  # a share that chance does not explain
 
 
 @dataclass(frozen=True)

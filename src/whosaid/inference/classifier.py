@@ -1,62 +1,113 @@
 """The served model: items in, class probabilities out, by the same steps that evaluation scored."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
+from pydantic import model_validator
 
-from whosaid.core.formats import read_manifest
+from whosaid.core.formats import Manifest
+from whosaid.inference.abstention import Abstention
 from whosaid.inference.contents import ItemError
+from whosaid.inference.decision import Decision
 from whosaid.inference.encoder import Embedder, EncoderSpec
+from whosaid.inference.groups import group_codes
 from whosaid.inference.prepare import flipped
 from whosaid.inference.recipe import Recipe, graph_folder, replicate_file
 
-BATCH_SIZE = 16
+VERSION_FILE = "version.txt"
+GROUP_COLUMNS = {"group_referral_probability": "double", "group_refer": "boolean"}
+
+Row = dict[str, Any]
 
 
 def probability_columns(classes: Sequence[str]) -> list[str]:
     return [f"p_{name}" for name in classes]
 
 
-def column_types(classes: Sequence[str], refers: bool) -> dict[str, str]:
-    """The columns of an answer, with their types as MLflow names them."""
-    referral = {"referral_probability": "double", "refer": "boolean"} if refers else {}
-    numbers = dict.fromkeys(["confidence", *probability_columns(classes)], "double")
-    return {"grade": "string", **numbers, **referral, "error": "string"}
+class ClassifierManifest(Manifest, Decision):
+    FORMAT = "classifier"
+
+    method: str
+    replicate: int
+    recipe: Recipe
+    chains: dict[str, list[str]]  # the networks that run in turn for each method
+    views: int
+    abstains: bool = False
+    encoder: EncoderSpec
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        return stored if "encoder" in stored else stored | {"encoder": EncoderSpec.from_manifest(stored)}
+
+    def column_types(self) -> dict[str, str]:
+        """The columns of an answer, with their types as MLflow names them."""
+        referral = {} if self.referral_threshold is None else {"referral_probability": "double", "refer": "boolean"}
+        numbers = dict.fromkeys(["confidence", *probability_columns(self.classes)], "double")
+        texts = dict.fromkeys(["error", "abstained", "model_version"], "string")
+        return {"grade": "string", **numbers, **referral, **texts}
+
+
+def _version_of(folder: Path) -> str | None:
+    """MLflow notes it in a model that it fetches from a registry. Otherwise it is the one that the model first got."""
+    note = folder.absolute().parent.parent / "registered_model_meta"
+    if note.is_file():
+        return str(yaml.safe_load(note.read_text())["model_version"])
+    return (folder / VERSION_FILE).read_text() if (folder / VERSION_FILE).is_file() else None
 
 
 class Classifier:
     def __init__(self, folder: Path) -> None:
-        manifest = read_manifest(folder, "classifier")
+        self.manifest = manifest = ClassifierManifest.load(folder)
         from whosaid.inference.graphs import (  # TensorFlow, only once the folder is known to be a model
             Graph,
             side_by_side,
         )
 
-        self.classes: list[str] = manifest["classes"]
-        self.binary: bool = manifest["binary"]
-        self._is_positive = np.isin(self.classes, manifest["positive_classes"])
-        self._threshold: float | None = manifest["referral_threshold"]
-        self.columns = list(column_types(self.classes, refers=self._threshold is not None))
-        self.encoder = EncoderSpec.from_manifest(manifest)
+        self.classes = manifest.classes
+        self.columns = list(manifest.column_types())
+        self.version = _version_of(folder)
+        self.encoder = manifest.encoder
         self._embed = Embedder(self.encoder, folder / "backbone") if self.encoder.runtime else None
-        self._views: int = manifest["views"]
-        self._recipe = Recipe.from_json(manifest["recipe"])
-        self._fits = [(member.method, n) for member in self._recipe.members for n in member.replicates]
+        self._abstention = Abstention.load(folder) if manifest.abstains else None
+        self._fits = [(member.method, n) for member in manifest.recipe.members for n in member.replicates]
         self._run = side_by_side(
             [
-                [
-                    Graph(graph_folder(folder, name), replicate_file(folder, name, n))
-                    for name in manifest["chains"][method]
-                ]
+                [Graph(graph_folder(folder, name), replicate_file(folder, name, n)) for name in manifest.chains[method]]
                 for method, n in self._fits
             ]
         )
 
-    def classify(self, items: Sequence[bytes | ItemError]) -> list[dict[str, Any]]:
+    def classify(self, items: Sequence[bytes | ItemError]) -> list[Row]:
         """A row of `columns` an item. One that cannot be used gets an `error` and no grade; the others go on."""
-        rows: list[dict[str, Any]] = [dict.fromkeys(self.columns) for _ in items]
+        rows: list[Row] = [dict.fromkeys(self.columns) | {"model_version": self.version} for _ in items]
+        errors: dict[int, str] = {}
+        for batch in self._batches(items, errors):
+            for index, answer in zip(batch, self._answers(*self._outputs(list(batch.values()))), strict=True):
+                rows[index] |= answer
+        for index, error in errors.items():
+            rows[index]["error"] = error
+        return rows
+
+    def embed(self, items: Sequence[bytes | ItemError]) -> dict[int, np.ndarray]:
+        """The vectors that abstention reads, by the place of each item that can be used."""
+        vectors: dict[int, np.ndarray] = {}
+        for batch in self._batches(items, {}):
+            vectors.update(zip(batch, self._outputs(list(batch.values()))[1], strict=True))
+        return vectors
+
+    def decide_groups(self, rows: Sequence[Row], groups: Sequence[str]) -> list[Row]:
+        """The GROUP_COLUMNS of each answer: its group's worst item decides. An item without a group stands alone."""
+        risk = np.array([row["referral_probability"] or 0.0 for row in rows])
+        unsure = np.array([bool(row["abstained"] or row["error"]) for row in rows], bool)
+        unit = group_codes(groups)
+        highest, referred = (column[unit].tolist() for column in self.manifest.of_groups(risk, unsure, unit))
+        return [dict(zip(GROUP_COLUMNS, pair, strict=True)) for pair in zip(highest, referred, strict=True)]
+
+    def _batches(self, items: Sequence[bytes | ItemError], errors: dict[int, str]) -> Iterator[dict[int, Any]]:
         size = self.encoder.batch_size
         for start in range(0, len(items), size):
             prepared = {}
@@ -64,25 +115,31 @@ class Classifier:
                 try:
                     prepared[index] = self.encoder.prepare(content)
                 except ItemError as error:
-                    rows[index]["error"] = str(error)
+                    errors[index] = str(error)
             if prepared:
-                probabilities = self._probabilities(self._inputs(list(prepared.values())))
-                for index, shares in zip(prepared, probabilities, strict=True):
-                    rows[index] = dict(zip(self.columns, self._answer(shares), strict=True))
-        return rows
+                yield prepared
 
-    def _answer(self, shares: np.ndarray) -> list[Any]:
-        risk = float(shares[self._is_positive].sum())
-        referral = [] if self._threshold is None else [risk, risk >= self._threshold]
-        return [self.classes[shares.argmax()], float(shares.max()), *shares.tolist(), *referral, None]
+    def _answers(self, probabilities: np.ndarray, embeddings: np.ndarray) -> Iterator[Row]:
+        reasons = self._abstention.reasons(embeddings) if self._abstention else np.full(len(probabilities), "")
+        columns = {
+            "grade": np.array(self.classes, object)[probabilities.argmax(axis=1)],
+            "confidence": probabilities.max(axis=1),
+            **dict(zip(probability_columns(self.classes), probabilities.T, strict=True)),
+            "abstained": np.where(reasons == "", None, reasons),  # type: ignore[call-overload]
+        }
+        if self.manifest.referral_threshold is not None:
+            risk = self.manifest.risk(probabilities)
+            columns |= {"referral_probability": risk, "refer": self.manifest.refers(risk, reasons != "")}
+        for cells in zip(*(column.tolist() for column in columns.values()), strict=True):
+            yield dict(zip(columns, cells, strict=True))
 
-    def _inputs(self, prepared: Sequence[Any]) -> list[np.ndarray]:
-        """For each view, what the networks read: a frozen encoder's vectors, or else pixels."""
+    def _outputs(self, prepared: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+        """Probabilities, and the unflipped items' embeddings: a frozen encoder's, or else the first network's."""
         if self._embed:
-            return list(self._embed(prepared, self._views).swapaxes(0, 1))
-        return [flipped(np.stack(prepared), view) for view in range(self._views)]
-
-    def _probabilities(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        views = [self._run(values).numpy() for values in inputs]
-        by_fit = dict(zip(self._fits, np.mean(views, axis=0), strict=True))
-        return self._recipe.probabilities(lambda method, replicate: by_fit[method, replicate])
+            inputs = list(self._embed(prepared, self.manifest.views).swapaxes(0, 1))
+        else:
+            inputs = [flipped(np.stack(prepared), view) for view in range(self.manifest.views)]
+        views = [self._run(values) for values in inputs]
+        by_fit = dict(zip(self._fits, np.mean([view["probabilities"].numpy() for view in views], axis=0), strict=True))
+        probabilities = self.manifest.recipe.probabilities(lambda method, replicate: by_fit[method, replicate])
+        return probabilities, inputs[0] if self._embed else views[0]["representation"].numpy()

@@ -45,11 +45,15 @@ class Graph:
 
 
 def side_by_side(chains: Sequence[Sequence[Graph]]) -> Callable[[Any], Any]:
-    """One call from the chains' common input, pixels or embeddings, to their probabilities [chains, items, classes]."""
+    """One call from the chains' common input, pixels or embeddings, to their probabilities [chains, items, classes].
+
+    From pixels it also gives the first network's representation.
+    """
     [(name, spec)] = chains[0][0].inputs.items()
 
-    def run(values: tf.Tensor) -> tf.Tensor:
+    def run(values: tf.Tensor) -> Tensors:
         ends = [reduce(lambda tensors, graph: tensors | graph(tensors), chain, {name: values}) for chain in chains]
-        return tf.stack([tensors["probabilities"] for tensors in ends])
+        outputs = {"probabilities": tf.stack([tensors["probabilities"] for tensors in ends])}
+        return outputs | ({"representation": ends[0]["representation"]} if name == "pixels" else {})
 
     return tf.function(run, input_signature=[spec], autograph=False)

@@ -13,6 +13,11 @@ from whosaid.core.mlflow_address import existing_registry, without_password
 CLASSIFIER_IN_MODEL = Path("data", "classifier")
 
 
+def networks_key(classifier_folder: Path) -> str:
+    """A hash of the trained weights alone, whatever the threshold."""
+    return storage.sha256(*sorted(map(str, classifier_folder.glob("*/*.npz"))))[:32]
+
+
 @contextmanager
 def classifier_folder(model: str, tracking_uri: str | None) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:

@@ -3,11 +3,11 @@
 import shutil
 import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import mlflow.pyfunc
 from mlflow.models import ModelSignature
@@ -15,84 +15,103 @@ from mlflow.types import ColSpec, Schema
 
 from whosaid.config.method_registry import METHODS
 from whosaid.core import storage
-from whosaid.core.code_version import PACKAGE_DIR
-from whosaid.core.formats import digest, read_manifest, write_manifest
+from whosaid.core.formats import digest
 from whosaid.data.prepared import Features
-from whosaid.inference.classifier import column_types
-from whosaid.inference.encoder import EncoderSpec
+from whosaid.evaluation.stored_evaluation import StoredEvaluation
+from whosaid.evaluation.stored_fits import Models
+from whosaid.inference import abstention
+from whosaid.inference.classifier import GROUP_COLUMNS, ClassifierManifest
+from whosaid.inference.decision import Decision
 from whosaid.inference.recipe import Recipe, graph_folder, replicate_file
-from whosaid.registry.locate import CLASSIFIER_IN_MODEL
+from whosaid.inference.serving import GROUP
+from whosaid.registry.bundle import write_bundle
+from whosaid.registry.locate import CLASSIFIER_IN_MODEL, networks_key
 from whosaid.registry.model_inputs import copy_encoder, input_schema
 
-BINARY_CLASSES = ["negative", "positive"]
+
+class Identity(NamedTuple):
+    weights: str  # a hash of all that decides the model's answers
+    networks: str  # of its trained weights alone, whatever its threshold
+
+
+def write_classifier(
+    evaluation: StoredEvaluation,
+    features_dir: Path,
+    models_dirs: Sequence[Path],
+    abstention_dir: Path | None,
+    folder: Path,
+) -> ClassifierManifest:
+    features = Features.load(features_dir)
+    copy_encoder(features, features_dir, folder)
+    if abstention_dir:
+        storage.copy(abstention_dir / abstention.FILE, folder / abstention.FILE)
+    manifest = ClassifierManifest(
+        **evaluation.served.model_dump(),
+        method=evaluation.method,
+        replicate=evaluation.replicate,
+        recipe=evaluation.recipe,
+        chains=_copy_networks(evaluation.recipe, models_dirs, folder),
+        views=features.views["test"],
+        abstains=abstention_dir is not None,
+        encoder=features.encoder,
+    )
+    manifest.save(folder)
+    return manifest
 
 
 def package_model(
-    evaluation: Mapping[str, Any], features_dir: Path, models_dirs: Sequence[Path], model_dir: Path
-) -> str:
-    """Returns a hash of all that decides the model's answers."""
-    features, results = read_manifest(features_dir, "features"), evaluation["results"]
-    method, replicate = results["selected"], results["selected_replicate"]
-    classes, positive = (
-        (BINARY_CLASSES, [1]) if METHODS[method].binary else (features["classes"], features["positive_labels"])
-    )
-    description = {
-        "method": method,
-        "replicate": replicate,
-        "classes": classes,
-        "positive_classes": [classes[label] for label in positive],
-        "binary": METHODS[method].binary,
-        "referral_threshold": (results["referral"] or {}).get("threshold"),
-    }
-    stored = next(own for own in evaluation["recipes"][method] if replicate in own["members"][0]["replicates"])
+    evaluation: StoredEvaluation,
+    features_dir: Path,
+    models_dirs: Sequence[Path],
+    abstention_dir: Path | None,
+    model_dir: Path,
+) -> Identity:
+    features = Features.load(features_dir)
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, CLASSIFIER_IN_MODEL.name)
-        prepared = Features.load(features_dir)
-        copy_encoder(prepared, features_dir, folder)
-        manifest = description | {
-            "chains": _copy_networks(Recipe.from_json(stored), models_dirs, folder),
-            "encoder": prepared.encoder.to_json(),
-            "views": features["views"]["test"],
-            "recipe": stored,
-        }
-        write_manifest(folder, "classifier", manifest)
-        code = shutil.copytree(PACKAGE_DIR, Path(scratch, "whosaid"), ignore=shutil.ignore_patterns("__pycache__"))
-        shutil.rmtree(model_dir, ignore_errors=True)  # what an earlier try of this task left
+        folder, code = Path(scratch, CLASSIFIER_IN_MODEL.name), write_bundle(Path(scratch))
+        manifest = write_classifier(evaluation, features_dir, models_dirs, abstention_dir, folder)
         # An input example would make MLflow load the model, and TensorFlow with it.
         warnings.filterwarnings("ignore", ".*An input example was not provided")
         mlflow.pyfunc.save_model(
-            str(model_dir),
-            loader_module="whosaid.registry.pyfunc",
+            f"{scratch}/model",  # it changes files' modes, which a mounted bucket refuses
+            loader_module=f"{code.name}.inference.serving",
             data_path=str(folder),
             code_paths=[str(code)],
-            signature=_signature(prepared.encoder, classes, bool(positive)),
-            pip_requirements=[
-                f"{name}=={number}" for name, number in (_libraries(features) | prepared.encoder.libraries).items()
-            ],
-            metadata=description,
+            signature=_signature(manifest),
+            pip_requirements=[f"{name}=={number}" for name, number in _libraries(features).items()],
+            metadata=manifest.model_dump(include={"method", "replicate", "abstains", *Decision.model_fields}),
         )
-        return digest([features["identity"], manifest, storage.sha256(*sorted(map(str, folder.glob("*/*.npz"))))])[:32]
+        shutil.rmtree(model_dir, ignore_errors=True)  # what an earlier try of this task left
+        storage.copy(Path(scratch, "model"), model_dir)
+        arrays = storage.sha256(*sorted(map(str, folder.rglob("*.npz"))))
+        weights = digest([features.identity, manifest.model_dump(mode="json"), arrays])[:32]
+        return Identity(weights, networks_key(folder))
 
 
-def _libraries(features: Mapping[str, Any]) -> dict[str, str]:
+def _libraries(features: Features) -> dict[str, str]:
     """This task's image has no TensorFlow, and a slim MLflow under another name."""
-    own = {name: version(name) for name in ("numpy", "pandas", "pillow", "scipy")}
-    return {"mlflow": mlflow.__version__, **own, "tensorflow": features["tensorflow"]}
+    own = {name: version(name) for name in ("numpy", "pandas", "pillow", "pydantic", "scipy")}
+    return {"mlflow": mlflow.__version__, **own, "tensorflow": features.tensorflow, **features.encoder.libraries}
 
 
 def _copy_networks(recipe: Recipe, models_dirs: Sequence[Path], folder: Path) -> dict[str, list[str]]:
     """In the layout of a `models` artifact. Returns the networks that run in turn for each method."""
     chains = {}
-    sources = {(name, n): path for path in models_dirs for name, n in read_manifest(path, "models")["fits"]}
+    sources = {fit: path for path in models_dirs for fit in Models.load(path).fits}
     for member in recipe.members:
         chains[member.method] = [name for name in (METHODS[member.method].base, member.method) if name]
         for name, replicate in product(chains[member.method], member.replicates):
+            source = sources[name, replicate]
             if not graph_folder(folder, name).exists():
-                shutil.copytree(graph_folder(sources[name, replicate], name), graph_folder(folder, name))
-            shutil.copy(replicate_file(sources[name, replicate], name, replicate), folder / name)
+                storage.copy(graph_folder(source, name), graph_folder(folder, name))
+            storage.copy(replicate_file(source, name, replicate), replicate_file(folder, name, replicate))
     return chains
 
 
-def _signature(encoder: EncoderSpec, classes: Sequence[str], refers: bool) -> ModelSignature:
-    outputs = [ColSpec(kind, name) for name, kind in column_types(classes, refers).items()]
-    return ModelSignature(input_schema(encoder), Schema(outputs))
+def _signature(manifest: ClassifierManifest) -> ModelSignature:
+    inputs = input_schema(manifest.encoder).inputs
+    outputs = [ColSpec(kind, name) for name, kind in manifest.column_types().items()]
+    if manifest.group_threshold is not None and GROUP not in manifest.encoder.columns:
+        inputs = [*inputs, ColSpec("string", GROUP, required=False)]
+        outputs += [ColSpec(kind, name, required=False) for name, kind in GROUP_COLUMNS.items()]
+    return ModelSignature(Schema(inputs), Schema(outputs))

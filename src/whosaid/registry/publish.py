@@ -1,55 +1,63 @@
-"""Give a model its version and aliases, so that a retried, repeated or overlapping run adds no second one."""
+"""Give a model its version and aliases, so that a retried, repeated or overlapping run adds no second one.
 
-from dataclasses import replace
+Call these under the registry's lock.
+"""
 
 from mlflow.entities import LoggedModel
-from mlflow.entities.model_registry import ModelVersion
 
-from whosaid.config import Config
-from whosaid.core.formats import digest
 from whosaid.evaluation.promotion import Verdict
-from whosaid.registry.versions import CHALLENGER, ROLLED_BACK, Registry
+from whosaid.registry.versions import CHALLENGER, ROLLED_BACK, Act, Registry
+
+_LONGEST_TAG = 5000
 
 
-def publish(
-    registry: Registry, config: Config, model: LoggedModel, tags: dict[str, str], verdict: Verdict
-) -> tuple[int, Verdict]:
-    """Returns the version, and the verdict as it was carried out. Call it under the registry's lock."""
-    champion = registry.champion()
-    if champion != verdict.champion:
-        reason = "The champion changed while this run was scoring it. The next run compares again."
-        verdict = replace(verdict, promoted=False, final=False, reason=reason)
-    # The verdict is stored with the version in one request, so whoever finds the version can carry it out.
-    judged = {
-        "gate": digest([verdict.champion, config.promotion.model_dump()])[:16] if verdict.final else "none",
-        "promoted": str(verdict.promoted).lower(),
-        "verdict": verdict.reason[:5000],
-    }
-    version = _earlier_version(registry, config, tags | judged, champion) or registry.add(model, tags | judged)
-    number = int(version.version)
-    if number == champion:
-        reason = f"Version {number}, from the same data, config and code, is the champion already."
-        verdict = replace(verdict, promoted=True, final=True, reason=reason)
-    elif version.tags.get(ROLLED_BACK) == "true":
-        reason = f"Version {number}, from the same data, config and code, was rolled back."
-        verdict = replace(verdict, promoted=False, final=True, reason=reason)
-    elif version.tags["weights"] != tags["weights"]:
-        reason = f"Version {number} has the same data, config and code. {version.tags['verdict']}"
-        verdict = Verdict(version.tags["promoted"] == "true", reason, champion)
-    else:
-        for key, value in judged.items() - version.tags.items():
-            registry.tag(number, key, value)
-    registry.point(CHALLENGER, number)
-    if verdict.promoted and number != champion:
-        registry.promote(number, champion)
-    return number, verdict
+def add_challenger(registry: Registry, model: LoggedModel, tags: dict[str, str], force: bool) -> tuple[int, bool]:
+    """Returns the version, and whether it holds these very weights.
 
-
-def _earlier_version(
-    registry: Registry, config: Config, tags: dict[str, str], champion: int | None
-) -> ModelVersion | None:
-    """GPUs do not repeat a training bit for bit. Other weights stand for ours if they have faced today's gate."""
+    GPUs do not repeat a training bit for bit, so a version from the same data, config and code stands for ours.
+    """
     versions = registry.versions_of(tags["inputs"])
-    same = [version for version in versions if version.tags["weights"] == tags["weights"]]
-    alike = [v for v in versions if int(v.version) == champion or v.tags["gate"] == tags["gate"] != "none"]
-    return next(iter(same if config.retrain.force else same + alike), None)
+    earlier = [version for version in versions if version.tags["weights"] == tags["weights"]]
+    if not force:
+        earlier += [version for version in versions if version.tags["code_version"] == tags["code_version"]]
+    version = earlier[0] if earlier else registry.add(model, tags)
+    registry.point(CHALLENGER, int(version.version))
+    return int(version.version), version.tags["weights"] == tags["weights"]
+
+
+def carry_out(registry: Registry, number: int, verdict: Verdict, automatic: bool, run_key: str) -> Verdict:
+    """Returns the verdict on version `number` as it was carried out."""
+    champion = registry.champion()
+    verdict = verdict.model_copy(update={"version": number, "current_champion": champion})
+
+    def because(reason: str, **changes: bool) -> Verdict:
+        return verdict.model_copy(update={"reason": reason, **changes})
+
+    if number == champion:
+        if number != verdict.champion and verdict.passed:  # an earlier try of this task got so far
+            return because(verdict.reason, promoted=True)
+        return because(
+            f"Version {number}, from the same data, config and code, was the champion already.", promoted=True
+        )
+    if champion != verdict.champion:
+        return because("The champion changed while this run was scoring it. The next run compares again.", final=False)
+    if twin := _rolled_back_twin(registry, number):
+        which = "from the same data, config and code" if twin == number else "which has the same weights"
+        verdict = because(f"Version {twin}, {which}, was rolled back. {verdict.reason}", passed=False)
+    elif verdict.passed and not automatic:
+        verdict = because(f"It passed the gate, and promotion.automatic leaves the rest to a person. {verdict.reason}")
+    promoted = verdict.passed and automatic
+    registry.tag(number, "promoted", str(promoted).lower())
+    registry.tag(number, "verdict", verdict.reason[:_LONGEST_TAG])
+    if not promoted:
+        return verdict
+    registry.promote(number, Act.now(f"the gate, in run {run_key}", verdict.reason), verdict.anchor)
+    return verdict.model_copy(update={"promoted": True, "current_champion": number})
+
+
+def _rolled_back_twin(registry: Registry, number: int) -> int | None:
+    """Another threshold, or newer code, gives the same networks a new version."""
+    rolled_back = [int(version.version) for version in registry.search(ROLLED_BACK, "true")]
+    if number in rolled_back:
+        return number
+    return next((other for other in rolled_back if registry.networks(other) == registry.networks(number)), None)

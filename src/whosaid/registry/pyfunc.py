@@ -1,24 +1,12 @@
-"""MLflow's way into a stored classifier. Stored models name this module, so it must keep its name."""
+"""Models in format 1 name this module, and an imported whosaid wins over their own copy of it. Keep its name."""
 
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
 
 from whosaid.inference.classifier import Classifier
-from whosaid.inference.request_items import request_items
+from whosaid.inference.serving import ServedModel
 
 
-class _Model:
-    def __init__(self, classifier: Classifier) -> None:
-        self._classifier = classifier
-
-    def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        rows = self._classifier.classify(request_items(model_input, self._classifier.encoder))
-        # A failed item's numbers stay None: NaN is not valid in the server's JSON.
-        dtype = object if any(row["error"] for row in rows) else None
-        return pd.DataFrame(rows, index=model_input.index, columns=self._classifier.columns, dtype=dtype)
-
-
-def _load_pyfunc(data_path: str) -> _Model:
-    return _Model(Classifier(Path(data_path)))
+def _load_pyfunc(data_path: str) -> ServedModel:
+    """It answers in the columns of the model's stored signature."""
+    classifier = Classifier(Path(data_path))
+    return ServedModel(classifier, [name for name in classifier.columns if name not in ("abstained", "model_version")])

@@ -1,19 +1,39 @@
-"""A registered model: its versions, its aliases and the marker of the last training."""
+"""A registered model: its versions, its aliases, who moved them, and the marker of the last training."""
 
+import json
+import tempfile
 from contextlib import AbstractContextManager
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple, Self
 
+import mlflow
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModel, LoggedModelOutput
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 
+from whosaid.core import storage
 from whosaid.core.errors import InputError
+from whosaid.registry.locate import CLASSIFIER_IN_MODEL, networks_key
 from whosaid.registry.lock import locked
-from whosaid.registry.tracking.client import EXISTING, MISSING, unless
+from whosaid.registry.tracking.client import MISSING, create_model, find_model, unless
 
 CHALLENGER, CHAMPION = "challenger", "champion"
-ROLLED_BACK, _PREVIOUS_CHAMPION, _MARKER = "rolled_back", "previous_champion", "whosaid.last_trained_run"
-_LONGEST_DESCRIPTION = 5000  # MLflow's database column
+ROLLED_BACK, _PREVIOUS_CHAMPION, _ANCHOR = "rolled_back", "previous_champion", "anchor"
+_MARKER, _HISTORY = "whosaid.last_trained_run", "whosaid.history."
+_LONGEST_DESCRIPTION, _LONGEST_REASON = 5000, 2000  # MLflow's database columns hold 5,000 characters
+
+
+class Act(NamedTuple):
+    """Who changed the champion, when and why."""
+
+    by: str
+    at: str
+    because: str
+
+    @classmethod
+    def now(cls, by: str, because: str) -> Self:
+        return cls(by[:200], datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"), because[:_LONGEST_REASON])
 
 
 class Registry:
@@ -21,12 +41,10 @@ class Registry:
         self.client, self.name = client, name
 
     def _model(self) -> RegisteredModel | None:
-        with unless(MISSING):
-            return self.client.get_registered_model(self.name)
-        return None
+        return find_model(self.client, self.name)
 
-    def locked(self, holder: str) -> AbstractContextManager[None]:
-        return locked(self.client, self.name, holder)
+    def locked(self, holder: str, create: bool = True) -> AbstractContextManager[None]:
+        return locked(self.client, self.name, holder, create)
 
     def last_trained_run(self) -> str | None:
         return model.tags.get(_MARKER) if (model := self._model()) else None
@@ -39,16 +57,22 @@ class Registry:
             return self.client.get_model_version(self.name, str(number))
         return None
 
-    def champion(self) -> int | None:
-        number = model.aliases.get(CHAMPION) if (model := self._model()) else None
+    def _alias(self, alias: str) -> int | None:
+        number = model.aliases.get(alias) if (model := self._model()) else None
         return int(number) if number else None
+
+    def champion(self) -> int | None:
+        return self._alias(CHAMPION)
 
     def versions_of(self, inputs_key: str) -> list[ModelVersion]:
         """Those trained on the same data, config and code, oldest first."""
+        return self.search("inputs", inputs_key)
+
+    def search(self, tag: str, value: str) -> list[ModelVersion]:
         found: list[ModelVersion] = []
         token = None
         while token != "":
-            query = f"name = '{self.name}' and tags.inputs = '{inputs_key}'"
+            query = f"name = '{self.name}' and tags.{tag} = '{value}'"
             page = self.client.search_model_versions(query, max_results=100, page_token=token)
             found, token = [*found, *page], page.token or ""
         return sorted(found, key=lambda version: int(version.version))
@@ -64,9 +88,15 @@ class Registry:
         self.client.log_outputs(run_id, [LoggedModelOutput(model.model_id, 0)])
         return model
 
+    def add_file(self, model: LoggedModel, model_dir: Path, part: Path) -> None:
+        """To a model that has been uploaded."""
+        with tempfile.TemporaryDirectory() as scratch:
+            storage.copy(model_dir / part, scratch / part)
+            self.client.log_model_artifacts(model.model_id, scratch)
+
     def add(self, model: LoggedModel, tags: dict[str, str]) -> ModelVersion:
-        with unless(EXISTING):
-            self.client.create_registered_model(self.name, description="Classifies picture bytes. Trained by whosaid.")
+        if not self._model():
+            create_model(self.client, self.name)
         self.client.create_model_version(self.name, model.model_uri, model.source_run_id, tags, model_id=model.model_id)
         # MLflow's client repeats a request whose reply was lost, and that makes a twin.
         first, *twins = [found for found in self.versions_of(tags["inputs"]) if found.run_id == model.source_run_id]
@@ -85,25 +115,78 @@ class Registry:
     def point(self, alias: str, number: int) -> None:
         self.client.set_registered_model_alias(self.name, alias, str(number))
 
-    def promote(self, number: int, previous: int | None) -> None:
-        self.tag(number, _PREVIOUS_CHAMPION, str(previous or "none"))
-        self.point(CHAMPION, number)
+    def anchor(self, number: int) -> int | None:
+        """The earlier champion that this version passed only by the margin."""
+        version = self.version(number)
+        anchor = version.tags.get(_ANCHOR, "none") if version else "none"
+        return int(anchor) if anchor.isdigit() and self.version(anchor) else None
 
-    def roll_back(self, to: int | None) -> tuple[int, int]:
+    def networks(self, number: int) -> str:
+        """A hash of the version's trained weights. A version in format 1 gets its tag here."""
+        version = self.client.get_model_version(self.name, str(number))
+        if "networks" in version.tags:
+            return version.tags["networks"]
+        with tempfile.TemporaryDirectory() as scratch:
+            key = networks_key(self.fetch(number, CLASSIFIER_IN_MODEL, Path(scratch)) or Path(scratch))
+        self.tag(number, "networks", key)
+        return key
+
+    def fetch(self, number: int, part: Path, folder: Path) -> Path | None:
+        """One file or folder of a version's model, if it has it."""
+        uri = self.client.get_model_version_download_uri(self.name, str(number))
+        beside = mlflow.artifacts.list_artifacts(storage.join(uri, *part.parent.parts))
+        if part.name not in (Path(found.path).name for found in beside):
+            return None
+        return Path(mlflow.artifacts.download_artifacts(storage.join(uri, *part.parts), dst_path=str(folder)))
+
+    def promote(self, number: int, act: Act, anchor: int | None = None) -> None:
+        self.tag(number, _PREVIOUS_CHAMPION, str(self.champion() or "none"))
+        self.tag(number, _ANCHOR, str(anchor or "none"))
+        self._crown(number, "promoted", act)
+
+    def promote_by_hand(self, to: int | None, act: Act) -> tuple[int | None, int]:
+        """Returns the versions that was and that is the champion. Without `to`, it is the challenger."""
+        was, number = self.champion(), self._alias(CHALLENGER) if to is None else to
+        if number is None:
+            raise InputError(f"The registered model {self.name!r} has no challenger. Check the name and the MLflow.")
+        self._require_other_version(number)
+        if was and number < was:
+            return self.roll_back(number, act)
+        self.tag(number, "promoted", "true")
+        self.promote(number, act)
+        return was, number
+
+    def roll_back(self, to: int | None, act: Act) -> tuple[int, int]:
         """Returns the versions that was and that is the champion. Without `to`, each call goes one further back."""
         number = self.champion()
         if not number or not (champion := self.version(number)):
             raise InputError(f"The registered model {self.name!r} has no champion. Check the name and the MLflow.")
-        wanted = str(to or champion.tags.get(_PREVIOUS_CHAMPION, "none"))
-        if not wanted.isdigit():
+        if to is None and not champion.tags.get(_PREVIOUS_CHAMPION, "none").isdigit():
             raise InputError(f"Version {number} of {self.name} replaced no champion. Name a version with --to.")
-        if int(wanted) == number or not self.version(wanted):
-            raise InputError(
-                f"Version {wanted} of {self.name} is the champion or does not exist. Name another with --to."
-            )
+        wanted = int(champion.tags[_PREVIOUS_CHAMPION]) if to is None else to
+        self._require_other_version(wanted)
         self.tag(number, ROLLED_BACK, "true")
-        if int(wanted) > number:
-            self.tag(int(wanted), _PREVIOUS_CHAMPION, str(number))
-        self.tag(int(wanted), ROLLED_BACK, "false")
-        self.point(CHAMPION, int(wanted))
-        return number, int(wanted)
+        self._record(number, ROLLED_BACK, act)
+        if wanted > number:
+            self.tag(wanted, _PREVIOUS_CHAMPION, str(number))
+        self._crown(wanted, "restored", act)
+        return number, wanted
+
+    def _require_other_version(self, number: int) -> None:
+        if number == self.champion():
+            raise InputError(f"Version {number} of {self.name} is the champion already. Name another with --to.")
+        if number < 1 or not self.version(number):
+            raise InputError(f"Version {number} of {self.name} does not exist. Name another with --to.")
+
+    def _record(self, number: int, event: str, act: Act) -> None:
+        """The version's tags hold the latest event of each kind, and the model's tags every one."""
+        for key, value in act._asdict().items():
+            self.tag(number, f"{event}_{key}", value)
+        entry = json.dumps({"version": number, "event": event, **act._asdict()}, ensure_ascii=False)
+        self.client.set_registered_model_tag(self.name, f"{_HISTORY}{act.at.replace(':', '')}.{number}.{event}", entry)
+
+    def _crown(self, number: int, event: str, act: Act) -> None:
+        """The record comes first, so that no champion is without one."""
+        self._record(number, event, act)
+        self.tag(number, ROLLED_BACK, "false")
+        self.point(CHAMPION, number)

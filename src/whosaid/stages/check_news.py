@@ -20,7 +20,8 @@ def check_news(
 ) -> bool:
     run, ledger = PipelineRun(config, run_key), Ledger.load(ledger_dir)
     parent = run.open(artifact_root or None)
-    last_run, changes = Registry(run.client, config.name).last_trained_run(), None
+    registry = Registry(run.client, config.name)
+    last_run, changes = registry.last_trained_run(), None
     with tempfile.TemporaryDirectory() as scratch:
         if last_run and (stored := download(run.client, last_run, "ledger", Path(scratch))):
             changes = compare(Ledger.load(stored), ledger)
@@ -37,13 +38,20 @@ def check_news(
         summary = f"no news, so nothing is trained: {needed if waiting else 'grades, config and code are unchanged'}"
     kept, replicates = KeptFits(config, ledger.manifest.data, cache_uri), range(config.replicates)
     cached = [name for name in config.trained_methods() if reasons and all(kept.find(name, n) for n in replicates)]
-    news = News(train=bool(reasons), summary=summary, since_run=last_run, changes=changes, cached=cached)
+    news = News(
+        train=bool(reasons),
+        summary=summary,
+        since_run=last_run,
+        champion=registry.champion(),
+        changes=changes,
+        cached=cached,
+    )
     news.save(news_dir)
     record_news(run, parent, news.model_dump())
     messages.progress(summary)
     if changes and changes.images_moved:
         messages.warning(
             f"{changes.images_moved:,} images changed split, through the reference, their group or "
-            "data.validation_share. The champion may have learned from images that are now held out."
+            "data.validation_share. The gate leaves out those that the champion learned from."
         )
     return bool(reasons)

@@ -1,7 +1,6 @@
 """Choose on validation, then score every method and replicate on the adjudicated test set."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +10,19 @@ from whosaid.config import Config
 from whosaid.config.method_registry import ENSEMBLE, METHODS
 from whosaid.consensus.output import write_consensus
 from whosaid.core import messages, storage
-from whosaid.core.formats import digest, write_manifest
+from whosaid.core.formats import digest
 from whosaid.data.prepared import Features, Records, load_rows
 from whosaid.data.set_aside import count_reasons, load_set_aside
 from whosaid.data.snapshot import HeldBackLabels, Snapshot, labels_of_test_rows
 from whosaid.data.splits import SPLITS
 from whosaid.data.stored_consensus import RunConsensus
 from whosaid.evaluation.metrics import fold
-from whosaid.evaluation.referral import choose_threshold, operating_point
 from whosaid.evaluation.run_evidence import run_evidence, validation_evidence
+from whosaid.evaluation.run_referral import binary_grades, choose_operating_point, decision_of
 from whosaid.evaluation.scoring import Targets
 from whosaid.evaluation.selection import best_replicate
-from whosaid.evaluation.stored_fits import Fitted, StoredPredictions
+from whosaid.evaluation.stored_evaluation import MethodTraining, StoredEvaluation
+from whosaid.evaluation.stored_fits import Fitted, StoredPredictions, embeddings_address
 from whosaid.evaluation.validation import Candidates
 
 
@@ -58,16 +58,21 @@ def evaluate(
     selected, chosen = candidates.choose()
     positive, binary = snapshot.manifest.positive_labels, METHODS[selected].binary
     served = {split: candidates.probabilities(recipes[selected][chosen], split) for split in SPLITS}
-    risk = {split: (p if binary else fold(p, positive))[:, 1] for split, p in served.items()}
     targets = {"val": candidates.val_target}
-    threshold = choose_threshold(fold(targets["val"], positive), risk["val"], config.referral.sensitivity)
+    referral = None
+    if positive:
+        risk = (served["val"] if binary else fold(served["val"], positive))[:, 1]
+        groups = snapshot.images["group"].take(rows["val"]).to_pylist()
+        referral = choose_operating_point(config.referral, risk, binary_grades(snapshot, rows["val"]), groups)
+    doubts = referral.warnings() if referral else []
+    for warning in doubts:
+        messages.warning(warning)
 
     labels_fingerprint = HeldBackLabels.load(test_labels_dir).fingerprint
     targets["test"] = np.eye(len(snapshot.classes))[
         labels_of_test_rows(test_labels_dir, snapshot, rows["test"])["label"]
     ]
     scores["test"] = candidates.score("test", targets["test"])
-    points = {split: operating_point(fold(targets[split], positive), risk[split], threshold) for split in targets}
 
     results: dict[str, Any] = {
         "methods": {name: {split: _summarise(scores[split][name]) for split in scores} for name in recipes},
@@ -75,7 +80,7 @@ def evaluate(
         "selected_replicate": fits[selected][chosen].replicate if selected in fits else 0,
         "ensemble": {member.method: member.weight for recipe in recipes.get(ENSEMBLE, ()) for member in recipe.members},
         "registered": {split: scores[split][selected][chosen] for split in scores},
-        "referral": {"threshold": threshold, **points} if positive else None,
+        "referral": referral and referral.model_dump(),
         "reused": [name for name in fits if name in stored.reused],
         "skipped": config.inapplicable_methods() | stored.skipped,
         "undefined": {
@@ -87,10 +92,10 @@ def evaluate(
         },
         "data": _describe_data(snapshot, records_dir, features_dir, rows, labels_fingerprint),
         "consensus": consensus.manifest.model_dump(exclude_none=True),
-        "warnings": snapshot.manifest.warnings + features.warnings + stored.warnings,
+        "warnings": snapshot.manifest.warnings + features.warnings + stored.warnings + doubts,
     }
     training = {
-        name: {"best": best_replicate(scores["val"][name]), "fits": [fit.details.model_dump() for fit in own]}
+        name: MethodTraining(best=best_replicate(scores["val"][name]), fits=[fit.details for fit in own])
         for name, own in fits.items()
     }
     evaluation_dir.mkdir(parents=True, exist_ok=True)
@@ -104,11 +109,18 @@ def evaluate(
     )
     rightness = {name: candidates.rightness(name, "test", targets["test"]) for name in recipes}
     np.savez(evaluation_dir / "rightness.npz", allow_pickle=False, **rightness)
-    content = {"results": results, "training": training, "heads": Records.load(records_dir).model_dump()}
-    content["recipes"] = {name: [asdict(recipe) for recipe in own] for name, own in recipes.items()}
-    content["served"] = {"classes": ["negative", "positive"] if binary else snapshot.classes, "binary": binary}
     np.savez(evaluation_dir / "served.npz", allow_pickle=False, **served, **{f"{s}_rows": r for s, r in rows.items()})
-    write_manifest(evaluation_dir, "evaluation", content)
+    first = recipes[selected][chosen].members[0]
+    StoredEvaluation(
+        results=results,
+        training=training,
+        heads=Records.load(records_dir),
+        recipes=recipes,
+        served=decision_of(snapshot, binary, referral, config.data.group_column),
+        embeddings=embeddings_address(
+            predictions_dirs, METHODS[first.method].base or first.method, first.replicates[0]
+        ),
+    ).save(evaluation_dir)
     members = ", ".join(f"{weight:.0%} {name}" for name, weight in results["ensemble"].items())
     detail = members if selected == ENSEMBLE else f"replicate {results['selected_replicate']}"
     messages.progress(f"validation prefers {selected} ({detail})")

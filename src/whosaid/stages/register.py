@@ -1,31 +1,33 @@
-"""Complete the run's MLflow record, register the model that validation chose, and promote it if it passes."""
+"""Complete the run's MLflow record, and register the model that validation chose as the challenger."""
 
-import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from whosaid.config import Config
-from whosaid.consensus.graders import evidence
 from whosaid.core import messages, storage
 from whosaid.core.code_version import code_version
-from whosaid.core.formats import read_manifest, stamped, write_json
+from whosaid.core.formats import Manifest
 from whosaid.data.snapshot import Snapshot
-from whosaid.evaluation.contest import Contest
+from whosaid.evaluation import learned
+from whosaid.evaluation.answers import Answers
+from whosaid.evaluation.contest import Contest, truth_of
 from whosaid.evaluation.picture_scores import PictureScores
-from whosaid.evaluation.promotion import judge
-from whosaid.evaluation.report import card, page
-from whosaid.evaluation.report import grader_section as graders
+from whosaid.evaluation.report import card
 from whosaid.evaluation.report.diagnosis import Diagnosis
-from whosaid.evaluation.results_table import format_table
+from whosaid.evaluation.served_figures import count_abstentions, with_test_figures
+from whosaid.evaluation.stored_evaluation import StoredEvaluation, served_test_probabilities
+from whosaid.inference.classifier import VERSION_FILE
+from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 from whosaid.registry.package import package_model
-from whosaid.registry.publish import publish
-from whosaid.registry.tracking.client import download, reaching_mlflow
+from whosaid.registry.publish import add_challenger
+from whosaid.registry.tracking.client import reaching_mlflow
 from whosaid.registry.tracking.record import record_methods, record_summary
 from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.versions import Registry
-from whosaid.stages.retraining.changes import News
+from whosaid.stages.fit_abstention import StoredAbstention, ungradable_ids
 from whosaid.stages.retraining.ledger import Ledger
 
 
@@ -33,10 +35,19 @@ class Inputs(NamedTuple):
     snapshot: Path
     test_labels: Path
     ledger: Path
-    news: Path
     features: Path
     evaluation: Path
-    champion: Path
+    abstention: Path
+
+
+class Registration(Manifest):
+    """The model card lies beside it."""
+
+    FORMAT = "registration"
+
+    version: int
+    is_own: bool  # false where an earlier version from the same data, config and code stands for this run's weights
+    results: dict[str, Any]  # results.json, but for the news and the verdict
 
 
 @reaching_mlflow()
@@ -48,45 +59,48 @@ def register(
     models_dirs: Sequence[Path],
     model_address: str,
     model_dir: Path,
-    results_dir: Path,
-) -> tuple[dict[str, Any], Diagnosis, Path]:
-    """Returns the results, the model's diagnosis and the report. `model_address` is where `model_dir` lasts.
+    registration_dir: Path,
+) -> None:
+    """`model_address` is where `model_dir` lasts. Every step can be repeated."""
+    evaluation, snapshot = StoredEvaluation.load(inputs.evaluation), Snapshot.load(inputs.snapshot)
+    abstention = StoredAbstention.load(inputs.abstention)
+    rows, probabilities = served_test_probabilities(inputs.evaluation)
+    answers = Answers(evaluation.served, probabilities, np.array([abstention.test.get(row, "") for row in rows], str))
+    contest = Contest(rows, truth_of(snapshot, inputs.test_labels, rows), answers)
+    results = _as_served(evaluation.results, abstention, contest)
 
-    Every step can be repeated, and the marker moves last.
-    """
-    evaluation, snapshot = read_manifest(inputs.evaluation, "evaluation"), Snapshot.load(inputs.snapshot)
-    results = evaluation["results"]
     run = PipelineRun(config, run_key)
     parent, registry = run.open(), Registry(run.client, config.name)
     method_runs = record_methods(run, parent, evaluation)
     record_summary(run, parent, results)
 
-    contest = Contest.load(snapshot, inputs.test_labels, inputs.evaluation, inputs.champion)
-    verdict = judge(config.promotion, contest.truth, _floor_figures(results), contest.challenger, contest.champion)
+    abstention_dir = inputs.abstention if abstention.enabled else None
+    identity = package_model(evaluation, inputs.features, models_dirs, abstention_dir, model_dir)
+    learned.Learned.of(snapshot.images, ungradable_ids(inputs.snapshot)).save(model_dir / learned.FILE)
+    _scores(snapshot, contest).save(PictureScores.address(cache_uri, identity.weights))
+    model_card = card.model_card(config, results, Diagnosis(contest))
+    for folder in (model_dir, registration_dir):
+        storage.write_bytes(str(folder / card.FILE), model_card.encode())
+
     tags = {
-        "method": results["selected"],
+        "method": evaluation.method,
         "data_fingerprint": results["data"]["fingerprint"],
         "code_version": code_version(),
         "inputs": Ledger.load(inputs.ledger).inputs_key,
-        "weights": package_model(evaluation, inputs.features, models_dirs, model_dir),
+        **identity._asdict(),
     }
-    contest.challenger_scores(snapshot).save(PictureScores.address(cache_uri, tags["weights"]))
-    diagnosis = Diagnosis(contest)
-    model_card = card.model_card(config, results, diagnosis)
-    for folder in (model_dir, results_dir):
-        storage.write_bytes(str(folder / card.FILE), model_card.encode())
-    model = registry.upload(method_runs[results["selected"]], model_dir, tags)
+    model = registry.upload(method_runs[evaluation.method], model_dir, tags)
     with registry.locked(run_key):
-        version, verdict = publish(registry, config, model, tags, verdict)
+        version, is_own = add_challenger(registry, model, tags, config.retrain.force)
     registry.describe(version, model_card)
-    messages.progress(f"{config.name} version {version} is {'' if verdict.promoted else 'not '}the champion")
+    if is_own:
+        storage.write_bytes(str(model_dir / CLASSIFIER_IN_MODEL / VERSION_FILE), str(version).encode())
+        registry.add_file(model, model_dir, CLASSIFIER_IN_MODEL / VERSION_FILE)
+    messages.progress(f"{config.name} version {version} is the challenger")
 
-    news = News.load(inputs.news)
-    results = results | {
+    results |= {
         "model_uri": model.model_uri if storage.is_remote(model_address) else model_address,
         "code_version": code_version(),
-        "news": news.model_dump(include={"summary", "since_run", "changes"}),
-        "promotion": asdict(verdict),
         "mlflow": {
             "experiment_id": parent.info.experiment_id,
             "run_id": parent.info.run_id,
@@ -95,23 +109,23 @@ def register(
             "model_version": version,
         },
     }
-    write_json(results_dir / "results.json", stamped("results", results))
-    write_json(results_dir / "verdict.json", stamped("verdict", {"version": version, **asdict(verdict)}))
-    storage.write_bytes(str(results_dir / "table.txt"), f"{format_table(results)}\n".encode())
-    for name in ("set_aside.csv", "consensus.csv", evidence.FILE):
-        storage.copy(inputs.evaluation / name, results_dir / name)
-    with tempfile.TemporaryDirectory() as scratch:
-        earlier = download(run.client, news.since_run, graders.STORED, Path(scratch)) if news.since_run else None
-        report = page.Report(config, snapshot, contest, evaluation, results, cache_uri)
-        report.write(inputs.evaluation, inputs.test_labels, inputs.features, earlier, results_dir)
-    run.client.log_artifacts(parent.info.run_id, str(results_dir))
-    run.client.log_artifacts(parent.info.run_id, str(inputs.ledger), "ledger")
-    run.client.set_tag(parent.info.run_id, "whosaid.promoted", str(verdict.promoted).lower())
-    if verdict.final:
-        registry.advance_marker(parent.info.run_id)
-    return results, diagnosis, results_dir / page.FILE
+    Registration(version=version, is_own=is_own, results=results).save(registration_dir)
 
 
-def _floor_figures(results: dict[str, Any]) -> dict[str, float | None]:
-    figures = results["registered"]["test"] | (results["referral"] or {}).get("test", {})
-    return figures | {"accuracy": 100 - figures.get("error", figures.get("binary_error"))}
+def _as_served(results: dict[str, Any], abstention: StoredAbstention, contest: Contest) -> dict[str, Any]:
+    counted = abstention.model_dump(exclude={"enabled"}) | {"test": count_abstentions(contest.challenger)}
+    return results | {
+        "referral": with_test_figures(results["referral"], contest.truth, contest.challenger),
+        "abstention": counted if abstention.enabled else None,
+        "warnings": results["warnings"] + abstention.warnings(),
+    }
+
+
+def _scores(snapshot: Snapshot, contest: Contest) -> PictureScores:
+    """Pictures that the model could not use are included, so that it never has to try them again."""
+    hashes, answers, scores = snapshot.images["sha256"], contest.challenger, PictureScores()
+    for sha256 in hashes.take(snapshot.rows("test")).to_pylist():
+        scores.add(sha256, np.zeros(len(answers.classes)))
+    for own in zip(hashes.take(contest.rows).to_pylist(), answers.probabilities, answers.abstained, strict=True):
+        scores.add(*own)
+    return scores

@@ -1,53 +1,108 @@
-"""The current champion's probabilities for today's test pictures, by its own preprocessing. It sees no label."""
+"""The champion's answers for today's test pictures, by its own preprocessing, and what it learned from.
+
+The challenger and the champion's anchor are gathered in the same way. This stage sees no label.
+"""
 
 import tempfile
 from itertools import islice
 from pathlib import Path
 
-import mlflow
 import numpy as np
 
 from whosaid.config import Config
 from whosaid.core import messages, storage
 from whosaid.core.errors import InputError
-from whosaid.core.formats import digest, write_manifest
-from whosaid.data.pictures import Location, read_pictures
+from whosaid.core.formats import MANIFEST, digest
+from whosaid.data.items import Location, try_items
 from whosaid.data.snapshot import Snapshot
+from whosaid.evaluation import learned
+from whosaid.evaluation.contest import Contestant, Contestants
 from whosaid.evaluation.picture_scores import PictureScores
-from whosaid.inference.classifier import BATCH_SIZE, Classifier, probability_columns
+from whosaid.inference.classifier import Classifier, ClassifierManifest, probability_columns
+from whosaid.inference.decision import Decision
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
-from whosaid.registry.tracking.client import connect, reaching_mlflow
+from whosaid.registry.tracking.client import MISSING, connect, download, reaching_mlflow, unless
+from whosaid.registry.tracking.runs import PARENT_TAG
 from whosaid.registry.versions import Registry
+from whosaid.stages.register import Registration
+from whosaid.stages.retraining.ledger import Ledger
 
 
 @reaching_mlflow()
-def score_champion(config: Config, cache_uri: str, snapshot_dir: Path, champion_dir: Path) -> None:
-    registry = Registry(connect(config.tracking_uri), config.name)
-    number, wanted = registry.champion(), {}
-    if number and (version := registry.version(number)):
-        snapshot = Snapshot.load(snapshot_dir)
-        address = PictureScores.address(cache_uri, version.tags.get("weights") or digest(version.source))
-        scores = PictureScores.load(address) if storage.is_file(address) else None
-        wanted = {
-            Location(image["source"], image["position"]): image["sha256"]
-            for image in snapshot.images.take(snapshot.rows("test")).to_pylist()
-            if not scores or image["sha256"] not in scores.by_hash
-        }
-        if wanted or not scores:
-            scores = _scored(f"models:/{config.name}/{number}", wanted, scores.by_hash if scores else {})
-            scores.save(address)
-        scores.save(champion_dir / "scores.npz")
-        messages.progress(f"the champion is version {number}; {len(wanted):,} test pictures were new to it")
-    write_manifest(champion_dir, "champion", {"version": number, "pictures_decoded": len(wanted)})
+def score_champion(
+    config: Config, cache_uri: str, snapshot_dir: Path, registration_dir: Path, champion_dir: Path
+) -> None:
+    registry, snapshot = Registry(connect(config.tracking_uri), config.name), Snapshot.load(snapshot_dir)
+    challenger, champion = Registration.load(registration_dir).version, registry.champion()
+    anchor = registry.anchor(champion) if champion else None
+    gathered: dict[int | None, Contestant] = {}
+    decoded = 0
+    for number in {challenger, champion, anchor} - {None}:
+        assert number
+        gathered[number] = _describe(registry, number, champion_dir)
+        decoded += _score(registry, gathered[number], snapshot, cache_uri, champion_dir)
+    if champion:
+        messages.progress(f"comparing with version {champion}; {decoded:,} test pictures were new to it")
+    Contestants(
+        challenger=gathered[challenger],
+        champion=gathered.get(champion),
+        anchor=gathered.get(anchor),
+        pictures_decoded=decoded,
+    ).save(champion_dir)
 
 
-def _scored(model_uri: str, wanted: dict[Location, str], by_hash: dict[str, np.ndarray]) -> PictureScores:
+def _describe(registry: Registry, number: int, folder: Path) -> Contestant:
+    """Also stores what it learned from."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(mlflow.artifacts.download_artifacts(model_uri, dst_path=scratch), CLASSIFIER_IN_MODEL)
-        if not folder.is_dir():
-            raise InputError(f"The champion, {model_uri}, is not a whosaid model. Remove its alias, or change name.")
-        classifier, pictures = Classifier(folder), read_pictures(wanted)
-        while batch := dict(islice(pictures, BATCH_SIZE)):
-            for location, row in zip(batch, classifier.classify(list(batch.values())), strict=True):
-                by_hash[wanted[location]] = np.array([row[c] or 0.0 for c in probability_columns(classifier.classes)])
-    return PictureScores(classifier.classes, classifier.binary, by_hash)
+        if not (manifest := registry.fetch(number, CLASSIFIER_IN_MODEL / MANIFEST, Path(scratch))):
+            raise InputError(
+                f"Version {number} of {registry.name} is not a whosaid model. Remove its alias, or change name."
+            )
+        decision = Decision(**dict(ClassifierManifest.load(manifest.parent)))
+        record = None
+        if file := registry.fetch(number, Path(learned.FILE), Path(scratch)):
+            record = learned.Learned.load(file)
+        elif ledger := _ledger_of(registry, number, Path(scratch)):
+            record = learned.Learned.of_ledger(ledger.images)
+            positive = ledger.manifest.settings["positive_classes"] if decision.binary else None
+            decision = decision.model_copy(update={"binary_positive_classes": positive})
+    contestant = Contestant(version=number, decision=decision)
+    if record:
+        record.save(contestant.learned_file(folder))
+    return contestant
+
+
+def _ledger_of(registry: Registry, number: int, scratch: Path) -> Ledger | None:
+    """That of the run which trained the version, unless the run is gone."""
+    version = registry.version(number)
+    with unless(MISSING):
+        parent = (
+            registry.client.get_run(version.run_id).data.tags.get(PARENT_TAG) if version and version.run_id else None
+        )
+        if parent and (stored := download(registry.client, parent, "ledger", scratch)):
+            return Ledger.load(stored)
+    return None
+
+
+def _score(registry: Registry, contestant: Contestant, snapshot: Snapshot, cache_uri: str, folder: Path) -> int:
+    """Returns the number of pictures whose answers the cache lacked."""
+    version = registry.client.get_model_version(registry.name, str(contestant.version))
+    address = PictureScores.address(cache_uri, version.tags.get("weights") or digest(version.source))
+    scores = PictureScores.load(address) if storage.is_file(address) else PictureScores()
+    wanted = {
+        Location(image["source"], image["position"]): image["sha256"]
+        for image in snapshot.images.take(snapshot.rows("test")).to_pylist()
+        if image["sha256"] not in scores.by_hash
+    }
+    if wanted:
+        with tempfile.TemporaryDirectory() as scratch:
+            classifier = Classifier(
+                registry.fetch(contestant.version, CLASSIFIER_IN_MODEL, Path(scratch)) or Path(scratch)
+            )
+            columns, pictures = probability_columns(classifier.classes), try_items(wanted, snapshot.manifest.items.form)
+            while batch := dict(islice(pictures, classifier.encoder.batch_size)):
+                for location, row in zip(batch, classifier.classify(list(batch.values())), strict=True):
+                    scores.add(wanted[location], np.array([row[name] or 0.0 for name in columns]), row["abstained"])
+        scores.save(address)
+    scores.save(contestant.scores_file(folder))
+    return len(wanted)

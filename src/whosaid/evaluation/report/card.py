@@ -10,6 +10,7 @@ from whosaid.consensus.graders.intervals import wilson
 from whosaid.core.code_version import code_version
 from whosaid.evaluation.report.diagnosis import Diagnosis
 from whosaid.evaluation.report.render import render
+from whosaid.evaluation.served_figures import describe_serving
 
 FILE = "MODEL_CARD.md"
 _FEW_IMAGES = 20
@@ -23,6 +24,7 @@ def model_card(config: Config, results: Mapping[str, Any], diagnosis: Diagnosis)
         "card.md.jinja",
         config=config,
         results=results,
+        serving=describe_serving(results),
         code_version=code_version(),
         error_interval=wilson(images.sum() - right.sum(), images.sum()),
         weakest=(classes[weakest], right[weakest], images[weakest]),

@@ -8,6 +8,8 @@ import numpy as np
 from whosaid.config.method_registry import METHODS
 from whosaid.evaluation.bootstrap import resampled_means
 from whosaid.evaluation.contest import Contest
+from whosaid.evaluation.promotion import incomparable
+from whosaid.evaluation.report.standing import NOT_PROMOTED, PROMOTED
 
 REGISTERED = "registered model"
 _BASELINES = ("bn", "majority", "no-pi")
@@ -41,19 +43,23 @@ def compare_models(contest: Contest, rightness: Mapping[str, np.ndarray]) -> Com
     losses = {name: 100 * (1 - own) for name, own in rightness.items() if METHODS[name].binary == binary}
     baseline = next(name for name in (*_BASELINES, *losses) if name in losses)
     losses[REGISTERED] = contest.truth.losses(contest.challenger, metric)
-    columns, champion = list(losses.values()), contest.champion and contest.champion[1]
-    if champion and (binary or not champion.binary):
-        columns.append(contest.truth.losses(champion, metric))
-    values = np.stack(columns, axis=1)
+    values = np.stack(list(losses.values()), axis=1)
+    names, against_champion = list(losses), {}
+    champion = contest.champion
+    if champion and not incomparable(contest.truth, champion) and (binary or not champion.answers.binary):
+        # On the images that the gate compares.
+        differences = (values - contest.truth.losses(champion.answers, metric)[:, None])[champion.unseen]
+        draws = resampled_means(differences, contest.truth.where(champion.unseen).groups)
+        against_champion = _intervals(names, differences.mean(axis=0), draws)
     means, draws = values.mean(axis=0), resampled_means(values, contest.truth.groups)
+    base = names.index(baseline)
+    against_baseline = _intervals(names, means - means[base], draws - draws[:, [base]])
+    return Comparisons(metric, baseline, _intervals(names, means, draws), against_baseline, against_champion)
 
-    def intervals(minus: int | None) -> dict[str, Interval]:
-        centre, own = (means, draws) if minus is None else (means - means[minus], draws - draws[:, [minus]])
-        low, high = np.quantile(own, [0.025, 0.975], axis=0).round(9)
-        return {name: Interval(centre[i], low[i], high[i]) for i, name in enumerate(losses)}
 
-    against_champion = intervals(-1) if len(columns) > len(losses) else {}
-    return Comparisons(metric, baseline, intervals(None), intervals(list(losses).index(baseline)), against_champion)
+def _intervals(names: list[str], means: np.ndarray, draws: np.ndarray) -> dict[str, Interval]:
+    low, high = np.quantile(draws, [0.025, 0.975], axis=0).round(9)
+    return {name: Interval(means[i], low[i], high[i]) for i, name in enumerate(names)}
 
 
 def verdict_sentence(results: Mapping, found: Comparisons) -> str:
@@ -68,7 +74,7 @@ def verdict_sentence(results: Mapping, found: Comparisons) -> str:
         parts.append(against(found.against_baseline[REGISTERED], f"the baseline {found.baseline}"))
     if found.against_champion and promotion["champion"] != version:
         parts.append(against(found.against_champion[REGISTERED], f"version {promotion['champion']}"))
-    role = "is the champion" if promotion["promoted"] else "was not promoted"
+    role = PROMOTED if promotion["promoted"] else NOT_PROMOTED
     error = f"{found.errors[REGISTERED].value:.1f}% {found.metric.replace('_', ' ')}"
     return f"Version {version} ({results['selected']}) {role}: it has {error} on the test set" + (
         f", which {' and '.join(parts)}." if parts else "."

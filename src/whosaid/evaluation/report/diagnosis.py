@@ -12,6 +12,7 @@ from whosaid.data.readers.table import column_key
 from whosaid.data.values import parse_numbers
 from whosaid.evaluation import metrics
 from whosaid.evaluation.contest import Contest
+from whosaid.evaluation.served_figures import referral_shares
 
 _MOST_VALUES, _ROC_POINTS = 30, 200
 
@@ -72,7 +73,16 @@ class Diagnosis:
                     {"value": value, "images": n, "error": own / n, "low": low, "high": high}
                     for value, n, own, low, high in zip(values, images, errors, *wilson(errors, images), strict=True)
                 ]
+                for index, row in enumerate(found[name]):
+                    row |= self._served_on(group == index)
         return found
+
+    def _served_on(self, images: np.ndarray) -> dict[str, Any]:
+        truth, answers = self.contest.truth, self.contest.challenger
+        figures: dict[str, Any] = {"abstained": int((answers.abstained[images] != "").sum())}
+        if truth.positive:
+            figures |= referral_shares(truth.is_positive[images], answers.referred[images], truth.unit[images])
+        return figures
 
 
 def _grouped(texts: list[str]) -> list[str]:

@@ -19,6 +19,8 @@ from whosaid.evaluation.report.diagnosis import Diagnosis
 from whosaid.evaluation.report.grader_section import grader_section
 from whosaid.evaluation.report.render import render
 from whosaid.evaluation.report.thumbnails import thumbnails
+from whosaid.evaluation.served_figures import describe_serving
+from whosaid.evaluation.stored_evaluation import StoredEvaluation
 
 FILE = "report.html"
 _MISTAKES, _CURVES, _SET_ASIDE = 24, 4, 100
@@ -29,7 +31,7 @@ class Report:
     config: Config
     snapshot: Snapshot
     contest: Contest
-    evaluation: Mapping[str, Any]
+    evaluation: StoredEvaluation
     results: Mapping[str, Any]
     cache_uri: str
 
@@ -59,6 +61,7 @@ class Report:
             config=self.config,
             results=self.results,
             verdict=verdict_sentence(self.results, comparisons),
+            serving=describe_serving(self.results),
             comparisons=comparisons,
             REGISTERED=REGISTERED,
             by_group=any(self.contest.truth.groups),
@@ -66,20 +69,20 @@ class Report:
             curves=self._curves(comparisons.baseline, comparisons.metric),
             slices=diagnosis.by_columns(columns, settings.columns),
             mistakes=self._mistakes(diagnosis),
-            graders=grader_section(graded, self.evaluation, earlier_graders, settings.pseudonyms, folder),
+            graders=grader_section(graded, self.evaluation.model_dump(), earlier_graders, settings.pseudonyms, folder),
             set_aside=load_set_aside(features_dir)[:_SET_ASIDE],
         )
         storage.write_bytes(str(folder / FILE), page.encode(errors="replace"))
 
     def _curves(self, baseline: str, metric: str) -> dict[str, tuple[list[int], list[float], int]]:
         """The best replicate's validation error by epoch, and the epoch kept."""
-        training, weights = self.evaluation["training"], self.results["ensemble"]
+        training, weights = self.evaluation.training, self.results["ensemble"]
         wanted = (self.results["selected"], baseline, *sorted(weights, key=weights.get, reverse=True), "dn", *training)
-        fits = {name: training[name]["fits"][training[name]["best"]] for name in wanted if name in training}
+        fits = {name: training[name].fits[training[name].best] for name in wanted if name in training}
         curves = {
-            name: ([p["epoch"] for p in fit["curve"]], [p[f"val_{metric}"] for p in fit["curve"]], fit["best_epoch"])
+            name: ([p["epoch"] for p in fit.curve], [p[f"val_{metric}"] for p in fit.curve], fit.best_epoch)
             for name, fit in fits.items()
-            if f"val_{metric}" in fit["curve"][0]
+            if f"val_{metric}" in fit.curve[0]
         }
         return dict(list(curves.items())[:_CURVES])
 

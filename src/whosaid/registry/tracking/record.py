@@ -3,11 +3,13 @@
 import json
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Run, RunTag
 
 from whosaid.config import Config
+from whosaid.evaluation.stored_evaluation import StoredEvaluation
 from whosaid.registry.tracking.runs import PARENT_TAG, PipelineRun, code_tags, parameters
 
 _CONTEXTS = {"train": "training", "val": "validation", "test": "testing"}
@@ -32,9 +34,9 @@ def _shared_tags(results: Mapping[str, Any]) -> dict[str, str]:
     return {"whosaid.data_fingerprint": results["data"]["fingerprint"], **undefined}
 
 
-def record_methods(run: PipelineRun, parent: Run, evaluation: Mapping[str, Any]) -> dict[str, str]:
+def record_methods(run: PipelineRun, parent: Run, evaluation: StoredEvaluation) -> dict[str, str]:
     """The id of each method's run. Those that an earlier try finished are kept."""
-    results, client, config = evaluation["results"], run.client, run.config
+    results, client, config = evaluation.results, run.client, run.config
     children = {child.info.run_name: child for child in run.children(parent)}
     tags = {PARENT_TAG: parent.info.run_id, **code_tags(), **_shared_tags(results)}
     for name in reversed(results["methods"]):  # the UI lists the newest run first
@@ -44,9 +46,9 @@ def record_methods(run: PipelineRun, parent: Run, evaluation: Mapping[str, Any])
         if children[name].info.status == "FINISHED":
             continue
         run_id = children[name].info.run_id
-        scores, training = results["methods"][name], evaluation["training"].get(name)
-        fits = training["fits"] if training else []
-        best: Any = fits[training["best"]] if training else {"curve": [], "settings": {"weight": results["ensemble"]}}
+        scores, training = results["methods"][name], evaluation.training.get(name)
+        fits = [fit.model_dump() for fit in training.fits] if training else []
+        best: Any = fits[training.best] if training else {"curve": [], "settings": {"weight": results["ensemble"]}}
         # The compare view sorts by name, so these names put Table 1 above the spreads and the curves.
         metrics = as_metrics(
             {
@@ -62,10 +64,21 @@ def record_methods(run: PipelineRun, parent: Run, evaluation: Mapping[str, Any])
         client.log_batch(run_id, metrics, list(parameters(settings | best["settings"])))
         client.log_inputs(run_id, list(_datasets(config, results["data"])))
         client.log_dict(
-            run_id, {"scores": scores, "fits": fits, "recipes": evaluation["recipes"][name]}, "replicates.json"
+            run_id,
+            {"scores": scores, "fits": fits, "recipes": list(map(asdict, evaluation.recipes[name]))},
+            "replicates.json",
         )
         client.set_terminated(run_id)
     return {name: child.info.run_id for name, child in children.items()}
+
+
+def _referral_metrics(point: Mapping[str, Any], prefix: str) -> dict[str, float | None]:
+    figures = {f"referral_{key}": point[key] for key in ("threshold", "confidence_reached", "specificity_cost")}
+    figures |= {f"{split}_{name}": value for split in ("val", "test") for name, value in point[split].items()}
+    for name, interval in point["test_intervals"].items():
+        if interval:
+            figures[f"test_{name}_low"], figures[f"test_{name}_high"] = interval
+    return {prefix + name: value for name, value in figures.items()}
 
 
 def record_summary(run: PipelineRun, parent: Run, results: Mapping[str, Any]) -> None:
@@ -73,6 +86,12 @@ def record_summary(run: PipelineRun, parent: Run, results: Mapping[str, Any]) ->
     figures = {
         f"registered/{split}_{m}": v for split, scores in results["registered"].items() for m, v in scores.items()
     }
+    if referral := results["referral"]:
+        figures |= _referral_metrics(referral, "registered/")
+        if referral["by_group"]:
+            figures |= _referral_metrics(referral["by_group"], "registered/by_group/")
+    if abstention := results["abstention"]:
+        figures["registered/test_abstained"] = abstention["test"]["abstained"]
     figures |= {f"data/{key}": data[key] for key in ("grades", "graders", "heads")}
     for group in ("images", "excluded_images", "excluded_grades"):
         figures |= {f"data/{group}/{key}": count for key, count in data[group].items()}

@@ -50,6 +50,7 @@ class News(Manifest):
     train: bool
     summary: str
     since_run: str | None
+    champion: int | None = None
     changes: Changes | None
     cached: list[str] = []  # noqa: RUF012 - the methods whose fits the cache has
 

@@ -1,0 +1,69 @@
+"""What `promote` and `rollback` share: finding the model, the record of who did it, and the output folder."""
+
+import argparse
+import getpass
+import os
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import unquote
+
+from whosaid.config import load_config
+from whosaid.core.formats import read_json
+from whosaid.core.mlflow_address import DATABASE, DEFAULT_OUTPUT, existing_registry
+from whosaid.evaluation.report.standing import restate
+from whosaid.registry.tracking.client import MISSING, connect, reaching_mlflow, unless
+from whosaid.registry.versions import Act, Registry
+
+Move = Callable[[Registry, int | None, Act], tuple[int | None, int]]
+
+
+def add_champion_arguments(parser: argparse.ArgumentParser, default_version: str) -> None:
+    parser.add_argument("model", metavar="CONFIG|NAME", help="a config, or the registered model's name")
+    parser.add_argument("--to", type=int, metavar="VERSION", help=f"default: {default_version}")
+    parser.add_argument("--reason", metavar="TEXT", default="no reason was given", help="why, for the record")
+    parser.add_argument("--by", metavar="NAME", help="who, for the record (default: your MLflow or login name)")
+    parser.add_argument(
+        "--tracking-uri",
+        metavar="URI|DIR",
+        help="default: the output folder's, the config's tracking_uri, MLFLOW_TRACKING_URI, or whosaid-output",
+    )
+    parser.add_argument("--output", metavar="DIR", help="the output folder to keep true (default: whosaid-output)")
+
+
+def move_champion(arguments: argparse.Namespace, move: Move) -> None:
+    name, configured = arguments.model, None
+    if Path(name).is_file() or name.endswith((".yaml", ".yml")):
+        config = load_config(name)
+        name, configured = config.name, config.tracking_uri
+    # A folder holds its own MLflow, unless its runs were tracked elsewhere. The two options were once one.
+    output = arguments.output
+    is_registry = output and ((Path(output) / DATABASE).is_file() or not (Path(output) / "results.json").is_file())
+    tracking_uri = existing_registry(arguments.tracking_uri or (output if is_registry else configured), name)
+    registry = Registry(connect(tracking_uri), name)
+    act = Act.now(arguments.by or _user(), arguments.reason)
+    with reaching_mlflow():
+        with registry.locked(f"{act.by}-{uuid.uuid4().hex}", create=False):
+            was, now = move(registry, arguments.to, act)
+        why = f"{act.by} made version {now} the champion at {act.at} ({act.because})."
+        folders = {Path(output or DEFAULT_OUTPUT), Path(unquote(tracking_uri.removeprefix("sqlite:///"))).parent}
+        for folder in folders:
+            if _shows_a_run_of(folder, registry):
+                restate(folder, name, now, why)
+    instead = f", in place of {was}" if was else ""
+    print(f"The champion of {name} is now version {now}{instead}. Restart its servers to load it.")
+
+
+def _user() -> str:
+    try:
+        return os.environ.get("MLFLOW_TRACKING_USERNAME") or getpass.getuser()
+    except KeyError:  # a container's user may have no name
+        return f"user {os.getuid()}"
+
+
+def _shows_a_run_of(folder: Path, registry: Registry) -> bool:
+    """Another MLflow may have a model of the same name."""
+    if (folder / "results.json").is_file():
+        with unless(MISSING):
+            return bool(registry.client.get_run(read_json(folder / "results.json")["mlflow"]["run_id"]))
+    return False

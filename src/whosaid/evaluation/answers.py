@@ -1,0 +1,77 @@
+"""What a served model says of the test images, beside what is true of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from whosaid.core.classes import class_key
+from whosaid.evaluation.metrics import fold
+from whosaid.inference.decision import Decision
+from whosaid.inference.groups import group_codes
+
+
+@dataclass(frozen=True)
+class Answers:
+    decision: Decision
+    probabilities: np.ndarray  # over the model's own classes; zeros for an item that it cannot use
+    abstained: np.ndarray  # the reason, or empty
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self.decision.classes
+
+    @property
+    def binary(self) -> bool:
+        return self.decision.binary
+
+    @property
+    def failed(self) -> np.ndarray:
+        return ~self.probabilities.any(axis=1)
+
+    @property
+    def referred(self) -> np.ndarray:
+        return self.decision.refers(self.decision.risk(self.probabilities), self.abstained != "") & ~self.failed
+
+    def referred_groups(self, unit: np.ndarray) -> np.ndarray:
+        unsure = (self.abstained != "") | self.failed
+        return self.decision.of_groups(self.decision.risk(self.probabilities), unsure, unit)[1]
+
+    def where(self, kept: np.ndarray) -> Self:
+        return replace(self, probabilities=self.probabilities[kept], abstained=self.abstained[kept])
+
+
+@dataclass(frozen=True)
+class Truth:
+    labels: np.ndarray
+    classes: Sequence[str]
+    positive: Sequence[int]
+    groups: Sequence[str]
+    provisional: bool = False  # the labels are the graders' own consensus
+
+    @property
+    def is_positive(self) -> np.ndarray:
+        return np.isin(self.labels, self.positive)
+
+    @cached_property
+    def unit(self) -> np.ndarray:
+        return group_codes(self.groups)
+
+    def where(self, kept: np.ndarray) -> Self:
+        return replace(self, labels=self.labels[kept], groups=np.array(self.groups, str)[kept].tolist())
+
+    def losses(self, answers: Answers, metric: str) -> np.ndarray:
+        """One an image. Classes are matched by name, and a picture without an answer is wrong."""
+        labels, probabilities = self.labels, answers.probabilities
+        if not answers.binary:
+            own, today = (np.array([class_key(name) for name in names]) for names in (answers.classes, self.classes))
+            probabilities = probabilities @ (own[:, None] == today)
+        if metric == "binary_error":
+            labels = self.is_positive.astype(int)
+            probabilities = probabilities if answers.binary else fold(probabilities, self.positive)
+        of_truth = probabilities[np.arange(len(labels)), labels]
+        if metric == "nll":
+            return -np.log(np.maximum(of_truth, 1e-12))
+        return 100.0 * ((probabilities.argmax(axis=1) != labels) | (of_truth == 0))

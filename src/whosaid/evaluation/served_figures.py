@@ -1,0 +1,109 @@
+"""What the served model's decisions come to on the test set, abstentions included, and how that is told."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from whosaid.consensus.graders.intervals import wilson
+from whosaid.evaluation import metrics
+from whosaid.evaluation.answers import Answers, Truth
+from whosaid.inference.groups import highest_of_group
+
+
+class Share(NamedTuple):
+    """In percent, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.1f}% ({self.low:.1f} to {self.high:.1f})"
+
+
+def share_of(hits: np.ndarray, unit: np.ndarray) -> Share | None:
+    """Wilson's interval, for as many independent images as the groups are worth."""
+    if not len(hits):
+        return None
+    share, groups = hits.mean(), len(np.unique(unit))
+    variance = (np.bincount(unit, hits - share) ** 2).sum() / len(hits) ** 2
+    worth = np.clip(share * (1 - share) / variance, 1, len(hits)) if variance else groups
+    low, high = wilson(share * worth, worth)
+    return Share(100 * float(share), 100 * float(low), 100 * float(high))
+
+
+def referral_shares(positive: np.ndarray, referred: np.ndarray, unit: np.ndarray) -> dict[str, Share | None]:
+    return {
+        "sensitivity": share_of(referred[positive], unit[positive]),
+        "specificity": share_of(~referred[~positive], unit[~positive]),
+    }
+
+
+def _as_results(shares: Mapping[str, Share | None]) -> dict[str, Any]:
+    return {
+        "test": {name: own and own.value for name, own in shares.items()},
+        "test_intervals": {name: own and [own.low, own.high] for name, own in shares.items()},
+    }
+
+
+def with_test_figures(referral: Mapping[str, Any] | None, truth: Truth, answers: Answers) -> dict[str, Any] | None:
+    """`referral` is an OperatingPoint as results.json shows it."""
+    if referral is None:
+        return None
+    figures = {**referral, **_as_results(referral_shares(truth.is_positive, answers.referred, truth.unit))}
+    if referral["by_group"]:
+        positive = highest_of_group(truth.is_positive, truth.unit)
+        shares = referral_shares(positive, answers.referred_groups(truth.unit), np.arange(len(positive)))
+        figures["by_group"] = referral["by_group"] | _as_results(shares) | {"column": answers.decision.group_column}
+    return figures
+
+
+def count_abstentions(answers: Answers) -> dict[str, Any]:
+    reasons = Counter(filter(None, answers.abstained.tolist()))
+    return {"images": len(answers.abstained), "abstained": reasons.total(), "reasons": dict(reasons)}
+
+
+def floor_figures(truth: Truth, answers: Answers) -> dict[str, float | None]:
+    """Under the names of promotion.floors."""
+    if not len(truth.labels):
+        return {}
+    errors = truth.losses(answers, "binary_error" if answers.binary else "error")
+    figures: dict[str, float | None] = {"accuracy": 100 - float(errors.mean())}
+    if truth.positive:
+        risk = answers.decision.risk(answers.probabilities)
+        figures |= metrics.binary_metrics(np.eye(2)[truth.is_positive.astype(int)], np.column_stack([1 - risk, risk]))
+        figures |= _as_results(referral_shares(truth.is_positive, answers.referred, truth.unit))["test"]
+    return figures
+
+
+def describe_serving(results: Mapping[str, Any]) -> list[str]:
+    """For the terminal, the report and the model card."""
+    sentences = []
+    if referral := results["referral"]:
+        sentences += _describe_referral(referral, "an image")
+        if by_group := referral["by_group"]:
+            sentences += _describe_referral(by_group, f"a whole {by_group['column']}, by its worst image,")
+    if (abstention := results["abstention"]) and abstention["test"]["images"]:
+        test = abstention["test"]
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in test["reasons"].items())
+        sentence = f"It abstains on {test['abstained']:,} of {test['images']:,} test images"
+        if reasons:
+            sentence += f" ({reasons}), which count as referred" if referral else f" ({reasons})"
+        sentences.append(f"{sentence}.")
+    return sentences
+
+
+def _describe_referral(point: Mapping[str, Any], whom: str) -> list[str]:
+    shares = [
+        f"{name} {'undefined' if value is None else Share(value, *point['test_intervals'][name])}"
+        for name, value in point["test"].items()
+    ]
+    sentence = f"It refers {whom} from a probability of {point['threshold']:.3g}: test {' and '.join(shares)}."
+    if point["specificity_cost"] is None:
+        return [sentence]
+    return [
+        f"{sentence} The target of {point['target']:g}% holds with {point['confidence_reached']:.0%} confidence, and "
+        f"that caution costs {point['specificity_cost']:.1f} points of specificity."
+    ]

@@ -1,0 +1,151 @@
+"""Learn when the chosen model abstains, and note its abstentions on the test images. It sees no test label."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from whosaid.config import Config
+from whosaid.core import messages
+from whosaid.core.code_version import code_version
+from whosaid.core.formats import Manifest, digest
+from whosaid.data.item_ids import match_items
+from whosaid.data.item_search import find_items
+from whosaid.data.item_tables import Content
+from whosaid.data.items import Location, try_items
+from whosaid.data.prepared import Features, load_rows
+from whosaid.data.set_aside import load_set_aside
+from whosaid.data.snapshot import NO_LABEL, Snapshot
+from whosaid.data.splits import SPLITS
+from whosaid.evaluation import abstention_fitting
+from whosaid.evaluation.abstention_fitting import FEWEST_UNGRADABLE, Embedded
+from whosaid.evaluation.stored_evaluation import StoredEvaluation
+from whosaid.evaluation.stored_fits import read_split
+from whosaid.inference.classifier import Classifier
+from whosaid.inference.groups import group_codes
+from whosaid.stages.reuse import StageCache
+
+_MOST_SET_ASIDE = 2000  # ungradable items that are embedded for this stage alone
+
+
+class StoredAbstention(Manifest):
+    """Beside it lies the `Abstention`, if that is enabled."""
+
+    FORMAT = "abstention"
+
+    enabled: bool
+    ungradable_examples: int = 0
+    ungradable_learned: bool = False
+    test: dict[int, str] = {}  # noqa: RUF012 - the reasons, by row of the snapshot
+
+    def warnings(self) -> list[str]:
+        if self.ungradable_learned or self.ungradable_examples < FEWEST_UNGRADABLE:
+            return []
+        return [
+            f"the {self.ungradable_examples:,} images that graders called ungradable cannot be told from the others, "
+            "so the model abstains only on items unlike its training data"
+        ]
+
+
+def fit_abstention(
+    config: Config,
+    cache_uri: str,
+    models_dirs: Sequence[Path],
+    snapshot_dir: Path,
+    features_dir: Path,
+    evaluation_dir: Path,
+    abstention_dir: Path,
+) -> None:
+    if not config.abstention.enabled:
+        StoredAbstention(enabled=False).save(abstention_dir)
+        return
+    snapshot, evaluation = Snapshot.load(snapshot_dir), StoredEvaluation.load(evaluation_dir)
+    is_ungradable, set_aside = _mostly_called_ungradable(snapshot), ungradable_ids(snapshot_dir)
+    is_enough = is_ungradable.sum() + len(set_aside) >= FEWEST_UNGRADABLE
+    form, found = snapshot.manifest.items.form, {}
+    if set_aside and is_enough:
+        found = match_items(set_aside, find_items([config.data.images], form).items)
+    network = evaluation.embeddings and Path(evaluation.embeddings).name  # the hash of its content
+    inputs = (config.abstention.model_dump(), code_version(), network, sorted(found.values()))
+    earlier = StageCache("fit_abstention", config, cache_uri, snapshot_dir, *inputs)
+    if not earlier.restore(abstention_dir):
+        rows, embeddings = load_rows(features_dir), _embeddings(evaluation, features_dir)
+        ungradable = [embeddings[split][is_ungradable[rows[split]]] for split in ("train", "val")]
+        if found:
+            contents = try_items((item.location for item in found.values()), form)
+            ungradable += _embed(contents, evaluation, features_dir, models_dirs)
+        # Where graders pass on nearly everything, the model has nothing else to be familiar with.
+        train, val = (_unless_none(~is_ungradable[rows[split]]) for split in ("train", "val"))
+        embedded = Embedded(
+            embeddings["train"][train],
+            group_codes(snapshot.images["group"].take(rows["train"][train]).to_pylist()),
+            embeddings["val"][val],
+            np.vstack(ungradable),
+            tuned=Features.load(features_dir).mode == "finetune",
+        )
+        abstention = abstention_fitting.fit_abstention(embedded, config.abstention.false_alarms)
+        abstention_dir.mkdir(parents=True, exist_ok=True)
+        abstention.save(abstention_dir)
+        reasons = zip(rows["test"].tolist(), abstention.reasons(embeddings["test"]).tolist(), strict=True)
+        StoredAbstention(
+            enabled=True,
+            ungradable_examples=len(embedded.ungradable) if is_enough else is_ungradable.sum() + len(set_aside),
+            ungradable_learned=abstention.ungradable_weights.any(),
+            test={row: reason for row, reason in reasons if reason},
+        ).save(abstention_dir)
+        earlier.keep(abstention_dir)
+    stored = StoredAbstention.load(abstention_dir)
+    if stored.ungradable_learned:
+        messages.progress(f'learned "ungradable" from {stored.ungradable_examples:,} images')
+    elif 0 < stored.ungradable_examples < FEWEST_UNGRADABLE:
+        messages.progress(f'learning "ungradable" takes {FEWEST_UNGRADABLE} images, not {stored.ungradable_examples}')
+    for warning in stored.warnings():
+        messages.warning(warning)
+
+
+def ungradable_ids(snapshot_dir: Path) -> list[str]:
+    """Training and validation images that were set aside as ungradable, or a fixed sample of very many."""
+    ids = [
+        item.image_id for item in load_set_aside(snapshot_dir) if item.reason == "ungradable" and item.split != "test"
+    ]
+    return sorted(ids, key=digest)[:_MOST_SET_ASIDE]
+
+
+def _mostly_called_ungradable(snapshot: Snapshot) -> np.ndarray:
+    """By more graders than gave it a grade. An adjudicated image is gradable."""
+    ids = snapshot.images["image_id"]
+    rows = pc.index_in(pa.array([image for image, _ in snapshot.manifest.passed], ids.type), ids).drop_null()
+    passes = np.bincount(rows.to_numpy(), minlength=len(ids))
+    return (passes > snapshot.votes()[0].graders_per_image()) & (snapshot.images["label"].to_numpy() == NO_LABEL)
+
+
+def _unless_none(kept: np.ndarray) -> np.ndarray:
+    return kept if kept.any() else ~kept
+
+
+def _embeddings(evaluation: StoredEvaluation, features_dir: Path) -> dict[str, np.ndarray]:
+    if evaluation.embeddings:
+        return {split: read_split(evaluation.embeddings, split) for split in SPLITS}
+    from whosaid.training.features.records import read_embeddings  # its decoder imports Beam
+
+    return {split: read_embeddings(features_dir, split)[:, 0] for split in SPLITS}
+
+
+def _embed(
+    contents: Iterator[tuple[Location, Content]],
+    evaluation: StoredEvaluation,
+    features_dir: Path,
+    models_dirs: Sequence[Path],
+) -> Iterator[np.ndarray]:
+    """By the served model's own steps, which leave out what they cannot read."""
+    from whosaid.registry.package import write_classifier
+
+    with tempfile.TemporaryDirectory() as scratch:
+        write_classifier(evaluation, features_dir, models_dirs, None, Path(scratch))
+        classifier = Classifier(Path(scratch))
+        while batch := dict(islice(contents, classifier.encoder.batch_size)):
+            yield from classifier.embed(list(batch.values())).values()

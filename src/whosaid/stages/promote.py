@@ -1,0 +1,39 @@
+"""Put the challenger to the gate, and make it the champion if it passes."""
+
+from pathlib import Path
+
+from whosaid.config import Config
+from whosaid.core import messages
+from whosaid.data.snapshot import Snapshot
+from whosaid.evaluation.contest import Contest
+from whosaid.evaluation.promotion import judge
+from whosaid.evaluation.served_figures import floor_figures
+from whosaid.registry.publish import carry_out
+from whosaid.registry.tracking.client import connect, reaching_mlflow
+from whosaid.registry.versions import Registry
+from whosaid.stages.register import Registration
+
+
+@reaching_mlflow()
+def promote(
+    config: Config,
+    run_key: str,
+    snapshot_dir: Path,
+    test_labels_dir: Path,
+    evaluation_dir: Path,
+    registration_dir: Path,
+    champion_dir: Path,
+    verdict_dir: Path,
+) -> None:
+    registration = Registration.load(registration_dir)
+    contest = Contest.load(Snapshot.load(snapshot_dir), test_labels_dir, evaluation_dir, champion_dir)
+    figures = floor_figures(contest.truth, contest.challenger)
+    verdict = judge(config.promotion, contest.truth, figures, contest.challenger, contest.champion, contest.anchor)
+    if not registration.is_own:
+        note = f"Version {registration.version} has the same data, config and code, and was judged in this run's place."
+        verdict = verdict.model_copy(update={"reason": f"{note} {verdict.reason}"})
+    registry = Registry(connect(config.tracking_uri), config.name)
+    with registry.locked(run_key):
+        verdict = carry_out(registry, registration.version, verdict, config.promotion.automatic, run_key)
+    verdict.save(verdict_dir)
+    messages.progress(f"{config.name} version {verdict.version} was {'' if verdict.promoted else 'not '}promoted")

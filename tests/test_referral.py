@@ -1,0 +1,94 @@
+"""The referral threshold, on arrays. benchmarks/safety.py has the long simulations."""
+
+import numpy as np
+import pytest
+from safety_draws import Screening
+from scipy import stats
+from sklearn.metrics import roc_curve
+
+from whosaid.config.operations import Referral
+from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades
+from whosaid.evaluation.referral import cautious_threshold, choose_threshold, operating_point
+from whosaid.evaluation.run_referral import choose_operating_point
+
+
+def adjudicated(positives, seed=0):
+    ill = np.arange(300 + positives) < positives
+    return stats.norm.cdf(np.random.default_rng(seed).normal(2 * ill - 1)), BinaryGrades.adjudicated(ill)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_bare_quantile_is_the_most_specific_that_is_sensitive_enough(seed):
+    random = np.random.default_rng(seed)
+    positive = random.integers(2, size=80)
+    score = np.round(0.3 * positive + 0.7 * random.random(80), 1)
+    false, true, _ = roc_curve(positive, score, drop_intermediate=False)
+    first, target = np.argmax(true >= 0.9), np.eye(2)[positive]
+    found = operating_point(target, score, choose_threshold(target, score, 90))
+    assert found == pytest.approx({"sensitivity": 100 * true[first], "specificity": 100 * (1 - false[first])})
+
+
+@pytest.mark.parametrize("positives", [76, 150, 176, 1000])
+def test_with_a_reference_it_is_the_exact_bound_of_the_quantile(positives):
+    score, grades = adjudicated(positives)
+    bound = stats.quantile_test(score[:positives], p=0.03, alternative="greater").confidence_interval(0.9).low
+    found = cautious_threshold(score, grades, 97, 0.9)
+    assert score[score >= found.value].min() == bound
+    assert found.confidence_reached >= 0.9
+
+
+@pytest.mark.parametrize(("accuracy", "draws", "least"), [(None, 120, 90), (0.78, 30, 80)])
+def test_new_data_meets_the_target_at_a_bearable_cost(accuracy, draws, least):
+    screening = Screening(auc=99.5, accuracy=accuracy)
+    met, specificity = screening.outcome(draws)
+    assert met >= least
+    assert specificity >= screening.attainable - 15
+
+
+def test_covering_the_graders_mistakes_refers_nearly_everyone():
+    assert Screening(auc=99.5, accuracy=0.78).outcome(10, confidence=None)[1] < 10
+
+
+def test_copies_of_one_eye_add_no_confidence():
+    score, grades = adjudicated(100)
+    copies = np.repeat(np.arange(len(score)), 5)
+    given = score[copies], BinaryGrades.adjudicated(grades.known[copies]), 97, 0.9
+    alone = cautious_threshold(score, grades, 97, 0.9).value
+    assert cautious_threshold(*given, copies.astype(str)).value == alone < cautious_threshold(*given).value
+
+
+def test_by_group_the_worse_eye_decides():
+    score, grades = adjudicated(200)
+    patients = (np.arange(len(score)) // 2).astype(str).tolist()
+    point = choose_operating_point(Referral(), score, grades, patients)
+    worse = cautious_threshold(score.reshape(-1, 2).max(axis=1), BinaryGrades.adjudicated(grades.known[::2]), 97, 0.9)
+    assert (point.by_group.threshold, point.by_group.positives) == (worse.value, 100)
+    assert point.by_group.threshold > point.threshold
+
+
+def test_too_few_positives_are_said_to_be_so():
+    score, grades = adjudicated(20)
+    point = choose_operating_point(Referral(), score, grades, [""] * len(score))
+    assert point.val["sensitivity"] == 100
+    assert point.confidence_reached == pytest.approx(1 - 0.97**20)
+    assert "too few positive images (20)" in point.warnings()[0]
+    assert "76" in point.warnings()[0]
+
+
+@pytest.mark.parametrize(("confidence", "threshold"), [(0.9, 0), (None, 0.5)])
+@pytest.mark.parametrize("known", [0, UNKNOWN])
+def test_no_positive_at_all_is_not_passed_over(confidence, threshold, known):
+    grades = BinaryGrades(np.zeros(50), np.ones(50), np.full(50, known))
+    point = choose_operating_point(Referral(confidence=confidence), np.linspace(0, 1, 50), grades, [""] * 50)
+    assert point.threshold == threshold
+    assert "no positive images" in point.warnings()[0]
+
+
+@pytest.mark.parametrize("score", [np.full(40, 0.3), np.arange(40) % 2 * 1.0, np.geomspace(1e-300, 1, 40)])
+@pytest.mark.parametrize("sensitivity", [1, 97, 100])
+@pytest.mark.parametrize("positive", [np.arange(40) % 2 * 3, np.full(40, 3)])
+def test_odd_scores_and_grades_give_a_threshold(score, sensitivity, positive):
+    grades = BinaryGrades(positive, 3 - positive, np.full(40, UNKNOWN))
+    point = choose_operating_point(Referral(sensitivity=sensitivity), score, grades, [""] * 40)
+    assert 0 <= point.threshold <= 1
+    assert point.val["sensitivity"] >= min(sensitivity, 95)
