@@ -9,6 +9,7 @@ import pyarrow as pa
 from whosaid.config import Config
 from whosaid.core.errors import InputError, Problems, bullet_list
 from whosaid.data.exclusions import Exclusions, exclude_grades
+from whosaid.data.item_hashes import Spread
 from whosaid.data.labels import answers_among, classes_in, labels_of, require_two_classes, stray_class_warnings
 from whosaid.data.leakage import leak_warnings
 from whosaid.data.privileged import typed_columns, with_privileged_columns
@@ -42,7 +43,9 @@ class Inputs:
         return {split: counts[split] for split in SPLITS}
 
 
-def gather_inputs(config: Config, read: GradeFiles | None, cache_uri: str | None, problems: Problems) -> Inputs | None:
+def gather_inputs(
+    config: Config, read: GradeFiles | None, cache_uri: str | None, problems: Problems, spread: Spread | None = None
+) -> Inputs | None:
     """Goes on after a fault wherever it can. The result may be used only if `problems` stays empty."""
     data, reference, groups = config.data, {}, {}
     if data.reference:
@@ -77,7 +80,7 @@ def gather_inputs(config: Config, read: GradeFiles | None, cache_uri: str | None
 
     screening = Screening()
     with problems.noting():
-        screening = screen_items(data, splits, cache_uri)
+        screening = screen_items(data, splits, cache_uri, spread)
         config.backbone.require_kind(screening.traits.kind, config.normalize)
         require_few_unusable(screening.set_aside, len(splits), data.max_bad_picture_share, screening.traits.noun)
     pictures, traits = screening.usable, screening.traits

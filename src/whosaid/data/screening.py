@@ -8,7 +8,7 @@ from typing import NamedTuple
 from whosaid.config.model import Data
 from whosaid.config.section import Section
 from whosaid.core.errors import InputError, bullet_list
-from whosaid.data.item_hashes import inspect_items
+from whosaid.data.item_hashes import Spread, inspect_items
 from whosaid.data.item_ids import match_items, shortest_ids
 from whosaid.data.item_search import find_items
 from whosaid.data.item_tables import ItemForm
@@ -59,7 +59,9 @@ def configured_form(data: Data) -> ItemForm:
     )
 
 
-def screen_items(data: Data, splits: Mapping[str, str], cache_uri: str | None = None) -> Screening:
+def screen_items(
+    data: Data, splits: Mapping[str, str], cache_uri: str | None = None, spread: Spread | None = None
+) -> Screening:
     """The usable item of each id in `splits`, and the ids that have none."""
     found = find_items([data.images], configured_form(data))
     matched, warnings = match_items(splits, found.items), list(found.warnings)
@@ -69,7 +71,7 @@ def screen_items(data: Data, splits: Mapping[str, str], cache_uri: str | None = 
         if image_id not in matched
     ]
     guesses: list[str] = []
-    inspections = inspect_items(matched.values(), found.form, data.images, cache_uri, guesses)
+    inspections = inspect_items(matched.values(), found.form, data.images, cache_uri, guesses, spread)
     widths = Counter(inspection.width for inspection in inspections.values() if not inspection.fault)
     width = max(widths, key=widths.__getitem__, default=0)
     usable: dict[str, ScreenedItem] = {}

@@ -27,12 +27,13 @@ from whosaid.data.snapshot import (
     save_test_labels,
 )
 from whosaid.data.splits import SPLITS
+from whosaid.stages.workers import on_workers
 
 
 def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_uri: str | None = None) -> None:
     problems = Problems()
     read = read_grade_files(config.data.grades, config.data, config.classes, problems)
-    inputs = gather_inputs(config, read, cache_uri, problems)
+    inputs = gather_inputs(config, read, cache_uri, problems, on_workers(config, cache_uri))
     problems.raise_any()
     assert read and inputs
     grades, classes, counts, excluded = inputs.grades, inputs.classes, inputs.image_counts(), inputs.excluded

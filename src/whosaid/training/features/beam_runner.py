@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 import apache_beam as beam
@@ -96,10 +97,13 @@ def _check_dask_workers(settings: Beam, addresses: Sequence[str]) -> None:
     scheduler, scheduler_file = settings.value_of("dask_client_address"), settings.value_of("dask_scheduler_file")
     if not (scheduler or scheduler_file):
         raise InputError("beam.options names Dask but no scheduler. Add --dask_client_address=tcp://HOST:8786.")
-    paths = [address for address in addresses if not storage.is_bucket(address) and _exists(address)]
+    paths = [address for address in addresses if not storage.is_bucket(address) and Path(address).exists()]
 
     def describe() -> tuple[str, list[str]]:
-        return code_version(), [path for path in paths if not _exists(path)]
+        """On a worker. It leaves this module alone, whose imports would hold up the worker's heartbeat."""
+        from whosaid.core.code_version import code_version
+
+        return code_version(), [path for path in paths if not Path(path).exists()]
 
     timeout = int(settings.value_of("dask_connection_timeout") or 30)
     try:
@@ -116,7 +120,3 @@ def _check_dask_workers(settings: Beam, addresses: Sequence[str]) -> None:
             raise RunError(f"The Dask worker {worker} has whosaid {version}, not {code_version()}. Start it anew.")
         if unseen:
             raise InputError(f"{unseen[0]}: the Dask worker {worker} cannot see this. Use a bucket or a shared disk.")
-
-
-def _exists(path: str) -> bool:
-    return storage.is_folder(path) or storage.is_file(path)
