@@ -80,7 +80,7 @@ def build_pipeline(settings: Config, platform: Platform) -> Any:
             switches = {"force_retraining": force_retraining, "overrides": overrides}
             configured = configure(config=config, compiled=form.model_dump_json(), **addresses, **switches, **run)
             common = {"config": place(configured, "light", cached=False).output, "cache_uri": cache_uri}
-            ingested = place(ingest(**common), "light", cached=False).outputs
+            ingested = place(ingest(**common), "beam" if settings.beam.engine else "light", cached=False).outputs
             checked = check_news(config=common["config"], ledger=ingested["ledger"], **tracked)
             checked = place(checked, "light", cached=False).outputs
             with dsl.If(checked["Output"] == True, name="news") as news:  # noqa: E712 - KFP records the comparison
