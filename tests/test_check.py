@@ -66,6 +66,35 @@ def test_flags(tmp_path, capsys):
     assert "--grader-from-file-name" in check(capsys, tmp_path, *flags)[1]["problems"][0]
 
 
+def test_every_command_says_what_it_read(tmp_path, capsys):
+    (tmp_path / "g.csv").write_text("task,worker,label\na,x,1\na,y,2\nb,x,1\nb,y,2\n")
+    output = f"--output={tmp_path / 'out.csv'}"
+    for command in (["check"], ["consensus", output], ["regrade", output]):
+        (tmp_path / "out.csv").unlink(missing_ok=True)
+        assert main([*command, str(tmp_path / "g.csv")]) == 0
+        assert "g.csv: long, 4 rows (image_id: task; grader_id: worker; grade: label)" in capsys.readouterr().out
+
+
+def test_hints_about_privileged_columns_and_a_scale(tmp_path, capsys):
+    rows = [f"im{n // 2},g{n % 2},R{n // 4},{n * 1.5},{'ab'[n % 2]},note {n},x,R{n // 4}\n" for n in range(12)]
+    (tmp_path / "g.csv").write_text("".join(["image,rater,grade,zoom,clinic,remark,study,gold\n", *rows]))
+    _, found = check(capsys, tmp_path / "g.csv")
+    assert found["privileged_candidates"] == ["grader_id", "zoom", "clinic", "experience"]
+    [hint] = found["warnings"]
+    assert "R0, R1, R2 look like a scale" in hint and "ordinal: true" in hint
+
+
+def test_a_misspelt_privileged_column_is_not_answered_with_the_grade(project, capsys):
+    _, found = check(capsys, project.write(), "--set", "privileged=[Grader]")
+    assert "Did you mean 'grader_id'?" in found["problems"][0]
+
+
+def test_a_no_break_space_in_a_config_is_named(tmp_path, capsys):
+    (tmp_path / "c.yaml").write_text("name: eyes\ndata:\n\u00a0 grades: g.csv\n")
+    assert main(["check", str(tmp_path / "c.yaml")]) == 2
+    assert "line 3: a no-break space" in capsys.readouterr().err
+
+
 def test_a_reader_that_leaves_early_gets_no_traceback(project):
     reader, writer = os.pipe()
     os.close(reader)

@@ -8,12 +8,14 @@ from project import grade_rows, write_rows
 from whosaid import InputError, read_grades
 from whosaid.data.values import parse_numbers
 
+THUMBNAIL = "https://pbs.twimg.com/ext_tw_video_thumb/1040666103398072320/pu/img/UwxoSwoEDpSpYyO7.jpg"
+
 
 @pytest.mark.parametrize(
     ("name", "options", "counts", "first"),
     [
         ("labelstudio_csv_person1.csv", {}, (20, 20, 1), ("img_200.jpg", "1", "No Trucks")),
-        ("labelstudio_jsonmin_multi.json", {}, (60, 20, 3), None),
+        ("labelstudio_jsonmin_multi.json", {}, (60, 20, 3), ("img_240.jpg", "1", "No Truck")),
         ("labelstudio_full_enterprise_choices.json", {}, (1, 1, 1), ("6141", "user0@example.org", "Positive")),
         (
             "labelstudio_legacy_completion.json",
@@ -21,19 +23,43 @@ from whosaid.data.values import parse_numbers
             (1, 1, 1),
             ("combined_34.jpg", "labelstudio_legacy_completion", "Unclean"),
         ),
-        ("mturk_image_tags.csv", {"columns": {"grade": "Answer.Tag1"}}, (60, 60, 2), None),
-        ("toloka_assignments.tsv", {}, (40, 30, 3), None),
-        ("zooniverse_question.csv", {"columns": {"grade": "T0"}}, (7, 7, 1), None),
+        (
+            "mturk_image_tags.csv",
+            {"columns": {"grade": "Answer.Tag1"}},
+            (60, 60, 2),
+            (THUMBNAIL, "AWORKER000002", "flooding"),
+        ),
+        ("toloka_assignments.tsv", {}, (40, 30, 3), ("00028cae73--65bfa3a1a15018044b04914f", "1a".zfill(32), "2")),
+        (
+            "zooniverse_question.csv",
+            {"columns": {"grade": "T0"}},
+            (7, 7, 1),
+            ("96588105", f"not-logged-in-{'1d'.zfill(20)}", "No"),
+        ),
         ("wide_carcinoma.csv", {}, (826, 118, 7), ("1", "A", "1")),
     ],
 )
 def test_real_exports_are_read(real_data, name, options, counts, first):
     grades = read_grades(real_data / "exports" / name, **options)
     assert (len(grades), len(grades.image_ids), len(grades.grader_ids)) == counts
-    assert first in (None, grade_rows(grades)[0])
+    assert grade_rows(grades)[0] == first
     if "wide" not in name:
         assert min(parse_numbers(grades.table.texts("timestamp"))) > 1.5e9
         assert "toloka" in name or min(parse_numbers(grades.table.texts("seconds"))) > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "counts", "first"),
+    [
+        ("prodigy_choice.jsonl", (32, 11, 3), ("a_133", "presto_distortion-person1", "no distorsión")),
+        ("crowdflower_full.csv", (21, 3, 10), ("1856505106", "900010", "yes")),
+        ("cvat_tags.xml", (20, 20, 1), ("photo_00.jpg", "person1", "Daytime_Rainy")),
+        ("peerannot_answers.json", (27, 13, 3), ("0", "1", "1")),
+    ],
+)
+def test_real_exports_with_nested_answers_are_read(real_data, name, counts, first):
+    grades = read_grades(real_data / "exports" / name)
+    assert ((len(grades), len(grades.image_ids), len(grades.grader_ids)), grade_rows(grades)[0]) == (counts, first)
 
 
 def test_the_headerless_matrix(real_data):
@@ -50,6 +76,12 @@ def test_the_headerless_matrix(real_data):
         ("mturk_image_tags.csv", "several questions: Answer.Tag1 .* and Answer.Tag2"),
         ("mturk_raw_quoted.csv", "no class answer .*boxes"),
         ("zooniverse_question.csv", "several questions: T0 .* and T1"),
+        ("zooniverse_survey_and_question.csv", "several questions: T3 .* and T2"),
+        ("labelbox_v1.json", "Labelbox export has no class answer"),
+        ("labelbox_v2_masks.ndjson", "Labelbox export has no class answer .*masks"),
+        ("sagemaker_consolidated.manifest", "SageMaker export records no grader"),
+        ("qualtrics_headers.csv", "Qualtrics .* no two of them share a scale"),
+        ("vote_counts_ferplus.csv", "vote counts"),
         ("labelstudio_csv_person*.csv", "--grader-from-file-name"),
     ],
 )

@@ -8,6 +8,10 @@ PEOPLES_WORK = {
     "long": GRADES,
     "as a spreadsheet saves it": "\ufeffImage;Rater;Label\r\na;ann;x\r\n",
     "wide": "image_id,ann,bo\na,x,y\nb,y,y\n",
+    "with a confidence": "image_id,grade,confidence,grader_id\na,x,0.9,ann\n",
+    "one grader's, with a confidence": "image_id,grade,confidence,notes\na,x,0.9,dark\n",
+    "a corrected consensus": "image_id,grade,confidence,tied,graders,p_x,p_y\na,y,0.9,false,2,0.9,0.1\n",
+    "unclear": "image,cat,dog\na,3,0\nb,0,3\nc,1,2\n",
     "reference": "image_id,grade\na,x\n",
 }
 WRITERS = [
@@ -42,6 +46,11 @@ def test_a_command_replaces_its_own_output_and_an_empty_file(folder, command, na
     (folder / name).touch()
     assert main([*command, name]) == main([*command, name]) == 0
     assert (folder / name).read_text()
+
+
+def test_predictions_are_replaced(folder):
+    (folder / "p.csv").write_text("image_id,grade,confidence,p_-a,p_b,error\na,'-a,0.9,0.9,0.1,\nb,,,,,no picture\n")
+    assert main(["consensus", "g.csv", "--output=p.csv"]) == 0
 
 
 def test_a_queue_is_kept_once_someone_has_answered(folder):

@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
@@ -17,7 +18,7 @@ from project import grade_rows, read_rows
 from whosaid import InputError, read_grades
 from whosaid.core import limits
 from whosaid.core.classes import infer_classes
-from whosaid.core.spreadsheet import write_csv
+from whosaid.core.spreadsheet import write_columns, write_csv
 from whosaid.core.text import decode_text
 
 HEADER = ("image_id", "grader_id", "grade")
@@ -221,20 +222,24 @@ def test_exported_twice_counts_once_and_a_regrade_is_kept(tmp_path, header, firs
     assert len(grades) + sum(grades.left_out.values()) == len(first + second)
 
 
-def test_damaged_files_give_a_message_or_a_result(read):
-    chance, refused = random.Random(0), 0
-    for sample in [CLEAN, WIDE, json.dumps(RECORDS)] * 60:
-        cut = chance.randrange(len(sample))
+@pytest.mark.parametrize("sample", [CLEAN, WIDE, "\n".join(map(json.dumps, RECORDS))], ids=["long", "wide", "JSON"])
+def test_damage_to_one_row_gives_a_message_or_spares_the_other_rows(read, sample):
+    chance, lines, results = random.Random(0), sample.splitlines(), 0
+    for _ in range(60):
+        number = chance.randrange(1, len(lines))
+        line = lines[number]
+        cut = chance.randrange(len(line))
+        damaged = (
+            line[:cut] + chance.choice(['"', ",", "\n", "\0", "[", "{", "\r", ""]) + line[cut + chance.randrange(4) :]
+        )
         try:
-            read(
-                sample[:cut]
-                + chance.choice(['"', ",", "\n", "\0", "[", "{", "\r", ""])
-                + sample[cut + chance.randrange(9) :]
-            )
+            found = grade_rows(read("\n".join([*lines[:number], damaged, *lines[number + 1 :]])))
         except InputError as error:
-            refused += 1
             assert "g.csv" in str(error)
-    assert 20 < refused < 170
+        else:
+            results += 1
+            assert {row for row in ROWS if row[0] not in line} <= set(found), damaged
+    assert results
 
 
 def test_inferred_classes():
@@ -277,3 +282,12 @@ def test_unicode_is_never_taken_for_another_encoding():
         )
         decoded = decode_text("g.csv", text.encode(encoding))
         assert (decoded.text, bool(decoded.warnings)) == (text, encoding == "cp1252")
+
+
+def test_output_is_quoted_only_where_a_cell_needs_it(tmp_path):
+    write_columns(
+        tmp_path / "out.csv", {"id": ["a b", None], "share": np.array([1 / 3, np.nan]), "tied": np.ones(2, bool)}
+    )
+    assert (tmp_path / "out.csv").read_text() == "id,share,tied\na b,0.33333333,true\n,,true\n"
+    write_columns(tmp_path / "out.csv", {"id": ["a;=1", "\udcff"], "p_a,b": np.array([1, 2])})
+    assert (tmp_path / "out.csv").read_text() == '"id","p_a,b"\n"a;=1",1\n"\\udcff",2\n'

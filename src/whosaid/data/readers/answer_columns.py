@@ -14,6 +14,7 @@ from whosaid.data.readers.headings import (
     MEASURES,
     names_a_grader,
     names_a_repeat,
+    names_an_item,
     words_of,
 )
 
@@ -95,14 +96,22 @@ def require_no_counts(grid: AnswerGrid, headings: Mapping[str, str], classes: Se
         raise Doubt("they look like vote counts or shares, a column a class, which do not say who gave each vote")
 
 
-def check_as_graders(grid: AnswerGrid, headings: Mapping[str, str]) -> list[str]:
+def check_as_graders(grid: AnswerGrid, headings: Mapping[str, str], beside_others: bool) -> list[str]:
     """Returns the columns that agree with the rest by chance alone, but that nothing else tells from a grader's."""
     words = {key: words_of(headings.get(key, "")) for key in grid.keys}
     graded = _with_any(words, GRADES)
     people = {key for key, own in words.items() if names_a_grader(own)}
     if len(words) == 2 and len(graded) == 1 and not people:
         raise Doubt(f"only {headings[graded[0]]} is headed as a grade, so these are different measures and no graders")
+    if all(names_an_item(headings.get(key, "")) for key in grid.keys):
+        raise Doubt("they are headed as questions or images. If each row is a grader's, give --layout transposed")
+    if not people and grid.looks_transposed():
+        raise Doubt(
+            "cells agree down the columns, not along the rows. If each row is a grader's, give --layout transposed"
+        )
     kappas = grid.kappas()
+    if beside_others and not people and (kappas < NEAR_CHANCE).all():
+        raise Doubt("some are headed as measures, and the rest agree only by chance")
     numbers = grid.numbers()
     fractions = np.unique(numbers[numbers % 1 > 0])
     if len(fractions) > 20 and not people:
@@ -113,8 +122,8 @@ def check_as_graders(grid: AnswerGrid, headings: Mapping[str, str]) -> list[str]
     best = np.nanmax(kappas)
     outliers = []
     for key, kappa, shared in zip(grid.keys, kappas, grid.shared_parts()[0], strict=True):
-        if kappa < NEAR_CHANCE and kappa < best / 2:
-            if key not in family and (len(family) >= 2 or shared < 0.9):
+        if kappa < NEAR_CHANCE and kappa < best / 3:
+            if key not in family and (len(family) >= 2 or shared < 0.8):
                 raise Doubt(f"{headings.get(key, key)} is unlike the others, and agrees with them only by chance")
             outliers.append(key)
     return outliers

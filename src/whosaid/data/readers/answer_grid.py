@@ -118,6 +118,18 @@ class AnswerGrid:
         beyond, possible = np.bincount(column, observed - expected, size), np.bincount(column, 1 - expected, size)
         return np.divide(beyond, possible, out=np.full(size, math.nan), where=(cells >= 10) & (possible > 0))
 
+    def looks_transposed(self) -> bool:
+        """Many columns whose cells agree with each other, far more than those of a row do."""
+        column, row = np.nonzero(self.codes != BLANK)
+        answer = self.codes[column, row]
+
+        def agreement(group: np.ndarray) -> float:
+            alike = np.unique(group * len(self.answers) + answer, return_counts=True)[1]
+            sizes = np.bincount(group)
+            return (alike * (alike - 1)).sum() / max(1, (sizes * (sizes - 1)).sum())
+
+        return len(self.keys) > max(7, self.codes.shape[1]) and agreement(column) > agreement(row) + 0.2
+
     def looks_like_counts(self) -> bool:
         """Graders' grades rise and fall together. Votes for one class are votes that the others lack."""
         filled = self.codes != BLANK

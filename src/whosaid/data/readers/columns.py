@@ -1,7 +1,7 @@
 """Which column of a table plays which role."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from whosaid.config.reading import Columns
 from whosaid.core.errors import InputError
@@ -40,6 +40,7 @@ _TOOL_MARKS = {"hitid", "assignmentstatus", "assignmentworkerid", "assignmenttas
 _MUST_BE_CLEAR = ("grader_id", "grade")
 
 
+@lru_cache(maxsize=4096)
 def squeezed(name: str) -> str:
     """`imageID` and `image.id` are the same here."""
     return re.sub(r"[\W_]+", "", name.casefold())

@@ -29,8 +29,11 @@ def _rows(lines: io.StringIO, separator: str, strict: bool = False) -> Iterator[
 def _layout(text: str, words: frozenset[str]) -> tuple[str, Header, int, int]:
     """The separator, the header, the number of columns and where the data begins."""
     options = []
-    for separator in _SEPARATORS:
-        lines, head, ends = io.StringIO(text[:_CHARACTERS_SEARCHED], newline=""), [], [0]
+    start = text[:_CHARACTERS_SEARCHED]
+    absent = [separator for separator in _SEPARATORS if separator not in start]  # they all give the same one column
+    lines = io.StringIO(start, newline="")
+    for separator in (separator for separator in _SEPARATORS if separator not in absent[1:]):
+        head, ends = [], [lines.seek(0)]
         with suppress(csv.Error):
             for row in islice(_rows(lines, separator), ROWS_SEARCHED):
                 head.append(row)
@@ -54,8 +57,8 @@ def read_delimited(address: str, text: str, words: frozenset[str]) -> TextTable:
     columns = _parse_regular(body, separator, width) or _parse_any(address, body, separator, width, header.first_row)
     rows = np.arange(len(columns[0]) if columns else 0) + header.first_row + 1
     table = TextTable.of(address, header.names, columns, rows)
-    if '"' in body:
-        require_no_swallowed_rows(table, separator)
+    if '"' in body and len(table):
+        require_no_swallowed_rows(table, columns, header.first_row + 1, separator)
     return table
 
 

@@ -87,7 +87,7 @@ def _may_hold_grades(columns: Columns, name: str) -> bool:
 def _text_table(address: str, text: str, reading: Reading) -> TextTable:
     if not text or text.isspace():
         raise InputError(f"{address}: the file is empty. Export it again.")
-    if re.match(r"\s*<(\?xml|annotations?>|View\b)", text[:1000]):
+    if re.match(r"\s*<(\?xml|annotations?\b|View\b)", text[:1000]):
         limits.require_at_most(len(text), limits.JSON_BYTES, address, "bytes of XML")
         return records_table(address, cvat_records(address, text))
     words = header_words(reading.columns)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from whosaid.data.readers.columns import is_picture, squeezed
@@ -28,6 +29,7 @@ class Header(NamedTuple):
             )
 
 
+@lru_cache(maxsize=4096)
 def shape(cell: str) -> str:
     """What the cells of one column have in common: `img_07` and `scan_123` have one shape, and a word is its own."""
     if is_picture(cell):
@@ -44,7 +46,10 @@ def find_header(head: Sequence[Row], words: frozenset[str]) -> Header:
     if not any(filled):
         return Header(0, len(rows), [])
     index = _likeliest(rows, known, filled)
-    below = [row for row in rows[index + 1 :] if any(row) and row != rows[index]]
+    if known[index] >= 2 and not any(filled[:index]):
+        return Header(known[index], index + 1, rows[index])
+    # Files that were pasted together repeat their header.
+    below = [row for row in rows[index + 1 :] if any(row) and (row != rows[index] or _has_twins(row))]
     if _counts_columns(rows[index], below, words):
         return Header(0, index + 1, rows[index])
     # No row of data lies above the header, however much a later row looks like one.
@@ -54,12 +59,13 @@ def find_header(head: Sequence[Row], words: frozenset[str]) -> Header:
     if start == index and (not is_data or (known[index] and max(filled[:index], default=0) < filled[index])):
         return Header(known[index], index + 1, rows[index])
     spanning = [i for i in range(start) if len(rows[i]) >= len(rows[start]) and 2 * filled[i] > max(2, filled[start])]
-    if spanning and not _all_numbers(rows[spanning[-1]]):
+    if spanning and not _holds_only_answers(rows[spanning[-1]], below):
         index = max(spanning, key=lambda i: (known[i], filled[i]))
         return Header(known[index], index + 1, rows[index])
     if known[index] and not is_data:
         return Header(known[index], index + 1, rows[index], data_above=True)
-    titles = [i for i in range(start) if filled[i] and not (_all_numbers(rows[i]) or _resembles(rows[i], below))]
+    titles = [i for i in range(start) if filled[i] and not _holds_only_answers(rows[i], below)]
+    titles = [i for i in titles if not _resembles(rows[i], below)]
     return Header(0, titles[-1] + 1 if titles else 0, None)
 
 
@@ -69,11 +75,29 @@ def _likeliest(rows: Sequence[Row], known: list[int], filled: list[int]) -> int:
     # A wide table. Its header fills the width, save perhaps the corner; a title does not.
     width = max(filled)
     full = next(i for i, row in enumerate(rows) if filled[i] and filled[i] + (not row[0]) >= width)
-    return next((i for i in range(full) if known[i] and filled[i] > max(1, width // 2)), full)
+    below_a_gap = [i for i in range(full + 2, min(full + 6, len(rows))) if filled[i] and not filled[i - 1]]
+    named = (i for i in [*range(full + 1), *below_a_gap] if known[i] and filled[i] > max(1, width // 2))
+    return next(named, full)
 
 
 def _all_numbers(row: Row) -> bool:
     return bool(row[0]) and all(_NUMBER.fullmatch(cell) for cell in row if cell)
+
+
+def _holds_only_answers(row: Row, below: Sequence[Row]) -> bool:
+    return all(_NUMBER.fullmatch(cell) for cell in set(row).difference([""], *below))
+
+
+def _has_twins(row: Row) -> bool:
+    cells = [cell for cell in row if cell]
+    return len(set(cells)) < len(cells)
+
+
+def _fits_column(cell: str, place: int, below: Sequence[Row]) -> bool:
+    """A column of a few classes takes no new one, but a column of ids or numbers does."""
+    column = {row[place] for row in below if place < len(row)}
+    is_open = len(column) > min(10, len(below) / 2) or _NUMBER.fullmatch(cell) or is_picture(cell)
+    return cell in column or bool(is_open and shape(cell) in map(shape, column))
 
 
 def _is_range(row: Row) -> bool:
@@ -91,15 +115,14 @@ def _resembles(row: Row, below: Sequence[Row]) -> bool:
     """Whether a row is like those below it."""
     cells = [cell for cell in row if cell]
     seen = {cell for other in below for cell in other}
-    if len(set(cells)) < len(cells) and seen.issuperset(cells[1:]):
+    if _has_twins(row) and seen.issuperset(cells[1:]):
         return True
-    alike = [
-        cell in seen or shape(cell) in {shape(other[place]) for other in below if place < len(other)}
-        for place, cell in enumerate(row[:_COLUMNS_COMPARED])
-        if cell
-    ]
-    if not row[0] or shape(row[0]) not in {shape(other[0]) for other in below}:
+    if len(cells) > 2 and all(cell in seen and len(cell) > 1 and shape(cell) == cell for cell in cells[1:]):
+        return True
+    if not row[0] or not _fits_column(row[0], 0, below):
         return False
+    compared = enumerate(row[:_COLUMNS_COMPARED])
+    alike = [cell in seen or _fits_column(cell, place, below) for place, cell in compared if cell]
     if shape(row[0]) == row[0] and not _NUMBER.fullmatch(row[0]):  # graders may be called A, B, C, as classes are
         return all(alike) and not any(row[0] in other[1:] for other in below)
     return is_picture(row[0]) or 2 * sum(alike[1:]) >= len(alike) - 1

@@ -16,7 +16,7 @@ _NEVER_A_GRADER = re.compile(
 # Said of a grade or of the grading, or worked out from the grades.
 ABOUT_A_GRADE = _words(
     "confidence conf confident certainty certain uncertainty uncertain sure unsure difficulty complete completed "
-    "status done finished progress time timestamp seconds secs sec ms minutes duration latency date quality gradable "
+    "status done finished progress time timestamp seconds secs minutes duration latency date quality gradable "
     "gradability ungradable comment comments note notes remark remarks flag flagged reviewed checked verified valid "
     "gold truth gt reference consensus majority final adjudicated agreement agree agreed disagreement discordant "
     "correct match diff difference mean median average avg std sum total prob probability entropy"
@@ -26,13 +26,15 @@ MEASURES = _words(
     "width height size area length depth weight volume diameter brightness contrast blur sharpness focus clarity "
     "artifact artefact age sex gender site centre center hospital clinic camera device scanner batch visit fold split "
     "cohort group arm priority version order index laterality side left right edema oedema dme amd glaucoma cataract "
-    "effusion pneumonia cardiomegaly diabetes diabetic hypertension smoker smoking dilated"
+    "effusion consolidation atelectasis pneumothorax fracture nodule drusen "
+    "exudates hemorrhage haemorrhage exposure illumination noise resolution "
+    "pneumonia cardiomegaly diabetes diabetic hypertension smoker smoking dilated"
 )
 GRADES = _words("grade grades label labels class rating diagnosis score answer response severity category")
 COUNTS = _words("count counts votes n num freq frequency prob probability pct percent share")
 _MEANINGFUL = ABOUT_A_GRADE | MEASURES | GRADES
-_PERSON = f"({GRADER_WORDS.replace(' ', '|')}|coder|doc|obs|ann|rad)"
-_NUMBERED_PERSON = re.compile(f"{_PERSON}(\\d+|[a-z])?|[rgaw]\\d+")
+_PERSON = f"({GRADER_WORDS.replace(' ', '|')})"
+_NUMBERED_PERSON = re.compile(f"{_PERSON}(\\d+|[a-z])?|([rgaw]|doc|obs|ann|rad)\\d+")
 _REPEAT = re.compile(r"[a-z]|(r|t|v|round|read|reading|session|pass|run|rep|day|week)?\d*|first|second|again|pre|post")
 _ITEM = re.compile(r"(q|qid|question|item|image|img|picture|pic|photo|case|slide|scan|sample|task|stimulus)\d")
 
@@ -44,7 +46,7 @@ def words_of(heading: str) -> tuple[str, ...]:
     words: list[str] = []
     for word in spaced.split():
         stem = word.rstrip("0123456789")
-        words += [stem, word.removeprefix(stem)] if stem != word and stem in _MEANINGFUL else [word]
+        words += [stem, word.removeprefix(stem)] if stem != word and len(stem) > 2 and stem in _MEANINGFUL else [word]
     return tuple(words)
 
 

@@ -82,11 +82,11 @@ def _records_for(table: TextTable, path: str) -> list[Record]:
     """Of the columns in which the path can start."""
     steps = _steps(path)
     starts = table.keys if steps[:1] == ("*",) else [".".join(steps[:end]) for end in range(1, len(steps) + 1)]
-    return records_of(table, list(filter(table.has, starts)))
+    return records_of(table, [key for key in starts if table.has(key) and table.matching(key, r"^[\[{]")])
 
 
 def has_path(table: TextTable, path: str) -> bool:
-    if table.has(column_key(path)):
+    if table.has(".".join(_steps(path))):
         return True
     return "." in path and any(reached(record, path) for record in _records_for(table, path))
 

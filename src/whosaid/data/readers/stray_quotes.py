@@ -1,6 +1,10 @@
 """Two stray quotes make valid CSV, in which all the rows between them are one cell."""
 
+import re
+from collections.abc import Sequence
+
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from whosaid.data.readers.header import shape
@@ -9,31 +13,32 @@ from whosaid.data.readers.table import PADDING, TextTable, UnclearGrades
 _ROWS_COMPARED = 500
 
 
-def require_no_swallowed_rows(table: TextTable, separator: str) -> None:
-    for place, key in enumerate(table.keys):
-        column = table.cells[key]
+def require_no_swallowed_rows(table: TextTable, columns: Sequence[pa.Array], first_row: int, separator: str) -> None:
+    """`columns` are the table's before trimming, which takes a line break off a cell's end."""
+    for place, (key, column) in enumerate(zip(table.keys, columns, strict=True)):
         suspect = pc.and_(pc.match_substring_regex(column, r"[\r\n]"), pc.match_substring(column, separator))
-        if not len(rows := np.flatnonzero(suspect.to_numpy())):
+        if not len(rows := np.flatnonzero(suspect.to_numpy(zero_copy_only=False))):
             continue
         sample = table.take(np.linspace(0, len(table) - 1, min(len(table), _ROWS_COMPARED), dtype=int))
         shapes = [{shape(text) for text in sample.distinct(own)} for own in table.keys]
         shapes[place] = set()
         for row, text in zip(rows, column.take(rows).to_pylist(), strict=True):
-            lines = [line.split(separator) for line in text.splitlines() if line.strip()]
+            lines = [line.split(separator) for line in re.split(r"\r\n?|\n", text)]
             if _holds_rows(lines, place, shapes):
                 raise UnclearGrades(
-                    f"{table.place(row)}: a quote in {table.headings.get(key) or key} closes only {len(lines) - 1:,} "
-                    "rows later, so those rows would become part of one cell. Remove the stray quotes, or double "
-                    "them inside a quoted cell."
+                    f"{table.sources[0]}, row {first_row + row}: a quote in {table.heading(key)} closes only in row "
+                    f"{first_row + row + len(lines) - 1}, so the rows between would become part of one cell. Remove "
+                    "the stray quotes, or double them inside a quoted cell."
                 )
 
 
 def _holds_rows(lines: list[list[str]], place: int, shapes: list[set[str]]) -> bool:
     """The first line is the rest of its own row, from `place` on, and the last is a row up to `place`."""
-    width, whole = len(shapes), lines[1:-1]
+    width = len(shapes)
+    whole = [cells for cells in lines[1:-1] if len(cells) > 1]
     if len(whole) >= 3 and all(len(cells) == width and " " not in cells[0].strip() for cells in whole):
         return True
-    if len(lines) < 2 or len(lines[-1]) <= place:
+    if len(lines[-1]) <= place:
         return False
     # Together, the two ends have a cell for every other column.
     ends = [*lines[-1][:place], "", *lines[0][max(1, len(lines[0]) - (width - 1 - place)) :]]

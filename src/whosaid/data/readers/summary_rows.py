@@ -40,7 +40,8 @@ def summary_rows(table: TextTable, id_key: str | None, keys: Sequence[str], labe
         odd_name = bool(ids) and not ids_are_words and shape(name) not in shapes
         odd_numbers = 2 * off_scale[codes[:, row]].sum() > filled[codes[:, row]].sum()
         if likely[row]:
-            found[row] = odd_numbers or (not labelled_only and (odd_name or bool(re.match(_SURE, name))))
+            is_sure = bool(re.match(_SURE, name))
+            found[row] = odd_numbers or ((odd_name and is_sure) if labelled_only else (odd_name or is_sure))
         elif odd_numbers:
             sums = np.nansum(numbers[codes[:, :row][:, ~found[:row]]], axis=1)
             found[row] = odd_name or np.array_equal(sums, numbers[codes[:, row]])

@@ -125,7 +125,7 @@ _UNREAD = "which is not read as it is"
 NOT_READ = (
     ("a COCO file", ("images", "annotations", "categories"), _DRAWN),
     ("a LabelMe file", ("shapes", "imagePath"), _DRAWN),
-    ("a VGG Image Annotator export", ("region_shape_attributes | _via_img_metadata | *.file_attributes",), _UNREAD),
+    ("a VGG Image Annotator export", ("region_shape_attributes | _via_img_metadata",), _UNREAD),
     ("a Datumaro export", ("categories", "items.annotations"), _UNREAD),
     ("a Supervisely export", ("size", "tags", "objects"), _UNREAD),
     ("a V7 Darwin export", ("annotations", "item.slots | image.original_filename"), _UNREAD),

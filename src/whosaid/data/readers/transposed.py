@@ -18,12 +18,15 @@ from whosaid.data.readers.summary_rows import summary_rows
 from whosaid.data.readers.table import TextTable, UnclearGrades, column_key
 from whosaid.data.readers.wide import melted
 
-_RESPONDENT = "recipientemail emailaddress email username name yourname externalreference responseid respondentid"
+_RESPONDENT = (
+    "recipientemail emailaddress email username name yourname externalreference responseid respondentid respondent"
+)
 _FORM_FIELDS = re.compile(
     "(start|end|recorded)date|(start|completion|lastmodified)time|timestamp|status|ipaddress|progress|finished|id|"
     "durationinseconds|(recipient|location).*|distributionchannel|userlanguage|(total)?(score|points)|"
     + _RESPONDENT.replace(" ", "|")
 )
+_TIME_HEADING = re.compile("time|zeit|tijd|horodat|temporal|hora|время|时间|タイム")
 _MOMENT = r"\d[-/.]\d+[-/.]\d+,?[ T]\d+:\d\d"
 
 
@@ -47,20 +50,21 @@ def is_transposed(table: TextTable, reading: Reading) -> bool:
     headings = list(filter(None, table.headings.values()))
     if is_qualtrics(table) or sum(bool(picture_in(heading)) for heading in headings) >= 2:
         return True
-    first = table.keys[0]
     images = [key for key in usual_columns(table, "image_id") if key != "id"]
-    if images or reading.columns.image_id or usual_columns(table, "grade") or is_picture(table.texts(first)[0]):
+    grades = [key for key in usual_columns(table, "grade") if key != "score"]  # a quiz has one
+    if images or grades or reading.columns.image_id or any(is_picture(table.texts(key)[0]) for key in table.keys[:5]):
         return False
     if 2 * sum(names_a_grader(words_of(heading)) for heading in headings[1:]) > len(headings) - 1:
         return False
-    items = sum(names_an_item(heading) or "?" in heading or heading.endswith("]") for heading in headings)
+    first = table.keys[0]
     one_a_row = [key for key in _grader_candidates(table, reading) if len(table.distinct(key)) >= 0.8 * len(table)]
     if first in one_a_row and first != "name":
-        return first not in AnswerGrid.of(table, table.keys, reading).sharing_a_scale().keys or len(table) < len(
-            headings
-        )
-    is_form = any(table.matching(key, _MOMENT) for key in table.keys[:2])
-    return (is_form and bool(one_a_row or len(table) < len(headings))) or (items >= 2 and 2 * items >= len(headings))
+        is_a_graders_column = first in AnswerGrid.of(table, table.keys, reading).sharing_a_scale().keys
+        return not is_a_graders_column or len(table) < len(headings) - 1
+    if any(_TIME_HEADING.search(key) and table.matching(key, _MOMENT) for key in table.keys[:2]):
+        return bool(one_a_row) or len(table) < len(headings)
+    items = sum(names_an_item(heading) or "?" in heading or heading.endswith("]") for heading in headings)
+    return bool(one_a_row) and items >= 2 and 2 * items >= len(headings)
 
 
 def _grader_candidates(table: TextTable, reading: Reading) -> list[str]:

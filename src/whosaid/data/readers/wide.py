@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ from whosaid.data.readers.answer_columns import (
     require_no_counts,
     without_side_columns,
 )
-from whosaid.data.readers.answer_grid import AnswerGrid, stacked
+from whosaid.data.readers.answer_grid import BLANK, AnswerGrid, stacked
 from whosaid.data.readers.columns import NO_HEADER_CURE, find_column, naming_cure, usual_columns
 from whosaid.data.readers.exports import Layout
 from whosaid.data.readers.files import with_roles
@@ -95,7 +96,7 @@ def _grader_columns(
         chosen = one_question(grid, table.headings)
         if chosen.keys != grid.keys:
             require_no_counts(chosen, table.headings, classes)
-        outliers = check_as_graders(chosen, table.headings)
+        outliers = check_as_graders(chosen, table.headings, beside_others=chosen.keys != grid.keys)
     except Doubt as doubt:
         raise UnclearGrades(
             f"{table.sources[0]}: {listed(list(map(table.heading, grid.keys)))} would be read as the graders of a wide "
@@ -114,7 +115,13 @@ def _require_not_long(table: TextTable, id_key: str | None, grid: AnswerGrid) ->
     """A table with a row a grade is not wide, whatever else its columns share."""
     ids_repeat = len(table.distinct(id_key)) < 0.9 * len(table) if id_key else False
     if not table.headings:
-        if not id_key and len(table.keys) <= 4 and len(table) >= 5 and _has_a_key(table):
+        if (
+            not id_key
+            and len(table.keys) in (3, 4)
+            and len(table) >= 5
+            and (grid.codes != BLANK).all()
+            and _has_a_key(table)
+        ):
             raise Doubt(f"there is no header, and the rows look like image, grader and grade. {NO_HEADER_CURE}")
         return
     for key in usual_columns(table, "grader_id"):
@@ -133,8 +140,12 @@ def _require_not_long(table: TextTable, id_key: str | None, grid: AnswerGrid) ->
 
 def _has_a_key(table: TextTable) -> bool:
     """Whether two columns tell nearly all rows apart, as image and grader do, and two graders' grades do not."""
-    pairs = ([first, second] for first in table.keys for second in table.keys if first < second)
-    return any(table.row_codes(pair).max() + 1 >= 0.9 * len(table) for pair in pairs)
+    for pair in combinations(table.keys, 2):
+        distinct = (table.row_codes(pair).max() + 1) / len(table)
+        in_runs = any((np.diff(table.row_codes([key])) >= 0).all() for key in pair)
+        if (distinct >= 0.9 and (in_runs or len(table) >= 30)) or (distinct == 1 and len(table) >= 12):
+            return True
+    return False
 
 
 def melted(

@@ -1,0 +1,55 @@
+"""How the time of reading grades grows with the number of files and of columns, and how it compares with pandas."""
+
+import random
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from whosaid import read_grades
+
+
+def files_with_regrades(folder: Path, count: int) -> Path:
+    """Each file is one sitting, in which five graders grade the same twenty images again."""
+    chance = random.Random(0)
+    for number in range(count):
+        rows = [f"im{image},g{grader},{chance.randrange(3)}\n" for image in range(20) for grader in range(5)]
+        (folder / f"{number}.csv").write_text("".join(["image_id,grader_id,grade\n", *rows]))
+    return folder
+
+
+def wide_table(folder: Path, count: int) -> Path:
+    chance = random.Random(0)
+    rows = [["image", *(f"g{grader}" for grader in range(count))]]
+    rows += [[f"im{image}", *(str(chance.randrange(3)) for _ in range(count))] for image in range(50)]
+    (folder / "wide.csv").write_text("".join(",".join(row) + "\n" for row in rows))
+    return folder
+
+
+def with_pandas(folder: Path) -> pd.DataFrame:
+    """Parsing and reshaping alone, with no checks."""
+    table = pd.concat(pd.read_csv(path, dtype=str) for path in folder.iterdir())
+    return table if "grade" in table else table.melt("image")
+
+
+def cpu_seconds(read: Callable[[Path], object], folder: Path) -> float:
+    started = time.process_time()
+    read(folder)
+    return time.process_time() - started
+
+
+def main() -> None:
+    for what, write, count in (("files", files_with_regrades, 500), ("columns", wide_table, 2000)):
+        with tempfile.TemporaryDirectory() as few, tempfile.TemporaryDirectory() as many:
+            folders = [write(Path(few), count), write(Path(many), 10 * count)]
+            small, large = (min(cpu_seconds(read_grades, folder) for _ in range(2)) for folder in folders)
+            print(
+                f"{count:,} {what}: {small:.2f} s; ten times as many: {large:.2f} s, or {large / small:.1f} times "
+                f"as long, and {large / cpu_seconds(with_pandas, folders[1]):.1f} times what pandas takes"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,243 @@
+"""Tables that invite a wrong reading give the right one, or a refusal that names the cause."""
+
+import random
+
+import pytest
+from project import grade_rows
+
+from whosaid import InputError, read_grades
+
+GRADERS = ["ana", "ben", "cho"]
+IMAGES = [f"eye_{number:02}.jpg" for number in range(12)]
+# Each grader is wrong once.
+MATRIX = [[str((image + (image == 4 * grader + 1)) % 3) for grader in range(3)] for image in range(12)]
+ROWS = [(image, grader, MATRIX[i][j]) for i, image in enumerate(IMAGES) for j, grader in enumerate(GRADERS)]
+BY_GRADER = list(zip(*MATRIX, strict=True))
+
+
+def text_of(rows, separator=","):
+    return "".join(separator.join(map(str, row)) + "\n" for row in rows)
+
+
+def wide(graders=GRADERS, **further):
+    """Further columns are functions of the row's number."""
+    rows = [[image, *MATRIX[i], *(cell(i) for cell in further.values())] for i, image in enumerate(IMAGES)]
+    return text_of([["image", *graders, *further], *rows])
+
+
+def transposed(fields, headings, respondent):
+    return text_of(
+        [[*fields, *headings], *([*respondent(name), *own] for name, own in zip(GRADERS, BY_GRADER, strict=True))]
+    )
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, **options):
+        (tmp_path / "g.csv").write_text(text)
+        return read_grades(tmp_path / "g.csv", **options)
+
+    return read
+
+
+RIGHT = {
+    "confidence": wide(**{f"{name} confidence": lambda i: 1 + i % 2 for name in GRADERS}),
+    "REDCap": wide(form_complete=lambda i: 2, other_complete=lambda i: 2),
+    "a finding a grader": wide(**{f"{name}_rim": lambda i: i % 2 for name in GRADERS}),
+    "a measure": wide(Visit=lambda i: 1 + i % 2),
+    "total": wide() + "Total,13,13,10\n",
+    "mean on the scale": wide() + "Mean,1,1,1\n",
+    "total in another language": wide() + "Yhteensä,13,13,10\n",
+    "total without a name": wide() + ",13,13,10\n",
+    "long, with a total": text_of([("image", "rater", "grade"), *ROWS, ("Total", "", 36)]),
+    "a note without a heading": wide().replace("\n", ",\n").replace("eye_05.jpg,2,0,2,", "eye_05.jpg,2,0,2,dark"),
+    "a title as wide as the table": "Study,eyes,2024,spring\n\n" + wide(),
+    "graders in rows": transposed(["rater"], IMAGES, lambda name: [name]),
+    "graders in rows, no corner": transposed([""], IMAGES, lambda name: [name]),
+    "Google Forms": transposed(
+        ["Timestamp", "Name", "Score"],
+        [f"Grade [{image}]" for image in IMAGES],
+        lambda name: ["1/2/2024 9:15", name, 7],
+    ),
+    "Python lists": text_of([("image", "rater", "label"), *((i, j, f"['{k}']") for i, j, k in ROWS)]),
+    "lists in a wide table": text_of(
+        [["image", *GRADERS], *([i, *(f"[{k}]" for k in MATRIX[n])] for n, i in enumerate(IMAGES))]
+    ),
+}
+
+
+@pytest.mark.parametrize("case", RIGHT)
+def test_read_rightly(read, case):
+    assert grade_rows(read(RIGHT[case])) == ROWS
+
+
+@pytest.mark.parametrize(
+    "graders",
+    [
+        ["A", "B", "C"],
+        ["0", "1", "2"],
+        ["JS", "MS", "Max"],
+        ["quality_ana", "quality_ben", "quality_cho"],
+        ["doctor", "expert", "nurse"],
+        ["rater 1", "rater 2", "Smith"],
+    ],
+)
+def test_graders_with_odd_names_are_kept(read, graders):
+    grades = read(wide(graders))
+    assert (len(grades), grades.grader_ids, grades.warnings) == (36, sorted(graders), [])
+
+
+VOTES = [[own.count(str(k)) * (1 + i % 3) for k in range(3)] for i, own in enumerate(MATRIX * 4)]
+DOUBTFUL = {
+    "counts": (
+        text_of([["image", "a", "b", "c"], *([i, *map(MATRIX[i].count, "012")] for i in range(12))]),
+        "vote counts",
+    ),
+    "counts with unequal totals": (
+        text_of([["image", "a", "b", "c"], *([i, *n] for i, n in enumerate(VOTES))]),
+        "vote counts",
+    ),
+    "measures": (wide(["width", "height", "DR_grade"]), "different measures"),
+    "two questions": (wide(["ana_x1", "ana_y1", "ben_x1"], ben_y1=lambda i: i % 2), "several questions a grader"),
+    "two scales": (wide(wet=lambda i: "ny"[i % 2], dim=lambda i: "ny"[i % 5 > 0]), "wet, dim have another scale"),
+    "an outsider": (wide(["rater1", "rater2", "rater3"], tray=lambda i: i // 3 % 3), "tray is unlike the others"),
+    "questions": (wide(["Q1", "Q2", "Q3"]), "headed as questions"),
+    "a worker column": (
+        text_of([("image", "worker", "p", "q"), *((*row, row[2]) for row in ROWS)]),
+        "worker names a grader",
+    ),
+    "transposed": (transposed([""], [f"e{n}" for n in range(12)], lambda name: [name]), "--layout transposed"),
+    "triples": (text_of((n // 3, n % 3, ROWS[n][2]) for n in range(8)), "image, grader and grade"),
+}
+
+
+@pytest.mark.parametrize("case", DOUBTFUL)
+def test_a_doubt_names_the_reading_and_the_option_that_confirms_it(read, case):
+    text, cause = DOUBTFUL[case]
+    with pytest.raises(InputError, match=f"would be read as the graders of a wide table, but .*{cause}.*--layout wide"):
+        read(text)
+    assert read(text, layout="wide").files[0]["layout"] == "wide"
+
+
+def test_the_transposed_layout_can_be_named(read):
+    grades = read(DOUBTFUL["transposed"][0], layout="transposed")
+    assert grade_rows(grades) == sorted((f"e{IMAGES.index(i)}", j, k) for i, j, k in ROWS)
+
+
+def test_a_form_with_two_questions_a_picture(read):
+    headings = [f"{question} [{image}]" for question in ("Retina", "Lens") for image in IMAGES]
+    text = text_of(
+        [["Email", *headings], *([name, *own, *"0" * 12] for name, own in zip(GRADERS, BY_GRADER, strict=True))]
+    )
+    with pytest.raises(InputError, match=r"several questions .*: Retina, Lens"):
+        read(text)
+    assert grade_rows(read(text, columns={"grade": "retina"})) == ROWS
+    assert grade_rows(read(text.replace("Lens", "How sure?"))) == ROWS
+
+
+@pytest.mark.parametrize("layout", ["long", "wide"])
+def test_agreement_near_chance_draws_a_warning(read, layout):
+    chance = random.Random(0)
+    rows = [[f"im{n}", *chance.choices("xyz", k=3)] for n in range(60)]
+    long = [(row[0], grader, grade) for row in rows for grader, grade in zip(GRADERS, row[1:], strict=True)]
+    [warning] = read(
+        text_of([["image", *GRADERS], *rows] if layout == "wide" else [("image", "rater", "grade"), *long])
+    ).warnings
+    assert "near chance" in warning
+
+
+def test_a_typo_in_a_small_file_draws_a_warning(read):
+    [warning] = read("image,rater,grade\na,x,cat\na,y,cat\nb,x,dog\nb,y,dog\nc,x,dgo\n").warnings
+    assert "single grade" in warning and "row 6: 'dgo'" in warning
+
+
+def test_no_row_of_data_is_taken_for_a_header(read):
+    rows = [[image, *own] for image, own in zip(IMAGES, MATRIX, strict=True)]
+    rows[:2] = [["a.jpg", "", "2", ""], ["b.jpg", "0", "1", "2"]]
+    assert len(read(text_of(rows))) == 34
+    numbers = [(n // 3, n % 3, ROWS[n][2]) for n in range(36)]
+    for places in ("012", "123", ["#1", "#2", "#3"]):
+        grades = read(text_of(numbers), columns=dict(zip(("image_id", "grader_id", "grade"), places, strict=True)))
+        assert grade_rows(grades) == sorted((str(i), str(j), k) for i, j, k in numbers)
+    telling = [("pic", "who", "says"), *ROWS[:5], ("case", "expert", "label"), *ROWS[5:]]
+    assert len(read(text_of(telling), columns={"image_id": "pic", "grader_id": "who", "grade": "says"})) == 37
+    with pytest.raises(InputError, match="row 6: this is the header, but rows above it look like data"):
+        read(text_of([*ROWS[:5], ("image", "rater", "grade"), *ROWS[5:]]))
+
+
+def test_a_note_of_several_lines_is_no_stray_quote(read):
+    notes = ['"dark, I think,\nbut see a, b, c, d"', '"two\nlines"', '5" wide']
+    rows = [(*row, notes[n % 3]) for n, row in enumerate(ROWS)]
+    assert grade_rows(read(text_of([("image", "rater", "grade", "notes"), *rows]))) == ROWS
+
+
+def test_findings_are_no_regrades(read):
+    boxes = [(i, j, k, x) for i in "ab" for j in GRADERS for k, x in (("mass", 1), ("fluid", 5))]
+    boxes += [("c", "ana", "mass", 1), ("c", "ana", "mass", 9), ("c", "ben", "mass", 2)]
+    grades = read(text_of([("image", "reader", "class", "x_min"), *boxes]))
+    assert grade_rows(grades) == [("c", "ana", "mass"), ("c", "ben", "mass")]
+    assert grades.left_out == {"several_findings": 12, "same_finding": 1}
+    unplaced = read(text_of([("image", "reader", "class"), *(row[:3] for row in boxes[:12])]))
+    assert "several findings" in unplaced.warnings[0]
+
+
+DECOYS = [
+    "confidence",
+    "{}_conf",
+    "{} certainty",
+    "{}_complete",
+    "quality",
+    "difficulty",
+    "batch",
+    "{} seconds",
+    "majority vote",
+]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_decoys_summaries_and_stray_quotes_give_the_right_result_or_a_refusal(read, seed):
+    chance, results = random.Random(seed), 0
+    for _ in range(50):
+        scale = chance.choice(["01", "012", "12345", ["cat", "dog", "bird"]])
+        graders = chance.choice([["ana", "ben", "cho", "dev"], ["r1", "r2", "r3", "r4"], list("ABCD")])[
+            : chance.randint(2, 4)
+        ]
+        truths = {
+            chance.choice(["im{}.png", "{}"]).format(n): chance.choice(scale) for n in range(chance.choice([20, 200]))
+        }
+        said = {
+            (i, j): k if chance.random() < 0.8 else chance.choice(scale) for i, k in truths.items() for j in graders
+        }
+        if is_wide := chance.random() < 0.6:
+            columns = {"image": list(truths)} | {j: [said[i, j] for i in truths] for j in graders}
+        else:
+            columns = dict(
+                zip(
+                    ("image", "rater", "grade"),
+                    zip(*((*pair, k) for pair, k in said.items()), strict=True),
+                    strict=True,
+                )
+            )
+        size = len(columns["image"])
+        for decoy in chance.sample(DECOYS, chance.randrange(3)):
+            values = chance.choice([scale, "12345", "2"])
+            columns |= {decoy.format(j): chance.choices(values, k=size) for j in graders}
+        columns["notes"] = chance.choices(["", "", "dark"], k=size)
+        if has_quotes := chance.random() < 0.4:
+            first = chance.randrange(size - 1)
+            columns["notes"][first] = chance.choice(['"dark', '"'])
+            second = chance.choice([first + 1, size - 1, chance.randrange(first + 1, size)])
+            columns["notes"][second] = chance.choice(['5"', '"blurred', '"'])
+        order = ["image", *chance.sample(list(columns)[1:], len(columns) - 1)]
+        rows = [order, *zip(*map(columns.get, order), strict=True)]
+        for name in chance.sample(["Total", "Mean", "N graded", "% agreement"], chance.randrange(3)):
+            rows.append([name, *(chance.randint(20, 99) if is_wide or key == "grade" else "" for key in order[1:])])
+        text = text_of(rows, chance.choice(",;\t"))
+        try:
+            found = grade_rows(read(text))
+        except InputError as error:
+            assert not has_quotes or "quote" in str(error), text
+        else:
+            results += 1
+            assert found == sorted((i, j, k) for (i, j), k in said.items()), text
+    assert results >= 20
