@@ -1,5 +1,7 @@
 """The pretrained backbones, from the model hub."""
 
+import re
+
 import keras
 import numpy as np
 import pyarrow.parquet as pq
@@ -7,10 +9,23 @@ import pytest
 
 from whosaid.config.backbone import Backbone
 from whosaid.core.errors import InputError
-from whosaid.inference.prepare import Preparation
+from whosaid.data.screening import ItemTraits
+from whosaid.data.item_tables import ItemForm
+from whosaid.config.backbone_table import PINNED_REVISIONS
 from whosaid.training.features.backbones import build_backbone, frozen_backbone
-from whosaid.training.features.embedding import Embedder, store_backbone
-from whosaid.training.features.pretrained import fetch_weights, weights_identity
+from whosaid.training.features.embedding import loaded_encoder
+from whosaid.training.features.encoders import plan_encoder
+from whosaid.training.features.model_files import link
+from whosaid.training.features.pretrained import built_in_weights, weights_identity
+
+
+def fetch_weights(backbone, folder):
+    link(built_in_weights(backbone, folder), folder)
+
+
+def embedded(backbone, contents, kind="image"):
+    with loaded_encoder(backbone, "resize", ItemTraits(form=ItemForm(kind=kind))) as (spec, embed):
+        return embed([spec.prepare(content) for content in contents])[:, 0]
 
 
 @pytest.mark.parametrize(
@@ -22,11 +37,8 @@ def test_weights_from_a_folder_tell_scenes_apart(tmp_path, real_data, name, size
     except InputError as error:
         pytest.skip(str(error))
     backbone = Backbone(name=name, image_size=size, weights=str(tmp_path / "weights"))
-    store_backbone(backbone, str(tmp_path / "backbone.zip"))
     rows = pq.read_table(real_data / "labelme" / "images-train.parquet").to_pylist()[::10]
-    embeddings = Embedder(str(tmp_path / "backbone.zip"))([Preparation(size).apply(row["image"]) for row in rows], 1)[
-        :, 0
-    ]
+    embeddings = embedded(backbone, [row["image"] for row in rows])
     assert embeddings.shape == (100, width)
     similarity = np.corrcoef(embeddings - embeddings.mean(axis=0)) - 2 * np.eye(100)
     scenes = np.array([row["image_id"].split("_")[0] for row in rows])
@@ -52,7 +64,7 @@ def test_a_wrong_weights_folder_is_explained(tmp_path):
     for name in ("config.json", "model.safetensors"):
         (tmp_path / name).write_text("{}")
     with pytest.raises(InputError, match="not weights for resnet18"):
-        store_backbone(backbone, str(tmp_path / "backbone.zip"))
+        embedded(backbone, [])
 
 
 def test_inception_takes_its_weights_from_a_file_in_keras_published_format(tmp_path):
@@ -63,3 +75,25 @@ def test_inception_takes_its_weights_from_a_file_in_keras_published_format(tmp_p
     pixels = np.random.default_rng(0).uniform(0, 255, (1, 75, 75, 3)).astype(np.float32)
     expected = original(keras.applications.inception_v3.preprocess_input(pixels.copy()))
     np.testing.assert_allclose(build_backbone(backbone, tmp_path / "fetched")(pixels), expected, rtol=1e-3, atol=1e-7)
+
+
+def test_a_hub_id_stands_for_a_commit_and_its_publishers_preparation():
+    model = "timm/resnet18.a1_in1k"
+    try:
+        spec = plan_encoder(Backbone(name=model, revision="main"), "resize", ItemTraits()).spec
+    except InputError as error:
+        pytest.skip(str(error))
+    assert re.fullmatch(f"{model}@[0-9a-f]{{40}}", spec.weights)
+    assert (spec.image_size, spec.preparation.framing.crop_share) == (224, 0.95)
+
+
+def test_the_default_text_encoder_gives_its_publishers_similarities():
+    """The sentences and figures of sentence-transformers' quickstart."""
+    texts = [b"The weather is lovely today.", b"It's so sunny outside!", b"He drove to the stadium."]
+    try:
+        vectors = embedded(Backbone(), texts, "text")
+    except InputError as error:
+        if "could not be downloaded" not in str(error):
+            raise
+        pytest.skip(str(error))
+    np.testing.assert_allclose((vectors @ vectors.T)[[0, 0, 1], [1, 2, 2]], [0.6660, 0.1046, 0.1411], atol=1e-4)

@@ -23,7 +23,7 @@ TEXT_KEYS = {"prompt", "max_tokens"}
 _KEYS: dict[Source, set[str]] = {
     "default": TEXT_KEYS,
     "built-in": {*_FRAMING, "mode", "weights", "revision"},
-    "hashing": {"width", "word_pairs"},
+    "hashing": {"width"},
     "own": {*_FRAMING, "settings"},
     "onnx": {*_FRAMING, *TEXT_KEYS, "mean", "std", "pooling", "output"},
     "folder": {*PICTURE_KEYS, *TEXT_KEYS, "mode", "pooling", "output"},
@@ -59,7 +59,6 @@ class Backbone(Section):
     prompt: Text | None = None
     max_tokens: int | None = Field(None, ge=8)
     width: int | None = Field(None, ge=16, le=65536)
-    word_pairs: bool | None = None
     settings: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies it
 
     @model_validator(mode="before")

@@ -25,21 +25,17 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 class HashedWords:
-    """Each word, and with `pairs` each two neighbours, adds its damped count to a place that its hash picks."""
+    """Each word adds its damped count to a place that its hash picks."""
 
-    def __init__(self, width: int, pairs: bool) -> None:
+    def __init__(self, width: int) -> None:
         self._width = width
-        self._pairs = pairs
 
     def encode(self, items: Sequence[str]) -> np.ndarray:
         vectors = np.zeros((len(items), self._width), np.float32)
         for vector, text in zip(vectors, items, strict=True):
-            words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
-            terms = Counter(words)
-            if self._pairs:
-                terms.update(map(" ".join, pairwise(words)))
-            places = [zlib.crc32(term.encode()) % self._width for term in terms]
-            vector += np.bincount(places, [1 + math.log(n) for n in terms.values()], self._width)
+            words = Counter(_WORD.findall(unicodedata.normalize("NFKC", text).casefold()))
+            places = [zlib.crc32(word.encode()) % self._width for word in words]
+            vector += np.bincount(places, [1 + math.log(n) for n in words.values()], self._width)
         return _unit(vectors)
 
 

@@ -106,7 +106,7 @@ def _own(backbone: Backbone, normalize: str, traits: ItemTraits) -> tuple[Encode
 
 def _for_text(backbone: Backbone) -> tuple[EncoderSpec, Writer]:
     if backbone.source == "hashing":
-        settings = {"width": backbone.width or _HASHED_WIDTH, "pairs": bool(backbone.word_pairs)}
+        settings = {"width": backbone.width or _HASHED_WIDTH}
         return EncoderSpec("text", "hashing", "hashing", settings=settings), _no_files
     backbone = backbone.model_copy(update={"name": backbone.name or DEFAULT_TEXT_ENCODER})
     files = model_files(backbone)

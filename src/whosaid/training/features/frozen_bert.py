@@ -67,7 +67,7 @@ class FrozenBert:
             offsets = np.arange(1 - len(positions), len(positions))
             self._by_offset = stored.keep(by_bucket[_buckets(offsets, len(by_bucket))].T)
         layout = _LAYOUTS[config["model_type"]]
-        count = config.get("num_hidden_layers") or config["n_layers"]
+        count = config["n_layers" if "n_layers" in config else "num_hidden_layers"]
         self._blocks = [self._block(f"{layout.block}.{index}.", layout) for index in range(count)]
 
     def _pair(self, name: str, scale: float = 1.0) -> Linear:
