@@ -54,8 +54,13 @@ CASES = {
 def real_items(kind: str, count: int) -> list[bytes]:
     """Half from each of two sets: square scenes and wide fundus photographs, or reviews and medical sentences."""
     names = ["labelme/images-train", "fundus_idrid/images"] if kind == "image" else ["sentiment/items", "medrel/items"]
-    cells = [cell for name in names for cell in pq.read_table(DATA / f"{name}.parquet")[kind][: count // 2].to_pylist()]
-    return [cell if kind == "image" else cell.encode() for cell in cells]
+    contents = []
+    for name in names:
+        cells = pq.read_table(DATA / f"{name}.parquet")[kind].to_pylist()
+        if kind == "text":  # the publisher's library drops the end of a long text, which is no like for like
+            cells = [text.encode() for text in cells if len(text) <= 300]
+        contents += cells[: count // 2]
+    return contents
 
 
 def by_whosaid(backbone: Backbone, kind: Any, contents: list[bytes], rounds: int) -> tuple[np.ndarray, np.ndarray]:

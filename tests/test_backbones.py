@@ -9,9 +9,8 @@ import pytest
 
 from whosaid.config.backbone import Backbone
 from whosaid.core.errors import InputError
-from whosaid.data.screening import ItemTraits
 from whosaid.data.item_tables import ItemForm
-from whosaid.config.backbone_table import PINNED_REVISIONS
+from whosaid.data.screening import ItemTraits
 from whosaid.training.features.backbones import build_backbone, frozen_backbone
 from whosaid.training.features.embedding import loaded_encoder
 from whosaid.training.features.encoders import plan_encoder
