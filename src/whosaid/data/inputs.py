@@ -101,6 +101,7 @@ def gather_inputs(
     excluded.grades |= read.left_out
     warnings = read.warnings + excluded.warnings + _item_warnings(screening)
     warnings += _group_warnings(image_ids, splits, groups or unnamed_patients)
+    warnings += _ungrouped_warnings(image_ids, splits, groups, data.group_column)
     if not data.reference:
         warnings.append(NOTICE)
     privileged: dict[str, pa.Array] = {}
@@ -165,3 +166,15 @@ def _group_warnings(image_ids: Sequence[str], splits: Mapping[str, str], groups:
         "patients or groups with images in two splits make the scores too good. data.group_column keeps them whole, "
         f"except where the reference splits them ({len(shared):,}):{bullet_list(shared)}"
     ] * bool(shared)
+
+
+def _ungrouped_warnings(
+    image_ids: Sequence[str], splits: Mapping[str, str], groups: Mapping[str, str], column: str | None
+) -> list[str]:
+    alone = [f"{image_id!r} ({splits[image_id]})" for image_id in image_ids if image_id not in groups]
+    if not (column and alone):
+        return []
+    return [
+        f"some images have no {column}, so each is taken for a group of its own. The same {column} may then lie in two "
+        f"splits, which makes the scores too good. Fill in the column ({len(alone):,}):{bullet_list(alone)}"
+    ]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ class Embedded(NamedTuple):
     val: np.ndarray
     ungradable: np.ndarray  # of items that most of their graders called so; the others hold none of them
     tuned: bool  # whether the encoder itself learned from the training items
+    mixed_units: bool = False  # the user's own features, whose sizes say nothing of their use
 
 
 class _Fold(NamedTuple):
@@ -34,7 +36,11 @@ def fit_abstention(embedded: Embedded, false_alarms: float) -> Abstention:
     random, share = np.random.default_rng(0), false_alarms / 100
     sample = random.permutation(len(embedded.train))[:_MOST_ITEMS]
     train = embedded.train[sample]
-    cloud, folds = _fit_cloud(train), list(_folds(train, embedded.train_units[sample], random))
+    fit = partial(_fit_cloud, mixed_units=embedded.mixed_units)
+    cloud, folds = (
+        fit(train),
+        [_Fold(fit(train[~out]), train[out]) for out in _folds(embedded.train_units[sample], random)],
+    )
     on_train = np.concatenate([[], *(fold.cloud.distances(fold.held_out) for fold in folds)])
     on_val = cloud.distances(embedded.val)
     if embedded.tuned:  # it draws its own training items together
@@ -47,13 +53,13 @@ def fit_abstention(embedded: Embedded, false_alarms: float) -> Abstention:
     return Abstention(cloud, limit * 1.001 + 1e-6, weights, ungradable_limit)
 
 
-def _folds(train: np.ndarray, units: np.ndarray, random: np.random.Generator) -> Iterator[_Fold]:
-    """Of whole groups, and no more of them than the limits need."""
+def _folds(units: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
+    """Masks of whole groups, and no more of them than the limits need."""
     distinct, unit = np.unique(units, return_inverse=True)
     fold = random.permutation(len(distinct))[unit] % _FOLDS
     for index in np.unique(fold):
         if (fold != index).any() and (fold < index).sum() < _ENOUGH_HELD_OUT:
-            yield _Fold(_fit_cloud(train[fold != index]), train[fold == index])
+            yield fold == index
 
 
 def _exceeded_by(values: np.ndarray, share: float) -> float:
@@ -62,10 +68,11 @@ def _exceeded_by(values: np.ndarray, share: float) -> float:
     return float(np.sort(values)[rank - 1])
 
 
-def _fit_cloud(embeddings: np.ndarray) -> Cloud:
+def _fit_cloud(embeddings: np.ndarray, mixed_units: bool) -> Cloud:
     mean, spread = embeddings.mean(axis=0, dtype=np.float64), embeddings.std(axis=0, dtype=np.float64)
     # A dimension that hardly varies would otherwise drown out the others whenever it does.
-    scale = np.maximum(spread, 0.25 * np.median(spread[spread > 0]) if spread.any() else 1.0)
+    floor = 0.25 * np.median(spread[spread > 0]) if spread.any() else 1.0
+    scale = np.where(mixed_units & (spread > 0), spread, np.maximum(spread, floor))
     standard = ((embeddings - mean) / scale / np.sqrt(len(embeddings))).astype(np.float32)
     is_wide = standard.shape[1] > len(standard)
     variances, vectors = np.linalg.eigh(standard @ standard.T if is_wide else standard.T @ standard)

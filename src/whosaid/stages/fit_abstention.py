@@ -85,7 +85,8 @@ def fit_abstention(
             group_codes(snapshot.images["group"].take(rows["train"][train]).to_pylist()),
             embeddings["val"][val],
             np.vstack(ungradable),
-            tuned=Features.load(features_dir).mode == "finetune",
+            tuned=evaluation.embeddings is not None,
+            mixed_units=Features.load(features_dir).encoder.runtime == "vectors",
         )
         abstention = abstention_fitting.fit_abstention(embedded, config.abstention.false_alarms)
         abstention_dir.mkdir(parents=True, exist_ok=True)
