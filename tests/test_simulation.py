@@ -2,6 +2,7 @@ from collections import defaultdict
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from project import CLASSES, read_rows, write_rows
 from sklearn.metrics import mutual_info_score
@@ -88,3 +89,22 @@ def test_the_information_in_a_noisy_label():
     counts = np.full((10, 10), 8) + 10 * np.eye(10, dtype=int)  # right 18 times in 90
     assert label_information(0.8, 10) == pytest.approx(mutual_info_score(None, None, contingency=counts))
     assert round(label_information(0.8, 10), 3) == 0.044
+
+
+def test_models_grade_unequally_and_err_on_the_same_items(project, capsys):
+    project.write()
+    output, truth = project.folder / "simulated", {row["image_id"]: row["grade"] for row in project.reference}
+    command = ["simulate", f"{project.folder}/reference.csv", f"--output={output}", "--models=pixels", "--image-size=8"]
+    assert main(command) == 2
+    command += [f"--images={project.folder}/images", "--graders=6", "--grades-per-image=6"]
+    assert main([*command, "--accuracy=0.9"]) == 2
+    assert "--accuracy does not apply" in capsys.readouterr().err
+    assert main(command) == 0
+    grades = pd.read_csv(output / "grades.csv")
+    grades["right"] = grades["grade"] == grades["image_id"].map(truth)
+    by_grader = grades.groupby("grader_id")["right"].mean()
+    assert by_grader.min() + 0.1 < by_grader.max() < 1
+    assert grades["confidence"][grades["right"]].mean() > grades["confidence"][~grades["right"]].mean() + 0.3
+    # Were mistakes independent of the item, the number right would vary as a binomial one.
+    assert grades.groupby("image_id")["right"].sum().var() > 1.2 * (by_grader * (1 - by_grader)).sum()
+    assert load_config(output / "config.yaml").privileged == ("grader_id", "confidence")

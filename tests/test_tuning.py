@@ -91,3 +91,30 @@ def test_trials_of_a_student_share_its_teacher(project, monkeypatch):
         )
         assert list(trials.validate(config, ["distillation"])) == ["distillation"]
     assert trained == ["no-pi", "distillation", "distillation"]
+
+
+def test_appendix_h_grids_hold_every_value_of_the_papers_table_4(project):
+    config = project.config("preset=paper", "tune.sampler=grid", "training=", "averaging=")
+    searches = {search.name: search for search in plan_searches(config)}
+    for method, own in config.per_method.items():
+        for key, value in own.items():
+            assert value in searches[method].space[f"per_method.{method}.{key}"], (method, key)
+    assert searches["bn"].grid_size == 12 * 11 * 11 * 14 * 10 * 9 * 8
+
+
+def test_a_grid_search_tries_each_point_once_and_stops(project, monkeypatch):
+    tried = []
+
+    def validate(self, config, methods):
+        tried.append((config.training_for("bn").width, config.training_for("bn").epochs))
+        return {"bn": [{"error": abs(tried[-1][0] - 5) + tried[-1][1], "nll": 1}]}
+
+    monkeypatch.setattr(workspace.Workspace, "validate", validate)
+    space = {"training.width": [4, 5, 7], "training.epochs": [1, 2]}
+    project.settings |= {"methods": ["bn"], "tune": {"sampler": "grid", "space": space}}
+    for trials in (4, 50):  # the second goes on from the first
+        assert main(["tune", str(project.write()), f"--output={project.folder}/out", f"--trials={trials}"]) == 0
+    assert (tried[0], sorted(tried[1:])) == ((16, 6), [(width, epochs) for width in (4, 5, 7) for epochs in (1, 2)])
+    assert load_config(project.folder / "out" / "best.yaml").per_method == {"bn": {"width": "5", "epochs": "1"}}
+    with pytest.raises(InputError, match="a grid search needs values"):
+        plan_searches(project.config("tune.space.training.width={low: 1, high: 9}"))

@@ -1,12 +1,19 @@
 import argparse
 from pathlib import Path
 
+import numpy as np
 from pydantic import ValidationError
 
+from whosaid.cli.quiet import held_back_stderr
+from whosaid.config.loading import validate
 from whosaid.core import storage
-from whosaid.core.errors import InputError
-from whosaid.data.simulation.crowd import PROFILES, Crowd
-from whosaid.data.simulation.labelled_set import read_labelled_set, write_project
+from whosaid.core.errors import InputError, bullet_list
+from whosaid.data.screening import screen_items
+from whosaid.data.simulation.crowd import PROFILES, Crowd, SimulatedGrades, simulate_grades
+from whosaid.data.simulation.labelled_set import LabelledSet, read_labelled_set, write_project
+
+_OF_MODELS = ("graders", "grades_per_image", "workload_spread")
+_FEWEST_OF_A_CLASS = 20
 
 
 def _flag(field: str) -> str:
@@ -25,6 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--images", help="the pictures of a table's ids, for the config")
     parser.add_argument("--classes", nargs="+", default=[], help="in the scale's order (default: sorted)")
     parser.add_argument("--profile", choices=PROFILES, default="default", help="`paper` matches Guan et al.'s doctors")
+    parser.add_argument(
+        "--models",
+        nargs="?",
+        const="",
+        metavar="BACKBONE",
+        help="classifiers of unequal strength grade the items, on this backbone's embeddings (default: as in a run)",
+    )
+    parser.add_argument("--image-size", type=int, metavar="N", help="for --models (default: the backbone's)")
     parser.add_argument("--seed", type=int, default=0)
     crowd = parser.add_argument_group("changes to the profile")
     for name, field in Crowd.model_fields.items():
@@ -43,6 +58,24 @@ def _crowd(arguments: argparse.Namespace) -> Crowd:
         raise InputError(f"{_flag(str(fault['loc'][0]))}: {fault['msg']}, not {fault['input']}.") from None
 
 
+def _grades_by_models(
+    labelled: LabelledSet, crowd: Crowd, items: str, arguments: argparse.Namespace
+) -> SimulatedGrades:
+    from whosaid.data.simulation.model_graders import grades_by_models
+    from whosaid.training.features.embedding import embed_items
+
+    backbone = {"name": arguments.models or None, "image_size": arguments.image_size}
+    config = validate({"data": {"grades": "none", "items": items}, "backbone": backbone}, "--models")
+    ids, labels = [labelled.image_ids[index] for index in labelled.training], labelled.labels[labelled.training]
+    if np.sort(np.bincount(labels, minlength=2))[-2] < _FEWEST_OF_A_CLASS:
+        raise InputError(f"{arguments.labels}: models need {_FEWEST_OF_A_CLASS} training items each of two classes.")
+    found = screen_items(config.data, dict.fromkeys(ids, "train"))
+    if found.set_aside:
+        raise InputError(f"Models cannot grade these items. Mend them:{bullet_list(list(map(str, found.set_aside)))}")
+    embeddings = embed_items(config, found.traits, [found.usable[image_id].location for image_id in ids])
+    return grades_by_models(embeddings, labels, len(labelled.classes), crowd, arguments.seed)
+
+
 def execute(arguments: argparse.Namespace) -> None:
     crowd, output, source = _crowd(arguments), arguments.output, Path(arguments.labels).absolute()
     if arguments.seed < 0:
@@ -54,7 +87,20 @@ def execute(arguments: argparse.Namespace) -> None:
         raise InputError(f"{output}: this would overwrite files that are not simulated. Choose another --output.")
     labelled = read_labelled_set(str(source), tuple(arguments.classes))
     images = source if storage.is_folder(str(source)) else arguments.images and Path(arguments.images).absolute()
-    figures = write_project(labelled, str(images) if images else None, crowd, arguments.seed, output)
+    if arguments.models is None:
+        given = simulate_grades(labelled.labels[labelled.training], len(labelled.classes), crowd, arguments.seed)
+    elif not images:
+        raise InputError("--models must see the items. Name them with --images.")
+    elif others := [
+        name for name in Crowd.model_fields if name not in _OF_MODELS and getattr(arguments, name) is not None
+    ]:
+        raise InputError(
+            f"{_flag(others[0])} does not apply to --models, whose mistakes follow from the items. Remove it."
+        )
+    else:
+        with held_back_stderr():
+            given = _grades_by_models(labelled, crowd, str(images), arguments)
+    figures = write_project(labelled, str(images) if images else None, given, output)
     right, between, within = (
         "undefined" if (share := figures[key]) is None else f"{share:.1%}"
         for key in ("accuracy", "agreement", "self_agreement")

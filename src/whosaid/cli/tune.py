@@ -21,7 +21,7 @@ def execute(arguments: argparse.Namespace) -> None:
     names = [search.name for search in plan_searches(config)]
     log_file = arguments.output / "tuning" / "tune.log"
     storage.write_bytes(str(log_file), b"")
-    print(f"{config.tune.trials} trials each for {', '.join(names)}; the full log is {log_file}", flush=True)
+    print(f"Up to {config.tune.trials} trials each for {', '.join(names)}; the full log is {log_file}", flush=True)
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with log_file.open("a", buffering=1, encoding="utf-8") as log, stderr_into(log):
         from whosaid.stages.tuning.search import describe, tune

@@ -1,6 +1,6 @@
 """What `whosaid tune` searches."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -20,6 +20,7 @@ class Range(Section):
 
 
 class Tuning(Section):
+    sampler: Literal["tpe", "grid"] = "tpe"
     trials: int = Field(20, ge=1)
     replicates: int = Field(2, ge=1)
     space: dict[str, Range | tuple[Any, ...]] = {}  # noqa: RUF012 - pydantic copies it

@@ -54,12 +54,13 @@ class SimulatedGrades:
     image: np.ndarray
     grader: np.ndarray
     label: np.ndarray
-    seconds: np.ndarray
+    seconds: np.ndarray | None = None
+    confidence: np.ndarray | None = None
 
 
 def simulate_grades(labels: np.ndarray, n_classes: int, crowd: Crowd, seed: int) -> SimulatedGrades:
     random = np.random.default_rng(seed)
-    image, grader = _assign(len(labels), crowd, random)
+    image, grader = assign_graders(len(labels), crowd, random)
     truth, rows = labels[image], np.arange(len(image))
     confusion_at = _confusions(n_classes, crowd, random)
     habit = random.integers(n_classes, size=crowd.graders)
@@ -76,9 +77,9 @@ def simulate_grades(labels: np.ndarray, n_classes: int, crowd: Crowd, seed: int)
     careful = confusion_at(level)[grader, truth]
     steadiness = _steadiness(careful, answers(careful), crowd)
 
-    opinion = _draw(careful, random)
+    opinion = draw(careful, random)
     readings = np.sort(np.concatenate([rows, rows[random.random(len(rows)) < crowd.repeat_share]]))
-    label = np.where(random.random(len(readings)) < steadiness, opinion[readings], _draw(careful[readings], random))
+    label = np.where(random.random(len(readings)) < steadiness, opinion[readings], draw(careful[readings], random))
     hurried = random.random(len(readings)) < crowd.hurried_share
     pace = crowd.seconds * random.lognormal(0, 0.3, crowd.graders)
     seconds = pace[grader[readings]] * random.lognormal(0, 0.4, len(readings)) * np.where(hurried, 0.1, 1)
@@ -86,7 +87,7 @@ def simulate_grades(labels: np.ndarray, n_classes: int, crowd: Crowd, seed: int)
     return SimulatedGrades(image[readings], grader[readings], label, seconds.round(2))
 
 
-def _assign(n_images: int, crowd: Crowd, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def assign_graders(n_images: int, crowd: Crowd, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Distinct graders for each image, drawn in proportion to log-normal workloads."""
     if crowd.grades_per_image > crowd.graders:
         raise InputError(
@@ -141,5 +142,5 @@ def _steadiness(careful: np.ndarray, answers: np.ndarray, crowd: Crowd) -> float
     return float(np.sqrt((crowd.self_agreement - lowest) / room))
 
 
-def _draw(distributions: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def draw(distributions: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return (distributions.cumsum(axis=1)[:, :-1] < random.random((len(distributions), 1))).sum(axis=1)

@@ -17,7 +17,7 @@ from whosaid.data.item_search import find_items
 from whosaid.data.item_tables import ItemForm
 from whosaid.data.labels import classes_in, labels_of, require_two_classes
 from whosaid.data.reference import read_reference
-from whosaid.data.simulation.crowd import Crowd, simulate_grades
+from whosaid.data.simulation.crowd import SimulatedGrades
 from whosaid.data.simulation.writing import write_grades
 from whosaid.data.splits import is_held_out
 
@@ -30,6 +30,10 @@ class LabelledSet:
     labels: np.ndarray
     splits: list[str]
     classes: tuple[str, ...]
+
+    @property
+    def training(self) -> np.ndarray:
+        return np.flatnonzero(np.array(self.splits) == "train")
 
 
 def read_labelled_set(address: str, classes: tuple[str, ...]) -> LabelledSet:
@@ -63,17 +67,19 @@ def read_labelled_set(address: str, classes: tuple[str, ...]) -> LabelledSet:
 
 
 def write_project(
-    labelled: LabelledSet, images: str | None, crowd: Crowd, seed: int, folder: Path
+    labelled: LabelledSet, images: str | None, grades: SimulatedGrades, folder: Path
 ) -> dict[str, float | None]:
     """Write grades of the training images, the held-out reference and a config. Returns the grades' own figures."""
-    training = np.flatnonzero(np.array(labelled.splits) == "train")
+    training = labelled.training
     truth, classes = labelled.labels[training], labelled.classes
-    grades = simulate_grades(truth, len(classes), crowd, seed)
     write_grades(folder / "grades.csv", grades, [labelled.image_ids[index] for index in training], classes)
     rows = zip(labelled.image_ids, (classes[label] for label in labelled.labels), labelled.splits, strict=True)
     write_csv(folder / "reference.csv", ("image_id", "grade", "split"), (row for row in rows if row[2] != "train"))
     data = {"grades": "grades.csv", "reference": "reference.csv", "images": images or "name the pictures here"}
-    config = yaml.safe_dump({"name": "simulated", "data": data, "classes": list(classes)}, sort_keys=False)
+    settings = {"name": "simulated", "data": data, "classes": list(classes)}
+    if grades.confidence is not None:
+        settings["privileged"] = ["grader_id", "confidence"]
+    config = yaml.safe_dump(settings, sort_keys=False)
     storage.write_bytes(str(folder / "config.yaml"), f"# These graders are simulated.\n{config}".encode())
     votes = Votes.collapsed(grades.image, grades.grader, grades.label, len(truth), len(classes))
     return {

@@ -1,4 +1,4 @@
-"""Optuna's TPE over each planned search. Studies live in SQLite, so a search that was stopped goes on."""
+"""Optuna's TPE, or a grid, over each planned search. Studies live in SQLite, so a search that was stopped goes on."""
 
 import json
 import tempfile
@@ -79,9 +79,11 @@ class _Tuner:
         for interrupted in study.get_trials(states=[TrialState.RUNNING]):
             study.tell(interrupted.number, state=TrialState.FAIL)
         with messages.stage(f"tune {search.name}"):
-            while (
-                len(done := study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])) < self.best.tune.trials
-            ):
+            trials = self.best.tune.trials
+            if self.best.tune.sampler == "grid":
+                trials = min(trials, search.grid_size + 1)
+                messages.progress(f"trying {trials - 1:,} of the grid's {search.grid_size:,} points")
+            while len(done := study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])) < trials:
                 # Seeded by the count, a resumed search draws what an unbroken one would have.
                 study.sampler = optuna.samplers.TPESampler(seed=self.best.seed + len(done), n_startup_trials=6)
                 self._trial(study, search, len(done))
@@ -93,7 +95,10 @@ class _Tuner:
 
     def _trial(self, study: optuna.Study, search: Search, number: int) -> None:
         trial = study.ask()
-        settings = {key: self._suggest(trial, key, values) for key, values in search.space.items() if number}
+        if number and self.best.tune.sampler == "grid":
+            settings = search.grid_point(number - 1, self.best.seed)
+        else:
+            settings = {key: self._suggest(trial, key, values) for key, values in search.space.items() if number}
         trial.set_user_attr("settings", settings)
         scores, failure = {}, "the data rules this method out"
         try:

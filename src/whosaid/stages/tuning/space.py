@@ -1,5 +1,7 @@
 """Which keys are searched, for which methods, and over what values."""
 
+import math
+import random
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,16 +39,68 @@ APPENDIX_H: Space = {
 }
 
 
+def _series(factors: tuple[int, ...], low: float, high: float) -> tuple[float, ...]:
+    """Each factor times each power of ten, from `low` to `high`."""
+    values = (float(f"{factor}e{power}") for power in range(-7, 4) for factor in factors)
+    return tuple(value for value in values if low <= value <= high)
+
+
+_DIGITS = tuple(range(1, 10))
+# Its grids. Each has the value that the paper's Table 4 gives.
+APPENDIX_H_GRIDS: Space = APPENDIX_H | {
+    "training.learning_rate": _series((1, 3), 1e-7, 0.03),
+    "training.shared_l2": _series((1, 4), 4e-6, 0.1),
+    "training.head_l1": _series((1, 4), 4e-6, 0.04),
+    "training.head_l2": _series((1, 4), 1e-5, 0.04),
+    "averaging.learning_rate": _series((1, 3), 1e-7, 0.03),
+    "averaging.head_l1": (0.001, *_series(_DIGITS, 0.01, 10), 100, 1000),
+    "averaging.head_l2": (
+        0.001,
+        0.01,
+        *_series(_DIGITS, 0.1, 1),
+        5,
+        10,
+        15,
+        *range(20, 151, 10),
+        200,
+        300,
+        400,
+        500,
+        1000,
+    ),
+}
+
+
 @dataclass(frozen=True)
 class Search:
     name: str
     methods: list[str]
     space: Space
 
+    @property
+    def _lists(self) -> dict[str, tuple[Any, ...]]:
+        return {key: values for key, values in self.space.items() if not isinstance(values, Range)}
+
+    @property
+    def grid_size(self) -> int:
+        return math.prod(map(len, self._lists.values()))
+
+    def grid_point(self, number: int, seed: int) -> dict[str, Any]:
+        """The points come in a shuffled order, so that a search which is cut short has tried values of every key."""
+        draws, seen = random.Random(seed), dict[int, None]()
+        while len(seen) <= number:
+            seen[draws.randrange(self.grid_size)] = None
+        index, point = list(seen)[number], {}
+        for key, values in self._lists.items():
+            index, place = divmod(index, len(values))
+            point[key] = values[place]
+        return point
+
 
 def plan_searches(config: Config) -> list[Search]:
     """First the keys that all methods share, then each method's own, so that every method gets the same budget."""
-    space, methods = config.tune.space or APPENDIX_H, config.trained_methods()
+    usual = APPENDIX_H_GRIDS if config.tune.sampler == "grid" else APPENDIX_H
+    space, methods = config.tune.space or usual, config.trained_methods()
     for key, values in space.items():
         _check(config, key, values)
     shared = {key: v for key, v in space.items() if not key.startswith(("training.", "averaging.", "per_method."))}
@@ -77,6 +131,8 @@ def _check(config: Config, key: str, values: Range | tuple[Any, ...]) -> None:
         raise InputError(f"tune.space: {key} is not a config key. {suggestion(key, all_keys())}")
     if not values:
         raise InputError(f"tune.space: {key} has no values. Give a list, or low and high.")
+    if isinstance(values, Range) and config.tune.sampler == "grid":
+        raise InputError(f"tune.space: {key} is a range, and a grid search needs values. List them.")
     if isinstance(values, Range):
         with_overrides(config, {key: values.low}, "tune.space")
         with_overrides(config, {key: values.high}, "tune.space")
