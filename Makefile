@@ -4,7 +4,7 @@ UV := uv==0.13.15
 
 ENGINE ?= docker
 
-.PHONY: install demo test lint lock tools images peers
+.PHONY: install demo test lint lock tools images peers serving
 
 install: .venv/installed
 
@@ -33,6 +33,9 @@ lock:
 	for image in light beam training mlflow; do \
 	  $(BIN)/uv pip compile --quiet --group $$image -c requirements.txt --no-header --no-annotate -o docker/$$image.txt; \
 	done
+	# MLServer needs older versions of these.
+	grep -vE '^(fastapi|starlette|greenlet|ml-dtypes|opentelemetry-.*)==' requirements.txt | \
+	  $(BIN)/uv pip compile --quiet --group serving -c - --no-header --no-annotate -o docker/serving.txt
 
 # The servers and validators that some tests use. Those tests skip without them.
 tools: .tools/installed
@@ -50,10 +53,18 @@ peers: .venv-peers/installed
 	$(BIN)/uv pip install --quiet --python .venv-peers/bin/python --compile-bytecode -r benchmarks/peers/requirements.txt
 	touch $@
 
+# What the serving image holds, for the tests that start MLServer. Those skip without it.
+serving: .venv-serving/installed
+
+.venv-serving/installed: .venv/installed docker/serving.txt
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-serving
+	$(BIN)/uv pip install --quiet --python .venv-serving/bin/python --compile-bytecode --no-deps -r docker/serving.txt
+	touch $@
+
 images: install
 	@test -n "$(REPOSITORY)" || { echo "Name the repository: make images REPOSITORY=registry.example.org/team"; exit 2; }
 	set -e; tag=$$($(BIN)/whosaid --version | sed 's/.* //; s/+/-/'); \
-	for image in light beam dataflow training mlflow; do \
+	for image in light beam dataflow training serving mlflow; do \
 	  $(ENGINE) build --file docker/Dockerfile --target $$image --tag $(REPOSITORY)/whosaid-$$image:$$tag .; \
 	  $(ENGINE) push $(REPOSITORY)/whosaid-$$image:$$tag; \
 	done

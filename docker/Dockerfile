@@ -1,4 +1,4 @@
-# Five images from one lock: `make images REPOSITORY=...`, or --target light, beam, dataflow, training or mlflow.
+# Six images from one lock: `make images REPOSITORY=...`, or --target light, beam, dataflow, training, serving or mlflow.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 # Supplies the program that Dataflow starts in a worker. Its version must be the lock's apache-beam.
 ARG BEAM_IMAGE=apache/beam_python3.11_sdk:2.78.0
@@ -60,6 +60,17 @@ FROM training-packages AS training
 COPY --from=wheel /wheel /wheel
 RUN pip install --no-deps /wheel/*.whl
 USER 10001
+
+# MLServer with whosaid's runtime. It holds no model: infra/kubernetes/serving names one.
+FROM base AS serving
+COPY docker/serving.txt /opt/
+RUN pip install --no-deps -r /opt/serving.txt
+COPY --from=wheel /wheel /wheel
+RUN pip install --no-deps /wheel/*.whl
+ENV MLSERVER_MODEL_IMPLEMENTATION=whosaid.registry.mlserver_runtime.Runtime MLSERVER_MODEL_NAME=whosaid \
+    MLSERVER_MODEL_URI=/mnt/models MLSERVER_PARALLEL_WORKERS=0 MLSERVER_DEBUG=false
+USER 10001
+CMD ["mlserver", "start", "."]
 
 FROM base AS mlflow
 COPY docker/mlflow.txt docker/mlflow_server.py /opt/
