@@ -18,7 +18,7 @@ COMMANDS = {
     "run": "run the pipeline on this machine",
     "check": "read grades or a whole config, and report what is there and what is wrong",
     "consensus": "estimate each image's class from its grades alone",
-    "predict": "classify pictures with a trained model",
+    "predict": "classify items with a trained model",
     "regrade": "list the images that most need another grade, and who should give it",
     "tune": "search for the best settings on the validation split",
     "normalize": "crop fundus photographs to their disks",

@@ -39,5 +39,5 @@ def run_and_report(config: Config, output: Path) -> None:
     print(f"\nReport:    {output / 'report.html'}")
     print(f"Results:   {output / 'results.json'}")
     print(f"Compare:   {compare}")
-    print(f"Classify:  {shlex.join([program, 'predict', results['model_uri']])} PICTURES --output predicted.csv")
+    print(f"Classify:  {shlex.join([program, 'predict', results['model_uri']])} ITEMS --output predicted.csv")
     print(f"\n{format_table(results)}")

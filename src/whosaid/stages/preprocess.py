@@ -6,6 +6,8 @@ from whosaid.config import Config
 from whosaid.core import messages, storage
 from whosaid.core.formats import read_json
 from whosaid.data.prepared import SHARD_LIST, Features
+from whosaid.data.snapshot import Snapshot, SnapshotManifest
+from whosaid.evaluation.report.thumbnails import store_thumbnails
 from whosaid.stages.reuse import StageCache
 
 
@@ -21,6 +23,9 @@ def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: 
         earlier.keep(features_dir)
     for warning in Features.load(features_dir).warnings:
         messages.warning(warning)
+    if config.report.thumbnails and SnapshotManifest.load(snapshot_dir).items.dicom:
+        snapshot = Snapshot.load(snapshot_dir)  # the report's own task has no DICOM decoder
+        store_thumbnails(snapshot.images.take(snapshot.rows("test")), snapshot.manifest.items.form, cache_uri)
 
 
 def _cache_has_the_rest(features_dir: Path) -> bool:

@@ -10,6 +10,7 @@ from whosaid.config import Config
 from whosaid.core import messages, storage
 from whosaid.core.code_version import code_version
 from whosaid.core.formats import Manifest
+from whosaid.data.prepared import Features
 from whosaid.data.snapshot import Snapshot
 from whosaid.evaluation import learned
 from whosaid.evaluation.answers import Answers
@@ -78,7 +79,8 @@ def register(
     identity = package_model(evaluation, inputs.features, models_dirs, abstention_dir, model_dir)
     learned.Learned.of(snapshot.images, ungradable_ids(inputs.snapshot)).save(model_dir / learned.FILE)
     _scores(snapshot, contest).save(PictureScores.address(cache_uri, identity.weights))
-    model_card = card.model_card(config, results, Diagnosis(contest))
+    encoder = Features.load(inputs.features).encoder
+    model_card = card.model_card(config, results, Diagnosis(contest), encoder)
     for folder in (model_dir, registration_dir):
         storage.write_bytes(str(folder / card.FILE), model_card.encode())
 
@@ -101,6 +103,7 @@ def register(
     results |= {
         "model_uri": model.model_uri if storage.is_remote(model_address) else model_address,
         "code_version": code_version(),
+        "encoder": {"items": encoder.kind, "name": encoder.name, "weights": encoder.weights},
         "mlflow": {
             "experiment_id": parent.info.experiment_id,
             "run_id": parent.info.run_id,

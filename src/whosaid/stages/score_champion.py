@@ -99,7 +99,10 @@ def _score(registry: Registry, contestant: Contestant, snapshot: Snapshot, cache
             classifier = Classifier(
                 registry.fetch(contestant.version, CLASSIFIER_IN_MODEL, Path(scratch)) or Path(scratch)
             )
-            columns, pictures = probability_columns(classifier.classes), try_items(wanted, snapshot.manifest.items.form)
+            form = snapshot.manifest.items.form
+            if sorted(form.columns) == sorted(classifier.encoder.columns):  # a later export may order them otherwise
+                form = form.model_copy(update={"columns": classifier.encoder.columns})
+            columns, pictures = probability_columns(classifier.classes), try_items(wanted, form)
             while batch := dict(islice(pictures, classifier.encoder.batch_size)):
                 for location, row in zip(batch, classifier.classify(list(batch.values())), strict=True):
                     scores.add(wanted[location], np.array([row[name] or 0.0 for name in columns]), row["abstained"])

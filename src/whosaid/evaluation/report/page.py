@@ -18,7 +18,7 @@ from whosaid.evaluation.report.comparisons import REGISTERED, compare_models, ve
 from whosaid.evaluation.report.diagnosis import Diagnosis
 from whosaid.evaluation.report.grader_section import grader_section
 from whosaid.evaluation.report.render import render
-from whosaid.evaluation.report.thumbnails import thumbnails
+from whosaid.evaluation.report.thumbnails import Preview, previews
 from whosaid.evaluation.served_figures import describe_serving
 from whosaid.evaluation.stored_evaluation import StoredEvaluation
 
@@ -89,14 +89,17 @@ class Report:
     def _mistakes(self, diagnosis: Diagnosis) -> list[dict[str, Any]]:
         worst = diagnosis.worst_mistakes(_MISTAKES)
         images = self.snapshot.images.take(self.contest.rows[worst])
-        pictures = thumbnails(images, self.cache_uri) if self.config.report.thumbnails else [None] * len(worst)
+        shown = [Preview()] * len(worst)
+        if self.config.report.thumbnails:
+            shown = previews(images, self.snapshot.manifest.items.form, self.cache_uri)
         return [
             {
                 "image_id": image_id,
-                "picture": picture,
+                "picture": preview.picture,
+                "text": preview.text,
                 "truth": diagnosis.classes[diagnosis.labels[row]],
                 "predicted": diagnosis.classes[diagnosis.probabilities[row].argmax()],
                 "confidence": diagnosis.probabilities[row].max(),
             }
-            for row, image_id, picture in zip(worst, images["image_id"].to_pylist(), pictures, strict=True)
+            for row, image_id, preview in zip(worst, images["image_id"].to_pylist(), shown, strict=True)
         ]

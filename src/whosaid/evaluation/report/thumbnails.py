@@ -1,36 +1,68 @@
-"""Small pictures as data URIs, kept by hash so that a nightly run does not decode them again."""
+"""What the report shows of an item: a small picture, kept by hash so that it is decoded once, or a text's start."""
 
 import base64
 import io
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.core.formats import VERSIONS
-from whosaid.data.items import Location, read_items
-from whosaid.inference.decode import PictureError, decode
+from whosaid.data.item_tables import ItemForm
+from whosaid.data.items import Location, try_items
+from whosaid.inference.contents import ItemError
+from whosaid.inference.decode import Depth, decode
+from whosaid.inference.dicom import may_show_patient
+from whosaid.inference.suffixes import is_dicom
 
 _SIDE = 160
 
 
-def thumbnails(images: pa.Table, cache_uri: str) -> list[str | None]:
-    """`images` are rows of a snapshot. A picture that has gone since ingestion gets None."""
+class Preview(NamedTuple):
+    picture: str | None = None  # a data URI
+    text: str | None = None
+
+
+def previews(images: pa.Table, form: ItemForm, cache_uri: str) -> list[Preview]:
+    """`images` are rows of a snapshot. A feature vector, or an item that has gone since ingestion, shows nothing."""
+    if form.kind == "text":
+        texts = dict(_readable(_locations(images), form))
+        return [Preview(text=texts.get(location, b"").decode()) for location in _locations(images)]
+    if form.kind != "image":
+        return [Preview()] * len(images)
+    return [
+        Preview(data_uri("image/jpeg", storage.read_bytes(address)) if storage.is_file(address) else None)
+        for address in store_thumbnails(images, form, cache_uri)
+    ]
+
+
+def store_thumbnails(images: pa.Table, form: ItemForm, cache_uri: str) -> list[str]:
+    """Returns each picture's address, where there is no file if it cannot or must not be shown."""
     folder = storage.join(cache_uri, f"thumbnails-v{VERSIONS['thumbnails']}")
-    rows = images.to_pylist()
-    addresses = {Location(row["source"], row["position"]): storage.join(folder, f"{row['sha256']}.jpg") for row in rows}
-    with suppress(InputError, PictureError):
-        for location, content in read_items(place for place, at in addresses.items() if not storage.is_file(at)):
-            picture, small = decode(content, at_least=_SIDE), io.BytesIO()
+    addresses = [storage.join(folder, f"{sha256}.jpg") for sha256 in images["sha256"].to_pylist()]
+    missing = {place: at for place, at in zip(_locations(images), addresses, strict=True) if not storage.is_file(at)}
+    for location, content in _readable(list(missing), form):
+        with suppress(ItemError):
+            if is_dicom(content) and may_show_patient(content):
+                continue
+            picture, small = decode(content, _SIDE, Depth(form.bit_depth)), io.BytesIO()
             picture.thumbnail((_SIDE, _SIDE))
             picture.info.clear()  # a comment in the file may name the patient
             picture.save(small, "JPEG", quality=80)
-            storage.write_bytes(addresses[location], small.getvalue())
-    return [
-        data_uri("image/jpeg", storage.read_bytes(address)) if storage.is_file(address) else None
-        for address in (addresses[Location(row["source"], row["position"])] for row in rows)
-    ]
+            storage.write_bytes(missing[location], small.getvalue())
+    return addresses
+
+
+def _locations(images: pa.Table) -> list[Location]:
+    return list(map(Location, images["source"].to_pylist(), images["position"].to_pylist()))
+
+
+def _readable(locations: list[Location], form: ItemForm) -> Iterator[tuple[Location, bytes]]:
+    with suppress(InputError):
+        yield from ((place, content) for place, content in try_items(locations, form) if isinstance(content, bytes))
 
 
 def data_uri(kind: str, content: bytes) -> str:
