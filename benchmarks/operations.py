@@ -26,8 +26,9 @@ STAGES = (
     "train_doctor_net",
     "fit_averaging",
     "evaluate",
-    "score_champion",
+    "fit_abstention",
     "register",
+    "score_champion",
 )
 
 
@@ -100,7 +101,9 @@ def main(folder: Path) -> None:
         for stage in STAGES:
             with nights.until(stage) as process:
                 os.killpg(process.pid, signal.SIGKILL)
-            expect(f"killed in {stage}", nights.registry(), before)
+            versions, champion = nights.registry()
+            is_registered = STAGES.index(stage) > STAGES.index("register")
+            expect(f"killed in {stage}", (versions - is_registered, champion), before)
         run.start()
         expect("versions after the next run", nights.registry()[0], 5)
 

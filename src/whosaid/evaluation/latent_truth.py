@@ -5,7 +5,7 @@ low scores. So the true class is latent: its probability rises with the model's 
 crowd's sensitivity and specificity. All of that is fitted together, and its uncertainty is kept as posterior draws.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Self
@@ -47,10 +47,9 @@ class _Cells(NamedTuple):
     images: np.ndarray
 
 
-def positive_draws(
-    score: np.ndarray, grades: BinaryGrades, draws: int, random: np.random.Generator
-) -> Iterator[np.ndarray]:
-    """Which images are positive, in each of many draws from the posterior."""
+def positive_draws(score: np.ndarray, grades: BinaryGrades, draws: int) -> np.ndarray:
+    """[draws, images]: which images are positive, in draws from the posterior."""
+    random = np.random.default_rng(0)
     level = logit(score.clip(1e-30, 1 - 1e-15))
     level = (level - level.mean()) / (level.std() or 1)
     step = (np.ptp(level) or 1) / _SCORE_BINS
@@ -58,8 +57,8 @@ def positive_draws(
     distinct, cell, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
     cells = _Cells(*distinct.T, counts)
     parameters = _sample(partial(_log_posterior, cells=cells), draws, random)
-    for posterior in np.where(cells.known == UNKNOWN, expit(_log_odds(parameters, cells)[1]), cells.known):
-        yield random.random(len(cell)) < posterior[cell]
+    posteriors = np.where(cells.known == UNKNOWN, expit(_log_odds(parameters, cells)[1]), cells.known)
+    return np.array([random.random(len(cell)) < posterior[cell] for posterior in posteriors])
 
 
 def _log_odds(parameters: np.ndarray, cells: _Cells) -> tuple[np.ndarray, np.ndarray]:

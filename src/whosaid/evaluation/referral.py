@@ -1,10 +1,9 @@
 """The threshold on the positive classes' probability from which a picture is referred."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import repeat
+from itertools import cycle, islice
 
 import numpy as np
 from scipy.special import bdtrc, expit, logit
@@ -62,29 +61,24 @@ def cautious_threshold(
     With too few positives for that it lies below all of them, and with none it is 0, which refers everything.
     `by_group` decides on whole groups: one is positive if any of its images is, and its score is their highest.
     """
-    random = np.random.default_rng(0)
     unit = group_codes(groups) if groups is not None else np.arange(len(score))
-    is_exact = bool((grades.known != UNKNOWN).all())
-    if is_exact or not (grades.positive.any() or (grades.known == 1).any()):
-        draws: Iterable[np.ndarray] = repeat(grades.known == 1, _DRAWS)
-    else:
-        draws = positive_draws(score, grades, _DRAWS, random)
+    is_exact = bool((grades.known != UNKNOWN).all()) or not (grades.positive.any() or (grades.known == 1).any())
+    draws = (grades.known == 1)[None] if is_exact else positive_draws(score, grades, _DRAWS)
     if by_group:
-        draws = map(partial(highest_of_group, codes=unit), draws)
+        draws = np.array([highest_of_group(draw, unit) for draw in draws])
         score = highest_of_group(score, unit)
         unit = np.arange(len(score))
-
-    limits, positive = _sensitive_scores(score, draws, unit, sensitivity, random)
+    positive = draws.mean(axis=0)
     positives = float(highest_of_group(positive, unit).sum())
     if positives < 0.5:
         return Threshold(0.0, positives, 0.0, {"sensitivity": None, "specificity": 0.0}, None)
+
     if is_exact and positive.sum() == positives:
         # The k-th lowest of n positives' scores is low enough if k or more of them lie in the share that may be missed.
         candidates = np.sort(score[positive > 0])
         confidences = bdtrc(np.arange(len(candidates)), len(candidates), 1 - sensitivity / 100)
     else:
-        # Adjudicated groups get the last score below the limit, as in the exact bound.
-        candidates = np.sort(limits[:, 0] if is_exact else limits[:, 1])
+        candidates = np.sort(list(_sensitive_scores(score, draws, unit, sensitivity)))
         confidences = 1 - np.searchsorted(candidates, candidates) / len(candidates)
         # A bootstrap never looks below the lowest positive, so by itself it is too sure of a few.
         confidences = np.minimum(confidences, 1 - (sensitivity / 100) ** positives)
@@ -101,28 +95,28 @@ def cautious_threshold(
     return Threshold(value, positives, float(confidences[chosen(confidence)]), estimates, cost)
 
 
-def _sensitive_scores(
-    score: np.ndarray, draws: Iterable[np.ndarray], unit: np.ndarray, sensitivity: float, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
+def _sensitive_scores(score: np.ndarray, draws: np.ndarray, unit: np.ndarray, sensitivity: float) -> Iterator[float]:
     """A Bayesian bootstrap of whole groups, for the score that `sensitivity` percent of the positives reach.
 
-    Returns for each draw the last positive's score below it and an estimate of it, and each image's probability of
-    being positive.
+    `draws` is [draws, images]: which are positive. A single one is the truth.
     """
-    order = np.argsort(score, kind="stable")
-    level = logit(score.clip(1e-300, 1 - 1e-15))
-    limits, total = [], np.zeros(len(score))
-    for is_positive in draws:
-        total += is_positive
-        if len(rising := order[is_positive[order]]):
-            share = random.standard_exponential(unit.max() + 1)[unit[rising]].cumsum()
-            missed = share[-1] * (1 - sensitivity / 100)
-            crossing = score[rising[np.searchsorted(share, missed)]]
-            below = score[rising[max(np.searchsorted(score[rising], crossing) - 1, 0)]]
-            limits.append((below, np.clip(expit(np.interp(missed, share, level[rising])), below, crossing)))
-    return np.array(limits), total / _DRAWS
+    random, order = np.random.default_rng(1), np.argsort(score, kind="stable")
+    level, certainty = logit(score.clip(1e-300, 1 - 1e-15)), draws.mean(axis=0)
+    for is_positive in islice(cycle(draws), _DRAWS):
+        if not len(rising := order[is_positive[order]]):
+            continue
+        share = random.standard_exponential(unit.max() + 1)[unit[rising]].cumsum()
+        missed = share[-1] * (1 - sensitivity / 100)
+        crossing = rising[np.searchsorted(share, missed)]
+        below = rising[max(np.searchsorted(score[rising], score[crossing]) - 1, 0)]
+        if len(draws) == 1:
+            yield score[below]  # as in the exact bound
+        else:
+            # The score lies in the gap under the crossing. Doubt about the gap's lower end already fills that gap.
+            gap = level[crossing] - np.interp(missed, share, level[rising])
+            yield min(expit(level[crossing] - certainty[below] * gap), score[crossing])
 
 
 def _just_below(lowest_referred: float, score: np.ndarray) -> float:
-    """Midway to the next score, so that the served model's rounding cannot tip an image over the threshold."""
+    """Midway to the next score, so that the served model's rounding cannot tip an image over it."""
     return float(lowest_referred + score[score < lowest_referred].max(initial=0.0)) / 2
