@@ -6,6 +6,8 @@ import pytest
 from project import grade_rows
 
 from whosaid import InputError, read_grades
+from whosaid.config.reading import Reading
+from whosaid.data.readers.files import read_file
 
 GRADERS = ["ana", "ben", "cho"]
 IMAGES = [f"eye_{number:02}.jpg" for number in range(12)]
@@ -169,6 +171,12 @@ def test_a_note_of_several_lines_is_no_stray_quote(read):
     notes = ['"dark, I think,\nbut see a, b, c, d"', '"two\nlines"', '5" wide']
     rows = [(*row, notes[n % 3]) for n, row in enumerate(ROWS)]
     assert grade_rows(read(text_of([("image", "rater", "grade", "notes"), *rows]))) == ROWS
+
+
+def test_prose_beside_an_id_is_no_stray_quote(tmp_path):
+    texts = ["Born in\n1990, he left.", "Dear all,\nYes, we\nNo, they\nWell, then\n3, 2, 1\nBye"]
+    (tmp_path / "t.csv").write_text(text_of([("id", "text"), *((n, f'"{text}"') for n, text in enumerate(texts))]))
+    assert read_file(str(tmp_path / "t.csv"), Reading())[0].texts("text") == texts
 
 
 def test_findings_are_no_regrades(read):

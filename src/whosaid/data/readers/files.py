@@ -32,6 +32,7 @@ _EXPORT_STARTS = {
     ".manifest": rb'^\s*\{\s*"',
     "": rb'^\s*\{\s*"(?s:.*)"(result|completed_by)"',
 }
+_INTERVAL = r"^\[[-\d. ]+,[-\d. ]+\]$"
 _PART = 1 << 20
 
 
@@ -136,4 +137,9 @@ def read_table(pattern: str, roles: Sequence[str], setting: str, reading: Readin
             raise faults[0]
     if not len(table := joined(tables)):
         raise InputError(f"{pattern}: there is a header but no rows. Correct {setting} or export the file again.")
-    return with_short_paths(with_plain_grades(table, "grade", ())[0]) if "grade" in roles else table
+    if "grade" not in roles:
+        return table
+    table, several = with_plain_grades(table, "grade", classes=table.matching("grade", _INTERVAL))
+    if several.any():
+        raise InputError(f"Some rows of {setting} hold several classes. Keep one:{table.places(several)}")
+    return with_short_paths(table)

@@ -36,13 +36,20 @@ def _holds_rows(lines: list[list[str]], place: int, shapes: list[set[str]]) -> b
     """The first line is the rest of its own row, from `place` on, and the last is a row up to `place`."""
     width = len(shapes)
     whole = [cells for cells in lines[1:-1] if len(cells) > 1]
-    if len(whole) >= 3 and all(len(cells) == width and " " not in cells[0].strip() for cells in whole):
+    if len(whole) >= 3 and all(len(cells) == width and _is_terse(cells) for cells in whole):
         return True
     if len(lines[-1]) <= place:
         return False
     # Together, the two ends have a cell for every other column.
     ends = [*lines[-1][:place], "", *lines[0][max(1, len(lines[0]) - (width - 1 - place)) :]]
-    return any(_is_like_a_row(cells, shapes) for cells in (ends, *whole[:20]))
+    if width == 2 and any(cells[1].startswith(" ") for cells in (*whole, lines[-1]) if len(cells) > 1):
+        return False  # prose, with only an id to tell it from a row
+    alike = [_is_like_a_row(cells, shapes) for cells in (ends, *whole[:20])]
+    return 2 * sum(alike) >= len(alike)
+
+
+def _is_terse(cells: list[str]) -> bool:
+    return " " not in cells[0].strip() and not cells[1].startswith(" ")
 
 
 def _is_like_a_row(cells: list[str], shapes: list[set[str]]) -> bool:
