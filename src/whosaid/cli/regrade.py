@@ -151,6 +151,12 @@ def _ask_for_true_classes(arguments: argparse.Namespace, evidence: Evidence, tes
 
 
 def _ask_for_grades(arguments: argparse.Namespace, evidence: Evidence, found: Reliability) -> None:
+    if arguments.first_grades and evidence.backlog.items:
+        from whosaid.cli.first_grades import with_ungraded_items  # the picture decoders, which grades alone do without
+
+        first = arguments.paths[0]
+        folder = (first.rpartition("/")[0] or ".") if first.endswith(".npz") else first
+        evidence = with_ungraded_items(evidence, storage.join(folder, "results.json"), arguments.budget)
     limits = (arguments.budget, arguments.confidence, arguments.max_graders, arguments.per_grader)
     queue = plan(evidence, found, *limits, arguments.first_grades)
     output = arguments.output
@@ -165,8 +171,7 @@ def _ask_for_grades(arguments: argparse.Namespace, evidence: Evidence, found: Re
     counts = Counter(queue.status.tolist())
     print(f"{len(queue.images):,} grades to ask for are in {output}")
     print(f"Images: {counts['open']:,} open, {counts['settled']:,} settled, {counts['capped']:,} unsettled at the cap")
-    if ungraded := counts["ungraded"]:
-        asked = (queue.status[queue.images] == "ungraded").sum()
-        print(f"Ungraded: {ungraded:,}, of which {asked:,} are asked for a first grade")
+    if counts["ungraded"]:
+        print(f"{(queue.status[queue.images] == 'ungraded').sum():,} of the requests are for a first grade")
     if nobody := queue.graders.count(None):
         print(f"{nobody:,} need a new grader: all others have seen them, are busy, or should be excluded")

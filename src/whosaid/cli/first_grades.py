@@ -1,0 +1,90 @@
+"""A run's ungraded items, as its model sees them, so that `whosaid regrade` can rank them for a first grade."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from whosaid.cli.quiet import held_back_stderr
+from whosaid.consensus.graders.evidence import Evidence
+from whosaid.core import storage
+from whosaid.core.errors import InputError, bullet_list
+from whosaid.core.formats import checked
+from whosaid.data.item_ids import shortest_ids
+from whosaid.data.item_search import find_items
+from whosaid.data.item_tables import ItemForm
+from whosaid.data.items import Location, try_items
+from whosaid.data.screening import unnamed_items
+from whosaid.data.splits import draw
+from whosaid.evaluation.run_evidence import task_picture
+from whosaid.inference.classifier import Classifier
+from whosaid.registry.locate import classifier_folder
+
+_FEWEST_CANDIDATES = 10_000
+_CANDIDATES_A_REQUEST = 10
+
+
+def with_ungraded_items(evidence: Evidence, results_address: str, budget: int | None) -> Evidence:
+    """They are looked for now, so items that came after the run count too. Of very many, a random part is ranked."""
+    backlog, classes = evidence.backlog, evidence.names.classes
+    if backlog.items is None:
+        return evidence
+    try:
+        found = find_items([backlog.items], ItemForm.model_validate(backlog.item_form))
+    except InputError as error:
+        print(f"warning: no ungraded items could be looked for. {error}", file=sys.stderr)
+        return evidence
+    id_of = dict(zip(found.items, shortest_ids(found.items), strict=True))
+    ungraded = unnamed_items(evidence.names.images + backlog.other_ids, found.items)
+    if not ungraded:
+        return evidence
+    candidates = sorted(ungraded, key=lambda item: draw(id_of[item]))
+    if budget:
+        candidates = candidates[: max(_FEWEST_CANDIDATES, _CANDIDATES_A_REQUEST * budget)]
+    print(f"{len(ungraded):,} {found.noun} have no grade; {len(candidates):,} are being ranked for a first one")
+
+    locations = [item.location for item in candidates]
+    try:
+        shares = _probabilities(_model_of(results_address), locations, found.form, classes)
+    except InputError as error:
+        print(f"warning: the run's model cannot rank them, so their order is random. {error}", file=sys.stderr)
+        shares = dict.fromkeys(locations, np.full(len(classes), 1 / len(classes)))
+    usable = [item for item in candidates if item.location in shares]
+    return evidence.with_ungraded(
+        [id_of[item] for item in usable],
+        [task_picture(item.location, backlog.items) for item in usable],
+        np.reshape([shares[item.location] for item in usable], (-1, len(classes))),
+    )
+
+
+def _model_of(results_address: str) -> str:
+    if not storage.is_file(results_address):
+        raise InputError(f"{results_address}, which names it, is missing.")
+    return checked(json.loads(storage.read_bytes(results_address)), "results", results_address)["model_uri"]
+
+
+def _probabilities(
+    model: str, locations: Sequence[Location], form: ItemForm, classes: Sequence[str]
+) -> dict[Location, np.ndarray]:
+    """Of the items that can be read."""
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    answers = {}
+    with held_back_stderr(), classifier_folder(model, None) as folder:
+        classifier = Classifier(folder)
+        if list(classifier.classes) != list(classes):
+            raise InputError("It predicts other classes than the graders name.")
+        contents = try_items(locations, form)
+        while batch := dict(islice(contents, classifier.encoder.batch_size)):
+            answers.update(zip(batch, classifier.classify(list(batch.values())), strict=True))
+    if failures := [f"{location}: {answer['error']}" for location, answer in answers.items() if answer["error"]]:
+        print(
+            f"warning: these ungraded items cannot be read, and are left out:{bullet_list(failures)}", file=sys.stderr
+        )
+    return {
+        location: np.array([answer[f"p_{name}"] for name in classes])
+        for location, answer in answers.items()
+        if not answer["error"]
+    }
