@@ -1,10 +1,11 @@
 """What the grades of a run's images say about their classes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from whosaid.config import Config
 from whosaid.consensus.confusion import grade_evidence
 from whosaid.consensus.contradiction import contradiction_warning, contradictions, renaming
 from whosaid.consensus.em import FEWEST_COMPARED, UNKNOWN, Tally, anchored, normalised
@@ -13,6 +14,7 @@ from whosaid.consensus.posterior import AUTO, class_posterior, compared_images, 
 from whosaid.consensus.votes import Votes
 from whosaid.core import storage
 from whosaid.data.items import WHOLE_FILE, Location
+from whosaid.data.set_aside import SetAside
 from whosaid.data.snapshot import NO_LABEL, Snapshot
 from whosaid.data.stored_consensus import RunConsensus
 
@@ -56,7 +58,12 @@ def validation_evidence(
 
 
 def run_evidence(
-    snapshot: Snapshot, rows: Mapping[str, np.ndarray], consensus: RunConsensus, served: np.ndarray, ordinal: bool
+    config: Config,
+    snapshot: Snapshot,
+    rows: Mapping[str, np.ndarray],
+    consensus: RunConsensus,
+    served: np.ndarray,
+    set_aside: Sequence[SetAside],
 ) -> Evidence:
     """Of the graded training and validation images. `served` is the chosen model's probabilities for them."""
     both = np.concatenate([rows["train"], rows["val"]])
@@ -78,7 +85,7 @@ def run_evidence(
         contradiction = contradiction_warning(contradictions(log_prior, validated, snapshot.classes))
         warnings = [f"{contradiction} {_RENAMED}", *unmeasured_warnings(votes, known)]
         training, log_prior = training[:, order], log_prior[:, order]
-    if not validation_is_measured(snapshot):
+    if config.evaluation.calibrate and not validation_is_measured(snapshot):
         warnings.append(UNCALIBRATED)
 
     log_prior = certain(log_prior, known)
@@ -92,14 +99,32 @@ def run_evidence(
         [grader_ids[index] for index in present],
         list(snapshot.classes),
         snapshot.manifest.passed,
-        scale_of(votes.n_classes, ordinal, snapshot.manifest.positive_labels),
+        scale_of(votes.n_classes, config.is_ordinal(snapshot.classes), snapshot.manifest.positive_labels),
         [
             task_picture(Location(*place), snapshot.manifest.pictures)
             for place in zip(images["source"].to_pylist(), images["position"].to_pylist(), strict=True)
         ],
     )
-    backlog = Backlog([], images["group"].to_pylist(), warnings=warnings)
+    backlog = _backlog(config, snapshot, both[graded], set_aside, warnings)
     return Evidence(replace(votes, grader=grader), log_prior[graded], teacher[graded], names, backlog)
+
+
+def _backlog(
+    config: Config, snapshot: Snapshot, graded: np.ndarray, set_aside: Sequence[SetAside], warnings: list[str]
+) -> Backlog:
+    manifest = snapshot.manifest
+    ids, groups = (np.array(snapshot.images[name].to_pylist(), object) for name in ("image_id", "group"))
+    test = snapshot.rows("test")
+    wanting_a_grade = ("empty", "excluded_grader")
+    return Backlog(
+        ungradable=list(config.data.ungradable),
+        groups=groups[graded].tolist() if groups.any() else [],
+        held_out=dict(zip(ids[test], groups[test], strict=True)) if manifest.provisional else {},
+        warnings=warnings,
+        items=manifest.pictures,
+        item_form=manifest.items.form.model_dump(mode="json"),
+        other_ids=np.delete(ids, graded).tolist() + [i.image_id for i in set_aside if i.reason not in wanting_a_grade],
+    )
 
 
 def task_picture(location: Location, folder: str) -> str:
