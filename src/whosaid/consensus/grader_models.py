@@ -35,14 +35,18 @@ def skill_and_habit(tally: Tally, counts: np.ndarray, strength: float = np.inf) 
     """
     by_class = tally.of_graders(counts)
     seen = by_class.sum(axis=1)
-    accuracy = _shrunk_accuracy(tally.of_graders(counts[tally.on_diagonal]), seen, 2 * strength)
+    diagonal = np.arange(len(counts)), tally.label
+    accuracy = _shrunk_accuracy(tally.of_graders(counts[diagonal]), seen, 2 * strength)
     habit = _shrunk_habit(tally, counts.sum(axis=1), seen)
     lucky = tally.of_graders(habit * by_class[tally.grader, tally.label]) / np.maximum(seen, 1e-12)
-    skill = ((accuracy - lucky) / (1 - lucky)).clip(0.01, 0.99)[tally.grader, None]
-    likelihoods = skill * tally.on_diagonal + (1 - skill) * habit[:, None]
-    if np.isinf(strength):
-        return likelihoods
-    return (counts + strength * likelihoods) / (by_class + strength)[tally.grader]
+    skill = ((accuracy - lucky) / (1 - lucky)).clip(0.01, 0.99)[tally.grader]
+    likelihoods = np.repeat(((1 - skill) * habit)[:, None], tally.votes.n_classes, axis=1)
+    likelihoods[diagonal] += skill
+    if np.isfinite(strength):  # in place, since with many classes these arrays are the largest
+        likelihoods *= strength
+        likelihoods += counts
+        likelihoods /= (by_class + strength)[tally.grader]
+    return likelihoods
 
 
 def _shrunk_accuracy(right: np.ndarray, seen: np.ndarray, most_prior_grades: float) -> np.ndarray:
