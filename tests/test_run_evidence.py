@@ -6,7 +6,6 @@ import pytest
 from scipy.special import softmax
 from simulated_grades import busy_swapper, independent
 
-from whosaid.config import Config
 from whosaid.config.hyperparameters import EmbeddingEm
 from whosaid.consensus.embedding_em import embedding_em
 from whosaid.consensus.graders.reliability import reliability
@@ -16,7 +15,6 @@ from whosaid.evaluation.calibration import fit_temperature
 from whosaid.evaluation.run_evidence import run_evidence, validation_evidence, validation_is_measured
 
 VALIDATION = 150
-CONFIG = Config.model_validate({"data": {"grades": "g", "images": "i"}})
 
 
 class Run:
@@ -47,7 +45,7 @@ class Run:
         found = embedding_em(self.embeddings[:-VALIDATION].astype(np.float32), votes, **EmbeddingEm().model_dump())
         logits = np.concatenate([found.picture_logits, self.embeddings[-VALIDATION:] @ found.kernel + found.bias])
         self.consensus = RunConsensus(ConsensusManifest(method="embedding-em"), found.posterior, logits)
-        self.evidence = run_evidence(CONFIG, self.snapshot, self.rows, self.consensus, softmax(logits, axis=1), [])
+        self.evidence = run_evidence(self.snapshot, self.rows, self.consensus, softmax(logits, axis=1), False)
 
     def accuracy(self):
         return np.mean(self.evidence.posterior.argmax(axis=1) == self.truth[np.array(self.evidence.names.images, int)])

@@ -58,12 +58,7 @@ def validation_evidence(
 
 
 def run_evidence(
-    config: Config,
-    snapshot: Snapshot,
-    rows: Mapping[str, np.ndarray],
-    consensus: RunConsensus,
-    served: np.ndarray,
-    set_aside: Sequence[SetAside],
+    snapshot: Snapshot, rows: Mapping[str, np.ndarray], consensus: RunConsensus, served: np.ndarray, ordinal: bool
 ) -> Evidence:
     """Of the graded training and validation images. `served` is the chosen model's probabilities for them."""
     both = np.concatenate([rows["train"], rows["val"]])
@@ -85,7 +80,7 @@ def run_evidence(
         contradiction = contradiction_warning(contradictions(log_prior, validated, snapshot.classes))
         warnings = [f"{contradiction} {_RENAMED}", *unmeasured_warnings(votes, known)]
         training, log_prior = training[:, order], log_prior[:, order]
-    if config.evaluation.calibrate and not validation_is_measured(snapshot):
+    if not validation_is_measured(snapshot):
         warnings.append(UNCALIBRATED)
 
     log_prior = certain(log_prior, known)
@@ -99,32 +94,32 @@ def run_evidence(
         [grader_ids[index] for index in present],
         list(snapshot.classes),
         snapshot.manifest.passed,
-        scale_of(votes.n_classes, config.is_ordinal(snapshot.classes), snapshot.manifest.positive_labels),
+        scale_of(votes.n_classes, ordinal, snapshot.manifest.positive_labels),
         [
             task_picture(Location(*place), snapshot.manifest.pictures)
             for place in zip(images["source"].to_pylist(), images["position"].to_pylist(), strict=True)
         ],
     )
-    backlog = _backlog(config, snapshot, both[graded], set_aside, warnings)
+    backlog = Backlog(groups=images["group"].to_pylist(), warnings=warnings)
     return Evidence(replace(votes, grader=grader), log_prior[graded], teacher[graded], names, backlog)
 
 
-def _backlog(
-    config: Config, snapshot: Snapshot, graded: np.ndarray, set_aside: Sequence[SetAside], warnings: list[str]
-) -> Backlog:
+def with_backlog(evidence: Evidence, config: Config, snapshot: Snapshot, set_aside: Sequence[SetAside]) -> Evidence:
+    """Adds what `whosaid regrade` needs to know of the run's other images."""
     manifest = snapshot.manifest
-    ids, groups = (np.array(snapshot.images[name].to_pylist(), object) for name in ("image_id", "group"))
-    test = snapshot.rows("test")
+    test = snapshot.images.take(snapshot.rows("test")).select(["image_id", "group"]).to_pydict()
     wanting_a_grade = ("empty", "excluded_grader")
-    return Backlog(
+    seen = snapshot.images["image_id"].to_pylist()
+    seen += [item.image_id for item in set_aside if item.reason not in wanting_a_grade]
+    backlog = replace(
+        evidence.backlog,
         ungradable=list(config.data.ungradable),
-        groups=groups[graded].tolist() if groups.any() else [],
-        held_out=dict(zip(ids[test], groups[test], strict=True)) if manifest.provisional else {},
-        warnings=warnings,
+        held_out=dict(zip(test["image_id"], test["group"], strict=True)) if manifest.provisional else {},
         items=manifest.pictures,
         item_form=manifest.items.form.model_dump(mode="json"),
-        other_ids=np.delete(ids, graded).tolist() + [i.image_id for i in set_aside if i.reason not in wanting_a_grade],
+        other_ids=sorted(set(seen).difference(evidence.names.images)),
     )
+    return replace(evidence, backlog=backlog)
 
 
 def task_picture(location: Location, folder: str) -> str:
