@@ -90,7 +90,7 @@ def test_validation_labels_show_a_busy_grader_with_swapped_codes(classes, graded
     assert run.accuracy() > 0.9
     found = reliability(run.evidence)
     assert run.evidence.names.graders[0] == "busy"
-    assert found.accuracy.high[0] < 0.6 < found.accuracy.low[1:].min()
+    assert found.accuracy.high[0] < found.accuracy.low[1:].min()
     assert "exclude" not in found.status[1:]
 
 

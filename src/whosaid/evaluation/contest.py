@@ -41,7 +41,7 @@ class Contestants(Manifest):
 def truth_of(snapshot: Snapshot, test_labels_dir: Path, rows: np.ndarray) -> Truth:
     labels = labels_of_test_rows(test_labels_dir, snapshot, rows)["label"].to_numpy()
     groups = snapshot.images["group"].take(rows).to_pylist()
-    return Truth(labels, snapshot.classes, snapshot.manifest.positive_labels, groups)
+    return Truth(labels, snapshot.classes, snapshot.manifest.positive_labels, groups, snapshot.manifest.provisional)
 
 
 @dataclass(frozen=True)
