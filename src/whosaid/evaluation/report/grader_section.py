@@ -59,6 +59,7 @@ def grader_section(
         "show_matrices": len(classes) <= 15 and len(rows) * len(classes) ** 2 <= _MOST_MATRIX_CELLS,
         "shown": {key for key in rows[0] if any(row[key] is not None for row in rows)} | {"reliability"},
         "crowd": found.crowd,
+        "warnings": evidence.backlog.warnings,
         "statuses": {status: int((found.status == status).sum()) for status in ("expert", "exclude", NOT_MEASURABLE)},
         "histogram": [np.histogram(own, 20, (0, 1))[0].tolist() for own in (measured, found.accuracy.value)],
         "fewest": FEWEST_FOR_A_STATUS,
