@@ -1,10 +1,10 @@
 """The Kubeflow UI's own views of a run. The artifacts are KFP's, but this module needs only their methods."""
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from whosaid.core import storage
 from whosaid.evaluation.report.diagnosis import Diagnosis
 
 _MOST_CLASSES = 30  # the matrix travels in the task's metadata, whose size is limited
@@ -13,8 +13,7 @@ _MOST_CLASSES = 30  # the matrix travels in the task's metadata, whose size is l
 def fill_views(
     results: Mapping[str, Any], diagnosis: Diagnosis, page: Path, report: Any, metrics: Any, curves: Any
 ) -> None:
-    Path(report.path).parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy(page, report.path)
+    storage.copy(page, report.path)
     for split, figures in results["registered"].items():
         for name, value in figures.items():
             if value is not None:

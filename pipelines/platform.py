@@ -19,7 +19,7 @@ from whosaid.pipelines.kubeflow_versions import RETRIES_ONLY_LOST_PODS, RETRY_PO
 
 # What a task does. The first three name their image; `encoding` prepares or embeds items and `inference` predicts them.
 Work = Literal["light", "beam", "training", "encoding", "inference"]
-_MOST_COLLECTED = 85  # Vertex AI allows a task 100 artifacts, and `register` has 12 of its own
+_MOST_COLLECTED = 85  # Vertex AI allows a task 100 artifacts, and one that collects has up to 15 of its own
 
 
 def pipeline_name(config: Config) -> str:

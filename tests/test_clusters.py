@@ -72,6 +72,15 @@ def test_finetuned_replicates_fan_out_on_gpus(config_file, mode, groups, gpus):
     assert "accelerator" not in containers["preprocess"]["resources"]
 
 
+@pytest.mark.parametrize("suffix", ["yaml", "json"])
+def test_compile_replaces_its_own_output_but_no_grades(config_file, tmp_path, suffix):
+    output = tmp_path / f"pipeline.{suffix}"
+    for platform in ("kubeflow", "vertex", "kubeflow"):
+        assert main(["compile", config_file, f"--output={output}", f"--platform={platform}"]) == 0
+    (tmp_path / "g.csv").write_text("image_id,grader_id,grade\na,b,1\n")
+    assert main(["compile", config_file, f"--output={tmp_path}/g.csv"]) == 2
+
+
 def test_secrets_and_shared_memory_on_kubeflow(config_file):
     _, _, [platform] = compiled(config_file, "cluster.secrets.MLFLOW_TRACKING_PASSWORD=mlflow/password")
     pod = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]["exec-train-doctor-net"]
@@ -217,4 +226,9 @@ def test_many_replicates_stay_within_vertex_ais_artifacts_a_task(config_file):
         json.loads(task["parameterIterator"]["items"]["raw"]) for task in tasks.values() if "parameterIterator" in task
     ]
     assert sorted(int(n) for group in groups for n in group.split(",")) == list(range(50))
-    assert 70 < 3 * len(groups) + 12 <= 100
+    for task in (task for task in tasks.values() if "baseline" in task.get("inputs", {}).get("artifacts", {})):
+        own = len(task["inputs"]["artifacts"]) - 3
+        assert 70 < 3 * len(groups) + own + 5 <= 100  # none has more than five outputs
+    assert [task["iteratorPolicy"] for task in tasks.values() if "parameterIterator" in task] == [
+        {"parallelismLimit": 4}
+    ]

@@ -5,6 +5,8 @@ import json
 import os
 import shutil
 import subprocess
+import sys
+import uuid
 from contextlib import ExitStack
 from unittest.mock import patch
 
@@ -12,8 +14,8 @@ import pytest
 import requests
 from environments import environment_of, image_packages, with_dependencies
 from mlflow import MlflowClient
-from pods import run_in_pods
-from project import CLASSES, Project
+from pods import Cluster, printed_by_task
+from project import CLASSES, FINETUNE, Project
 from servers import ROOT, answers, free_ports, mlflow_server, postgres, running, stand_in
 
 from whosaid.cli.main import main
@@ -50,8 +52,8 @@ def test_beams_boot_program_has_the_locks_version():
 
 
 @pytest.fixture(scope="module")
-def cluster(installed, buckets, tmp_path_factory):
-    """A first run and an unchanged one. Grades and artifacts are in gs://; pictures and the cache in s3://."""
+def site(installed, buckets, tmp_path_factory):
+    """Runs a project's pipeline on either platform. Grades and artifacts are in gs://; pictures and cache in s3://."""
     folder, [port] = tmp_path_factory.mktemp("cluster"), free_ports(1)
     images = {
         name: environment_of([p for p in image_packages(name) if not p.startswith("nvidia-")], folder / name, installed)
@@ -82,20 +84,79 @@ def cluster(installed, buckets, tmp_path_factory):
                 "image_repository": "registry.example.org/team",
                 "retries": 0,
                 "environment": environment | {"MLFLOW_DISABLE_TELEMETRY": "true", "TF_ENABLE_ONEDNN_OPTS": "1"},
-                "secrets": {name: f"projects/p/secrets/{name}/versions/latest" for name in keys},
             },
         }
-        config = project.config("data.images=s3://whosaid/pictures")
-        runs = [run_in_pods(config, images, folder / name) for name in ("first", "second")]
-        [results] = [name for name in storage.list_files("gs://whosaid/runs") if name.endswith("results.json")]
-        with patch.dict(os.environ, MLFLOW_TRACKING_URI=config.tracking_uri):
-            yield project, runs, json.loads(storage.read_bytes(f"gs://whosaid/runs/{results}"))
+
+        def run(kind, *overrides, killed=None, **parameters):
+            form = "projects/p/secrets/{}/versions/latest" if kind == "vertex" else "store/{}"
+            secrets = [f"cluster.secrets.{name}={form.format(name)}" for name in keys]
+            config = project.config("data.images=s3://whosaid/pictures", *secrets, *overrides)
+            platform = Cluster(kind, images, {"store": keys}, killed=killed)
+            return platform.run(config, folder / uuid.uuid4().hex, **parameters)
+
+        with patch.dict(os.environ, MLFLOW_TRACKING_URI=project.settings["tracking_uri"]):
+            yield project, run
+
+
+@pytest.fixture(scope="module")
+def cluster(site):
+    """A first run on Vertex AI, whose artifacts take no mode, and an unchanged one on Kubeflow."""
+    project, run = site
+    runs = [printed_by_task(run(kind)) for kind in ("vertex", "kubeflow")]
+    [results] = [name for name in storage.list_files("gs://whosaid/runs") if name.endswith("results.json")]
+    return project, runs, json.loads(storage.read_bytes(f"gs://whosaid/runs/{results}"))
+
+
+def parent_run(name):
+    client = MlflowClient(os.environ["MLFLOW_TRACKING_URI"])
+    runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
+    [parent] = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+    return parent
+
+
+def test_the_stand_in_for_a_mounted_bucket_refuses_shutils_copies(tmp_path):
+    environment = {"PYTHONPATH": str(ROOT / "tests" / "pod_site"), "POD_MOUNT": str(tmp_path)}
+    copy = f"import shutil; shutil.copy({__file__!r}, {str(tmp_path)!r})"
+    assert b"not permitted" in subprocess.run([sys.executable, "-c", copy], env=environment, capture_output=True).stderr
+
+
+def test_kubeflow_finetunes_from_the_forms_grades_with_no_picture_in_an_artifact(site):
+    _, run = site
+    settings = (
+        *FINETUNE,
+        "name=tuned",
+        "methods=[bn]",
+        "training.epochs=1",
+        "cluster.pipeline_root=gs://whosaid/tuned",
+    )
+    printed_by_task(
+        run("kubeflow", *settings, "data.grades=gs://whosaid/no.csv", grades="gs://whosaid/data/grades.csv")
+    )
+    parent = parent_run("tuned")
+    assert (parent.info.status, parent.data.params["data.grades"]) == ("FINISHED", "gs://whosaid/data/grades.csv")
+    [features] = storage.expand("gs://whosaid/tuned/*/preprocess/features")
+    assert not any(b"\x89PNG" in storage.read_bytes(f"{features}/{name}") for name in storage.list_files(features))
+
+
+@pytest.mark.parametrize(
+    ("name", "event", "reason"),
+    [
+        ("starved", {"killed": "ingest"}, "ingest was killed"),
+        ("edited", {"overrides": '{"methods": ["bn", "wdn"]}'}, "were compiled:\n  methods"),
+    ],
+)
+def test_on_kubeflow_a_failure_reaches_mlflow_with_its_cause(site, name, event, reason):
+    _, run = site
+    *_, failed, closing = run("kubeflow", f"name={name}", "cluster.pipeline_root=gs://whosaid/failed", **event)
+    assert (failed.succeeded, closing.task, closing.succeeded) == (False, "close_run", True), closing.printed
+    assert parent_run(name).info.status == "FAILED"
+    assert reason in parent_run(name).data.tags["whosaid.failure"]
 
 
 def test_the_first_run_registers_a_champion_and_the_second_trains_nothing(cluster):
     project, (first, second), results = cluster
     assert "220 of 220 pictures are new" in first["preprocess"]
-    assert list(second) == ["ingest", "check_news", "close_run"]
+    assert list(second) == ["configure", "ingest", "check_news", "close_run"]
     assert "no news" in second["check_news"]
     client = MlflowClient(project.settings["tracking_uri"], project.settings["tracking_uri"])
     assert {alias: int(n) for alias, n in client.get_registered_model("small").aliases.items()} == {

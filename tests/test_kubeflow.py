@@ -74,10 +74,11 @@ def test_gpus_go_where_the_backbone_runs(config_file):
     def given(*overrides):
         return gpus_of(compiled(config_file, *overrides)[1])
 
+    inference = {"fit-abstention": 1, "score-champion": 1}
     assert given() == {}
-    assert given("cluster.gpus=8") == {"preprocess": 1, "score-champion": 1}
-    assert given("cluster.gpus=8", "backbone.mode=finetune") == {"train-doctor-net": 8, "score-champion": 1}
-    assert given("cluster.gpus=1", "beam.options=[--runner=DataflowRunner]") == {"score-champion": 1}
+    assert given("cluster.gpus=8") == {"preprocess": 1} | inference
+    assert given("cluster.gpus=8", "backbone.mode=finetune") == {"train-doctor-net": 8} | inference
+    assert given("cluster.gpus=1", "beam.options=[--runner=DataflowRunner]") == inference
     assert given("cluster.resources.training.gpus=1") == {"train-doctor-net": 1}
 
 
@@ -90,7 +91,7 @@ def test_nodes_pull_secrets_volumes_and_the_trainers_disk(config_file, capsys):
     )
     assert "warning" not in capsys.readouterr().err
     for name, pod in pods_of(platform).items():
-        on_gpu = name in ("train-doctor-net", "score-champion")
+        on_gpu = name in ("train-doctor-net", "fit-abstention", "score-champion")
         assert pod["nodeSelector"]["labels"] == ({"site": "a", "pool": "gpu"} if on_gpu else {"site": "a"})
         assert pod.get("tolerations") == ([{"key": "gpu", "operator": "Exists"}] if on_gpu else None)
         assert [secret["secretName"] for secret in pod["imagePullSecret"]] == ["key"]

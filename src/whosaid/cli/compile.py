@@ -8,14 +8,21 @@ from whosaid.cli.cluster import Target, add_target
 from whosaid.cli.overwriting import require_replaceable
 from whosaid.core import storage
 
+_BEGINNINGS = (b"# PIPELINE DEFINITION", b'{\n  "pipeline_spec"', b'{\n  "components"')
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target(parser)
     parser.add_argument("--output", type=Path, required=True, metavar="FILE", help="YAML, or JSON if it ends in .json")
 
 
+def _is_compiled(path: Path) -> bool:
+    return path.is_file() and path.read_bytes().startswith(_BEGINNINGS)
+
+
 def execute(arguments: argparse.Namespace) -> None:
-    require_replaceable([arguments.output], [arguments.config])
+    if not _is_compiled(arguments.output):  # its parameters can pass for a table of grades
+        require_replaceable([arguments.output], [arguments.config])
     pipeline = Target(arguments).compiled()
     text = pipeline.specification
     if arguments.output.suffix == ".json":
