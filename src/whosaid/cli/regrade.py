@@ -9,6 +9,7 @@ import numpy as np
 from whosaid.cli.consensus import adjudicated, first_ten
 from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.cli.overwriting import require_replaceable
+from whosaid.cli.task_texts import task_texts
 from whosaid.consensus.graders import evidence as stored
 from whosaid.consensus.graders.evidence import Backlog, Evidence, Names, scale_of
 from whosaid.consensus.graders.profiles import profiles, pseudonym
@@ -161,7 +162,9 @@ def _ask_for_grades(arguments: argparse.Namespace, evidence: Evidence, found: Re
     queue = plan(evidence, found, *limits, arguments.first_grades)
     output = arguments.output
     if _wants_tasks(arguments):
-        print(f"The labelling interface is {write_label_studio(output, evidence, queue, arguments.image_prefix)}")
+        texts = task_texts(evidence.backlog, [evidence.names.images[image] for image in queue.images])
+        interface = write_label_studio(output, evidence, queue, arguments.image_prefix, texts)
+        print(f"The labelling interface is {interface}")
     else:
         write_sheet(output, evidence, queue)
     if arguments.images:

@@ -7,10 +7,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from whosaid.core import storage
-from whosaid.data.items import WHOLE_FILE, Location
-from whosaid.data.items import read_items as read_pictures
-
-__all__ = ["WHOLE_FILE", "Location", "read_pictures", "write_pictures"]
 
 
 def write_pictures(path: Path, pictures: Mapping[str, bytes]) -> None:

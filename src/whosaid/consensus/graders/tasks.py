@@ -1,5 +1,6 @@
 """A regrading queue as files that people can fill in, and that ingestion reads back."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote
 from xml.sax.saxutils import quoteattr
@@ -37,18 +38,26 @@ def write_sheet(path: Path, evidence: Evidence, queue: Queue) -> None:
     write_columns(path, {"image_id": columns["image_id"], **to_fill, **columns})
 
 
-def write_label_studio(path: Path, evidence: Evidence, queue: Queue, prefix: str) -> Path:
-    """The tasks hold no consensus, which would sway the grader. Returns the labelling interface beside them."""
+def write_label_studio(
+    path: Path, evidence: Evidence, queue: Queue, prefix: str, texts: Mapping[str, str] | None = None
+) -> Path:
+    """The tasks hold no consensus, which would sway the grader. Returns the labelling interface beside them.
+
+    With `texts`, each task shows its item's text in place of a picture.
+    """
     names, tasks = evidence.names, []
     for image, grader in zip(queue.images, _grader_names(evidence, queue), strict=True):
         image_id = names.images[image]
         picture = (names.pictures and names.pictures[image]) or image_id
         address = picture if storage.is_remote(picture) and prefix == LOCAL_FILES else prefix + quote(picture)
-        data = {"image": address, "image_id": image_id, "suggested_grader": grader}
+        shown = {"image": address} if texts is None else {"text": texts[image_id]}
+        data = {**shown, "image_id": image_id, "suggested_grader": grader}
         tasks.append({"data": data | {"priority": round(float(queue.priority[image]), 4)}})
     write_json(path, tasks)
     answers = [*names.classes, *evidence.backlog.ungradable[:1]]
     choices = "".join(f"    <Choice value={quoteattr(name)}/>\n" for name in answers)
-    view = f'<View>\n  <Image name="image" value="$image"/>\n  <Choices name="choice" toName="image">\n{choices}'
+    name = "image" if texts is None else "text"
+    view = f'<View>\n  <{name.title()} name="{name}" value="${name}"/>\n'
+    view += f'  <Choices name="choice" toName="{name}">\n{choices}'
     storage.write_bytes(str(path.with_suffix(".xml")), f"{view}  </Choices>\n</View>\n".encode())
     return path.with_suffix(".xml")

@@ -1,5 +1,6 @@
 """Backbones as Keras models from pixels, 0 to 255, to one vector a picture."""
 
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,12 +10,14 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
 from whosaid.config.backbone import Backbone
 from whosaid.core.errors import InputError
 from whosaid.training.features.frozen_layers import StoredWeights
 from whosaid.training.features.frozen_vit import FrozenVit, can_fold
-from whosaid.training.features.model_files import ModelFiles
+from whosaid.training.features.model_files import ModelFiles, link
 from whosaid.training.features.published import PictureInput, published_input
 
 _IMAGENET = PictureInput()
@@ -111,7 +114,8 @@ def _published(pixels: Any, backbone: Backbone, weights: Path) -> Any:
             options["image_shape"] = pixels.shape[1:]
         if config.get("model_type") == "vit":  # its converter leaves this out
             options["layer_norm_epsilon"] = config.get("layer_norm_eps", 1e-12)
-        model = keras_hub.models.Backbone.from_preset(str(weights), load_weights=backbone.pretrained, **options)
+        with _with_task_prefix(weights, config.get("model_type")) as preset:
+            model = keras_hub.models.Backbone.from_preset(str(preset), load_weights=backbone.pretrained, **options)
         scaled = _scaled(pixels, published_input(backbone, files))
         output = model(dict.fromkeys(model.input, scaled) if isinstance(model.input, dict) else scaled)
         if len(output.shape) == 4:
@@ -121,6 +125,21 @@ def _published(pixels: Any, backbone: Backbone, weights: Path) -> Any:
     has_class_token = "Swin" not in type(model).__name__ and getattr(model, "use_class_token", True)
     pooling = backbone.pooling or ("first" if has_class_token else "mean")
     return output[:, 0] if pooling == "first" else keras.layers.GlobalAveragePooling1D()(output)
+
+
+@contextmanager
+def _with_task_prefix(weights: Path, model_type: str | None) -> Iterator[Path]:
+    """keras-hub knows these models' weights only by the names that they have inside a classifier."""
+    file = weights / "model.safetensors"
+    names = safe_open(file, "numpy").keys() if model_type in ("vit", "deit") and file.exists() else []
+    if "layernorm.bias" not in names:
+        yield weights
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        save_file(
+            {f"{model_type}.{name}": values for name, values in load_file(file).items()}, Path(scratch, file.name)
+        )
+        yield link({"config.json": str(weights / "config.json")}, Path(scratch))
 
 
 def _is_keras_hubs_own(config: dict[str, Any]) -> bool:
