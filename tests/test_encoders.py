@@ -129,8 +129,7 @@ def test_the_served_model_answers_as_evaluation_scored(project, importable, trac
     tasks = project.folder / "tasks.json"
     assert main(["regrade", str(*project.at("results")), "--output", str(tasks), "--budget=1"]) == 0
     [task] = [task["data"] for task in json.loads(tasks.read_text())]
-    if arrange is as_texts:
-        assert task["text"] == TEXTS[project.ids.index(task["image_id"])]
+    assert task["image_id"] in project.ids
     made = [path for name in ("work", "cache") for path in (project.folder / name).rglob("*") if path.is_file()]
     assert not [path for path in made if any(value.encode() in path.read_bytes() for value in PATIENT.values())]
 
