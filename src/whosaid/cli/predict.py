@@ -85,8 +85,8 @@ def _groups(arguments: argparse.Namespace, classifier: Classifier, given: ModelI
     if classifier.manifest.referral_threshold is None:
         raise InputError(f"{arguments.model} refers nothing, so --groups has no use. Train it with positive_classes.")
     table = read_table(arguments.groups, ("image_id",), "--groups", Reading())
-    names = [arguments.group_column] if arguments.group_column else [classifier.manifest.group_column, "group"]
-    names = [name for name in names if name]
+    wanted = [arguments.group_column] if arguments.group_column else [classifier.manifest.group_column, "group"]
+    names = [name for name in wanted if name]
     if not (column := next((name for name in names if table.has(column_key(name))), None)):
         raise InputError(f"{arguments.groups}: no column {names[0]!r}. Name the groups' column with --group-column.")
     by_id, items = read_groups(column, [table]), given.found.items

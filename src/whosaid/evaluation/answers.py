@@ -29,7 +29,7 @@ class Answers:
 
     @property
     def failed(self) -> np.ndarray:
-        return ~self.probabilities.any(axis=1)
+        return self.probabilities.sum(axis=1) == 0
 
     @property
     def referred(self) -> np.ndarray:

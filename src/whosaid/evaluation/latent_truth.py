@@ -55,7 +55,7 @@ def positive_draws(score: np.ndarray, grades: BinaryGrades, draws: int) -> np.nd
     step = (np.ptp(level) or 1) / _SCORE_BINS
     rows = np.column_stack([np.rint(level / step) * step, grades.positive, grades.negative, grades.known])
     distinct, cell, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
-    cells = _Cells(*distinct.T, counts)
+    cells = _Cells._make([*distinct.T, counts])
     parameters = _sample(partial(_log_posterior, cells=cells), draws, random)
     posteriors = np.where(cells.known == UNKNOWN, expit(_log_odds(parameters, cells)[1]), cells.known)
     return np.array([random.random(len(cell)) < posterior[cell] for posterior in posteriors])

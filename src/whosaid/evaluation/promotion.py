@@ -202,10 +202,11 @@ def _guards(truth: Truth, challenger: Answers, champion: Answers, level: float) 
     if positive.any():
         guards["sensitivity"] = guard(ours[positive], theirs[positive], unit[positive])
     if not positive.all():
-        guards["specificity"] = guard(~ours[~positive], ~theirs[~positive], unit[~positive], applies=ours.all())
+        guards["specificity"] = guard(~ours[~positive], ~theirs[~positive], unit[~positive], applies=bool(ours.all()))
     if positive.any() and any(truth.groups):
         ill = np.flatnonzero(highest_of_group(positive, unit))
-        guards["sensitivity by group"] = guard(*(own.referred_groups(unit)[ill] for own in (challenger, champion)), ill)
+        ours, theirs = challenger.referred_groups(unit), champion.referred_groups(unit)
+        guards["sensitivity by group"] = guard(ours[ill], theirs[ill], ill)
     return guards
 
 

@@ -35,7 +35,7 @@ class OperatingPoint(BaseModel):
         cure = f"{cure}, until it has {needed:,}" if self.target < 100 else "No number is enough for 100%"
         return [
             f"validation has too few positive {what} ({self.positives:,.0f}) to promise a sensitivity of "
-            f"{self.target:g}% with {self.confidence:.0%} confidence. The threshold lies below all their scores, which "
+            f"{self.target:g}% with {self.confidence:.0%} confidence. The threshold is as low as they allow, which "
             f"gives {self.confidence_reached:.0%}. {cure}."
         ]
 

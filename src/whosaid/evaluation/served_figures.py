@@ -30,7 +30,7 @@ def share_of(hits: np.ndarray, unit: np.ndarray) -> Share | None:
     share, groups = hits.mean(), len(np.unique(unit))
     variance = (np.bincount(unit, hits - share) ** 2).sum() / len(hits) ** 2
     worth = np.clip(share * (1 - share) / variance, 1, len(hits)) if variance else groups
-    low, high = wilson(share * worth, worth)
+    low, high = wilson(share * worth, np.asarray(worth))
     return Share(100 * float(share), 100 * float(low), 100 * float(high))
 
 
