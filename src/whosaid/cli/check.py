@@ -7,6 +7,7 @@ from whosaid.core.errors import Problems
 from whosaid.data.grades import usable_grades
 from whosaid.data.inputs import gather_inputs
 from whosaid.data.labels import scale_hints
+from whosaid.data.privileged import read_graders
 from whosaid.data.readers.grade_files import read_grade_files
 from whosaid.data.set_aside import count_reasons
 from whosaid.data.summary import describe, summarise
@@ -28,13 +29,20 @@ def execute(arguments: argparse.Namespace) -> None:
     if read and (
         grades := usable_grades(read, source.reading, source.classes, Problems() if source.config else problems)
     ):
-        summary = summarise(grades) | {"warnings": grades.warnings + scale_hints(grades.classes)}
+        summary = summarise(grades) | {"warnings": grades.warnings}
+        if not source.config:
+            summary["warnings"] += scale_hints(grades.classes, bool(source.classes))
+        elif source.config.data.graders:
+            with problems.noting():
+                graders = read_graders(source.config.data.graders, source.reading)
+                summary["privileged_candidates"] += [key for key in graders.keys if not grades.table.has(key)]
     if source.config and (inputs := gather_inputs(source.config, read, None, problems)):
         summary["warnings"] = inputs.warnings
         summary["run"] = {
             "images": inputs.image_counts(),
             "excluded_images": count_reasons(inputs.excluded.images),
             "excluded_grades": inputs.excluded.grades,
+            "ungraded_items": inputs.ungraded_items,
             "set_aside": [item._asdict() for item in inputs.excluded.images],
         }
     if arguments.json:

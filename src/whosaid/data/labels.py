@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from whosaid.core import limits
-from whosaid.core.classes import MISSING_MARKS, class_key, infer_classes
+from whosaid.core.classes import MISSING_MARKS, class_key, infer_classes, looks_ordinal
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.data.readers.table import TextTable
 
@@ -72,11 +72,11 @@ def stray_class_warnings(tables: Sequence[TextTable], classes: Sequence[str]) ->
     return [f"some classes have a single grade. Correct them, or list classes in the config:{bullet_list(strays)}"]
 
 
-def scale_hints(classes: Sequence[str]) -> list[str]:
+def scale_hints(classes: Sequence[str], listed: bool) -> list[str]:
     """For classes such as R0 to R4, or none, mild and severe, that are not taken for an ordered scale."""
     keys = [class_key(name) for name in classes]
     numbered = all(re.search(r"\d", key) for key in keys) and len({re.split(r"\d", key)[0] for key in keys}) == 1
-    if len(keys) < 3 or not (numbered or {"mild", "moderate", "severe"} <= set(keys)):
+    if len(keys) < 3 or looks_ordinal(classes, listed) or not (numbered or {"mild", "moderate", "severe"} <= set(keys)):
         return []
     return [
         f"the classes {', '.join(classes[:10])} look like a scale, but are taken as unordered. In the config, list "

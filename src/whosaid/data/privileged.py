@@ -23,7 +23,7 @@ _LARGEST_NUMBER = 1e30
 
 def with_privileged_columns(grades: TextTable, config: Config) -> TextTable:
     """Adds the columns that `privileged` names. Experience counts all grades, so this precedes exclusions."""
-    graders = _read_graders(config.data.graders, config.data) if config.data.graders else None
+    graders = read_graders(config.data.graders, config.data) if config.data.graders else None
     known = [*grades.cells.column_names, *(graders.cells.column_names if graders else ()), EXPERIENCE]
     if graders:
         grades = replace(grades, warnings=grades.warnings + graders.warnings)
@@ -44,7 +44,7 @@ def with_privileged_columns(grades: TextTable, config: Config) -> TextTable:
     return grades
 
 
-def _read_graders(pattern: str, reading: Reading) -> TextTable:
+def read_graders(pattern: str, reading: Reading) -> TextTable:
     graders = read_table(pattern, ("grader_id",), "data.graders", reading)
     graders.require_filled("grader_id")
     _, first_rows = np.unique(graders.codes("grader_id", graders.distinct("grader_id")), return_index=True)

@@ -116,3 +116,5 @@ def describe(summary: Mapping[str, Any]) -> Iterator[str]:
         yield "A run would have {train:,} training, {val:,} validation and {test:,} test images".format(**run["images"])
         yield f"  images set aside: {_reasons(run['excluded_images'])}"
         yield f"  grades left out: {_reasons(run['excluded_grades'])}"
+        if run["ungraded_items"]:
+            yield f"  items that have no grade yet: {run['ungraded_items']:,}"

@@ -26,9 +26,10 @@ def stacked(table: TextTable, keys: Sequence[str]) -> tuple[list[str], np.ndarra
 
 def number_in(text: str) -> float:
     try:
-        return float(text.replace(",", ".").removesuffix("%"))
+        number = float(text.replace(",", ".").removesuffix("%"))
     except ValueError:
         return math.nan
+    return number if abs(number) < 1e100 else math.nan
 
 
 @dataclass(frozen=True)
