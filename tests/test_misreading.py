@@ -48,6 +48,7 @@ RIGHT = {
     "a finding a grader": wide(**{f"{name}_rim": lambda i: i % 2 for name in GRADERS}),
     "a measure": wide(Visit=lambda i: 1 + i % 2),
     "total": wide() + "Total,13,13,10\n",
+    "a row of units": wide().replace("\n", "\n(file),(0-2),(0-2),(0-2)\n", 1),
     "mean on the scale": wide() + "Mean,1,1,1\n",
     "total in another language": wide() + "Yhteensä,13,13,10\n",
     "total without a name": wide() + ",13,13,10\n",
@@ -99,6 +100,14 @@ DOUBTFUL = {
         text_of([["image", "a", "b", "c"], *([i, *n] for i, n in enumerate(VOTES))]),
         "vote counts",
     ),
+    "counts with blanks for zeros": (
+        text_of([["image", "a", "b", "c"], *([i, *(k or "" for k in n)] for i, n in enumerate(VOTES))]),
+        "vote counts",
+    ),
+    "a worker column of another name": (
+        text_of([("image", "who", "p", "q"), *((*row, row[2]) for row in ROWS)]),
+        "who names a grader",
+    ),
     "measures": (wide(["width", "height", "DR_grade"]), "different measures"),
     "two questions": (wide(["ana_x1", "ana_y1", "ben_x1"], ben_y1=lambda i: i % 2), "several questions a grader"),
     "two scales": (wide(wet=lambda i: "ny"[i % 2], dim=lambda i: "ny"[i % 5 > 0]), "wet, dim have another scale"),
@@ -119,6 +128,11 @@ def test_a_doubt_names_the_reading_and_the_option_that_confirms_it(read, case):
     with pytest.raises(InputError, match=f"would be read as the graders of a wide table, but .*{cause}.*--layout wide"):
         read(text)
     assert read(text, layout="wide").files[0]["layout"] == "wide"
+
+
+def test_rounds_of_a_wide_table_are_regrades(read):
+    rows = [[image, round_, *own] for round_ in ("spring", "autumn") for image, own in zip(IMAGES, MATRIX, strict=True)]
+    assert grade_rows(read(text_of([["image", "round", *GRADERS], *rows]))) == sorted(ROWS * 2)
 
 
 def test_the_transposed_layout_can_be_named(read):
@@ -185,8 +199,8 @@ def test_findings_are_no_regrades(read):
     grades = read(text_of([("image", "reader", "class", "x_min"), *boxes]))
     assert grade_rows(grades) == [("c", "ana", "mass"), ("c", "ben", "mass")]
     assert grades.left_out == {"several_findings": 12, "same_finding": 1}
-    unplaced = read(text_of([("image", "reader", "class"), *(row[:3] for row in boxes[:12])]))
-    assert "several findings" in unplaced.warnings[0]
+    with pytest.raises(InputError, match=r"(?s)no row has a usable grade.*several findings"):
+        read(text_of([("image", "reader", "class"), *(row[:3] for row in boxes[:12])]))
 
 
 DECOYS = [

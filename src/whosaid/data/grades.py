@@ -50,7 +50,8 @@ def usable_grades(read: GradeFiles, reading: Reading, classes: Sequence[str], pr
             classes = classes_in([table])
             warnings += stray_class_warnings([table], classes)
     if not len(table):
-        problems.append(f"{table.sources[0]}: no row has a usable grade. Check the columns and the exclusions.")
+        causes = "".join(f"\n{warning}" for warning in warnings[:3])
+        problems.append(f"{table.sources[0]}: no row has a usable grade. Check the columns and the exclusions.{causes}")
     table = table.where(answers_among(table, classes))
     left_out = {reason: count for reason, count in {**read.left_out, **excluded.grades}.items() if count}
     image_ids, grader_ids = table.distinct("image_id"), table.distinct("grader_id")

@@ -8,6 +8,7 @@ import numpy as np
 
 from whosaid.config import Config
 from whosaid.consensus.em import UNKNOWN
+from whosaid.core import messages
 from whosaid.core.errors import InputError
 from whosaid.data.grades import Grades
 from whosaid.data.labels import answers_among, labels_of
@@ -24,6 +25,8 @@ def known_labels(known: Mapping[Any, Any] | str | os.PathLike[str], grades: Grad
         table = with_aliases_resolved(table, grades.reading)
     else:
         table = read_answers(os.fspath(known), "--known", grades.reading)
+    for warning in table.warnings:
+        messages.warning(warning)
     labels = _of_graded_images(table, grades)
     if len(table) and (labels == UNKNOWN).all():
         raise InputError(f"{table.sources[0]}: no image here has grades. Use the same image ids in both.")

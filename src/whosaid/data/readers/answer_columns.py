@@ -116,14 +116,15 @@ def check_as_graders(grid: AnswerGrid, headings: Mapping[str, str], beside_other
     fractions = np.unique(numbers[numbers % 1 > 0])
     if len(fractions) > 20 and not people:
         raise Doubt("they hold measures on a continuous scale, and no classes")
-    if (kappas >= 2 * NEAR_CHANCE).sum() < 2 and not (len(grid.keys) <= 4 and (kappas >= NEAR_CHANCE).sum() >= 2):
+    if (kappas >= NEAR_CHANCE).sum() < 2:
         return []
     family = people.union(graded)
     best = np.nanmax(kappas)
+    rest_agree = len(grid.keys) <= 4 or (kappas >= 2 * NEAR_CHANCE).sum() >= 2
     outliers = []
     for key, kappa, shared in zip(grid.keys, kappas, grid.shared_parts()[0], strict=True):
-        if kappa < NEAR_CHANCE and kappa < best / 3:
-            if key not in family and (len(family) >= 2 or shared < 0.8):
+        if kappa < min(NEAR_CHANCE, best / 3):
+            if key not in family and (len(family) >= 2 or (rest_agree and shared < 0.8)):
                 raise Doubt(f"{headings.get(key, key)} is unlike the others, and agrees with them only by chance")
             outliers.append(key)
-    return outliers
+    return outliers if rest_agree else []

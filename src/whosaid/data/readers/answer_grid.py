@@ -143,6 +143,13 @@ class AnswerGrid:
         concentrated = (numbers.max(axis=0) >= 0.6 * totals).mean() >= 0.5
         # Independent columns give a ratio near 1, with this much noise.
         bound = min(0.6, math.exp(-2.3 * math.sqrt(2 / rows)))
+        vary_together = totals.var() >= bound * numbers.var(axis=1).sum()
         return bool(
-            filled.all() and numbers.max() > 2 and concentrated and totals.var() < bound * numbers.var(axis=1).sum()
+            numbers.max() > 2 and concentrated and not vary_together and (filled.all() or self._zeros_are_blank())
         )
+
+    def _zeros_are_blank(self) -> bool:
+        """Then many rows have one number, and the numbers of the other rows seldom agree."""
+        cells = (self.codes != BLANK).sum(axis=0)
+        alike = ((self.codes == self.codes.max(axis=0)).sum(axis=0) == cells)[cells > 1]
+        return "0" not in self.answers and (cells == 1).mean() >= 0.25 and len(alike) >= 5 and alike.mean() < 0.25

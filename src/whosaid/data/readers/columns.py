@@ -13,7 +13,7 @@ _USUAL = {
     "image_id": (
         "image img picture photo filename file imagefile imagepath filepath path imageurl url",
         "item task slide scan case sample subject instance object example question unit",
-        "id",
+        "id recordid",
     ),
     "grader_id": (
         "grader annotator rater worker labeler labeller reader observer coder performer",

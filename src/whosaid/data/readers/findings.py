@@ -10,13 +10,13 @@ from whosaid.data.readers.table import TextTable
 _PLACE = re.compile(
     r"(.*_)?([xy]_?(min|max|cent(er|re)|[012]|tl|br)?|b?box(es)?|polygon|points|mask|rle|encodedpixels|geometry|left|top)"
 )
-_OCCASION = re.compile(r"(.*_)?(session|round|repeat|reading|visit|trial|pass)(_(id|no|number))?")
+OCCASION = re.compile(r"(.*_)?(session|round|repeat|reading|visit|trial|pass)(_(id|no|number))?")
 _ENOUGH = 4
 
 
 def findings(table: TextTable) -> tuple[dict[str, np.ndarray], list[str]]:
     """The rows to leave out, by reason; and warnings."""
-    pairs = table.row_codes(["image_id", "grader_id", *filter(_OCCASION.fullmatch, table.keys)])
+    pairs = table.row_codes(["image_id", "grader_id", *filter(OCCASION.fullmatch, table.keys)])
     rows = np.flatnonzero(is_repeated(pairs) & table.filled("grade"))
     if not len(rows):
         return {}, []
@@ -54,4 +54,4 @@ def findings(table: TextTable) -> tuple[dict[str, np.ndarray], list[str]]:
 def _others_give_the_same(repeats: TextTable) -> bool:
     """Two people seldom change their minds alike on the same image; they do see the same two things in it."""
     seen_by_two = is_repeated(repeats.row_codes(["image_id", "grade"]))
-    return len(repeats.distinct("grade")) > 2 and seen_by_two.mean() > 0.9
+    return bool(seen_by_two.mean() > 0.9)

@@ -19,7 +19,8 @@ ABOUT_A_GRADE = _words(
     "status done finished progress time timestamp seconds secs minutes duration latency date quality gradable "
     "gradability ungradable comment comments note notes remark remarks flag flagged reviewed checked verified valid "
     "gold truth gt reference consensus majority final adjudicated agreement agree agreed disagreement discordant "
-    "correct match diff difference mean median average avg std sum total prob probability entropy"
+    "correct match diff difference mean median average avg std sum total prob probability entropy "
+    "mode true prediction predicted pred num raters graders annotators readers"
 )
 # Said of the picture or the patient.
 MEASURES = _words(
@@ -28,6 +29,7 @@ MEASURES = _words(
     "cohort group arm priority version order index laterality side left right edema oedema dme amd glaucoma cataract "
     "effusion consolidation atelectasis pneumothorax fracture nodule drusen "
     "exudates hemorrhage haemorrhage exposure illumination noise resolution "
+    "retinopathy maculopathy gleason isup "
     "pneumonia cardiomegaly diabetes diabetic hypertension smoker smoking dilated"
 )
 GRADES = _words("grade grades label labels class rating diagnosis score answer response severity category")
@@ -52,6 +54,10 @@ def words_of(heading: str) -> tuple[str, ...]:
 
 def is_never_a_grader(heading: str) -> bool:
     return bool(_NEVER_A_GRADER.fullmatch(squeezed(heading)))
+
+
+def says_what_it_is(heading: str) -> bool:
+    return is_never_a_grader(heading) or not _MEANINGFUL.isdisjoint(words_of(heading))
 
 
 def names_a_grader(words: tuple[str, ...]) -> bool:

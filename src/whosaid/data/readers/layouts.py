@@ -83,16 +83,27 @@ def _plain_table(table: TextTable, reading: Reading, classes: Sequence[str], may
     return ((said_wide or may_be_wide) and read_wide(table, reading, classes)) or _long_table(table, reading)
 
 
+def _path_hint(table: TextTable) -> str:
+    nested = next((key for key in table.keys[:100] if table.matching(key, r'^\[?\s*\{\s*"')), None)
+    return f". A path such as {table.heading(nested)}.FIELD reaches into JSON" if nested else ""
+
+
 def _long_table(table: TextTable, reading: Reading) -> Layout:
     keys = {role: key for role in GRADE_COLUMNS if (key := find_column(table, role, reading.columns))}
     for role in GRADE_COLUMNS:
         if role not in keys and (role != "grader_id" or not reading.grader_from_file_name):
             cure = f". If each file is one grader's, {ONE_FILE_A_GRADER}; if each column is, set the layout to wide"
-            raise no_such_column(table, role, cure if role == "grader_id" and table.headings else "")
+            raise no_such_column(table, role, _path_hint(table) or (cure if role == "grader_id" else ""))
     took = {role: table.heading(key) for role, key in keys.items()}
     table = with_roles(table, keys)
     if "grader_id" in keys and table.matching("grader_id", r"""^\[\s*(["'\d].*)?\]$"""):
         table = side_by_side(table, ["grader_id", "image_id", "grade"])
+    for role in ("image_id", "grader_id"):
+        if role in keys and table.matching(role, r'^\{\s*".*",'):
+            raise UnclearGrades(
+                f"{table.sources[0]}: {took[role]} holds JSON objects. Name the field with the {role}, as in "
+                f"--column {role}={took[role]}.id."
+            )
     layout = Layout("long", table, took=took)
     layout.left_out["summary_row"] = summary_rows(table, "image_id", ["grade"], labelled_only=True)
     return layout

@@ -12,26 +12,28 @@ from whosaid.data.readers.table import TextTable
 
 _SURE = r"(?i)^((grand|sub|column)\W?)?(totals?|sum|average|gesamt|summe|totaal|totale)\W*$"
 _LIKELY = (
-    r"(?i)^([^\d.]*\W)?(totals?|sum|average|avg|mean|median|mode|count|n|all|overall|sd|std|stdev|variance|min|max|"
-    r"minimum|maximum|agreement|accuracy|kappa|percent|summary|missing)(\W[^.]*)?$|^.* (sub)?total$"
+    r"(?i)^([^\d.]*[ %#])?(totals?|sum|average|avg|mean|median|mode|count|n|all|overall|sd|std|stdev|variance|min|max|"
+    r"minimum|maximum|agreement|accuracy|kappa|percent|summary|missing)([ :(=][^.]*)?$|^.* (sub)?total$"
 )
 _LAST_ROWS = 5
 
 
 def summary_rows(table: TextTable, id_key: str | None, keys: Sequence[str], labelled_only: bool = False) -> np.ndarray:
-    """A mask. Such a row has a telling name, or lies at the end; and its name or its numbers are unlike all others."""
+    """A mask. Such a row has a telling name, or lies at an end; and its name or its numbers are unlike all others."""
     found = np.zeros(len(table), bool)
     likely = table.among(id_key, table.matching(id_key, f"{_SURE}|{_LIKELY}")) if id_key else found.copy()
     suspect = likely.copy()
     if not labelled_only and len(table) > _LAST_ROWS:
         suspect[-min(_LAST_ROWS, len(table) // 5) :] = True
+        suspect[0] = True  # a row of units
     if not suspect.any() or suspect.all() or not keys:
         return found
     texts, codes = stacked(table, keys)
     scale = {class_key(texts[code]) for code in np.unique(codes[:, ~suspect])}
     numbers = np.array([number_in(text) for text in texts])
-    off_scale = np.array([class_key(text) not in scale for text in texts]) & np.isfinite(numbers)
     filled = np.array([bool(text) for text in texts])
+    unseen = np.array([class_key(text) not in scale for text in texts]) & filled
+    off_scale = unseen & np.isfinite(numbers)
     ids = table.take(np.flatnonzero(~suspect)[:200]).texts(id_key) if id_key else []
     shapes = set(map(shape, ids))
     ids_are_words = any(shape(text) == text for text in ids if not text.isdecimal())
@@ -42,7 +44,9 @@ def summary_rows(table: TextTable, id_key: str | None, keys: Sequence[str], labe
         if likely[row]:
             is_sure = bool(re.match(_SURE, name))
             found[row] = odd_numbers or ((odd_name and is_sure) if labelled_only else (odd_name or is_sure))
-        elif odd_numbers:
+        elif odd_name:
+            found[row] = odd_numbers or unseen[codes[:, row]].all()
+        elif odd_numbers and row > 0:
             sums = np.nansum(numbers[codes[:, :row][:, ~found[:row]]], axis=1)
-            found[row] = odd_name or np.array_equal(sums, numbers[codes[:, row]])
+            found[row] = np.array_equal(sums, numbers[codes[:, row]])
     return found

@@ -31,13 +31,14 @@ _MOMENT = r"\d[-/.]\d+[-/.]\d+,?[ T]\d+:\d\d"
 
 
 def is_qualtrics(table: TextTable) -> bool:
-    return all(map(table.has, ("startdate", "enddate", "responseid")))
+    return {"startdate", "enddate", "responseid"} <= set(map(squeezed, table.keys))
 
 
 def without_further_headers(table: TextTable) -> tuple[TextTable, dict[str, str]]:
     """Qualtrics has up to two more header rows. Also returns each column's question, from the first of them."""
-    extra = np.array([not re.search(r"\d", text) for text in table.texts("startdate")]) & (np.arange(len(table)) < 2)
-    extra |= table.among("startdate", table.matching("startdate", "ImportId"))
+    start = next(key for key in table.keys if squeezed(key) == "startdate")
+    extra = np.array([not re.search(r"\d", text) for text in table.texts(start)]) & (np.arange(len(table)) < 2)
+    extra |= table.among(start, table.matching(start, "ImportId"))
     texts = table.cells.slice(0, 1).to_pylist()[0] if extra[0] else {}
     if extra.all():
         raise InputError(f"{table.sources[0]}: this Qualtrics export has headers but no responses. Export it again.")
@@ -73,6 +74,7 @@ def _grader_candidates(table: TextTable, reading: Reading) -> list[str]:
     by_spelling = {squeezed(key): key for key in table.keys}
     respondents = [by_spelling[name] for name in _RESPONDENT.split() if name in by_spelling]
     keys = usual_columns(table, "grader_id") + respondents
+    keys += [key for key in table.keys if re.search("your_(full_)?(name|e_?mail|initials)", key)]
     return [key for key in keys if table.filled(key).mean() > 0.5 and table.distinct(key) != ["anonymous"]]
 
 

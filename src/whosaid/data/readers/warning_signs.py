@@ -40,6 +40,10 @@ def chance_agreement(table: TextTable, reading: Reading) -> list[str]:
 def graders_spelt_alike(table: TextTable) -> list[str]:
     spellings = defaultdict(list)
     for name in table.distinct("grader_id"):
-        spellings[" ".join(name.casefold().split())].append(repr(name))
+        spellings[class_key(name).rstrip(".")].append(repr(name))
     alike = [" and ".join(names) for names in spellings.values() if len(names) > 1]
-    return [f"graders who differ only in case or spacing are kept apart:{bullet_list(alike)}"] if alike else []
+    return (
+        [f"graders who differ only in case or spacing, or by a last dot, are kept apart:{bullet_list(alike)}"]
+        if alike
+        else []
+    )

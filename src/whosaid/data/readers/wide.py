@@ -1,6 +1,6 @@
 """Tables with one row an image and one column a grader."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -23,10 +23,12 @@ from whosaid.data.readers.answer_grid import BLANK, AnswerGrid, stacked
 from whosaid.data.readers.columns import NO_HEADER_CURE, find_column, naming_cure, usual_columns
 from whosaid.data.readers.exports import Layout
 from whosaid.data.readers.files import with_roles
-from whosaid.data.readers.headings import is_never_a_grader, names_a_grader, words_of
+from whosaid.data.readers.findings import OCCASION
+from whosaid.data.readers.headings import is_never_a_grader, names_a_grader, says_what_it_is, words_of
 from whosaid.data.readers.summary_rows import summary_rows
 from whosaid.data.readers.table import TEXT, TextTable, UnclearGrades, column_key
 
+_WORKERS = ("worker", "annotator", "rater", "grader", "labeler")
 _OBJECTS = r'^(\{\s*"|\[\s*\{)'
 
 
@@ -65,7 +67,7 @@ def read_wide(table: TextTable, reading: Reading, classes: Sequence[str]) -> Lay
             0, f"{source}: not taken for graders: {', '.join(unused[:50])}. data.columns.graders can name them."
         )
     if not id_key:
-        layout.warnings.append(f"{source}: there are no image ids, so the images are numbered from 1.")
+        layout.warnings.append(f"{source}: there are no image ids, so the rows that are not empty are numbered from 1.")
     names = [table.headings.get(key) or str(number) for number, key in enumerate(graders, 1)]
     layout.took = {"image_id": table.heading(id_key) if id_key else "the row's number", "graders": listed(names)}
     ids = table.cells[id_key] if id_key else pa.array(np.arange(1, len(table) + 1))
@@ -113,7 +115,7 @@ def _grader_columns(
 
 def _require_not_long(table: TextTable, id_key: str | None, grid: AnswerGrid) -> None:
     """A table with a row a grade is not wide, whatever else its columns share."""
-    ids_repeat = len(table.distinct(id_key)) < 0.9 * len(table) if id_key else False
+    ids_repeat = len(table.distinct(id_key)) < 0.7 * len(table) if id_key else False
     if not table.headings:
         if (
             not id_key
@@ -124,18 +126,25 @@ def _require_not_long(table: TextTable, id_key: str | None, grid: AnswerGrid) ->
         ):
             raise Doubt(f"there is no header, and the rows look like image, grader and grade. {NO_HEADER_CURE}")
         return
-    for key in usual_columns(table, "grader_id"):
-        others = [other for other in grid.keys if other != key]
-        if all(names_a_grader(words_of(table.headings[other])) for other in others) or not table.filled(key).any():
-            continue
-        is_id = key.endswith(("id", "name"))
-        pairs_are_distinct = ids_repeat and table.row_codes([id_key or key, key]).max() + 1 >= 0.8 * len(table)
-        is_worker = key not in grid.keys and key.strip("_") in ("worker", "annotator", "rater", "grader", "labeler")
-        if is_id or is_worker or pairs_are_distinct or (ids_repeat and key not in grid.keys):
+    for key in _worker_columns(table, id_key if ids_repeat else None, set(grid.keys)):
+        if not all(names_a_grader(words_of(table.heading(other))) for other in grid.keys if other != key):
             raise Doubt(
-                f"{table.headings[key]} names a grader in each row, so it is the grade's column that is not known. "
+                f"{table.heading(key)} names a grader in each row, so it is the grade's column that is not known. "
                 + naming_cure("grade")
             )
+
+
+def _worker_columns(table: TextTable, repeating_id: str | None, on_the_scale: set[str]) -> Iterator[str]:
+    usual = [key for key in usual_columns(table, "grader_id") if table.filled(key).any()]
+    for key in usual:
+        if key.endswith(("id", "name")) or (key not in on_the_scale and (repeating_id or key.strip("_") in _WORKERS)):
+            yield key
+    if repeating_id:  # then a column that tells an image's rows apart is the grader, unless it is the occasion
+        unknown = [key for key in table.keys if key not in on_the_scale and not says_what_it_is(table.heading(key))]
+        for key in usual + unknown:
+            tells_apart = table.row_codes([repeating_id, key]).max() + 1 >= 0.8 * len(table)
+            if tells_apart and 2 * len(table.distinct(key)) <= len(table) and not OCCASION.fullmatch(key):
+                yield key
 
 
 def _has_a_key(table: TextTable) -> bool:
