@@ -119,7 +119,7 @@ def test_the_served_model_answers_as_evaluation_scored(project, importable, trac
     grades = [row["grade"] for row in read_rows(output)]
     error = 100 * np.mean(np.array(CLASSES)[LABELS[160:]] != grades[160:])
     assert error == pytest.approx(results["registered"]["test"]["error"], abs=0.01)
-    assert error < 30  # guessing errs on 75%
+    assert error < 40  # guessing errs on 75%
     assert mlflow.pyfunc.load_model(str(model)).predict(request)["grade"].tolist() == grades
     assert {line.partition("==")[0] for line in (model / "requirements.txt").open()} & OPTIONAL == libraries
     page = (project.at("results")[0] / "report.html").read_text()

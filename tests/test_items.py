@@ -81,6 +81,14 @@ def test_columns_are_taken_by_name(tmp_path):
         read(tmp_path / "second.parquet")
 
 
+def test_a_table_about_the_items_is_not_taken_for_their_features(tmp_path):
+    COLUMNS.to_csv(tmp_path / "about.csv")
+    LISTS.to_parquet(tmp_path / "items.parquet")
+    found = find_items([str(tmp_path)], ItemForm())
+    assert (len(found.items), found.form.columns) == (12, ())
+    assert "about.csv: no column named features" in found.skipped[0]
+
+
 def test_a_label_is_never_taken_for_a_feature(tmp_path):
     COLUMNS.assign(Label=1).to_csv(tmp_path / "t.csv")
     with pytest.raises(InputError, match="'Label' would give the answer away"):

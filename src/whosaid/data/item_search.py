@@ -64,7 +64,8 @@ def find_items(patterns: Sequence[str], form: ItemForm) -> Found:
     files = list({file.address: file for pattern in patterns for file in _files_at(pattern)}.values())
     pictures = _picture_files(files) if form.kind in (None, "image") else set()
     if not form.kind:
-        form = form.model_copy(update={"kind": "image" if pictures else _kind_without_picture_files(files, form)})
+        kind, is_named = ("image", False) if pictures else _kind_without_picture_files(files, form)
+        form = form.model_copy(update={"kind": kind, "columns": (kind,) if is_named else ()})
     found = Found(form)
     for file in files:
         if file.ends_in(PARQUET_SUFFIXES) or (form.kind != "image" and _is_table(file, form, alone=len(files) == 1)):
@@ -76,6 +77,8 @@ def find_items(patterns: Sequence[str], form: ItemForm) -> Found:
         else:
             reason = _OTHER_FILES[form.kind or "image"] if file.version else "a link that leads nowhere"
             found.skipped.append(f"{file.address}: {reason}")
+    if found.form.columns == (form.kind,):
+        found.form = found.form.model_copy(update={"columns": ()})
     if not found.items:
         raise InputError(
             f"{', '.join(patterns)}: no {found.noun} here. Pictures end in {', '.join(SUFFIXES)}, texts in "
@@ -114,8 +117,8 @@ def _is_table(file: _File, form: ItemForm, alone: bool) -> bool:
     return file.named_outright and (file.ends_in((".json",)) or (form.kind == "features" and alone))
 
 
-def _kind_without_picture_files(files: Sequence[_File], form: ItemForm) -> Kind:
-    """Columns of numbers count last, because a table about the items may have those too."""
+def _kind_without_picture_files(files: Sequence[_File], form: ItemForm) -> tuple[Kind, bool]:
+    """And whether a column is named after it. Columns of numbers count last: a table about the items has those too."""
     tables: list[ItemTable] = []
     faults = []
     for file in files:
@@ -129,12 +132,12 @@ def _kind_without_picture_files(files: Sequence[_File], form: ItemForm) -> Kind:
     if named == {"text", "features"}:
         raise InputError(f"{files[0].address}: there are both texts and feature vectors here. Set data.kind.")
     if named:
-        return "image" if "image" in named else named.pop()
+        return "image" if "image" in named else named.pop(), True
     if texts > len(tables) + len(faults):
-        return "text"
+        return "text", False
     if faults and not tables:
         raise faults[0]
-    return "features" if tables else "image"
+    return "features" if tables else "image", False
 
 
 def _add_table(found: Found, file: _File) -> None:

@@ -13,7 +13,7 @@ from whosaid.config.reading import Columns, Reading
 from whosaid.config.section import Section
 from whosaid.core import storage
 from whosaid.core.errors import InputError
-from whosaid.data.readers.columns import REFERENCE_GRADES, find_column, no_such_column, squeezed
+from whosaid.data.readers.columns import REFERENCE_GRADES, find_column, squeezed
 from whosaid.data.readers.files import read_file, with_roles
 from whosaid.data.readers.parquet import PARQUET_SUFFIXES, open_parquet
 from whosaid.data.readers.table import TEXT, TextTable, as_text, column_key
@@ -27,7 +27,7 @@ _PICTURES_IN_MEMORY = 32
 _OTHERS_IN_MEMORY = 1024
 _ROWS_TO_TELL = 10  # a column without numbers from a few faulty cells
 _ROW_COUNTER = re.compile(r"#1|unnamed:_0|_index_level_0_|index")  # as pandas and R write it
-_ANSWERS = {"grade", "label", "class", "target", "y", "split", "graderid", *REFERENCE_GRADES.split()}
+_ANSWERS = {"grade", "label", "class", "target", "split", "graderid", *REFERENCE_GRADES.split()}
 _NUMBER = re.compile(r"[-+\u2212]?[\d.,]+([eE][-+]?\d+)?")
 
 
@@ -63,7 +63,10 @@ def _id_key(header: TextTable, form: ItemForm) -> str:
     others = header.with_columns({}, drop=[*NOUNS, *map(column_key, form.columns)])
     if key := find_column(others, "image_id", Columns(image_id=form.id_column)):
         return key
-    raise no_such_column(header, "image_id")
+    raise InputError(
+        f"{header.sources[0]}: no column named image_id; the header has {header.header_text()}. Add one, or name the "
+        "column of ids in data.columns.image_id or, for a stored model, with --id-column."
+    )
 
 
 def _item_keys(header: TextTable, id_key: str, form: ItemForm) -> tuple[Kind, list[str]]:
@@ -82,7 +85,8 @@ def _item_keys(header: TextTable, id_key: str, form: ItemForm) -> tuple[Kind, li
     keys = [key for key in header.keys if key != id_key and not _ROW_COUNTER.fullmatch(key)]
     if not keys:
         raise InputError(f"{address}: no column named image, text or features, and no columns of numbers.")
-    if answers := [header.headings[key] for key in keys if squeezed(key) in _ANSWERS]:
+    unfit = _ANSWERS if "x" in keys else {*_ANSWERS, "y"}  # beside x, it is a coordinate
+    if answers := [header.headings[key] for key in keys if squeezed(key) in unfit]:
         raise InputError(
             f"{address}: no column named image, text or features, and {answers[0]!r} would give the answer away as a "
             "feature. Remove it, or name the items' columns in data.text_column or data.feature_columns."
@@ -208,7 +212,7 @@ def _vectors_of_columns(address: str, names: Sequence[str], columns: Sequence[pa
 
 def _no_numbers(address: str, name: str) -> InputError:
     return InputError(
-        f"{address}: no column named image, text or features, and {name!r} holds no numbers. Rename or remove it, or "
+        f"{address}: the column {name!r} holds no numbers, so it cannot be a feature. Mend or remove it, or "
         "name the items' columns in data.text_column or data.feature_columns."
     )
 

@@ -33,6 +33,8 @@ def _raw_mode(picture: Image.Image) -> str:
 def eight_bits(picture: Image.Image, content: bytes, bit_depth: int | None) -> tuple[Image.Image, str]:
     """The upright picture, and a warning or nothing."""
     tags = dict(getattr(picture, "tag_v2", {}))
+    if picture.format == "PPM" and picture.tile[0].codec_name != "raw":  # Pillow has scaled it by its declared maximum
+        bit_depth = 16
     values, opacity = _samples(picture, content)
     finite = values[np.isfinite(values)]
     lowest, highest = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)

@@ -50,8 +50,13 @@ class EncoderSpec:
         return asdict(self)
 
     def __str__(self) -> str:
-        size = f" at {self.image_size} px" if self.preparation else ""
-        return f"{self.name}{size}" + (f" ({self.weights})" if self.weights else "")
+        text = f"{self.name} at {self.image_size} px" if self.preparation else self.name
+        if self.weights:
+            text += f" ({self.weights})"
+        if self.columns:
+            shown = self.columns if len(self.columns) <= 20 else [*self.columns[:10], "...", *self.columns[-10:]]
+            text += f", from the columns {', '.join(shown)}"
+        return text
 
     @property
     def image_size(self) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib.metadata import packages_distributions, version
+from importlib.metadata import distributions, packages_distributions
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -73,7 +73,8 @@ def _no_files(folder: Path) -> None:
 
 
 def _versions(*libraries: str) -> dict[str, str]:
-    return {name: version(name) for name in libraries}
+    """Of those that are installed: a user may do without one of DICOM's codecs."""
+    return {found.name: found.version for name in libraries for found in distributions(name=name)}
 
 
 def _public_name(backbone: Backbone) -> str:
@@ -89,8 +90,8 @@ def _preparation(picture: PictureInput, normalize: str, traits: ItemTraits) -> P
 
 def _own(backbone: Backbone, normalize: str, traits: ItemTraits) -> tuple[EncoderSpec, Writer]:
     path, picture = backbone.import_path, PictureInput().as_configured(backbone)
-    distributions = packages_distributions().get(path.partition(":")[0].partition(".")[0], [])
-    if not distributions:
+    packages = packages_distributions().get(path.partition(":")[0].partition(".")[0], [])
+    if not packages:
         messages.warning(f"{path} is in no installed package, so whoever serves the model must put it on their path")
     spec = EncoderSpec(
         traits.kind,
@@ -99,7 +100,7 @@ def _own(backbone: Backbone, normalize: str, traits: ItemTraits) -> tuple[Encode
         weights_identity(backbone),
         _preparation(picture, normalize, traits) if traits.kind == "image" else None,
         settings=backbone.own_settings(),
-        libraries=_versions(*distributions),
+        libraries=_versions(*packages),
     )
     return spec, partial(link, own_files(backbone))
 
