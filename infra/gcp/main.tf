@@ -23,12 +23,12 @@ resource "google_storage_bucket" "pipeline" {
   uniform_bucket_level_access = true
   public_access_prevention    = "enforced"
 
-  # The checkpoints of runs that never finished, and fits handed over by `whosaid train`.
+  # What runs that never finished left behind.
   lifecycle_rule {
     action { type = "Delete" }
     condition {
       age            = 30
-      matches_prefix = ["pipeline/cache/checkpoints-"]
+      matches_prefix = ["pipeline/cache/checkpoints-", "pipeline/cache/in-transit/", "pipeline/cache/task-records/"]
     }
   }
 }

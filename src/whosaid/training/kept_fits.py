@@ -45,8 +45,9 @@ class KeptFits:
 
     def key(self, method: str, replicate: int) -> str:
         key, cluster = fit_key(self._config, self._data, method, replicate), self._config.cluster
-        if self._config.backbone.mode == "finetune" and cluster and cluster.gpus:
-            return digest([key, cluster.gpus])  # the batch grows with them
+        gpus = cluster and (cluster.resources.training.gpus or cluster.gpus)
+        if self._config.backbone.mode == "finetune" and gpus:
+            return digest([key, gpus])  # the batch grows with them
         return key
 
     def _may_reuse(self, run: str) -> bool:
