@@ -71,6 +71,14 @@ def test_texts_are_the_same_however_they_were_saved(tmp_path, name, write):
     assert read(tmp_path / name) == ("text", dict(zip(IDS, map(str.encode, TEXTS), strict=True)))
 
 
+def test_the_whole_table_says_what_a_comma_means(tmp_path):
+    (tmp_path / "decimal.csv").write_text("image_id;a;b;\na0;1,250;0,5;\na1;2,125;TRUE;\n")
+    (tmp_path / "thousands.csv").write_text('image_id,a,b\na0,"1,250",0.5\na1,"2,125",1\n')
+    for name, unit in (("decimal.csv", 1), ("thousands.csv", 1000)):
+        vectors = [np.frombuffer(content, "<f4").tolist() for content in read(tmp_path / name)[1].values()]
+        assert vectors == [[1.25 * unit, 0.5], [2.125 * unit, 1]]
+
+
 def test_columns_are_taken_by_name(tmp_path):
     COLUMNS.to_csv(tmp_path / "first.csv", index=False)
     COLUMNS.iloc[:, ::-1].assign(note="fine").to_parquet(tmp_path / "second.parquet")

@@ -17,7 +17,6 @@ from whosaid.data.readers.columns import REFERENCE_GRADES, find_column, squeezed
 from whosaid.data.readers.files import read_file, with_roles
 from whosaid.data.readers.parquet import PARQUET_SUFFIXES, open_parquet
 from whosaid.data.readers.table import TEXT, TextTable, as_text, column_key
-from whosaid.data.values import parse_numbers
 from whosaid.inference.contents import NOUNS, ItemError, Kind, text_bytes, vector_bytes
 
 Content = bytes | ItemError
@@ -28,7 +27,9 @@ _OTHERS_IN_MEMORY = 1024
 _ROWS_TO_TELL = 10  # a column without numbers from a few faulty cells
 _ROW_COUNTER = re.compile(r"#1|unnamed:_0|_index_level_0_|index")  # as pandas and R write it
 _ANSWERS = {"grade", "label", "class", "target", "split", "graderid", *REFERENCE_GRADES.split()}
-_NUMBER = re.compile(r"[-+\u2212]?[\d.,]+([eE][-+]?\d+)?")
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_DECIMAL_COMMA = r"^[-+]?((0|\d{4,})?,\d+|\d+,(\d{1,2}|\d{4,}))([eE][-+]?\d+)?$"  # one that cannot mark thousands
 
 
 class ItemForm(Section):
@@ -117,11 +118,12 @@ def _text_table(address: str, version: str | None, form: ItemForm) -> tuple[Item
     if len(sheets) != 1:
         raise InputError(f"{address}: it has {len(sheets)} sheets. Save the one with the items as a file of its own.")
     [table] = sheets
+    table = table.with_columns({}, drop=[key for key in table.keys if key[0] == "#" and not table.filled(key).any()])
     id_key = _id_key(table, form)
     kind, keys = _item_keys(table, id_key, form)
     if kind == "image":
         raise InputError(f"{address}: only Parquet can hold pictures. Name the folder that they are in.")
-    names = tuple(table.headings[key] for key in keys)
+    names = tuple(table.headings.get(key) or key for key in keys)
     ids = with_roles(table, {"image_id": id_key}).texts("image_id")
     contents = _contents(address, kind, names, [table.cells[key].combine_chunks() for key in keys])
     return ItemTable(kind, names, ids, (table.row_numbers - 1).tolist(), table.warnings), contents
@@ -193,11 +195,13 @@ def _vector(cell: pa.Scalar) -> Content:
 
 def _vectors_of_columns(address: str, names: Sequence[str], columns: Sequence[pa.Array]) -> list[Content]:
     vectors = np.empty((len(columns[0]), len(columns)), "<f4")
+    texts = (column for column in columns if column.type in (pa.string(), TEXT))
+    comma = "." if any(pc.any(pc.match_substring_regex(column, _DECIMAL_COMMA)).as_py() for column in texts) else ""
     for index, (name, column) in enumerate(zip(names, columns, strict=True)):
         if pa.types.is_nested(column.type) or column.type in (pa.binary(), pa.large_binary()):
             raise _no_numbers(address, name)
         with np.errstate(over="ignore"):
-            vectors[:, index] = _numbers(column)
+            vectors[:, index] = _numbers(column, comma)
     contents: list[Content] = [vector.tobytes() for vector in vectors]
     unusable = ~np.isfinite(vectors)
     if len(vectors) >= _ROWS_TO_TELL and (useless := unusable.all(axis=0)).any():
@@ -217,11 +221,10 @@ def _no_numbers(address: str, name: str) -> InputError:
     )
 
 
-def _numbers(column: pa.Array) -> np.ndarray:
-    """NaN where a cell holds no number."""
+def _numbers(column: pa.Array, comma: str) -> np.ndarray:
+    """NaN where a cell holds no number. `comma` takes the place of commas."""
     try:
         return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # decimal commas, truth values, or a cell that is no number
-        texts = [{"true": "1", "false": "0"}.get(text.casefold(), text) for text in as_text(column).to_pylist()]
-        numbers = parse_numbers([text if _NUMBER.fullmatch(text) else "" for text in texts])
-        return np.array(numbers, np.float64)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # commas, truth values, or a cell that is no number
+        texts = (text.casefold().replace(",", comma).replace("\u2212", "-") for text in as_text(column).to_pylist())
+        return np.array([float(text) if _NUMBER.fullmatch(text) else _TRUTHS.get(text, np.nan) for text in texts])

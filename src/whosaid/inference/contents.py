@@ -1,5 +1,6 @@
 """Every item travels as bytes: a picture as its file, a text as UTF-8, a feature vector as 32-bit floats."""
 
+import unicodedata
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +15,7 @@ class ItemError(Exception):
 
 def text_bytes(text: str) -> bytes:
     """The same bytes whichever system saved the text."""
-    return text.replace("\r\n", "\n").strip().encode(errors="replace")
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").strip().encode(errors="replace")
 
 
 def text_of(content: bytes) -> str:
