@@ -1,8 +1,10 @@
+import io
 import struct
 import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from project import encoded
 
@@ -31,9 +33,14 @@ def colour_png(values, significant=None):
     return b"\x89PNG\r\n\x1a\n" + header + declared + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
 
-def white_is_zero(values):
-    tag = struct.pack("<HHI", 262, 3, 1)
-    return encoded(values, "TIFF").replace(tag + b"\1\0", tag + b"\0\0")
+def tiff(values, dtype, **options):
+    content = io.BytesIO()
+    tifffile.imwrite(content, values.astype(dtype), **options)
+    return content.getvalue()
+
+
+def white_is_zero(values, **options):
+    return tiff(values, "u2", photometric="miniswhite", **options)
 
 
 @pytest.mark.parametrize(
@@ -54,6 +61,25 @@ def white_is_zero(values):
 def test_deep_pictures_give_the_pixels_that_were_stored(content, bits, expected):
     np.testing.assert_array_equal(decode(content, depth=Depth(bits)), Image.fromarray(expected).convert("RGB"))
     assert not picture_warning(content, Depth(bits))
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("byteorder", "<>")
+def test_every_layout_of_tiff_gives_the_same_pixels(byteorder, compression):
+    options = {"byteorder": byteorder, "compression": compression}
+    grey = [tiff(GREY / 255, "f4", **options), tiff(in_bits(GREY, 15), "i2", **options)]
+    grey += [tiff(GREY - 128.0, "i1", **options), white_is_zero(in_bits(255 - GREY, 16), **options)]
+    if byteorder == "<":
+        grey += [tiff(GREY / 255, "f8", **options), tiff(GREY * 16843009.0, "u4", **options)]
+    for content in grey:
+        np.testing.assert_allclose(np.asarray(decode(content), int)[..., 0], GREY, atol=1)
+    interleaved = tiff(in_bits(RGB, 12), "u2", photometric="rgb", **options)
+    np.testing.assert_array_equal(decode(interleaved, depth=Depth(12)), RGB)
+    planes = tiff(in_bits(RGB, 12).transpose(2, 0, 1), "u2", photometric="rgb", planarconfig="separate", **options)
+    if compression:
+        assert "only the high byte" in picture_warning(planes, Depth(12))
+    else:
+        np.testing.assert_array_equal(decode(planes, depth=Depth(12)), RGB)
 
 
 def test_what_has_to_be_assumed_draws_a_warning():

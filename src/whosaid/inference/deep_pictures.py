@@ -1,17 +1,26 @@
 """Pictures with more than 8 bits a sample: which stored values are black and white."""
 
 import io
+import re
 import sys
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 
 from whosaid.inference.contents import ItemError
 
-_BITS, _PHOTOMETRIC, _MAX_VALUE, _SAMPLE_FORMAT, _SIGNED_MIN, _SIGNED_MAX = 258, 262, 281, 339, 340, 341  # TIFF tags
+# TIFF's tags, and two of its sample formats.
+_BITS, _PHOTOMETRIC, _MAX_VALUE, _PLANAR, _SAMPLE_FORMAT, _SIGNED_MIN, _SIGNED_MAX = 258, 262, 281, 284, 339, 340, 341
+_UNSIGNED, _SIGNED = 1, 2
 _OVERSHOOT = 0.25  # of floats beyond their range, as filters and resampling leave it
 _CURE = "data.bit_depth or --bit-depth"
+
+# Layouts that Pillow can unpack but does not list: NumPy's default floats, and big-endian white-is-zero.
+TiffImagePlugin.OPEN_INFO.setdefault((b"II", 1, (3,), 1, (64,), ()), ("F", "F;64F"))
+TiffImagePlugin.OPEN_INFO.setdefault((b"MM", 0, (1,), 1, (16,), ()), ("I;16B", "I;16B"))
 
 
 class Range(NamedTuple):
@@ -21,21 +30,36 @@ class Range(NamedTuple):
 
 
 def is_deep(picture: Image.Image) -> bool:
-    """Of a picture that is opened and not yet loaded."""
-    return picture.mode.startswith(("I", "F")) or (picture.format in ("PNG", "TIFF") and ";16" in _raw_mode(picture))
+    """Of a picture that is opened and not yet loaded. Signed bytes count too."""
+    if picture.format == "TIFF":
+        tags = _tags(picture)
+        return bool(np.max(tags.get(_BITS, 1)) > 8 or np.max(tags.get(_SAMPLE_FORMAT, _UNSIGNED)) != _UNSIGNED)
+    return picture.mode.startswith(("I", "F")) or (picture.format == "PNG" and ";16" in _raw_mode(picture))
 
 
-def _raw_mode(picture: Image.Image) -> str:
-    arguments = picture.tile[0].args if getattr(picture, "tile", None) else ""  # type: ignore[attr-defined]
-    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+def _tags(picture: Image.Image) -> dict:
+    return dict(getattr(picture, "tag_v2", {}))
 
 
-def eight_bits(picture: Image.Image, content: bytes, bit_depth: int | None) -> tuple[Image.Image, str]:
+def _raw_mode(picture: Any) -> str:
+    """Pillow's name for the layout of the stored bytes."""
+    arguments = picture.tile[0].args if picture.tile else ""
+    return arguments[0] if isinstance(arguments, tuple) else arguments
+
+
+def eight_bits(picture: Any, content: bytes, bit_depth: int | None) -> tuple[Image.Image, str]:
     """The upright picture, and a warning or nothing."""
-    tags = dict(getattr(picture, "tag_v2", {}))
+    tags = _tags(picture)
     if picture.format == "PPM" and picture.tile[0].codec_name != "raw":  # Pillow has scaled it by its declared maximum
         bit_depth = 16
-    values, opacity = _samples(picture, content)
+    is_grey = Image.getmodebands(picture.mode) == 1
+    coarse = not is_grey and _has_packed_planes(picture, tags)
+    if is_grey:
+        values, opacity = _grey_samples(picture, tags), np.float32(1)
+    else:
+        colours = _colour_samples(picture, content, tags)
+        values = colours[..., :3]
+        opacity = colours[..., 3:] / 65535 if picture.mode == "RGBA" else np.float32(1)
     finite = values[np.isfinite(values)]
     lowest, highest = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
     black, white, doubt = (
@@ -44,41 +68,52 @@ def eight_bits(picture: Image.Image, content: bytes, bit_depth: int | None) -> t
         or _from_type(tags, values.dtype.kind == "f", lowest, highest)
     )
     shares = np.nan_to_num((values.astype(np.float32) - black) / (white - black)).clip(0, 1)
+    if coarse and white < 65535:
+        doubt = "only the high byte of its separate, compressed planes is read. Save it with interleaved colours"
     if tags.get(_PHOTOMETRIC) == 0:  # white is zero, which Pillow heeds only up to 8 bits
         shares = 1 - shares
     return Image.fromarray(np.rint(255 * shares * opacity).astype(np.uint8)), doubt
 
 
-def _upright(picture: Image.Image) -> np.ndarray:
+def _upright(picture: Any, layout: Callable[[str], str] = str) -> np.ndarray:
+    """`layout` corrects the raw mode of each part of the file."""
+    for index, tile in enumerate(picture.tile):
+        arguments = (layout(tile.args[0]), *tile.args[1:]) if isinstance(tile.args, tuple) else layout(tile.args)
+        picture.tile[index] = tile._replace(args=arguments)
     picture.load()
     ImageOps.exif_transpose(picture, in_place=True)
     return np.asarray(picture)
 
 
-def _samples(picture: Image.Image, content: bytes) -> tuple[np.ndarray, np.ndarray | float]:
-    """Grey or RGB values, and the opacity from 0 to 1."""
-    if picture.mode.startswith(("I", "F")):
-        return _upright(picture), 1.0
-    if _raw_mode(picture).startswith(("CMYK", "LA", "RGBa")):  # Pillow gives only their high bytes
-        _upright(picture)
-        values = np.asarray(picture.convert("RGBA"), np.uint16) * 257
+def _grey_samples(picture: Any, tags: dict) -> np.ndarray:
+    if picture.tile and picture.tile[0].codec_name == "libtiff":  # which has already put the bytes in native order
+        values = _upright(picture, lambda raw_mode: re.sub(r"(?<=\d)B", "N", raw_mode))
     else:
-        values = _upright(picture).astype(np.uint16) << 8 | _low_bytes(content)
-    return values[..., :3], values[..., 3:] / 65535 if values.shape[-1] == 4 else 1.0
+        values = _upright(picture)
+    if values.dtype == np.uint8:
+        return values.view(np.int8)
+    is_unsigned = np.max(tags.get(_SAMPLE_FORMAT, _UNSIGNED)) == _UNSIGNED
+    return values.view(np.uint32) if values.dtype == np.int32 and is_unsigned else values
 
 
-def _low_bytes(content: bytes) -> np.ndarray:
+def _colour_samples(picture: Any, content: bytes, tags: dict) -> np.ndarray:
     """Pillow keeps only the high byte of 16-bit colour. Told the opposite byte order, it keeps the low one."""
+    if _raw_mode(picture).startswith(("C", "LA", "RGBa")) or _has_packed_planes(picture, tags):
+        _upright(picture)
+        return np.asarray(picture.convert("RGBA"), np.uint16) * 257
+    orders = {"B": "BL", "L": "LB", "N": "LB" if sys.byteorder == "little" else "BL"}
+    file_order = "L" if content.startswith(b"II") else "B"  # which Pillow leaves out for separate planes
 
-    def swapped(raw_mode: str) -> str:
-        big_endian = raw_mode.endswith("B") or (raw_mode.endswith("N") and sys.byteorder == "big")
-        return raw_mode[:-1] + ("L" if big_endian else "B")
+    def layout(byte: int, raw_mode: str) -> str:
+        bands, _, order = raw_mode.partition(";16")
+        return f"{bands};16{orders[order or file_order][byte]}"
 
-    picture = Image.open(io.BytesIO(content), formats=("PNG", "TIFF"))
-    for index, tile in enumerate(picture.tile):
-        arguments = (swapped(tile.args[0]), *tile.args[1:]) if isinstance(tile.args, tuple) else swapped(str(tile.args))
-        picture.tile[index] = tile._replace(args=arguments)
-    return _upright(picture)
+    again = Image.open(io.BytesIO(content), formats=("PNG", "TIFF"))
+    return _upright(picture, partial(layout, 0)).astype(np.uint16) << 8 | _upright(again, partial(layout, 1))
+
+
+def _has_packed_planes(picture: Any, tags: dict) -> bool:
+    return tags.get(_PLANAR) == 2 and picture.tile[0].codec_name == "libtiff"
 
 
 def _declared(tags: dict, content: bytes, lowest: float, highest: float) -> Range | None:
@@ -106,10 +141,10 @@ def _from_setting(bit_depth: int | None, highest: float, floats: bool) -> Range 
 def _from_type(tags: dict, floats: bool, lowest: float, highest: float) -> Range:
     if floats:
         whites = [1, 255, 65535]
-    elif np.max(tags.get(_BITS, 16)) == 32:
-        whites = [255, 65535]
     else:
-        whites = [32767 if np.max(tags.get(_SAMPLE_FORMAT, 1)) == 2 else 65535]
+        bits = int(np.max(tags.get(_BITS, 16)))
+        full = 2 ** (bits - 1 if np.max(tags.get(_SAMPLE_FORMAT, _UNSIGNED)) == _SIGNED else bits) - 1
+        whites = [255, 65535] if bits == 32 else [full]
     white = next((top for top in whites if highest <= top * (1 + _OVERSHOOT * floats)), None)
     if white is None or lowest < -_OVERSHOOT * floats * abs(highest):
         white_value = max(highest, -lowest)
