@@ -207,7 +207,7 @@ def _vectors_of_columns(address: str, names: Sequence[str], columns: Sequence[pa
     if len(vectors) >= _ROWS_TO_TELL and (useless := unusable.all(axis=0)).any():
         raise _no_numbers(address, names[useless.argmax()])
     for row in np.flatnonzero(unusable.any(axis=1)):
-        index = unusable[row].argmax()
+        index = int(unusable[row].argmax())
         cell = columns[index][row].as_py()
         held = "is empty" if cell in (None, "") else f"holds {str(cell)[:40]!r}, which is not a finite number"
         contents[row] = ItemError(f"the column {names[index]!r} {held}")

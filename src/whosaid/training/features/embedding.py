@@ -44,6 +44,7 @@ def embed_items(config: Config, traits: ItemTraits, locations: Sequence[Location
 def try_encoder(config: Config, traits: ItemTraits) -> str:
     """Raises what a run would, for a missing or unfit backbone. Returns a line that describes the encoder."""
     with loaded_encoder(config.backbone, config.normalize, traits) as (spec, embed):
+        sample: str | np.ndarray
         if spec.preparation:
             size = spec.image_size
             sample = np.random.default_rng(0).integers(256, size=(size, size, 3), dtype=np.uint8)

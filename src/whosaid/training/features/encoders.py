@@ -107,13 +107,14 @@ def _own(backbone: Backbone, normalize: str, traits: ItemTraits) -> tuple[Encode
 
 def _for_text(backbone: Backbone) -> tuple[EncoderSpec, Writer]:
     if backbone.source == "hashing":
-        settings = {"width": backbone.width or _HASHED_WIDTH}
-        return EncoderSpec("text", "hashing", "hashing", settings=settings), _no_files
+        return EncoderSpec("text", "hashing", "hashing", settings={"width": backbone.width or _HASHED_WIDTH}), _no_files
     backbone = backbone.model_copy(update={"name": backbone.name or DEFAULT_TEXT_ENCODER})
     files = model_files(backbone)
     settings = sentence_settings(backbone, files)
     libraries = _versions("tokenizers", "onnxruntime") if settings["onnx_file"] else _versions("tokenizers")
-    spec = EncoderSpec("text", _public_name(backbone), "sentences", files.identity, None, None, (), settings, libraries)
+    spec = EncoderSpec(
+        "text", _public_name(backbone), "sentences", files.identity, settings=settings, libraries=libraries
+    )
     return spec, partial(store_sentence_model, files, settings["onnx_file"])
 
 
@@ -142,7 +143,8 @@ def _onnx_pictures(backbone: Backbone, normalize: str, traits: ItemTraits) -> tu
 
 
 def _keras_pictures(backbone: Backbone, normalize: str, traits: ItemTraits) -> tuple[EncoderSpec, Writer]:
-    files, settings = None, {}
+    files = None
+    settings: dict[str, Any] = {}
     if backbone.name in BACKBONES:
         picture, weights = PictureInput().as_configured(backbone), weights_identity(backbone)
     else:

@@ -23,16 +23,25 @@ class _Layout(NamedTuple):
     second_norm: str = "output.LayerNorm"
 
 
-_DISTILLED = ("q_lin", "k_lin", "v_lin", "out_lin")
 _LAYOUTS = {
     **dict.fromkeys(("bert", "roberta", "xlm-roberta", "camembert"), _Layout()),
-    "mpnet": _Layout("encoder.layer", *(f"attention.attn.{part}" for part in "qkvo"), "attention.LayerNorm"),
-    "distilbert": _Layout._make(
-        [
-            "transformer.layer",
-            *(f"attention.{part}" for part in _DISTILLED),
-            *("sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"),
-        ]
+    "mpnet": _Layout(
+        query="attention.attn.q",
+        key="attention.attn.k",
+        value="attention.attn.v",
+        merge="attention.attn.o",
+        first_norm="attention.LayerNorm",
+    ),
+    "distilbert": _Layout(
+        block="transformer.layer",
+        query="attention.q_lin",
+        key="attention.k_lin",
+        value="attention.v_lin",
+        merge="attention.out_lin",
+        first_norm="sa_layer_norm",
+        expand="ffn.lin1",
+        shrink="ffn.lin2",
+        second_norm="output_layer_norm",
     ),
 }
 ARCHITECTURES = tuple(_LAYOUTS)
