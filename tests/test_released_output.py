@@ -69,7 +69,13 @@ def test_a_stored_run_is_regraded(released):
 def test_a_stored_folder_is_retrained(released):
     before = read_json(OUTPUT / "results.json")
     assert main(["rollback", "small"]) == 0
-    released.grades.append(released.grades[0] | {"grader_id": "newcomer"})
+    pages = [path.read_text() for path in (*OUTPUT.rglob("report.html"), *OUTPUT.glob("runs/*/*/register/report"))]
+    assert len(pages) == 7
+    assert not [page for page in pages if "is the champion" in page]
+    assert not read_json(OUTPUT / "verdict.json")["promoted"]
+
+    released.grades.append(released.grades[-1] | {"grader_id": "newcomer"})
+    released.reference.append(released.reference.pop(0) | {"split": "test"})  # both stored versions learned from it
     assert main(["run", str(released.write())]) == 0
     results = read_json(OUTPUT / "results.json")
     assert results["news"]["since_run"] == before["mlflow"]["run_id"]
@@ -77,5 +83,7 @@ def test_a_stored_folder_is_retrained(released):
     verdict = results["promotion"]
     assert (results["mlflow"]["model_version"], verdict["champion"], verdict["promoted"]) == (3, 1, True)
     assert verdict["comparison"]["champion"] == pytest.approx(before["promotion"]["comparison"]["champion"])
+    assert (verdict["comparison"]["images"], verdict["comparison"]["images_left_out"]) == (60, 1)
+    assert "<h1>Version 3 (dn) is the champion" in (OUTPUT / "report.html").read_text()
     assert main(["rollback", "small", "--to=2"]) == 0
     assert_answers_as(2, champions_answers())

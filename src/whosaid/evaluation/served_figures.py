@@ -101,9 +101,12 @@ def _describe_referral(point: Mapping[str, Any], whom: str) -> list[str]:
         for name, value in point["test"].items()
     ]
     sentence = f"It refers {whom} from a probability of {point['threshold']:.3g}: test {' and '.join(shares)}."
-    if point["specificity_cost"] is None:
+    if point["confidence"] is None:
         return [sentence]
-    return [
-        f"{sentence} The target of {point['target']:g}% holds with {point['confidence_reached']:.0%} confidence, and "
-        f"that caution costs {point['specificity_cost']:.1f} points of specificity."
-    ]
+    reached, cost = point["confidence_reached"], point["specificity_cost"]
+    if reached < point["confidence"]:
+        promise = f"With so few positives, the target of {point['target']:g}% holds with only {reached:.0%} confidence."
+    else:
+        promise = f"The target of {point['target']:g}% holds with {reached:.0%} confidence."
+    caution = f" Caution costs {cost:.1f} points of specificity on validation." if cost is not None else ""
+    return [f"{sentence} {promise}{caution}"]
