@@ -117,6 +117,16 @@ def test_s3_reads_again_after_a_failure(monkeypatch):
         assert s3.S3().read("s3://bucket/key") == b"content"
 
 
+def test_links_that_go_round_add_no_file(tmp_path):
+    storage.write_bytes(f"{tmp_path}/in/deep/a", b"1")
+    storage.write_bytes(f"{tmp_path}/elsewhere/b", b"2")
+    links = {"in/deep/up": "..", "in/self": "self", "in/linked": "../elsewhere", "elsewhere/back": "../in"}
+    for link, target in links.items():
+        (tmp_path / link).symlink_to(target)
+    entries = storage.list_entries(f"{tmp_path}/in")
+    assert {entry.name: bool(entry.version) for entry in entries} == {"deep/a": True, "linked/b": True, "self": False}
+
+
 def test_another_scheme_is_refused():
     with pytest.raises(InputError, match="ftp:// addresses cannot be used"):
         storage.read_bytes("ftp://example.org/a")

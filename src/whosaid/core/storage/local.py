@@ -1,5 +1,6 @@
 """Local and mounted paths."""
 
+import errno
 import os
 import stat
 import uuid
@@ -10,12 +11,19 @@ from typing import BinaryIO
 from whosaid.core.storage.backend import Entry
 
 
+def _leads_back(folder: Path) -> bool:
+    """Whether it is a link to a folder through which it was reached."""
+    return folder.is_symlink() and any(folder.samefile(parent) for parent in folder.parents)
+
+
 class Local:
     def version(self, address: str) -> str | None:
         try:
             status = Path(address).stat()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                return None
+            raise
         # A copy can keep its modification time, but not its change time.
         return None if stat.S_ISDIR(status.st_mode) else f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
@@ -24,7 +32,7 @@ class Local:
 
     def walk(self, folder: str, versions: bool) -> Iterator[Entry]:
         for parent, folders, names in os.walk(folder, followlinks=True):
-            folders[:] = [name for name in folders if not name.startswith(".")]
+            folders[:] = [name for name in folders if not name.startswith(".") and not _leads_back(Path(parent, name))]
             below = os.path.relpath(parent, folder)
             for name in names:
                 version = self.version(f"{parent}/{name}") if versions else None
