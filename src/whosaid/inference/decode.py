@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,8 @@ from whosaid.inference.suffixes import is_dicom
 
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 MAX_PIXELS = 150_000_000
+_MOST_DECODED = ContextVar("most_decoded", default=MAX_PIXELS)
+_LONGEST_SIDE_IN_SQUARES = 8  # resizing a thin strip costs far more than its pixels
 
 
 class PictureError(ItemError):
@@ -64,16 +67,37 @@ def _decoding() -> Iterator[None]:
         raise PictureError(f"corrupt picture ({error})") from None
 
 
+@contextmanager
+def decoding_at_most(pixels: int) -> Iterator[None]:
+    """A lower limit than that of files, for a server: a small PNG can unpack to gigabytes."""
+    token = _MOST_DECODED.set(min(pixels, MAX_PIXELS))
+    try:
+        yield
+    finally:
+        _MOST_DECODED.reset(token)
+
+
+def _require_decodable(width: int, height: int) -> None:
+    most = _MOST_DECODED.get()
+    is_strip = most < MAX_PIXELS and max(width, height) > _LONGEST_SIDE_IN_SQUARES * most**0.5
+    if width * height > most or is_strip:
+        raise PictureError(f"{width:,} × {height:,} is too large for this server's limit of {most:,} pixels")
+
+
 def decode(content: bytes, at_least: int | None = None, depth: Depth = DECLARED_DEPTH) -> Image.Image:
     """With `at_least`, a large JPEG is decoded at a reduced size whose sides are still that long."""
     with _decoding():
         if is_dicom(content):
-            return decode_dicom(content, MAX_PIXELS, depth.bits)
+            return decode_dicom(content, _MOST_DECODED.get(), depth.bits)
         picture = open_picture(content)
         if depth.rules > 1 and is_deep(picture):
+            _require_decodable(*picture.size)
             return eight_bits(picture, content, depth.bits)[0].convert("RGB")
+        full_size = picture.size
         if at_least:
             picture.draft(None, (at_least, at_least))
+        # A progressive JPEG is held whole, however small it comes out.
+        _require_decodable(*(full_size if picture.info.get("progressive") else picture.size))
         picture.load()
         ImageOps.exif_transpose(picture, in_place=True)
         return _as_rgb(picture)

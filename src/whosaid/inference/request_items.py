@@ -1,9 +1,10 @@
 """The items of a table that is sent to a served model."""
 
+import base64
 from typing import Any
 
 from whosaid.core.errors import InputError
-from whosaid.inference.contents import ItemError, Kind, text_bytes, vector_bytes
+from whosaid.inference.contents import ItemError, Kind, text_bytes, text_of, vector_bytes
 from whosaid.inference.encoder import EncoderSpec
 
 
@@ -21,12 +22,30 @@ def request_items(table: Any, encoder: EncoderSpec) -> list[bytes | ItemError]:
     return [_content(cell, encoder.kind) for cell in cells]
 
 
+def request_ids(column: Any) -> list[Any]:
+    """As the caller sent them. Beside a gap, pandas has made floats of whole numbers."""
+    is_gap = column.isna().tolist()
+    cells = [None if gap else cell for cell, gap in zip(column.tolist(), is_gap, strict=True)]
+    if any(is_gap):
+        return [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in cells]
+    return cells
+
+
 def _content(cell: Any, kind: Kind) -> bytes | ItemError:
-    if kind == "image":
-        return bytes(cell) if isinstance(cell, bytes | bytearray) else b""
-    if kind == "text":
-        return text_bytes(cell) if isinstance(cell, str) else b""
     try:
-        return vector_bytes(cell)
+        return vector_bytes(cell) if kind == "features" else _file_or_text(cell, kind)
     except ItemError as error:
         return error
+
+
+def _file_or_text(cell: Any, kind: Kind) -> bytes:
+    if not isinstance(cell, str | bytes | bytearray):
+        raise ItemError(f"no {kind}: the cell is null, or holds something else")
+    if kind == "text":
+        return text_bytes(cell if isinstance(cell, str) else text_of(bytes(cell)))
+    if not isinstance(cell, str):
+        return bytes(cell)
+    try:
+        return base64.b64decode("".join(cell.split()), validate=True)
+    except ValueError:
+        raise ItemError("not valid base64") from None

@@ -9,6 +9,7 @@ from whosaid.core import storage
 from whosaid.data.encoder_archive import unpack_encoder
 from whosaid.data.prepared import Features
 from whosaid.inference.encoder import EncoderSpec
+from whosaid.inference.serving import ID_COLUMNS
 
 
 def copy_encoder(features: Features, features_dir: Path, classifier_dir: Path) -> None:
@@ -20,7 +21,10 @@ def copy_encoder(features: Features, features_dir: Path, classifier_dir: Path) -
 
 
 def input_schema(encoder: EncoderSpec) -> Schema:
-    """Vectors are checked by the model, row by row: MLflow would refuse a whole request for one integer."""
-    kind = {"image": "binary", "text": "string", "features": AnyType()}[encoder.kind]
+    """The model checks cells row by row. MLflow would refuse a whole request for one integer in a vector, or for one
+    null or bad base64 in a `binary` column; a `string` column lets bytes pass too.
+    """
+    kind = AnyType() if encoder.kind == "features" else "string"
     names = [encoder.kind, *encoder.columns]
-    return Schema([ColSpec(kind, name, required=len(names) == 1) for name in names])
+    items = [ColSpec(kind, name, required=len(names) == 1) for name in names]
+    return Schema([*items, *(ColSpec(AnyType(), name, required=False) for name in ID_COLUMNS if name not in names)])
