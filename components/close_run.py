@@ -8,10 +8,13 @@ def close_run(config: str, run_key: str, cache_uri: str, artifact_root: str, sta
     """End the parent MLflow run as finished, failed or killed, by what the other tasks recorded."""
     from whosaid.components.entry import task
     from whosaid.components.task_records import TaskRecords
+    from whosaid.registry.notices import tell_of_failure
     from whosaid.registry.tracking.runs import PipelineRun
 
     with task("close_run", config) as settings:
         records = TaskRecords(run_key=run_key, cache_uri=cache_uri)
         outcome, reason = records.outcome(status.state, status.error_message)
+        if outcome == "FAILED":
+            tell_of_failure(settings.tracking_uri, settings.name, f"Run {run_key} of {settings.name} failed. {reason}")
         PipelineRun(settings, run_key).close(outcome, reason, artifact_root or None)
         records.clear()

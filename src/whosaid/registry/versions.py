@@ -16,6 +16,7 @@ from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL, networks_key
 from whosaid.registry.lock import locked
+from whosaid.registry.notices import Event, tell
 from whosaid.registry.tracking.client import MISSING, create_model, find_model, unless
 
 CHALLENGER, CHAMPION = "challenger", "champion"
@@ -185,8 +186,10 @@ class Registry:
         entry = json.dumps({"version": number, "event": event, **act._asdict()}, ensure_ascii=False)
         self.client.set_registered_model_tag(self.name, f"{_HISTORY}{act.at.replace(':', '')}.{number}.{event}", entry)
 
-    def _crown(self, number: int, event: str, act: Act) -> None:
+    def _crown(self, number: int, event: Event, act: Act) -> None:
         """The record comes first, so that no champion is without one."""
         self._record(number, event, act)
         self.tag(number, ROLLED_BACK, "false")
         self.point(CHAMPION, number)
+        text = f"{self.name} version {number} is the champion: {event} by {act.by}. {act.because}"
+        tell(self.client, self.name, number, event, text)

@@ -8,6 +8,7 @@ from whosaid.data.snapshot import Snapshot
 from whosaid.evaluation.contest import Contest
 from whosaid.evaluation.promotion import judge
 from whosaid.evaluation.served_figures import floor_figures
+from whosaid.registry.notices import Event, tell
 from whosaid.registry.publish import carry_out
 from whosaid.registry.tracking.client import connect, reaching_mlflow
 from whosaid.registry.versions import Registry
@@ -36,4 +37,8 @@ def promote(
     with registry.locked(run_key):
         verdict = carry_out(registry, registration.version, verdict, config.promotion.automatic, run_key)
     verdict.save(verdict_dir)
+    if not verdict.promoted:
+        event: Event = "awaiting_approval" if verdict.passed and verdict.final else "refused"
+        text = f"{config.name} version {verdict.version} was not promoted. {verdict.reason}"
+        tell(registry.client, config.name, verdict.version, event, text)
     messages.progress(f"{config.name} version {verdict.version} was {'' if verdict.promoted else 'not '}promoted")
