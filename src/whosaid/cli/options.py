@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from whosaid.config.reading import Reading
+from whosaid.core import storage
 from whosaid.core.mlflow_address import DEFAULT_OUTPUT
 
 
@@ -22,6 +24,31 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     add_overrides(parser)
 
 
+def local_folder(text: str) -> Path:
+    if storage.is_remote(text):
+        raise argparse.ArgumentTypeError(
+            f"{text}: this folder holds a database, so it must be on a disk. To keep a run's work elsewhere, set "
+            "tracking_uri and cache_uri."
+        )
+    return Path(text)
+
+
 def add_output_folder(parser: argparse.ArgumentParser, default: Path = DEFAULT_OUTPUT) -> None:
     summary = "the folder with the MLflow database, caches and runs (default: %(default)s)"
-    parser.add_argument("--output", type=Path, default=default, metavar="DIR", help=summary)
+    parser.add_argument("--output", type=local_folder, default=default, metavar="DIR", help=summary)
+
+
+def _encoding(name: str) -> str | None:
+    return Reading(encoding=name).encoding
+
+
+def add_model_and_items(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model folder, or an MLflow URI such as models:/NAME/1")
+    parser.add_argument("items", nargs="+", metavar="ITEMS", help="pictures or texts, folders of them, or tables")
+    parser.add_argument("--id-column", metavar="NAME", help="the tables' column of ids, if it has no usual name")
+    parser.add_argument("--encoding", type=_encoding, help="of text files and tables, such as cp1251")
+    parser.add_argument(
+        "--tracking-uri",
+        metavar="URI",
+        help="the MLflow that holds MODEL, or a run's output folder (default: MLFLOW_TRACKING_URI, or whosaid-output)",
+    )

@@ -37,11 +37,14 @@ VERSIONS = {
     "verdict": 1,
     "classifier": 2,  # 1 took pictures alone, and never abstained
     "results": 1,
+    "profiles": 1,
+    "drift": 1,
+    "batch": 1,
 }
 MANIFEST = "manifest.json"
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path | str, content: Any) -> None:
     storage.write_bytes(str(path), (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
 
 

@@ -1,4 +1,7 @@
-"""Learn when the chosen model abstains, and note its abstentions on the test images. It sees no test label."""
+"""Learn when the chosen model abstains, and note its abstentions on the test images. It sees no test label.
+
+The same embeddings give the monitor its sample.
+"""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -19,16 +22,19 @@ from whosaid.data.item_tables import Content
 from whosaid.data.items import Location, try_items
 from whosaid.data.prepared import Features, load_rows
 from whosaid.data.set_aside import load_set_aside
-from whosaid.data.snapshot import NO_LABEL, Snapshot
+from whosaid.data.snapshot import NO_LABEL, Snapshot, SnapshotManifest
 from whosaid.data.splits import SPLITS
 from whosaid.evaluation import abstention_fitting
 from whosaid.evaluation.abstention_fitting import FEWEST_UNGRADABLE, Embedded
 from whosaid.evaluation.stored_evaluation import StoredEvaluation
 from whosaid.evaluation.stored_fits import read_split
+from whosaid.inference.abstention import Abstention
 from whosaid.inference.classifier import Classifier
 from whosaid.inference.groups import group_codes
 from whosaid.stages.reuse import StageCache
+from whosaid.stages.training_profiles import REFERENCE_ITEMS, sample_splits
 
+SAMPLE = "sample"  # the folder of the items that the monitor will compare with
 _MOST_SET_ASIDE = 2000  # ungradable items that are embedded for this stage alone
 
 
@@ -60,9 +66,24 @@ def fit_abstention(
     evaluation_dir: Path,
     abstention_dir: Path,
 ) -> None:
-    if not config.abstention.enabled:
+    folders = (snapshot_dir, features_dir, evaluation_dir, abstention_dir)
+    if config.abstention.enabled:
+        _fit(config, cache_uri, models_dirs, *folders)
+    else:
         StoredAbstention(enabled=False).save(abstention_dir)
-        return
+    if REFERENCE_ITEMS:
+        _sample_for_monitor(config, cache_uri, models_dirs, *folders)
+
+
+def _fit(
+    config: Config,
+    cache_uri: str,
+    models_dirs: Sequence[Path],
+    snapshot_dir: Path,
+    features_dir: Path,
+    evaluation_dir: Path,
+    abstention_dir: Path,
+) -> None:
     snapshot, evaluation = Snapshot.load(snapshot_dir), StoredEvaluation.load(evaluation_dir)
     is_ungradable, set_aside = _mostly_called_ungradable(snapshot), ungradable_ids(snapshot_dir)
     is_enough = is_ungradable.sum() + len(set_aside) >= FEWEST_UNGRADABLE
@@ -106,6 +127,34 @@ def fit_abstention(
         messages.progress(f'learning "ungradable" takes {FEWEST_UNGRADABLE} images, not {stored.ungradable_examples}')
     for warning in stored.warnings():
         messages.warning(warning)
+
+
+def _sample_for_monitor(
+    config: Config,
+    cache_uri: str,
+    models_dirs: Sequence[Path],
+    snapshot_dir: Path,
+    features_dir: Path,
+    evaluation_dir: Path,
+    abstention_dir: Path,
+) -> None:
+    evaluation, folder = StoredEvaluation.load(evaluation_dir), abstention_dir / SAMPLE
+    network = evaluation.embeddings and Path(evaluation.embeddings).name
+    inputs = (config.abstention.model_dump(), code_version(), network)
+    earlier = StageCache("sample_for_monitor", config, cache_uri, snapshot_dir, *inputs)
+    if earlier.restore(folder):
+        return
+    form = SnapshotManifest.load(snapshot_dir).items.form
+
+    def embed(locations: Sequence[Location]) -> list[np.ndarray]:
+        return list(_embed(try_items(locations, form), evaluation, features_dir, models_dirs))
+
+    embeddings = _embeddings(evaluation, features_dir)
+    if network:  # it has drawn its own training items together, so every new item would differ from them
+        del embeddings["train"]
+    abstention = Abstention.load(abstention_dir) if config.abstention.enabled else None
+    sample_splits(config, cache_uri, snapshot_dir, features_dir, embeddings, embed, abstention, folder)
+    earlier.keep(folder)
 
 
 def ungradable_ids(snapshot_dir: Path) -> list[str]:

@@ -28,8 +28,9 @@ from whosaid.registry.tracking.client import reaching_mlflow
 from whosaid.registry.tracking.record import record_methods, record_summary
 from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.versions import Registry
-from whosaid.stages.fit_abstention import StoredAbstention, ungradable_ids
+from whosaid.stages.fit_abstention import SAMPLE, StoredAbstention, ungradable_ids
 from whosaid.stages.retraining.ledger import Ledger
+from whosaid.stages.training_profiles import add_profiles
 
 
 class Inputs(NamedTuple):
@@ -77,6 +78,9 @@ def register(
 
     abstention_dir = inputs.abstention if abstention.enabled else None
     identity = package_model(evaluation, inputs.features, models_dirs, abstention_dir, model_dir)
+    add_profiles(
+        inputs.abstention / SAMPLE, inputs.evaluation, config.name, identity.weights, model_dir / CLASSIFIER_IN_MODEL
+    )
     learned.Learned.of(snapshot.images, ungradable_ids(inputs.snapshot)).save(model_dir / learned.FILE)
     _scores(snapshot, contest).save(PictureScores.address(cache_uri, identity.weights))
     encoder = Features.load(inputs.features).encoder

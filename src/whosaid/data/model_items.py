@@ -1,43 +1,41 @@
 """The items that a command gives to a stored model."""
 
-import argparse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 
-from whosaid.config.reading import Reading
+from whosaid.data.item_ids import shortest_ids
 from whosaid.data.item_search import find_items
 from whosaid.data.item_tables import Content, ItemForm
-from whosaid.data.items import Location, try_items
+from whosaid.data.items import Item, Location, try_items
 from whosaid.data.screening import describe_doubts
 from whosaid.inference.contents import ItemError
 from whosaid.inference.decode import picture_warning
 from whosaid.inference.encoder import EncoderSpec
 
 
-def _encoding(name: str) -> str | None:
-    return Reading(encoding=name).encoding
-
-
-def add_item_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("items", nargs="+", metavar="ITEMS", help="pictures or texts, folders of them, or tables")
-    parser.add_argument("--id-column", metavar="NAME", help="the tables' column of ids, if it has no usual name")
-    parser.add_argument("--encoding", type=_encoding, help="of text files and tables, such as cp1251")
-
-
 class ModelItems:
     """The model's encoder says which kind of item is looked for, and in which columns."""
 
-    def __init__(self, arguments: argparse.Namespace, encoder: EncoderSpec) -> None:
+    def __init__(
+        self, patterns: Sequence[str], encoder: EncoderSpec, id_column: str | None, encoding: str | None
+    ) -> None:
         self._encoder = encoder
         self._doubts: list[str] = []
-        form = ItemForm(
-            kind=encoder.kind, columns=encoder.columns, id_column=arguments.id_column, encoding=arguments.encoding
-        )
-        self.found = find_items(arguments.items, form)
+        form = ItemForm(kind=encoder.kind, columns=encoder.columns, id_column=id_column, encoding=encoding)
+        self.found = find_items(patterns, form)
+        self.items = self.found.items  # those to read; a caller may narrow them
+
+    @cached_property
+    def _ids(self) -> dict[Item, str]:
+        return dict(zip(self.found.items, shortest_ids(self.found.items), strict=True))
+
+    def id_of(self, item: Item) -> str:
+        return self._ids[item]
 
     def batches(self) -> Iterator[dict[Location, Content]]:
-        contents = try_items((item.location for item in self.found.items), self.found.form, self._doubts)
+        contents = try_items((item.location for item in self.items), self.found.form, self._doubts)
         while batch := dict(islice(contents, self._encoder.batch_size)):
             for location, content in batch.items():
                 self._note_doubt(location, content)

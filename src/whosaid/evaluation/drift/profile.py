@@ -1,0 +1,115 @@
+"""What the monitor knows of a set of items: a sample of their embeddings and looks, and the model's answers."""
+
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from whosaid.core import storage
+from whosaid.core.formats import checked, stamped
+from whosaid.inference.classifier import Row
+
+# Backbones are trained to overlook these, so a darker camera hardly moves an embedding.
+TRAITS = ("brightness", "highlights", "contrast", "saturation", "sharpness")
+FILE = "profiles.npz"
+SAMPLED_ITEMS = 1000
+
+
+def appearance_of(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    """[pictures, TRAITS], of prepared pictures, on the scale of 0 to 255."""
+    traits = []
+    for pixels in pictures:
+        grey = pixels.mean(axis=2, dtype=np.float32)
+        saturation = np.ptp(pixels, axis=2).mean()
+        edges = (np.abs(np.diff(grey, axis=0)).sum() + np.abs(np.diff(grey, axis=1)).sum()) / grey.size
+        traits.append([grey.mean(), np.percentile(grey, 99), grey.std(), saturation, edges])
+    return np.array(traits, np.float32).reshape(-1, len(TRAITS))
+
+
+@dataclass(frozen=True)
+class Profile:
+    embeddings: np.ndarray
+    appearance: np.ndarray  # without rows, unless the items are pictures
+    classes: np.ndarray  # how often each was predicted, where the model did not abstain
+    abstained: int = 0
+    referred: int = 0
+    unreadable: int = 0
+
+    @property
+    def answered(self) -> int:
+        return int(self.classes.sum() + self.abstained)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            np.vstack([part.embeddings for part in parts]),
+            np.vstack([part.appearance for part in parts]),
+            np.sum([part.classes for part in parts], axis=0),
+            sum(part.abstained for part in parts),
+            sum(part.referred for part in parts),
+            sum(part.unreadable for part in parts),
+        )
+
+
+class Profiler:
+    """Looks on while a classifier works, and keeps an even sample however many items pass."""
+
+    def __init__(self, size: int = SAMPLED_ITEMS) -> None:
+        self._size = size
+        self._seen = 0
+        self._random = np.random.default_rng(0)
+        self._embeddings: dict[int, np.ndarray] = {}
+        self._appearance: dict[int, np.ndarray] = {}
+
+    def __call__(self, prepared: Sequence[Any], embeddings: np.ndarray) -> None:
+        for item, embedding in zip(prepared, embeddings, strict=True):
+            place = self._seen if self._seen < self._size else int(self._random.integers(self._seen + 1))
+            self._seen += 1
+            if place < self._size:
+                self._embeddings[place] = embedding.copy()  # a view would keep its whole batch alive
+                if np.ndim(item) == 3:
+                    self._appearance[place] = appearance_of([item])[0]
+
+    def profile(self, classes: Sequence[str], answers: Sequence[Row]) -> Profile:
+        number = {name: index for index, name in enumerate(classes)}
+        graded = [number[row["grade"]] for row in answers if not row["error"] and not row["abstained"]]
+        return Profile(
+            np.array(list(self._embeddings.values()), np.float32),
+            np.array(list(self._appearance.values()), np.float32).reshape(-1, len(TRAITS)),
+            np.bincount(np.array(graded, int), minlength=len(classes)),
+            abstained=sum(bool(row["abstained"]) for row in answers),
+            referred=sum(bool(row.get("refer")) for row in answers),
+            unreadable=sum(bool(row["error"]) for row in answers),
+        )
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """As a model stores those of its splits."""
+
+    parts: dict[str, Profile]
+    model_name: str = ""
+    weights: str = ""  # the tag of the model's version in the registry
+
+    def save(self, folder: Path) -> None:
+        about = stamped("profiles", {"parts": list(self.parts), "model_name": self.model_name, "weights": self.weights})
+        arrays = {f"{name}.{key}": value for name, part in self.parts.items() for key, value in asdict(part).items()}
+        content = io.BytesIO()
+        np.savez_compressed(content, about=json.dumps(about), **arrays)
+        storage.write_bytes(str(folder / FILE), content.getvalue())
+
+    @classmethod
+    def load(cls, folder: Path) -> Self | None:
+        if not (folder / FILE).is_file():
+            return None
+        with np.load(folder / FILE) as stored:
+            about = checked(json.loads(str(stored["about"])), "profiles", str(folder / FILE))
+            parts = {
+                name: Profile(**{field.name: stored[f"{name}.{field.name}"][()] for field in fields(Profile)})
+                for name in about["parts"]
+            }
+        return cls(parts, about["model_name"], about["weights"])

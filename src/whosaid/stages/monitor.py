@@ -1,0 +1,56 @@
+"""Publish the monitor's finding, for `whosaid monitor` and for the prediction pipeline."""
+
+from pathlib import Path
+
+import yaml
+
+from whosaid.core.formats import stamped, write_json
+from whosaid.core.mlflow_address import without_password
+from whosaid.evaluation.drift.outcome import Drift, MonitoredModel
+from whosaid.evaluation.drift.profile import Profiles
+from whosaid.registry.notices import tell
+from whosaid.registry.tracking.client import FORBIDDEN, connect, reaching_mlflow, unless
+from whosaid.registry.tracking.monitoring import record_drift
+from whosaid.registry.versions import Registry
+
+NO_PROFILES = (
+    "it holds no profile of its training data, because release 0.1.0 trained it or monitoring.reference_items was 0"
+)
+
+
+def identify(uri: str, classifier_dir: Path, version: str | None, profiles: Profiles | None) -> MonitoredModel:
+    note = classifier_dir.absolute().parent.parent / "registered_model_meta"  # of a model that MLflow fetched
+    name = yaml.safe_load(note.read_text())["model_name"] if note.is_file() else profiles and profiles.model_name
+    return MonitoredModel(uri=without_password(uri), name=name or None, version=int(version) if version else None)
+
+
+def write_drift(output: str, drift: Drift, mlflow_run: str | None = None) -> None:
+    write_json(output, stamped("drift", drift.model_dump() | {"mlflow_run_id": mlflow_run}))
+
+
+def publish_drift(
+    output: str, drift: Drift, items: str, weights: str | None, tracking_uri: str | None, run_key: str
+) -> None:
+    """Without a `tracking_uri` nothing is logged. The file and the direct notice do not depend on MLflow being up."""
+    write_drift(output, drift)
+    holder = None  # the MLflow whose version this is: a model's folder may have come from another
+    try:
+        if tracking_uri:
+            client = connect(tracking_uri)
+            with reaching_mlflow():
+                write_drift(output, drift, record_drift(client, drift, items, run_key))
+                if drift.model.name and _is_registered(Registry(client, drift.model.name), drift.model, weights):
+                    holder = client
+    finally:
+        if drift.drifted:
+            text = f"{drift.headline()} See {output}"
+            tell(holder, drift.model.name or drift.model.uri, drift.model.version, "drifted", text)
+
+
+def _is_registered(registry: Registry, model: MonitoredModel, weights: str | None) -> bool:
+    if model.uri.startswith("models:/") and not weights:
+        return True
+    with unless(FORBIDDEN):
+        version = registry.version(model.version) if model.version else None
+        return version is not None and version.tags.get("weights") == weights
+    return False

@@ -1,0 +1,88 @@
+"""Classify items into a CSV file, for `whosaid predict` and for the prediction pipeline."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from whosaid.config.reading import Reading
+from whosaid.core.errors import InputError, bullet_list
+from whosaid.core.spreadsheet import write_csv
+from whosaid.data.item_ids import match_items
+from whosaid.data.items import Location
+from whosaid.data.model_items import ModelItems
+from whosaid.data.readers.files import read_table
+from whosaid.data.readers.table import column_key
+from whosaid.data.splits import read_groups
+from whosaid.evaluation.drift.profile import Profiler
+from whosaid.inference.abstention import MANY_ABSTENTIONS
+from whosaid.inference.classifier import GROUP_COLUMNS, Classifier, Row
+
+
+class Groups(NamedTuple):
+    of_items: list[str]  # empty for an item that stands alone
+    warnings: list[str]
+
+
+def classify_items(classifier: Classifier, given: ModelItems, profiler: Profiler | None = None) -> list[Row]:
+    """An answer for each of `given.items`, of which at least one is no error."""
+    answers: dict[Location, Row] = {}
+    for batch in given.batches():
+        answers.update(zip(batch, classifier.classify(list(batch.values())), strict=True))
+    rows = [answers[item.location] for item in given.items]
+    if len(failures := _failures(given, rows)) == len(rows):
+        noun = given.found.noun.removesuffix("s")
+        raise InputError(f"No {noun} could be classified. Mend or replace the files:{bullet_list(failures)}")
+    return rows
+
+
+def _failures(given: ModelItems, rows: Sequence[Row]) -> list[str]:
+    return [f"{item.location}: {row['error']}" for item, row in zip(given.items, rows, strict=True) if row["error"]]
+
+
+def write_predictions(
+    output: str, classifier: Classifier, given: ModelItems, rows: Sequence[Row], groups: Groups | None
+) -> None:
+    columns = classifier.columns
+    if groups:
+        decisions = zip(rows, groups.of_items, classifier.decide_groups(rows, groups.of_items), strict=True)
+        rows = [row | {"group": group} | decision for row, group, decision in decisions]
+        columns = [*columns, "group", *GROUP_COLUMNS]
+    cells = ([given.id_of(item), *row.values()] for item, row in zip(given.items, rows, strict=True))
+    write_csv(output, ["image_id", *columns], cells)
+
+
+def answer_warnings(given: ModelItems, rows: Sequence[Row]) -> list[str]:
+    warnings, noun, failures = list(given.warnings), given.found.noun, _failures(given, rows)
+    abstained = Counter(row["abstained"] for row in rows if row["abstained"])
+    if abstained.total() > max(MANY_ABSTENTIONS * (len(rows) - len(failures)), 1):  # one among a few is chance
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in abstained.items())
+        warnings.append(
+            f"the model abstained on {abstained.total():,} of {len(rows):,} {noun} ({reasons}). A new "
+            "camera, source or population may cause this. Check them before you trust the others' grades."
+        )
+    if failures:
+        warnings.append(f"these {noun} have an error and no grade:{bullet_list(failures)}")
+    return warnings
+
+
+def describe_predictions(output: str, given: ModelItems, rows: Sequence[Row]) -> str:
+    classified = sum(not row["error"] for row in rows)
+    text = f"Classified {classified:,} of {len(rows):,} {given.found.noun}{given.found.skipped_note} into {output}"
+    if abstained := sum(bool(row["abstained"]) for row in rows):
+        return f"{text}\nThe model abstained on {abstained:,} of them; the column `abstained` says why."
+    return text
+
+
+def find_groups(address: str, column: str | None, classifier: Classifier, given: ModelItems) -> Groups:
+    if classifier.manifest.referral_threshold is None:
+        raise InputError("The model refers nothing, so groups have no use. Train it with positive_classes.")
+    table = read_table(address, ("image_id",), "--groups", Reading())
+    names = [name for name in ([column] if column else [classifier.manifest.group_column, "group"]) if name]
+    if not (column := next((name for name in names if table.has(column_key(name))), None)):
+        raise InputError(f"{address}: no column {names[0]!r}. Name the groups' column with --group-column.")
+    by_id = read_groups(column, [table])
+    by_location = {item.location: by_id[image_id] for image_id, item in match_items(by_id, given.found.items).items()}
+    warnings = list(table.warnings)
+    if alone := [str(item.location) for item in given.items if item.location not in by_location]:
+        warnings.append(f"these have no {column} in {address}, so each stands alone:{bullet_list(alone)}")
+    return Groups([by_location.get(item.location, "") for item in given.items], warnings)
