@@ -7,9 +7,12 @@ from scipy import stats
 from sklearn.metrics import roc_curve
 
 from whosaid.config.operations import Referral
+from whosaid.evaluation.answers import Answers, Truth
 from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades
 from whosaid.evaluation.referral import cautious_threshold, choose_threshold, operating_point
 from whosaid.evaluation.run_referral import choose_operating_point
+from whosaid.evaluation.served_figures import missed_target_warnings, with_test_figures
+from whosaid.inference.decision import Decision
 
 
 def adjudicated(positives, seed=0):
@@ -92,3 +95,15 @@ def test_odd_scores_and_grades_give_a_threshold(score, sensitivity, positive):
     point = choose_operating_point(Referral(sensitivity=sensitivity), score, grades, [""] * 40)
     assert 0 <= point.threshold <= 1
     assert point.val["sensitivity"] >= min(sensitivity, 95)
+
+
+@pytest.mark.parametrize(("overlooked", "warns"), [(0, False), (40, True)])
+def test_the_test_set_exposes_mistakes_that_graders_and_model_share(overlooked, warns):
+    score, seen = adjudicated(200)
+    grades = BinaryGrades(3 * seen.known, 3 - 3 * seen.known, np.full(500, UNKNOWN))
+    point = choose_operating_point(Referral(), score, grades, [""] * 500)
+    truth = Truth(seen.known | (score.argsort().argsort() < overlooked), ["well", "ill"], [1], [""] * 500)
+    decision = Decision(classes=truth.classes, positive_classes=["ill"], referral_threshold=point.threshold)
+    answers = Answers(decision, np.column_stack([1 - score, score]), np.full(500, ""))
+    warnings = missed_target_warnings(with_test_figures(point.model_dump(), truth, answers))
+    assert ["share their mistakes" in warning for warning in warnings] == [True] * warns

@@ -21,6 +21,7 @@ class OperatingPoint(BaseModel):
     confidence: float | None
     confidence_reached: float | None = None
     positives: float
+    adjudicated: bool  # else the true classes were inferred from the grades
     specificity_cost: float | None = None  # the points of validation's specificity that the confidence costs
     val: dict[str, float | None]
     by_group: "OperatingPoint | None" = None
@@ -76,6 +77,7 @@ def _point(
     settings: Referral, risk: np.ndarray, grades: BinaryGrades, groups: Sequence[str], by_group: bool
 ) -> OperatingPoint:
     asked = {"target": settings.sensitivity, "confidence": settings.confidence}
+    asked["adjudicated"] = bool((grades.known != UNKNOWN).all())
     if settings.confidence is None:
         opinions = grades.positive / np.maximum(grades.positive + grades.negative, 1e-12)
         share = np.where(grades.known == UNKNOWN, opinions, grades.known)

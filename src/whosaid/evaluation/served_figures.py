@@ -60,6 +60,22 @@ def with_test_figures(referral: Mapping[str, Any] | None, truth: Truth, answers:
     return figures
 
 
+def missed_target_warnings(referral: Mapping[str, Any] | None) -> list[str]:
+    """Where the test set contradicts what validation promised."""
+    points = {"": referral, " by group": referral["by_group"]} if referral else {}
+    warnings = []
+    for name, point in points.items():
+        if point and (interval := point["test_intervals"]["sensitivity"]) and interval[1] < point["target"] < 100:
+            cause = "Validation is too small, or unlike the test set"
+            if not point["adjudicated"]:
+                cause = "The graders may share their mistakes, which only adjudicated validation images can show"
+            warnings.append(
+                f"the test sensitivity{name} is {Share(point['test']['sensitivity'], *interval)}, clearly below the "
+                f"target of {point['target']:g}%. {cause}. promotion.floors can keep such a model from being promoted."
+            )
+    return warnings
+
+
 def count_abstentions(answers: Answers) -> dict[str, Any]:
     reasons = Counter(filter(None, answers.abstained.tolist()))
     return {"images": len(answers.abstained), "abstained": reasons.total(), "reasons": dict(reasons)}
@@ -104,9 +120,10 @@ def _describe_referral(point: Mapping[str, Any], whom: str) -> list[str]:
     if point["confidence"] is None:
         return [sentence]
     reached, cost = point["confidence_reached"], point["specificity_cost"]
+    promise = f"The target of {point['target']:g}% holds with {reached:.0%} confidence"
     if reached < point["confidence"]:
-        promise = f"With so few positives, the target of {point['target']:g}% holds with only {reached:.0%} confidence."
-    else:
-        promise = f"The target of {point['target']:g}% holds with {reached:.0%} confidence."
+        promise += ", which is all that so few positives allow"
+    if not point["adjudicated"]:
+        promise += ", unless the graders overlook the same positives as the model"
     caution = f" Caution costs {cost:.1f} points of specificity on validation." if cost is not None else ""
-    return [f"{sentence} {promise}{caution}"]
+    return [f"{sentence} {promise}.{caution}"]
