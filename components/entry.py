@@ -12,7 +12,8 @@ from whosaid.components.secrets import load_secrets
 from whosaid.components.task_records import LAST_TASK_VARIABLE, TaskRecords
 from whosaid.config import Config
 from whosaid.core import messages
-from whosaid.core.errors import InputError, RunError
+from whosaid.core.errors import InputError, RunError, explaining_a_full_disk
+from whosaid.registry.tracking.curves import streaming_curves
 
 _RECORDS = "task_records"  # beside the config's own keys
 
@@ -34,8 +35,12 @@ def complete_run(config_json: str) -> None:
 
 @contextmanager
 def task(name: str, config_json: str) -> Iterator[Config]:
-    with attempt(name, _records(config_json)):
-        yield Config.model_validate({key: value for key, value in json.loads(config_json).items() if key != _RECORDS})
+    records = _records(config_json)
+    with attempt(name, records):
+        given = json.loads(config_json)
+        config = Config.model_validate({key: value for key, value in given.items() if key != _RECORDS})
+        with streaming_curves(config, records.run_key) if records else nullcontext():
+            yield config
         if os.environ.get(LAST_TASK_VARIABLE):
             complete_run(config_json)
 
@@ -46,7 +51,7 @@ def attempt(name: str, records: TaskRecords | None) -> Iterator[None]:
     try:
         with messages.stage(name):
             load_secrets()
-            with records.attempt(name) if records else nullcontext():
+            with records.attempt(name) if records else nullcontext(), explaining_a_full_disk():
                 yield
     except (InputError, RunError) as error:
         messages.LOGGER.error("%s", error)

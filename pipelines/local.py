@@ -58,17 +58,17 @@ def run_locally(config: Config, output: Path) -> dict[str, Any] | None:
         except BaseException as error:
             _mark_failed(config.model_copy(update={"tracking_uri": tracking_uri}), platform, error, log)
             if any(run_dir.glob(f"*/promote/verdict/{MANIFEST}")):  # the folder still shows the run before
-                restate(output, config.name, _verdict(run_dir).current_champion)
+                restate(output, output, config.name, _verdict(run_dir).current_champion)
             raise
     news = _news(run_dir)
     if not news.train:
         _restore_results(config.name, tracking_uri, str(news.since_run), output)
-        restate(output, config.name, news.champion)
+        restate(output, output, config.name, news.champion)
         return None
     results_dir = next(run_dir.glob("*/report/results"))
     for name in _SHOWN_FILES:
         storage.write_bytes(str(output / name), (results_dir / name).read_bytes())
-    restate(output, config.name, _verdict(run_dir).current_champion)
+    restate(output, output, config.name, _verdict(run_dir).current_champion)
     return read_json(output / "results.json")
 
 

@@ -33,6 +33,7 @@ _LIGHT_IMPORTS = (
 _HEAVY_IMPORTS = (
     [_LAUNCHER, "whosaid.stages.in_process", "whosaid.training.features.grade_records"],
     [f"whosaid.training.{name}" for name in ("features.network_inputs", "features.dataset_files", "fits")],
+    ["whosaid.registry.tracking.runs", "mlflow.store.tracking.sqlalchemy_store"],  # once, for all learning curves
 )
 
 

@@ -14,6 +14,7 @@ from whosaid.core.mlflow_address import DATABASE, DEFAULT_OUTPUT, existing_regis
 from whosaid.evaluation.report.standing import restate
 from whosaid.registry.tracking.client import MISSING, connect, reaching_mlflow, unless
 from whosaid.registry.versions import Act, Registry
+from whosaid.stages.output.shown import folder_of
 
 Move = Callable[[Registry, int | None, Act], tuple[int | None, int]]
 
@@ -48,8 +49,8 @@ def move_champion(arguments: argparse.Namespace, move: Move) -> None:
         why = f"{act.by} made version {now} the champion at {act.at} ({act.because})."
         folders = {Path(output or DEFAULT_OUTPUT), Path(unquote(tracking_uri.removeprefix("sqlite:///"))).parent}
         for folder in folders:
-            if _shows_a_run_of(folder, registry):
-                restate(folder, name, now, why)
+            if _shows_a_run_of(folder_of(folder, name), registry):
+                restate(folder, folder_of(folder, name), name, now, why)
     instead = f", in place of {was}" if was else ""
     print(f"The champion of {name} is now version {now}{instead}. Restart its servers to load it.")
 

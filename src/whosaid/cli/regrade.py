@@ -9,6 +9,7 @@ import numpy as np
 from whosaid.cli.consensus import adjudicated, first_ten
 from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.cli.overwriting import require_replaceable
+from whosaid.cli.questions import results_of
 from whosaid.cli.task_texts import task_texts
 from whosaid.consensus.graders import evidence as stored
 from whosaid.consensus.graders.evidence import Backlog, Evidence, Names, scale_of
@@ -33,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output", type=Path, required=True, metavar="FILE", help="CSV, or Label Studio tasks for .json"
     )
+    parser.add_argument("--model", metavar="NAME", help="which one, where DIR holds several")
     parser.add_argument("--format", choices=("csv", "label-studio"), help="default: by the file's name")
     parser.add_argument("--budget", type=int, metavar="N", help="grades to ask for (default: one for each open image)")
     parser.add_argument(
@@ -67,6 +69,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     _check(arguments)
+    arguments.paths[0], arguments.question = results_of(arguments.paths[0], arguments.model)
+    if arguments.question:
+        print(f"The question is {arguments.question}")
     evidence, tested = _evidence(arguments)
     found = reliability(evidence)
     if arguments.adjudicate:
@@ -141,7 +146,7 @@ def _warn(warnings: list[str]) -> None:
 
 def _ask_for_true_classes(arguments: argparse.Namespace, evidence: Evidence, tested: list[str]) -> None:
     sheet = AdjudicationSheet.choose(evidence, arguments.budget, arguments.test_share, tested)
-    sheet.write(arguments.output)
+    sheet.write(arguments.output, arguments.model)
     print(
         f"{len(sheet.test) + len(sheet.train):,} images to adjudicate are in {arguments.output}: {len(sheet.test):,} "
         f"drawn at random for testing, and the {len(sheet.train):,} most informative for training"
@@ -163,10 +168,10 @@ def _ask_for_grades(arguments: argparse.Namespace, evidence: Evidence, found: Re
     output = arguments.output
     if _wants_tasks(arguments):
         texts = task_texts(evidence.backlog, [evidence.names.images[image] for image in queue.images])
-        interface = write_label_studio(output, evidence, queue, arguments.image_prefix, texts)
+        interface = write_label_studio(output, evidence, queue, arguments.image_prefix, texts, arguments.question)
         print(f"The labelling interface is {interface}")
     else:
-        write_sheet(output, evidence, queue)
+        write_sheet(output, evidence, queue, arguments.question)
     if arguments.images:
         write_columns(
             arguments.images, image_columns(evidence, queue, np.arange(len(queue.status))) | {"status": queue.status}

@@ -7,6 +7,7 @@ from whosaid.cli.options import add_config, add_output_folder
 from whosaid.config import Config, load_config
 from whosaid.core.mlflow_address import without_password
 from whosaid.evaluation.results_table import format_table
+from whosaid.stages.output.shown import folder_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +24,9 @@ def run_and_report(config: Config, output: Path) -> None:
     from whosaid.pipelines.local import run_locally  # KFP, only once the config is known to be good
 
     results = run_locally(config, output)
+    shown = folder_of(output, config.name)
     if results is None:
-        print(f"\nNothing was trained; {output / 'results.json'} stands. To train anyway: --set retrain.force=true")
+        print(f"\nNothing was trained; {shown / 'results.json'} stands. To train anyway: --set retrain.force=true")
         return
     program = sys.argv[0] if sys.argv[0].endswith("whosaid") and not Path(sys.argv[0]).is_absolute() else "whosaid"
     compare = without_password(config.tracking_uri or shlex.join([program, "ui", "--output", str(output)]))
@@ -36,8 +38,8 @@ def run_and_report(config: Config, output: Path) -> None:
         print(f"To promote it by hand: {shlex.join(command + where)} --reason TEXT")
     for sentence in describe_serving(results):
         print(sentence)
-    print(f"\nReport:    {output / 'report.html'}")
-    print(f"Results:   {output / 'results.json'}")
+    print(f"\nReport:    {shown / 'report.html'}")
+    print(f"Results:   {shown / 'results.json'}")
     print(f"Compare:   {compare}")
     print(f"Classify:  {shlex.join([program, 'predict', results['model_uri']])} ITEMS --output predicted.csv")
     print(f"\n{format_table(results)}")

@@ -6,6 +6,7 @@ from whosaid.cli.quiet import stderr_into
 from whosaid.config import load_config
 from whosaid.core import storage
 from whosaid.evaluation.results_table import aligned
+from whosaid.stages.output.locks import using_cache
 from whosaid.stages.tuning.space import plan_searches
 
 
@@ -26,7 +27,8 @@ def execute(arguments: argparse.Namespace) -> None:
     with log_file.open("a", buffering=1, encoding="utf-8") as log, stderr_into(log):
         from whosaid.stages.tuning.search import describe, tune
 
-        outcomes = tune(config, arguments.output)
+        with using_cache(config.cache_uri or str(arguments.output / "cache")):
+            outcomes = tune(config, arguments.output)
     rows = [["search", "start", "best"]]
     rows += [[o["name"], *("-" if o[key] is None else f"{o[key]:.2f}" for key in ("start", "best"))] for o in outcomes]
     print("\nValidation error in percent (100 - AUC for a binary method)")

@@ -1,15 +1,19 @@
 import argparse
 import json
-import os
 import socket
-import sys
+import sqlite3
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlencode
 
 from whosaid.cli.options import add_output_folder
+from whosaid.cli.ui_server import serve
 from whosaid.core.errors import InputError
 from whosaid.core.formats import read_json
-from whosaid.core.mlflow_address import DATABASE, sqlite_uri
+from whosaid.core.mlflow_address import DATABASE
+from whosaid.core.relocation import RESULTS, follow_folder
+from whosaid.stages.output.shown import folders_by_model
 
 _HOST = "127.0.0.1"
 
@@ -30,25 +34,30 @@ def execute(arguments: argparse.Namespace) -> None:
         socket.create_server((_HOST, arguments.port)).close()
     except (OSError, OverflowError) as error:
         raise InputError(f"Port {arguments.port} cannot be used ({error}). Choose another with --port.") from error
-    print(f"MLflow is starting at http://{_HOST}:{arguments.port}; Ctrl-C stops it.", flush=True)
-    if (output / "results.json").is_file():
-        print(f"The latest run's methods: http://{_HOST}:{arguments.port}/{_compare_page(output)}", flush=True)
-    server = ["server", "--backend-store-uri", sqlite_uri(output), "--host", _HOST, "--port", str(arguments.port)]
-    options = [
-        "--workers",
-        "1",
-        "--artifacts-destination",
-        str(output / "artifacts"),
-        "--uvicorn-opts",
-        "--log-level warning",
-    ]
-    # MLflow's job runner serves only its generative features, and would start a dozen processes.
-    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PYTHONWARNINGS": "ignore", **os.environ}
-    os.execve(sys.executable, [sys.executable, "-m", "mlflow", *server, *options], environment)
+    follow_folder(output / DATABASE)
+    address = f"http://{_HOST}:{arguments.port}"
+    shown = {name: read_json(folder / RESULTS) for name, folder in folders_by_model(output).items()}
+    start_page = _runs_page(output)
+    print(f"MLflow is starting at {address}/{start_page}", flush=True)
+    for name, results in shown.items():
+        whose = f" of {name}" if len(shown) > 1 else ""
+        print(f"The latest run's methods{whose}: {address}/{_compare_page(results)}")
+    print("Ctrl-C stops it.", flush=True)
+    serve(output, _HOST, arguments.port, start_page)
 
 
-def _compare_page(output: Path) -> str:
-    results = read_json(output / "results.json")
+def _runs_page(output: Path) -> str:
+    """Of the model that ran last, or is running."""
+    with closing(sqlite3.connect(output / DATABASE, timeout=60)) as database:
+        query = "SELECT experiment_id FROM runs WHERE lifecycle_stage = 'active' ORDER BY start_time DESC LIMIT 1"
+        try:
+            latest = database.execute(query).fetchone()
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"{output / DATABASE}: not an MLflow database ({error}). Restore it.") from error
+    return f"#/experiments/{latest[0]}/runs?workflowType=machine_learning" if latest else "#/experiments"
+
+
+def _compare_page(results: dict[str, Any]) -> str:
     runs = [results["mlflow"]["method_runs"][method] for method in results["methods"]]
     query = {"runs": runs, "experiments": [results["mlflow"]["experiment_id"]]}
     return "#/compare-runs?" + urlencode({key: json.dumps(ids, separators=(",", ":")) for key, ids in query.items()})

@@ -1,8 +1,8 @@
 """Settings for running unattended: when to retrain, when to promote, and what to report."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_serializer
+from pydantic import Field, model_serializer, model_validator
 
 from whosaid.config.section import Names, Section
 
@@ -12,6 +12,17 @@ Floor = Literal["accuracy", "sensitivity", "specificity", "binary_auc", "spec_at
 class Retrain(Section):
     min_new_grades: int = Field(1, ge=1)
     force: bool = False
+
+
+class Retention(Section):
+    runs: int | None = Field(None, ge=1)  # None removes nothing
+    rollbacks: int | None = Field(None, ge=1)  # None keeps every earlier champion
+
+    @model_validator(mode="after")
+    def _check_runs(self) -> Self:
+        if self.rollbacks and not self.runs:
+            raise ValueError("rollbacks has no effect without runs. Set retention.runs too.")
+        return self
 
 
 class Promotion(Section):

@@ -1,5 +1,6 @@
 """Failures that are reported as a message, without a traceback."""
 
+import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,6 +13,19 @@ class InputError(Exception):
 
 class RunError(Exception):
     """A run that cannot go on although its input is well formed."""
+
+
+@contextmanager
+def explaining_a_full_disk() -> Iterator[None]:
+    """For libraries that write files themselves."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise RunError(
+            f"A file cannot be written ({error}). Free some space, as `whosaid clean` does, and start the run again."
+        ) from error
 
 
 class Problems(list[str]):

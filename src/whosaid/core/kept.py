@@ -1,18 +1,21 @@
 """Finished work in the cache, found by a key. Each file is stored once, under the hash of its content.
 
-kept-v1/keys/KEY.json    an `Entry`, written after its files
+kept-v1/keys/KEY.json    a sealed `Entry`, written after its files. Its time of change is that of its last use
 kept-v1/files/SHA256
 """
 
 import hashlib
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from whosaid.core import messages, storage
+from whosaid.core import storage
 from whosaid.core.formats import VERSIONS
+from whosaid.core.integrity import discard, read_sealed, sealed
 
 
 class Entry(BaseModel):
@@ -31,9 +34,9 @@ class Kept:
         return storage.join(self.address, "files", sha256)
 
     def put(self, content: bytes) -> str:
+        """Written even where it exists, which mends a damaged file and makes it young to a bucket's expiry."""
         sha256 = hashlib.sha256(content).hexdigest()
-        if not storage.is_file(self.file_address(sha256)):
-            storage.write_bytes(self.file_address(sha256), content)
+        storage.write_bytes(self.file_address(sha256), content)
         return sha256
 
     def get(self, sha256: str) -> bytes | None:
@@ -43,8 +46,7 @@ class Kept:
             return None
         content = storage.read_bytes(address)
         if hashlib.sha256(content).hexdigest() != sha256:
-            messages.warning(f"{address} is damaged, so that work is done again")
-            storage.remove(address)
+            discard(address)
             return None
         return content
 
@@ -66,13 +68,12 @@ class Kept:
 
     def entry(self, key: str) -> Entry | None:
         address = self._entry_address(key)
-        if not storage.is_file(address):
+        if (content := read_sealed(address)) is None:
             return None
-        try:
-            return Entry.model_validate_json(storage.read_bytes(address))
-        except ValidationError:
-            messages.warning(f"{address} is damaged, so that work is done again")
-            return None
+        if not storage.is_remote(address):
+            with suppress(OSError):  # a mounted bucket, or another user's file
+                os.utime(address)
+        return Entry.model_validate_json(content)
 
     def save(self, key: str, entry: Entry) -> None:
-        storage.write_bytes(self._entry_address(key), entry.model_dump_json().encode())
+        storage.write_bytes(self._entry_address(key), sealed(entry.model_dump_json().encode()))

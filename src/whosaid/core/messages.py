@@ -5,11 +5,21 @@ import resource
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 LOGGER = logging.getLogger("whosaid")
 LOGGER.setLevel(logging.INFO)
 STAGE = "stage"  # an attribute of the record that announces one
 COSTS = logging.getLogger("whosaid.costs")  # for the log, and not the screen
+CURVES = logging.getLogger("whosaid.curves")  # for MLflow alone
+CURVES.propagate = False
+EPOCH = "epoch"  # the attribute of its records
+
+
+class Epoch(NamedTuple):
+    method: str
+    replicate: int
+    figures: dict[str, Any]  # a point of the learning curve
 
 
 def progress(text: str) -> None:
@@ -18,6 +28,16 @@ def progress(text: str) -> None:
 
 def warning(text: str) -> None:
     LOGGER.warning("%s", text)
+
+
+def epoch(finished: Epoch) -> None:
+    CURVES.info("%s", finished, extra={EPOCH: finished})
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 @contextmanager

@@ -3,23 +3,32 @@
 import os
 import re
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from whosaid.core.errors import InputError
 
 DEFAULT_OUTPUT = Path("whosaid-output")
 DATABASE = "mlflow.db"
+ARTIFACTS = "artifacts"
 _PASSWORD = re.compile(r"(://[^/:@\s]*):[^/\s]*@")
 
 
+def quoted_path(path: Path) -> str:
+    """MLflow reads a path as a URL's. Only what would end or escape that is quoted, so most paths stay as they are."""
+    return re.sub(r"[%?#]", lambda found: quote(found[0]), str(path.absolute()))
+
+
 def sqlite_uri(output: Path, database: str = DATABASE) -> str:
-    # Only what would end or escape a URL's path is quoted: MLflow also reads the URI as a plain path.
-    return "sqlite:///" + re.sub(r"[%?#]", lambda found: quote(found[0]), str(output.absolute() / database))
+    return f"sqlite:///{quoted_path(output / database)}"
+
+
+def sqlite_file(uri: str) -> Path | None:
+    return Path(unquote(uri.removeprefix("sqlite:///"))) if uri.startswith("sqlite:///") and "?" not in uri else None
 
 
 def local_artifact_root(uri: str, output: Path) -> str:
     """Empty for a server, which chooses where artifacts go. A database that is opened directly does not."""
-    return str(output / "artifacts") if uri.startswith(("sqlite", "postgresql", "mysql", "mssql")) else ""
+    return quoted_path(output / ARTIFACTS) if uri.startswith(("sqlite", "postgresql", "mysql", "mssql")) else ""
 
 
 def without_password(text: str) -> str:

@@ -46,8 +46,11 @@ class AdjudicationSheet:
         train = [image for image in ranked if image not in known and unit_of[image] not in test_units]
         return cls(test, train[: budget - len(test)] if test_share < 1 else [])
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path, question: str | None = None) -> None:
         """It shows no grade or consensus, which would sway the adjudicators."""
         images = self.test + self.train
         splits = ["test"] * len(self.test) + ["train"] * len(self.train)
-        write_columns(path, {"image_id": images, "grade": [""] * len(images), "split": splits})
+        columns = {"image_id": images, "grade": [""] * len(images), "split": splits}
+        if question:
+            columns["question"] = [question] * len(images)
+        write_columns(path, columns)

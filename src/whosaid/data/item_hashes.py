@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 
 from whosaid.core import storage
 from whosaid.core.formats import VERSIONS, digest
+from whosaid.core.integrity import read_sealed, sealed
 from whosaid.data.item_tables import Content, ItemForm
 from whosaid.data.items import Item, Location, item_key, try_items
-from whosaid.data.readers.parquet import open_parquet
 from whosaid.inference.contents import ItemError, text_of, vector_of
 from whosaid.inference.decode import Depth, picture_warning
 from whosaid.inference.suffixes import is_dicom
@@ -42,7 +42,7 @@ def inspect_items(
     """`pattern` is the address under which the items were found."""
     name = f"picture-hashes-v{VERSIONS['picture-hashes']}/{digest([pattern, form.model_dump()])[:24]}.parquet"
     address = cache_uri and storage.join(cache_uri, name)
-    known = _load(address) if address and storage.is_file(address) else {}
+    known = _load(address) if address else {}
     versions = {item.location: item.version for item in items}
     # A fault may pass without a change to the file, as a missing permission does.
     stale = [
@@ -89,8 +89,9 @@ def _inspect(content: Content, form: ItemForm, version: str) -> Inspection:
 
 
 def _load(address: str) -> dict[Location, Inspection]:
-    with open_parquet(address) as file:
-        columns = [column.to_pylist() for column in file.read().columns]
+    if (content := read_sealed(address)) is None:
+        return {}
+    columns = [column.to_pylist() for column in pq.ParquetFile(pa.BufferReader(content)).read().columns]
     return dict(zip(map(Location, *columns[:2]), map(Inspection, *columns[2:]), strict=True))
 
 
@@ -99,4 +100,4 @@ def _save(address: str, inspections: dict[Location, Inspection]) -> None:
     columns |= {name: [found[i] for found in inspections.values()] for i, name in enumerate(Inspection._fields)}
     content = pa.BufferOutputStream()
     pq.write_table(pa.table(columns), content)
-    storage.write_bytes(address, content.getvalue().to_pybytes())
+    storage.write_bytes(address, sealed(content.getvalue().to_pybytes()))

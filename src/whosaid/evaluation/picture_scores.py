@@ -9,6 +9,7 @@ import numpy as np
 
 from whosaid.core import storage
 from whosaid.core.formats import VERSIONS
+from whosaid.core.integrity import read_archive
 from whosaid.evaluation.answers import Answers
 from whosaid.inference.decision import Decision
 
@@ -27,6 +28,11 @@ class PictureScores:
         with np.load(io.BytesIO(storage.read_bytes(str(address)))) as stored:
             by_hash = dict(zip(stored["hashes"].tolist(), stored["probabilities"], strict=True))
             return cls(by_hash, dict(stored["abstained"].tolist()) if "abstained" in stored else {})
+
+    @classmethod
+    def cached(cls, address: str) -> "PictureScores":
+        """Empty where the cache has none, or damaged ones."""
+        return cls.load(address) if read_archive(address) else cls()
 
     def save(self, address: str | Path) -> None:
         content = io.BytesIO()

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from whosaid.core import storage
 from whosaid.core.errors import InputError
-from whosaid.core.mlflow_address import existing_registry, without_password
+from whosaid.core.mlflow_address import existing_registry, sqlite_file, without_password
+from whosaid.core.relocation import follow_folder
 
 CLASSIFIER_IN_MODEL = Path("data", "classifier")
 
@@ -40,6 +41,8 @@ def _download(model: str, tracking_uri: str | None, folder: str) -> Path:
 
     if model.startswith(("models:", "runs:", "mlflow-artifacts:")):
         mlflow.set_tracking_uri(existing_registry(tracking_uri, model))
+        if database := sqlite_file(mlflow.get_tracking_uri()):
+            follow_folder(database)
     try:
         return Path(mlflow.artifacts.download_artifacts(model, dst_path=folder))
     except (mlflow.MlflowException, OSError) as error:

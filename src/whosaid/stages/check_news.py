@@ -45,10 +45,13 @@ def check_news(
         champion=registry.champion(),
         changes=changes,
         cached=cached,
+        warnings=changes.warnings(len(ledger.grades)) if changes else [],
     )
     news.save(news_dir)
     record_news(run, parent, news.model_dump())
     messages.progress(summary)
+    for warning in news.warnings:
+        messages.warning(warning)
     if changes and changes.images_moved:
         messages.warning(
             f"{changes.images_moved:,} images changed split, through the reference, their group or "

@@ -5,6 +5,7 @@ from pathlib import Path
 from whosaid.config import Config
 from whosaid.core import messages, storage
 from whosaid.core.formats import read_json
+from whosaid.core.integrity import matches_checksum, read_archive
 from whosaid.data.prepared import SHARD_LIST, Features
 from whosaid.data.snapshot import Snapshot, SnapshotManifest
 from whosaid.evaluation.report.thumbnails import store_thumbnails
@@ -13,7 +14,7 @@ from whosaid.stages.reuse import StageCache
 
 def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: Path, features_dir: Path) -> None:
     earlier = StageCache("preprocess", config, cache_uri, snapshot_dir, config.data.max_bad_picture_share)
-    if earlier.restore(features_dir) and _cache_has_the_rest(features_dir):
+    if earlier.restore(features_dir) and _cache_has_the_rest(features_dir, cache_uri):
         Features.load(features_dir).model_copy(update={"pictures_decoded": 0}).save(features_dir)
         messages.progress("reused from the cache: the networks' inputs")
     else:
@@ -28,9 +29,10 @@ def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: 
         store_thumbnails(snapshot.images.take(snapshot.rows("test")), snapshot.manifest.items.form, cache_uri)
 
 
-def _cache_has_the_rest(features_dir: Path) -> bool:
-    """The artifact only names the encoder and the pictures' shards."""
+def _cache_has_the_rest(features_dir: Path, cache_uri: str) -> bool:
+    """The artifact only names the encoder and the pictures' shards. In a copied cache it names the original's."""
+    own = storage.join(cache_uri, "")
     if archive := Features.load(features_dir).encoder_archive:
-        return storage.is_file(archive)
+        return archive.startswith(own) and read_archive(archive) is not None
     shards = [shard["address"] for own in read_json(features_dir / SHARD_LIST).values() for shard in own]
-    return all(storage.each(storage.is_file, shards, near=shards[0]))
+    return shards[0].startswith(own) and all(storage.each(matches_checksum, shards, near=shards[0]))

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from whosaid.config import Config
-from whosaid.core import messages, storage
+from whosaid.core import messages
 from whosaid.core.errors import InputError
 from whosaid.core.formats import MANIFEST, digest
 from whosaid.data.items import Location, try_items
@@ -21,8 +21,8 @@ from whosaid.evaluation.picture_scores import PictureScores
 from whosaid.inference.classifier import Classifier, ClassifierManifest, probability_columns
 from whosaid.inference.decision import Decision
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
-from whosaid.registry.tracking.client import MISSING, connect, download, reaching_mlflow, unless
-from whosaid.registry.tracking.runs import PARENT_TAG
+from whosaid.registry.tracking.client import connect, download, reaching_mlflow
+from whosaid.registry.tracking.runs import parent_of
 from whosaid.registry.versions import Registry
 from whosaid.stages.register import Registration
 from whosaid.stages.retraining.ledger import Ledger
@@ -74,21 +74,16 @@ def _describe(registry: Registry, number: int, folder: Path) -> Contestant:
 
 def _ledger_of(registry: Registry, number: int, scratch: Path) -> Ledger | None:
     """That of the run which trained the version, unless the run is gone."""
-    version = registry.version(number)
-    with unless(MISSING):
-        parent = (
-            registry.client.get_run(version.run_id).data.tags.get(PARENT_TAG) if version and version.run_id else None
-        )
-        if parent and (stored := download(registry.client, parent, "ledger", scratch)):
-            return Ledger.load(stored)
-    return None
+    run_id = parent_of(registry.client, registry.version(number))
+    stored = download(registry.client, run_id, "ledger", scratch) if run_id else None
+    return Ledger.load(stored) if stored else None
 
 
 def _score(registry: Registry, contestant: Contestant, snapshot: Snapshot, cache_uri: str, folder: Path) -> int:
     """Returns the number of pictures whose answers the cache lacked."""
     version = registry.client.get_model_version(registry.name, str(contestant.version))
     address = PictureScores.address(cache_uri, version.tags.get("weights") or digest(version.source))
-    scores = PictureScores.load(address) if storage.is_file(address) else PictureScores()
+    scores = PictureScores.cached(address)
     wanted = {
         Location(image["source"], image["position"]): image["sha256"]
         for image in snapshot.images.take(snapshot.rows("test")).to_pylist()

@@ -10,6 +10,7 @@ import numpy as np
 
 from whosaid.core import storage
 from whosaid.core.formats import VERSIONS
+from whosaid.core.integrity import read_archive
 
 
 @dataclass
@@ -53,9 +54,9 @@ class Checkpoint:
 
     def load(self) -> tuple[Fit, list[np.ndarray]]:
         """A fit at epoch 0 where there is no checkpoint."""
-        if not storage.is_file(self._address):
+        if (content := read_archive(self._address)) is None:
             return Fit(), []
-        with storage.open_file(self._address) as file, np.load(file) as stored:
+        with np.load(io.BytesIO(content)) as stored:
             arrays = [stored[f"arr_{index}"] for index in range(len(stored.files) - 2)]
             weights, progress = int(stored["weights"]), json.loads(str(stored["progress"]))
         return Fit(arrays[:weights], **progress | {"rank": tuple(progress["rank"])}), arrays[weights:]

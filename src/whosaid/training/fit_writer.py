@@ -64,7 +64,7 @@ class FitWriter:
         paths = self._paths(method, replicate)
         if not paths.keys() <= found.files.keys():
             return False
-        if _EMBEDDINGS in found.files and not storage.is_file(self.kept.files.file_address(found.files[_EMBEDDINGS])):
+        if _EMBEDDINGS in found.files and self.kept.files.get(found.files[_EMBEDDINGS]) is None:
             return False
         graph = {name: sha256 for name, sha256 in found.files.items() if name.startswith(_GRAPH)}
         if method not in self._graphs:

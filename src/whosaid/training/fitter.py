@@ -84,8 +84,9 @@ class MethodFitter:
         epochs: int | None = None,
     ) -> Fit:
         seed, entry = replicate_seed(self._config.seed, replicate), METHODS[self.name]
+        start_competes = bool(entry.base or entry.linear)
         try:
-            return self.trainer.fit(examples, validation, seed, bool(entry.base or entry.linear), checkpoint, epochs)
+            return self.trainer.fit(examples, validation, seed, start_competes, checkpoint, epochs, replicate)
         except DivergedError as error:
             raise RunError(
                 f"{self.name}, replicate {replicate}: {error}. Nothing is registered. "

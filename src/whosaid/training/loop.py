@@ -1,7 +1,6 @@
 """The one training loop, for every method, backbone mode and number of devices."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -22,8 +21,9 @@ from whosaid.training.network import Network, assign, read
 from whosaid.training.noise import Noise
 from whosaid.training.optimizer import PolyakAverage, build_optimizer
 from whosaid.training.predictor import Predictor
+from whosaid.training.progress import Progress
 
-_SECONDS_BETWEEN_REPORTS = 20
+_STEPS_BETWEEN_REPORTS = 20
 
 
 class DivergedError(RunError):
@@ -48,7 +48,6 @@ class Trainer:
         self._polyak = PolyakAverage(network.variables, settings.polyak_decay)
         self._state = [*network.variables, *self._optimizer.variables, *self._polyak.averages]
         self._feed: Feed | None = None
-        self._reported_at = time.monotonic()
         self.run_steps = tf.function(self._steps, autograph=False)
 
     def fit(
@@ -59,10 +58,11 @@ class Trainer:
         start_competes: bool = False,
         checkpoint: Checkpoint | None = None,
         epochs: int | None = None,
+        replicate: int | None = None,
     ) -> Fit:
         """Leaves the network at the epoch that validation prefers; with `start_competes`, that may be epoch 0.
 
-        With `epochs`, exactly so many are trained, and validation has no say.
+        With `epochs`, exactly so many are trained, and validation has no say. A `replicate` streams its curve.
         """
         settings = self._settings
         fit = self._start(seed, checkpoint)
@@ -73,17 +73,17 @@ class Trainer:
             self._feed = Feed(examples, settings.batch_size, self._strategy)
         feed = self._feed
         batches = iter(feed.shuffled(seed, range(fit.last_epoch, settings.epochs)))
+        patience = None if epochs else settings.patience
+        progress = Progress(self._name, replicate, feed.steps, epochs or settings.epochs, patience)
         while fit.last_epoch < (epochs or min(settings.epochs, fit.best_epoch + settings.patience)):
             self.set_learning_rate(settings.learning_rate * settings.learning_rate_decay**fit.last_epoch)
-            loss = float(self.run_steps(batches, tf.constant(feed.steps))) / feed.steps
+            loss = self._epoch(fit, batches, feed, progress)
             fit.last_epoch += 1
-            if not math.isfinite(loss):
-                raise DivergedError(f"the loss became NaN or infinite in epoch {fit.last_epoch}")
             with self._polyak.in_place():
                 self._validate(fit, validation, validation_batches, {"train_loss": loss}, keep=bool(epochs))
             if checkpoint and checkpoint.due:
                 checkpoint.save(fit, read(self._state))
-            self._report(fit)
+            progress.validated(fit)
         assign(self.network.variables, fit.weights)
         return fit
 
@@ -117,13 +117,17 @@ class Trainer:
             fit.rank, fit.best_epoch = rank([score]), fit.last_epoch
             fit.weights = read(self.network.variables)
 
-    def _report(self, fit: Fit) -> None:
-        if time.monotonic() - self._reported_at > _SECONDS_BETWEEN_REPORTS:
-            self._reported_at, last = time.monotonic(), fit.curve[-1]
-            error = last.get("val_error", last.get("val_binary_error"))
-            messages.progress(
-                f"{self._name}: epoch {last['epoch']}, loss {last['train_loss']:.3f}, validation error {error:.1f}%"
-            )
+    def _epoch(self, fit: Fit, batches: Any, feed: Feed, progress: Progress) -> float:
+        """Returns its mean loss. On pictures it can take hours, so it runs in parts and reports between them."""
+        part = _STEPS_BETWEEN_REPORTS if feed.examples.pictures else feed.steps
+        total = 0.0
+        for done in range(0, feed.steps, part):
+            if done:
+                progress.stepped(fit, done)
+            total += float(self.run_steps(batches, tf.constant(min(part, feed.steps - done))))
+            if not math.isfinite(total):
+                raise DivergedError(f"the loss became NaN or infinite in epoch {fit.last_epoch + 1}")
+        return total / feed.steps
 
     def _steps(self, batches: Any, steps: tf.Tensor) -> tf.Tensor:
         """The sum of the next steps' losses. Looping inside the graph spares each step Python's overhead."""

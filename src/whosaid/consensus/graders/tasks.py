@@ -32,14 +32,21 @@ def _grader_names(evidence: Evidence, queue: Queue) -> list[str]:
     return ["" if grader is None else evidence.names.graders[grader] for grader in queue.graders]
 
 
-def write_sheet(path: Path, evidence: Evidence, queue: Queue) -> None:
+def write_sheet(path: Path, evidence: Evidence, queue: Queue, question: str = "") -> None:
     columns = image_columns(evidence, queue, queue.images)
+    if question:
+        columns["question"] = np.full(len(queue.images), question, object)
     to_fill = {"grader_id": _grader_names(evidence, queue), "grade": [""] * len(queue.images)}
     write_columns(path, {"image_id": columns["image_id"], **to_fill, **columns})
 
 
 def write_label_studio(
-    path: Path, evidence: Evidence, queue: Queue, prefix: str, texts: Mapping[str, str] | None = None
+    path: Path,
+    evidence: Evidence,
+    queue: Queue,
+    prefix: str,
+    texts: Mapping[str, str] | None = None,
+    question: str = "",
 ) -> Path:
     """The tasks hold no consensus, which would sway the grader. Returns the labelling interface beside them.
 
@@ -52,12 +59,16 @@ def write_label_studio(
         address = picture if storage.is_remote(picture) and prefix == LOCAL_FILES else prefix + quote(picture)
         shown = {"image": address} if texts is None else {"text": texts[image_id]}
         data = {**shown, "image_id": image_id, "suggested_grader": grader}
+        if question:
+            data["question"] = question
         tasks.append({"data": data | {"priority": round(float(queue.priority[image]), 4)}})
     write_json(path, tasks)
     answers = [*names.classes, *evidence.backlog.ungradable[:1]]
     choices = "".join(f"    <Choice value={quoteattr(name)}/>\n" for name in answers)
     name = "image" if texts is None else "text"
     view = f'<View>\n  <{name.title()} name="{name}" value="${name}"/>\n'
+    if question:
+        view += f"  <Header value={quoteattr(question)}/>\n"
     view += f'  <Choices name="choice" toName="{name}">\n{choices}'
     storage.write_bytes(str(path.with_suffix(".xml")), f"{view}  </Choices>\n</View>\n".encode())
     return path.with_suffix(".xml")

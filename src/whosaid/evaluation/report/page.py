@@ -14,6 +14,7 @@ from whosaid.data.readers.table import column_key
 from whosaid.data.set_aside import load_set_aside
 from whosaid.data.snapshot import USER_COLUMN, Snapshot, labels_of_test_rows
 from whosaid.evaluation.contest import Contest
+from whosaid.evaluation.flips import Flips
 from whosaid.evaluation.report.comparisons import REGISTERED, compare_models, verdict_sentence
 from whosaid.evaluation.report.diagnosis import Diagnosis
 from whosaid.evaluation.report.grader_section import grader_section
@@ -34,6 +35,7 @@ class Report:
     evaluation: StoredEvaluation
     results: Mapping[str, Any]
     cache_uri: str
+    flips: Flips | None = None
 
     def write(
         self,
@@ -69,6 +71,7 @@ class Report:
             curves=self._curves(comparisons.baseline, comparisons.metric),
             slices=diagnosis.by_columns(columns, settings.columns),
             mistakes=self._mistakes(diagnosis),
+            flips=self.flips,
             graders=grader_section(graded, self.evaluation.model_dump(), earlier_graders, settings.pseudonyms, folder),
             set_aside=load_set_aside(features_dir)[:_SET_ASIDE],
         )

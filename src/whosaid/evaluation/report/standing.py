@@ -23,11 +23,11 @@ _EARLIER_REPORTS = (
 )
 
 
-def restate(output: Path, name: str, champion: int | None, why: str = "") -> None:
-    """`why` says how the champion changed since the run that the folder shows, if that is known."""
-    if not (output / "results.json").is_file():
+def restate(output: Path, shown: Path, name: str, champion: int | None, why: str = "") -> None:
+    """`shown` has the model's results. `why` says how the champion changed since their run, if that is known."""
+    if not (shown / "results.json").is_file():
         return
-    results = read_json(output / "results.json")
+    results = read_json(shown / "results.json")
     version, verdict = results["mlflow"]["model_version"], results["promotion"]
     if results["mlflow"]["model_name"] != name:
         return
@@ -38,10 +38,10 @@ def restate(output: Path, name: str, champion: int | None, why: str = "") -> Non
         verdict |= {"gate_reason": at_the_time, "reason": f"{now} The gate had said: {at_the_time}"}
     verdict |= {"promoted": version == champion, "current_champion": champion}
     role = _CHAMPION if verdict["promoted"] else _FORMER if verdict.get("was_champion") else NOT_PROMOTED
-    _rewrite_heading(output / "report.html", role, verdict["reason"])
-    if (output / "verdict.json").is_file():
-        write_json(output / "verdict.json", read_json(output / "verdict.json") | verdict)
-    write_json(output / "results.json", results)
+    _rewrite_heading(shown / "report.html", role, verdict["reason"])
+    if (shown / "verdict.json").is_file():
+        write_json(shown / "verdict.json", read_json(shown / "verdict.json") | verdict)
+    write_json(shown / "results.json", results)
     for pattern in _EARLIER_REPORTS:
         for path in output.glob(pattern):
             _put_in_the_past(path)

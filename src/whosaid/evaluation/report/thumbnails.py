@@ -11,6 +11,7 @@ import pyarrow as pa
 from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.core.formats import VERSIONS
+from whosaid.core.integrity import sealed, unsealed
 from whosaid.data.item_tables import ItemForm
 from whosaid.data.items import Location, try_items
 from whosaid.inference.contents import ItemError
@@ -33,17 +34,20 @@ def previews(images: pa.Table, form: ItemForm, cache_uri: str) -> list[Preview]:
         return [Preview(text=texts.get(location, b"").decode()) for location in _locations(images)]
     if form.kind != "image":
         return [Preview()] * len(images)
-    return [
-        Preview(data_uri("image/jpeg", storage.read_bytes(address)) if storage.is_file(address) else None)
-        for address in store_thumbnails(images, form, cache_uri)
-    ]
+    pictures = map(_stored, store_thumbnails(images, form, cache_uri))
+    return [Preview(data_uri("image/jpeg", picture) if picture else None) for picture in pictures]
+
+
+def _stored(address: str) -> bytes | None:
+    """A damaged one, or the first release's without a checksum, is made again."""
+    return unsealed(storage.read_bytes(address)) if storage.is_file(address) else None
 
 
 def store_thumbnails(images: pa.Table, form: ItemForm, cache_uri: str) -> list[str]:
     """Returns each picture's address, where there is no file if it cannot or must not be shown."""
     folder = storage.join(cache_uri, f"thumbnails-v{VERSIONS['thumbnails']}")
     addresses = [storage.join(folder, f"{sha256}.jpg") for sha256 in images["sha256"].to_pylist()]
-    missing = {place: at for place, at in zip(_locations(images), addresses, strict=True) if not storage.is_file(at)}
+    missing = {place: at for place, at in zip(_locations(images), addresses, strict=True) if not _stored(at)}
     for location, content in _readable(list(missing), form):
         with suppress(ItemError):
             if is_dicom(content) and may_show_patient(content):
@@ -52,7 +56,7 @@ def store_thumbnails(images: pa.Table, form: ItemForm, cache_uri: str) -> list[s
             picture.thumbnail((_SIDE, _SIDE))
             picture.info.clear()  # a comment in the file may name the patient
             picture.save(small, "JPEG", quality=80)
-            storage.write_bytes(missing[location], small.getvalue())
+            storage.write_bytes(missing[location], sealed(small.getvalue()))
     return addresses
 
 

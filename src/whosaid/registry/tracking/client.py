@@ -5,14 +5,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import unquote
 
 import mlflow
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from whosaid.core.errors import RunError
-from whosaid.core.mlflow_address import sqlite_uri, without_password
+from whosaid.core.mlflow_address import sqlite_file, sqlite_uri, without_password
+from whosaid.core.relocation import follow_folder
 
 _PRIVATE_DATABASE = ".new-database-"
 MISSING, EXISTING, FORBIDDEN = "RESOURCE_DOES_NOT_EXIST", "RESOURCE_ALREADY_EXISTS", "PERMISSION_DENIED"
@@ -33,16 +33,17 @@ def connect(tracking_uri: str | None) -> mlflow.MlflowClient:
     if tracking_uri:
         mlflow.set_tracking_uri(tracking_uri)
     try:
-        _create_database(mlflow.get_tracking_uri())
+        if database := sqlite_file(mlflow.get_tracking_uri()):
+            _create_database(database)
+            follow_folder(database)
         return mlflow.MlflowClient()
     except Exception as error:  # MLflow's own, SQLAlchemy's, and a database driver's ImportError
         raise _unusable(error) from None
 
 
-def _create_database(uri: str) -> None:
+def _create_database(path: Path) -> None:
     """MLflow builds a new SQLite file in many steps, which a killed or overlapping run would leave half done."""
-    path = Path(unquote(uri.removeprefix("sqlite:///")))
-    if not uri.startswith("sqlite:///") or "?" in uri or path.exists():
+    if path.exists():
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=_PRIVATE_DATABASE, dir=path.parent) as scratch:

@@ -10,7 +10,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Run, RunTag
 
 from whosaid.config import Config
 from whosaid.evaluation.stored_evaluation import StoredEvaluation
-from whosaid.registry.tracking.runs import PARENT_TAG, PipelineRun, code_tags, parameters
+from whosaid.registry.tracking.runs import PipelineRun, parameters
 
 _CONTEXTS = {"train": "training", "val": "validation", "test": "testing"}
 
@@ -37,12 +37,9 @@ def _shared_tags(results: Mapping[str, Any]) -> dict[str, str]:
 def record_methods(run: PipelineRun, parent: Run, evaluation: StoredEvaluation) -> dict[str, str]:
     """The id of each method's run. Those that an earlier try finished are kept."""
     results, client, config = evaluation.results, run.client, run.config
-    children = {child.info.run_name: child for child in run.children(parent)}
-    tags = {PARENT_TAG: parent.info.run_id, **code_tags(), **_shared_tags(results)}
+    children = {}
     for name in reversed(results["methods"]):  # the UI lists the newest run first
-        if name not in children:
-            own_tags = tags | {"whosaid.selected": str(name == results["selected"]).lower()}
-            children[name] = client.create_run(parent.info.experiment_id, tags=own_tags, run_name=name)
+        children[name] = run.method_run(parent, name)
         if children[name].info.status == "FINISHED":
             continue
         run_id = children[name].info.run_id
@@ -61,7 +58,9 @@ def record_methods(run: PipelineRun, parent: Run, evaluation: StoredEvaluation) 
         for point in best["curve"]:
             metrics += as_metrics({f"training/{key}": v for key, v in point.items() if key != "epoch"}, point["epoch"])
         settings = {"method": name, "replicates": config.replicates, "backbone": config.backbone.model_dump()}
-        client.log_batch(run_id, metrics, list(parameters(settings | best["settings"])))
+        tags = _shared_tags(results) | {"whosaid.selected": str(name == results["selected"]).lower()}
+        own = list(parameters(settings | best["settings"]))
+        client.log_batch(run_id, metrics, own, [RunTag(*tag) for tag in tags.items()])
         client.log_inputs(run_id, list(_datasets(config, results["data"])))
         client.log_dict(
             run_id,
@@ -105,6 +104,8 @@ def record_summary(run: PipelineRun, parent: Run, results: Mapping[str, Any]) ->
 def record_news(run: PipelineRun, parent: Run, news: Mapping[str, Any]) -> None:
     counts = {key: len(v) if isinstance(v, list) else int(v) for key, v in (news["changes"] or {}).items()}
     tags = {"whosaid.trained": str(news["train"]).lower(), "whosaid.news": news["summary"][:5000]}
+    if news["warnings"]:
+        tags["whosaid.warning"] = "\n".join(news["warnings"])
     run.client.log_batch(
         parent.info.run_id,
         as_metrics({f"changes/{key}": count for key, count in counts.items()}),

@@ -4,13 +4,23 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from mlflow import MlflowClient
 from mlflow.entities import Param, Run
+from mlflow.entities.model_registry import ModelVersion
 
 from whosaid.config import Config
 from whosaid.core.code_version import code_version, git_commit
 from whosaid.core.errors import InputError, RunError
 from whosaid.core.mlflow_address import without_password
-from whosaid.registry.tracking.client import EXISTING, connect, reaching_mlflow, require_model_access, unless
+from whosaid.registry.tracking.client import (
+    EXISTING,
+    FORBIDDEN,
+    MISSING,
+    connect,
+    reaching_mlflow,
+    require_model_access,
+    unless,
+)
 
 RUN_KEY_TAG = "whosaid.run_key"
 PARENT_TAG = "mlflow.parentRunId"
@@ -34,6 +44,13 @@ def code_tags() -> dict[str, str]:
     return tags | ({"mlflow.source.git.commit": commit} if commit else {})
 
 
+def parent_of(client: MlflowClient, version: ModelVersion | None) -> str | None:
+    """The id of the pipeline's run that trained a version, unless that is gone."""
+    with unless(MISSING):
+        return client.get_run(version.run_id).data.tags.get(PARENT_TAG) if version and version.run_id else None
+    return None
+
+
 class PipelineRun:
     def __init__(self, config: Config, run_key: str) -> None:
         if not re.fullmatch(r"[\w.-]+", run_key):
@@ -51,6 +68,20 @@ class PipelineRun:
 
     def children(self, parent: Run) -> list[Run]:
         return self.client.search_runs([parent.info.experiment_id], f"tags.`{PARENT_TAG}` = '{parent.info.run_id}'")
+
+    def method_run(self, parent: Run, method: str) -> Run:
+        """Tasks that train a method's replicates side by side may each start one. All then keep the first."""
+        experiment = parent.info.experiment_id
+        query = f"tags.`{PARENT_TAG}` = '{parent.info.run_id}' and attributes.run_name = '{method}'"
+        oldest_first = ["attributes.start_time ASC"]
+        if found := self.client.search_runs([experiment], query, order_by=oldest_first):
+            return found[0]
+        own = self.client.create_run(experiment, tags={PARENT_TAG: parent.info.run_id, **code_tags()}, run_name=method)
+        first = self.client.search_runs([experiment], query, order_by=oldest_first)[0]
+        if first.info.run_id != own.info.run_id:
+            with unless(FORBIDDEN):  # deleting takes more rights than logging
+                self.client.delete_run(own.info.run_id)
+        return first
 
     def open(self, artifact_root: str | None = None) -> Run:
         """Finds the run where it exists, so that a retried task makes no second one."""

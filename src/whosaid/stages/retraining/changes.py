@@ -37,6 +37,15 @@ class Changes:
         }
         return [reason for reason, holds in reasons.items() if holds]
 
+    def warnings(self, grades_now: int) -> list[str]:
+        before = grades_now - self.grades_added + self.grades_removed
+        if self.grades_removed <= before / 2:
+            return []
+        return [
+            f"most grades have vanished or changed since the last training: {self.grades_removed:,} of its {before:,} "
+            f"are gone, and there are {grades_now:,} now. Check that data.grades is whole, and that the items are there"
+        ]
+
     def describe_grades(self) -> str:
         return (
             f"new grades: {self.grades_added:,}, removed grades: {self.grades_removed:,}, "
@@ -52,6 +61,7 @@ class News(Manifest):
     since_run: str | None
     champion: int | None = None
     changes: Changes | None
+    warnings: list[str] = []  # noqa: RUF012
     cached: list[str] = []  # noqa: RUF012 - the methods whose fits the cache has
 
 

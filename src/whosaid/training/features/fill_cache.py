@@ -61,7 +61,8 @@ class _FillCache(beam.DoFn):
 
     def setup(self) -> None:
         self._embed: Embedder | None = None
-        self._done, self._reported_at = 0, time.monotonic()
+        self._done = 0
+        self._started = self._reported_at = time.monotonic()
 
     def process(self, work: Work) -> None:
         prepared = self._prepared(work)
@@ -106,7 +107,8 @@ class _FillCache(beam.DoFn):
         self._done += done
         if time.monotonic() - self._reported_at > _SECONDS_BETWEEN_REPORTS:
             self._reported_at = time.monotonic()
-            messages.progress(f"{self._done:,} of {self._total:,} {NOUNS[self._spec.kind]}")
+            left = messages.duration((self._reported_at - self._started) * (self._total / self._done - 1))
+            messages.progress(f"{self._done:,} of {self._total:,} {NOUNS[self._spec.kind]}; at most about {left} left")
 
 
 def fill_cache(

@@ -3,7 +3,7 @@
 A shard is named by its pictures' hashes and never changes. A run takes up the shards of earlier runs and writes new
 ones for the pictures that those lack, so a night stores only its new pictures.
 
-shards/KEY.tfrecord   a picture a record
+shards/KEY.tfrecord   a picture a record; its checksum lies beside it
 shards/KEY.json       the shards that one run added, each with its pictures' hashes; written after them
 """
 
@@ -20,11 +20,12 @@ import pyarrow as pa
 
 from whosaid.core import storage
 from whosaid.core.formats import digest, read_json
+from whosaid.core.integrity import matches_checksum, read_sealed, sealed, write_with_checksum
 from whosaid.data.prepared import SHARD_LIST
 from whosaid.training.examples import UNUSED, PictureShard
 from whosaid.training.features.beam_runner import new_pipeline
 from whosaid.training.features.cache import PictureCache
-from whosaid.training.features.records import list_column, read_shard, shard_files, write_shard
+from whosaid.training.features.records import list_column, read_shard, shard_content, shard_files
 
 _PIXELS_PER_SHARD = 32_000_000
 _LEAST_SHARE_USED = 0.5  # an emptier shard is not worth fetching
@@ -40,16 +41,19 @@ def store_picture_shards(
     files = set(storage.list_files(folder))
     known: _Contents = {}
     lists = [storage.join(folder, name) for name in sorted(files) if name.endswith(".json")]
-    for content in storage.each(storage.read_bytes, lists, near=folder):
+    for content in filter(None, storage.each(read_sealed, lists, near=folder)):
         known |= {key: own for key, own in json.loads(content).items() if f"{key}.tfrecord" in files}
     per_shard = int(np.clip(_PIXELS_PER_SHARD // image_size**2, 1, 512))
     chosen = {split: _choose(own, known, per_shard) for split, own in hashes.items()}
     added = {key: own for contents in chosen.values() for key, own in contents.items() if key not in known}
-    if unwritten := [(_address(folder, key), own) for key, own in added.items() if f"{key}.tfrecord" not in files]:
+    needed = {_address(folder, key): own for contents in chosen.values() for key, own in contents.items()}
+    whole = storage.each(matches_checksum, needed, near=folder)
+    if unwritten := [shard for shard, is_whole in zip(needed.items(), whole, strict=True) if not is_whole]:
         with new_pipeline(options) as pipeline:
             _ = pipeline | beam.Create(unwritten) | beam.Map(_write, cache, kind)
     if added:
-        storage.write_bytes(storage.join(folder, f"{digest(sorted(added))[:32]}.json"), json.dumps(added).encode())
+        address = storage.join(folder, f"{digest(sorted(added))[:32]}.json")
+        storage.write_bytes(address, sealed(json.dumps(added).encode()))
     return {split: _located(folder, chosen[split], own) for split, own in hashes.items()}
 
 
@@ -59,7 +63,8 @@ def _address(folder: str, key: str) -> str:
 
 def _write(shard: tuple[str, list[str]], cache: PictureCache, kind: str) -> None:
     address, hashes = shard
-    write_shard(address, {"picture": list_column(pa.array(cache.get_all(hashes, kind), pa.large_binary()))})
+    pictures = pa.array(cache.get_all(hashes, kind), pa.large_binary())
+    write_with_checksum(address, shard_content({"picture": list_column(pictures)}))
 
 
 def _choose(hashes: Sequence[str], known: _Contents, per_shard: int) -> _Contents:

@@ -1,0 +1,140 @@
+"""A run's answers item by item, and those that differ from the champion's."""
+
+import csv
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from whosaid.core.classes import class_key
+from whosaid.core.spreadsheet import write_columns, write_csv
+from whosaid.evaluation.answers import Answers
+from whosaid.evaluation.contest import Contest
+from whosaid.evaluation.promotion import Rival
+
+PREDICTIONS_FILE, FILE = "test_predictions.csv", "flips.csv"
+CONSENSUS, GRADE, REFERRAL = "consensus", "grade", "referral"
+_NO_ANSWER = "no answer"
+
+
+class Flip(NamedTuple):
+    kind: str
+    image_id: str
+    before: str
+    now: str
+    truth: str = ""  # unknown for a consensus label
+    outcome: str = ""  # fixed, broken or still wrong
+    detail: str = ""
+
+
+def _grades(answers: Answers) -> np.ndarray:
+    return np.where(answers.failed, _NO_ANSWER, np.array(answers.classes)[answers.probabilities.argmax(axis=1)])
+
+
+def write_test_predictions(path: Path, image_ids: Sequence[str], contest: Contest) -> None:
+    answers, truth = contest.challenger, contest.truth
+    columns = {
+        "image_id": image_ids,
+        "grade": _grades(answers),
+        "confidence": answers.probabilities.max(axis=1),
+        **{f"p_{name}": column for name, column in zip(answers.classes, answers.probabilities.T, strict=True)},
+    }
+    if answers.decision.referral_threshold is not None:
+        columns |= {"referral_probability": answers.decision.risk(answers.probabilities), "refer": answers.referred}
+    write_columns(path, columns | {"abstained": answers.abstained, "truth": np.array(truth.classes)[truth.labels]})
+
+
+@dataclass(frozen=True)
+class Flips:
+    champion: int
+    found: list[Flip]  # of each kind, the worst first
+    compared: dict[str, int]  # images, by kind. A kind that cannot be compared is absent
+
+    @classmethod
+    def of(cls, image_ids: Sequence[str], contest: Contest, consensus: Path, champions_consensus: Path | None) -> Self:
+        champion = contest.champion
+        assert champion
+        found, compared = [], {}
+        if champions_consensus:
+            before, now = _read_consensus(champions_consensus), _read_consensus(consensus)
+            compared[CONSENSUS] = len(before.keys() & now.keys())
+            found += _consensus_flips(before, now)
+        if champion.answers.binary == contest.challenger.binary:
+            compared[GRADE] = len(image_ids)
+            found += _grade_flips(image_ids, contest, champion)
+        if None not in (own.decision.referral_threshold for own in (champion.answers, contest.challenger)):
+            compared[REFERRAL] = len(image_ids)
+            found += _referral_flips(image_ids, contest, champion)
+        return cls(champion.version, found, compared)
+
+    def of_kind(self, kind: str) -> list[Flip]:
+        return [flip for flip in self.found if flip.kind == kind]
+
+    def outcomes(self, kind: str) -> Counter[str]:
+        return Counter(flip.outcome for flip in self.of_kind(kind))
+
+
+def write_flips(path: Path, flips: Flips | None) -> None:
+    write_csv(path, Flip._fields, flips.found if flips else ())
+
+
+class _Label(NamedTuple):
+    grade: str
+    confidence: float
+    graders: int
+
+
+def _read_consensus(path: Path) -> dict[str, _Label]:
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        rows = csv.DictReader(file)
+        return {row["image_id"]: _Label(row["grade"], float(row["confidence"]), int(row["graders"])) for row in rows}
+
+
+def _consensus_flips(before: dict[str, _Label], now: dict[str, _Label]) -> list[Flip]:
+    """The surest reversals come first."""
+    flipped = [key for key in now if key in before and class_key(before[key].grade) != class_key(now[key].grade)]
+    flips = []
+    for key in sorted(flipped, key=lambda key: -before[key].confidence * now[key].confidence):
+        old, new = before[key], now[key]
+        detail = (
+            f"graders: {old.graders}, now {new.graders}; confidence: {old.confidence:.0%}, now {new.confidence:.0%}"
+        )
+        flips.append(Flip(CONSENSUS, key, old.grade, new.grade, detail=detail))
+    return flips
+
+
+def _grade_flips(image_ids: Sequence[str], contest: Contest, champion: Rival) -> list[Flip]:
+    metric = "binary_error" if contest.challenger.binary else "error"
+    both = champion.answers, contest.challenger
+    before, now = map(_grades, both)
+    was_right, is_right = (contest.truth.losses(answers, metric) == 0 for answers in both)
+    flips = []
+    for row, image_id in enumerate(image_ids):
+        if class_key(before[row]) != class_key(now[row]):
+            detail = "confidence: {:.0%}, now {:.0%}".format(*(own.probabilities[row].max() for own in both))
+            truth, outcome = contest.truth.classes[contest.truth.labels[row]], _outcome(was_right[row], is_right[row])
+            flips.append(Flip(GRADE, image_id, str(before[row]), str(now[row]), truth, outcome, detail))
+    return sorted(flips, key=lambda flip: flip.outcome)
+
+
+def _referral_flips(image_ids: Sequence[str], contest: Contest, champion: Rival) -> list[Flip]:
+    """A positive that is no longer referred comes first."""
+    truth, before, now = contest.truth, champion.answers.referred, contest.challenger.referred
+    positive, words = truth.is_positive, {True: "referred", False: "not referred"}
+    flips = []
+    for row in sorted(np.flatnonzero(before != now), key=lambda row: (now[row] == positive[row], now[row])):
+        outcome = _outcome(before[row] == positive[row], now[row] == positive[row])
+        abstains = contest.challenger.abstained[row]
+        detail = f"abstains: {abstains}" if abstains else "it had abstained" if champion.answers.abstained[row] else ""
+        name = truth.classes[truth.labels[row]]
+        flips.append(Flip(REFERRAL, image_ids[row], words[before[row]], words[now[row]], name, outcome, detail))
+    return flips
+
+
+def _outcome(was_right: bool, is_right: bool) -> str:
+    if is_right:
+        return "fixed"
+    return "broken" if was_right else "still wrong"

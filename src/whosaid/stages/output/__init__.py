@@ -1,0 +1,1 @@
+"""The output folder of local runs: what it shows, what it holds, and what can go."""
