@@ -36,6 +36,7 @@ VERSIONS = {
     "test-scores": 1,
     "verdict": 1,
     "classifier": 2,  # 1 took pictures alone, and never abstained
+    "run": 1,
     "results": 1,
     "profiles": 1,
     "drift": 1,

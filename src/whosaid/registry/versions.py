@@ -116,6 +116,12 @@ class Registry:
     def point(self, alias: str, number: int) -> None:
         self.client.set_registered_model_alias(self.name, alias, str(number))
 
+    def previous_champion(self, number: int) -> int | None:
+        """Where a rollback from this version leads."""
+        version = self.version(number)
+        previous = version.tags.get(_PREVIOUS_CHAMPION, "none") if version else "none"
+        return int(previous) if previous.isdigit() else None
+
     def anchor(self, number: int) -> int | None:
         """The earlier champion that this version passed only by the margin."""
         version = self.version(number)

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
+from mlflow.entities import LoggedModel
 
 from whosaid.config import Config
 from whosaid.core import messages, storage
@@ -105,7 +107,7 @@ def register(
     messages.progress(f"{config.name} version {version} is the challenger")
 
     results |= {
-        "model_uri": model.model_uri if storage.is_remote(model_address) else model_address,
+        "model_uri": _model_uri(model, model_address),
         "code_version": code_version(),
         "encoder": {"items": encoder.kind, "name": encoder.name, "weights": encoder.weights},
         "mlflow": {
@@ -117,6 +119,14 @@ def register(
         },
     }
     Registration(version=version, is_own=is_own, results=results).save(registration_dir)
+
+
+def _model_uri(model: LoggedModel, model_address: str) -> str:
+    """On one machine it is a folder: MLflow's own where that is here, so that the task's copy can go."""
+    if storage.is_remote(model_address):
+        return model.model_uri
+    registered = unquote(model.artifact_location)
+    return registered if registered.startswith("/") and storage.is_folder(registered) else model_address
 
 
 def _as_served(results: dict[str, Any], abstention: StoredAbstention, contest: Contest) -> dict[str, Any]:
