@@ -64,8 +64,10 @@ class Training(Optimisation):
 
 
 class EmbeddingEm(Section):
-    picture_weight: float = Field(0.3, gt=0)
-    ridge: float = Field(1.0, gt=0)
+    """None is chosen in each run."""
+
+    picture_weight: float | None = Field(None, gt=0)
+    ridge: float | None = Field(None, gt=0)
     rounds: int = Field(20, ge=1)
 
 

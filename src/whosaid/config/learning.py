@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from whosaid.config.backbone import Backbone
 from whosaid.config.defaults import with_defaults
 from whosaid.config.hyperparameters import Augmentation, Averaging, EmbeddingEm, Training
-from whosaid.config.method_registry import ALL, ENSEMBLE, METHODS, TABLE_1, Family
+from whosaid.config.method_registry import ALL, ENSEMBLE, KERNEL_EM, METHODS, TABLE_1, Family
 from whosaid.config.section import Names, Section, require_known
 from whosaid.core import limits
 from whosaid.core.classes import class_key, looks_ordinal
@@ -28,6 +28,7 @@ class Evaluation(Section):
     prior_correction: bool = True
     flips: bool = False
     calibrate: bool = True
+    learn_from_validation: bool = True
 
 
 class Learning(Section):
@@ -74,7 +75,11 @@ class Learning(Section):
         for name in (METHODS.find(word) for word in self.methods if word != ALL):
             if need := self.unmet_need(name):
                 raise ValueError(f"{name} cannot run: {need}. Set that, or remove the method.")
+        if KERNEL_EM in self.method_names() and self.backbone.mode != "frozen" and not self.embedding_network():
+            raise ValueError(f"{KERNEL_EM} needs a fine-tuned network's embeddings. Add one to methods, such as dn.")
         for name in self.per_method:
+            if name == KERNEL_EM:
+                raise ValueError(f"{name} chooses its own settings. Remove per_method.{name}.")
             if name not in METHODS:
                 require_known(name, METHODS, "a method, under per_method")
             if owner := METHODS[name].trained_as:
@@ -123,7 +128,15 @@ class Learning(Section):
         return [name for name in applicable if family in (None, METHODS[name].family)]
 
     def trained_methods(self) -> list[str]:
-        return [name for name in self.method_names() if name != ENSEMBLE]
+        """The networks."""
+        return [name for name in self.method_names() if name not in (ENSEMBLE, KERNEL_EM)]
+
+    def embedding_network(self) -> str | None:
+        """In a fine-tuned run, the method on whose first replicate's embeddings kernel EM is fitted."""
+        if self.backbone.mode == "frozen":
+            return None
+        networks = [name for name in self.trained_methods() if not METHODS[name].base]
+        return "dn" if "dn" in networks else next(iter(networks), None)
 
     def settings_for(self, method: str) -> Training | Averaging:
         entry = METHODS[method]

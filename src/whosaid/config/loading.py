@@ -19,7 +19,15 @@ from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.text import decode_text
 
-_PATH_KEYS = ("data.grades", "data.images", "data.reference", "data.graders", "backbone.weights", "cache_uri")
+_PATH_KEYS = (
+    "data.grades",
+    "data.images",
+    "data.reference",
+    "data.trusted",
+    "data.graders",
+    "backbone.weights",
+    "cache_uri",
+)
 _LARGEST_FILE = 16 << 20
 # Text copied from a web page has them in indentation, after a dash, and after a key's colon.
 _ODD_SPACE = re.compile(r"^ *(-|[\w.]+:)?[\u00a0\u2007\u202f](?=\s*[^\s#])", re.MULTILINE)

@@ -10,9 +10,10 @@ from whosaid.config.hyperparameters import Averaging, Training
 from whosaid.config.plugins import advertised, is_import_path, load_plugin
 from whosaid.config.section import require_known
 
-Family = Literal["baseline", "doctor_net", "averaging", "em_baseline", "privileged", "ensemble"]
+Family = Literal["baseline", "doctor_net", "averaging", "em_baseline", "privileged", "kernel", "ensemble"]
 ALL = "all"
 ENSEMBLE = "ensemble"  # evaluation forms it; nothing trains it
+KERNEL_EM = "kernel-em"  # no network: one fit, on embeddings, that tunes itself
 _ENTRY_POINTS = "whosaid.methods"
 
 

@@ -22,6 +22,7 @@ class Data(Reading):
     feature_columns: Names = ()
     bit_depth: int | None = Field(None, ge=8, le=32)
     reference: Text | None = None
+    trusted: Text | None = None
     graders: Text | None = None
     group_column: Text | None = None
     validation_share: float = Field(0.1, gt=0, lt=1)

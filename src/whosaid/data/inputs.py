@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from whosaid.config import Config
+from whosaid.config.method_registry import KERNEL_EM
 from whosaid.core.errors import InputError, Problems, bullet_list
 from whosaid.data.exclusions import Exclusions, exclude_grades
 from whosaid.data.item_hashes import Spread
@@ -19,7 +20,16 @@ from whosaid.data.readers.table import TextTable, column_key
 from whosaid.data.reference import read_reference
 from whosaid.data.screening import ItemTraits, ScreenedItem, Screening, screen_items, unnamed_items
 from whosaid.data.set_aside import DUPLICATE_PICTURE, SetAside, describe_unusable, require_few_unusable
-from whosaid.data.splits import SPLITS, assign_splits, patients_in, read_groups, require_filled_splits
+from whosaid.data.splits import (
+    SPLITS,
+    STORED_SPLITS,
+    TRUSTED,
+    assign_splits,
+    patients_in,
+    read_groups,
+    require_filled_splits,
+)
+from whosaid.data.trusted import Trusted, read_trusted
 
 
 @dataclass(frozen=True)
@@ -37,10 +47,11 @@ class Inputs:
     excluded: Exclusions
     warnings: list[str]
     ungraded_items: int
+    trusted: Trusted
 
     def image_counts(self) -> dict[str, int]:
         counts = Counter(map(self.splits.__getitem__, self.image_ids))
-        return {split: counts[split] for split in SPLITS}
+        return {split: counts[split] for split in STORED_SPLITS if split in SPLITS or counts[split]}
 
 
 def gather_inputs(
@@ -51,21 +62,27 @@ def gather_inputs(
     if data.reference:
         with problems.noting():
             reference = read_reference(data.reference, data)
+    trusted = Trusted()
+    if data.trusted:
+        with problems.noting():
+            trusted = read_trusted(data.trusted, data, reference)
     grades = read and read.table
     if grades:
         with problems.noting():
             grades = with_privileged_columns(grades, config)
         with problems.noting():
-            groups = read_groups(data.group_column, [grades, *reference.values()])
+            groups = read_groups(data.group_column, [grades, *reference.values(), *trusted.tables])
     if grades and not data.reference:
         with problems.noting():
-            reference = provisional_reference(config, grades, groups)
+            reference = provisional_reference(config, grades, groups, trusted.image_ids)
     unnamed_patients = patients_in([grades, *reference.values()]) if grades and not data.group_column else {}
     reference = {split: reference[split] for split in ("val", "test") if reference}
     held_out = {image_id: split for split, rows in reference.items() for image_id in rows.distinct("image_id")}
     graded = filter(None, grades.distinct("image_id")) if grades else ()
     splits = assign_splits(graded, held_out, groups, data.validation_share)
-    grades, excluded = exclude_grades(grades, data, splits, list(held_out)) if grades else (None, Exclusions())
+    adjudicated = [*held_out, *trusted.image_ids]
+    grades, excluded = exclude_grades(grades, data, splits, adjudicated) if grades else (None, Exclusions())
+    splits |= dict.fromkeys(set(trusted.image_ids).difference(grades.distinct("image_id") if grades else ()), TRUSTED)
     for split, rows in reference.items():
         with problems.noting():
             rows.require_filled("grade")
@@ -93,22 +110,26 @@ def gather_inputs(
         problems.append(
             f"{data.reference or grades.sources[0]}: no column {absent[0]!r}. Add it, or correct report.columns."
         )
-    classes, positive = _classes(config, grades, reference, problems)
+    classes, positive = _classes(config, grades, reference, trusted, problems)
 
-    image_ids = [image_id for split in SPLITS for image_id in sorted(i for i in pictures if splits[i] == split)]
+    image_ids = [image_id for split in STORED_SPLITS for image_id in sorted(i for i in pictures if splits[i] == split)]
     grades = excluded.drop(grades, ~grades.among("image_id", image_ids), "image_set_aside")
     excluded.images += screening.set_aside
     excluded.grades |= read.left_out
-    warnings = read.warnings + excluded.warnings + _item_warnings(screening)
+    warnings = read.warnings + trusted.warnings + excluded.warnings + _item_warnings(screening)
     warnings += _group_warnings(image_ids, splits, groups or unnamed_patients)
     warnings += _ungrouped_warnings(image_ids, splits, groups, data.group_column)
     if not data.reference:
         warnings.append(NOTICE)
+    if trusted.image_ids and KERNEL_EM not in config.method_names():
+        warnings.append(f"data.trusted only anchors the consensus. Add {KERNEL_EM} to methods to learn from it.")
     privileged: dict[str, pa.Array] = {}
     with problems.noting():
         if not problems:
             privileged, own_warnings = typed_columns(grades, config)
-            warnings += [] if config.classes else stray_class_warnings([grades, reference["val"]], classes)
+            warnings += (
+                [] if config.classes else stray_class_warnings([grades, reference["val"], *trusted.tables], classes)
+            )
             warnings += own_warnings + leak_warnings(privileged, labels_of(grades, classes))
     return Inputs(
         grades,
@@ -124,6 +145,7 @@ def gather_inputs(
         excluded,
         warnings,
         _count_ungraded(screening, excluded),
+        trusted,
     )
 
 
@@ -134,14 +156,14 @@ def _count_ungraded(screening: Screening, excluded: Exclusions) -> int:
 
 
 def _classes(
-    config: Config, grades: TextTable, reference: Mapping[str, TextTable], problems: Problems
+    config: Config, grades: TextTable, reference: Mapping[str, TextTable], trusted: Trusted, problems: Problems
 ) -> tuple[tuple[str, ...], list[int]]:
     """Test labels have no say in what the classes are."""
     classes, positive = config.classes, []
     with problems.noting():
-        classes = classes or classes_in([grades, reference["val"]])
+        classes = classes or classes_in([grades, reference["val"], *trusted.tables])
         require_two_classes(classes, grades.sources[0])
-        for table in (grades, *reference.values()):
+        for table in (grades, *reference.values(), *trusted.tables):
             with problems.noting():
                 labels_of(table, classes)
         try:

@@ -27,7 +27,7 @@ def read_answers(pattern: str, setting: str, reading: Reading) -> TextTable:
 def read_reference(pattern: str, reading: Reading) -> dict[str, TextTable]:
     """The rows of each split, one an image. Without a split column, every row is a test row."""
     table = read_answers(pattern, "data.reference", reading)
-    splits = _splits(table)
+    splits = splits_of(table)
     first_row: dict[str, int] = {}
     grades = table.cells["grade"].to_pylist()
     in_two_splits, with_two_grades = [], []
@@ -52,7 +52,7 @@ def read_reference(pattern: str, reading: Reading) -> dict[str, TextTable]:
     return {split: table.where(is_first & (splits == split)) for split in ("train", "val", "test")}
 
 
-def _splits(table: TextTable) -> np.ndarray:
+def splits_of(table: TextTable) -> np.ndarray:
     if not table.has("split"):
         return np.full(len(table), "test")
     spellings = table.distinct("split")
@@ -61,5 +61,5 @@ def _splits(table: TextTable) -> np.ndarray:
     ]
     unknown = [f"{table.place(row)}: {table.cells['split'][row].as_py()!r}" for row in np.flatnonzero(splits == "")]
     if unknown:
-        raise InputError(f"Some reference rows have an unknown split. Write train, val or test:{bullet_list(unknown)}")
+        raise InputError(f"Some rows have an unknown split. Write train, val or test:{bullet_list(unknown)}")
     return splits

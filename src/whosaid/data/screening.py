@@ -14,7 +14,7 @@ from whosaid.data.item_search import find_items
 from whosaid.data.item_tables import ItemForm
 from whosaid.data.items import PICTURES, Item, Location
 from whosaid.data.set_aside import BAD_PICTURE, DUPLICATE_PICTURE, MISSING_PICTURE, SetAside
-from whosaid.data.splits import SPLITS
+from whosaid.data.splits import SPLITS, TRUSTED
 from whosaid.inference.contents import NOUNS, Kind, wrong_length
 
 
@@ -111,9 +111,10 @@ def _copies_of_held_out(items: Mapping[str, ScreenedItem], splits: Mapping[str, 
     """Of identical items, only those in the latest split stay: test before validation before training."""
     keeper: dict[str, str] = {}
     copies = []
-    for image_id in sorted(items, key=lambda image_id: (-SPLITS.index(splits[image_id]), image_id)):
+    ranks = {split: rank for rank, split in enumerate(SPLITS)} | {TRUSTED: 0}
+    for image_id in sorted(items, key=lambda image_id: (-ranks[splits[image_id]], image_id)):
         kept = keeper.setdefault(items[image_id].sha256, image_id)
-        if splits[kept] != splits[image_id]:
+        if ranks[splits[kept]] != ranks[splits[image_id]]:
             detail = f"identical to {kept!r} ({splits[kept]})"
             copies.append(SetAside(image_id, splits[image_id], DUPLICATE_PICTURE, detail))
     return copies

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
+from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.votes import Votes
 from whosaid.core.formats import Manifest
 from whosaid.data.hashing import fingerprint
@@ -60,7 +61,7 @@ class HeldBackLabels(Manifest):
 class Snapshot:
     """An image's row is its place in `images`, which is sorted by split and id.
 
-    images: image_id, split, group, label (validation rows of the reference only), sha256, source, position.
+    images: image_id, split, group, label (a trusted one, or the reference's for validation), sha256, source, position.
     grades: row, grader_id, label, order (its place in the user's files), the user's columns as text and the
     privileged ones typed; sorted by row.
     """
@@ -84,6 +85,11 @@ class Snapshot:
     def classes(self) -> tuple[str, ...]:
         return self.manifest.classes
 
+    @property
+    def splits(self) -> list[str]:
+        """Those that this run has, in the order of the rows."""
+        return list(self.manifest.images)
+
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(pc.equal(self.images["split"], split).to_numpy())
 
@@ -97,10 +103,18 @@ class Snapshot:
     def targets(self) -> np.ndarray:
         """Each image's reference class where validation has one, else its mean opinion. Zero for test images."""
         targets = self.votes()[0].mean_opinions()
-        labels = self.images["label"].to_numpy()
-        adjudicated = labels != NO_LABEL
-        targets[adjudicated] = np.eye(len(self.classes))[labels[adjudicated]]
+        if self.manifest.validation == "reference":
+            rows = self.rows("val")
+            targets[rows] = np.eye(len(self.classes))[self.images["label"].to_numpy()[rows]]
         return targets.astype(np.float32)
+
+    def labelled_items(self, rows: np.ndarray, embeddings: np.ndarray) -> LabelledItems:
+        """`rows` ascend. An image without a group is one by itself."""
+        votes = self.votes()[0].of_images(np.isin(np.arange(len(self.images)), rows))
+        numbers: dict[str | int, int] = {}
+        names = enumerate(self.images["group"].take(rows).to_pylist())
+        groups = [numbers.setdefault(group or place, len(numbers)) for place, group in names]
+        return LabelledItems(embeddings, votes, self.images["label"].to_numpy()[rows], np.array(groups))
 
 
 def save_test_labels(folder: Path, labels: pa.Table) -> None:

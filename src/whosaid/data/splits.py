@@ -7,6 +7,9 @@ from whosaid.core.errors import InputError, bullet_list
 from whosaid.data.readers.table import TextTable, column_key
 
 SPLITS = ("train", "val", "test")
+# Items with a trusted label and no grade lie apart, so that the methods that learn from grades never meet them.
+TRUSTED = "trusted"
+STORED_SPLITS = ("train", TRUSTED, "val", "test")
 
 
 def draw(key: str) -> float:

@@ -7,7 +7,8 @@ import numpy as np
 
 from whosaid.config.hyperparameters import EmbeddingEm
 from whosaid.consensus.embedding_em import embedding_em
-from whosaid.consensus.posterior import class_posterior
+from whosaid.consensus.kernel_em.labelled import LabelledItems
+from whosaid.consensus.posterior import AUTO, class_posterior
 from whosaid.consensus.votes import Votes
 from whosaid.core.formats import Manifest
 
@@ -31,12 +32,14 @@ class RunConsensus:
     bias: np.ndarray | None = None
 
     @classmethod
-    def of_grades(cls, votes: Votes) -> "RunConsensus":
-        return cls(ConsensusManifest(method="dawid-skene"), class_posterior(votes, "dawid-skene"))
+    def of_grades(cls, votes: Votes, known: np.ndarray) -> "RunConsensus":
+        return cls(ConsensusManifest(method=AUTO), class_posterior(votes, AUTO, known))
 
     @classmethod
-    def of_embeddings(cls, votes: Votes, train: np.ndarray, val: np.ndarray, settings: EmbeddingEm) -> "RunConsensus":
-        found = embedding_em(train, votes, **settings.model_dump())
+    def of_embeddings(cls, train: LabelledItems, val: np.ndarray, settings: EmbeddingEm) -> "RunConsensus":
+        found = embedding_em(
+            train.embeddings, train.votes, train.known, train.separable_groups(), **settings.model_dump()
+        )
         logits = np.concatenate([found.picture_logits, val @ found.kernel.astype(np.float32) + found.bias])
         manifest = ConsensusManifest(method="embedding-em", rounds=len(found.agreements))
         return cls(manifest, found.posterior, logits, found.kernel, found.bias)

@@ -1,4 +1,4 @@
-"""Estimate the training images' classes, from their grades and, with a frozen backbone, their embeddings."""
+"""Estimate the training images' classes, from their grades, trusted labels and any frozen embeddings."""
 
 from pathlib import Path
 
@@ -16,13 +16,14 @@ def fit_consensus(config: Config, cache_uri: str, snapshot_dir: Path, features_d
     if earlier.restore(consensus_dir):
         return
     snapshot = Snapshot.load(snapshot_dir)
-    votes = snapshot.votes()[0].of_images(np.isin(np.arange(len(snapshot.images)), load_rows(features_dir)["train"]))
+    rows = load_rows(features_dir)["train"]
     if Features.load(features_dir).mode == "frozen":
         from whosaid.training.features.records import read_embeddings  # its decoder imports Beam
 
         train, val = (read_embeddings(features_dir, split)[:, 0] for split in ("train", "val"))
-        consensus = RunConsensus.of_embeddings(votes, train, val, config.embedding_em)
+        consensus = RunConsensus.of_embeddings(snapshot.labelled_items(rows, train), val, config.embedding_em)
     else:
-        consensus = RunConsensus.of_grades(votes)
+        items = snapshot.labelled_items(rows, np.zeros((len(rows), 0)))
+        consensus = RunConsensus.of_grades(items.votes, items.known)
     consensus.save(consensus_dir)
     earlier.keep(consensus_dir)

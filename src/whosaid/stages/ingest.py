@@ -26,7 +26,7 @@ from whosaid.data.snapshot import (
     SnapshotManifest,
     save_test_labels,
 )
-from whosaid.data.splits import SPLITS
+from whosaid.data.splits import TRUSTED
 from whosaid.stages.workers import on_workers
 
 
@@ -57,7 +57,7 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_u
         items=inputs.traits,
         provisional=config.data.reference is None,
         ungraded_items=inputs.ungraded_items,
-        fingerprints=_fingerprints(images, grade_table, classes),
+        fingerprints=_fingerprints(images, grade_table, classes, list(counts)),
         warnings=inputs.warnings,
     )
     save_set_aside(snapshot_dir, excluded.images)
@@ -72,6 +72,9 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_u
         f"{len(grades):,} grades by {manifest.graders:,} graders, {len(classes)} classes; "
         f"{counts['train']:,} training, {counts['val']:,} validation and {counts['test']:,} test images"
     )
+    if config.data.trusted:
+        labelled = len(inputs.pictures.keys() & inputs.trusted.image_ids)
+        messages.progress(f"{labelled:,} trusted labels, {counts.get(TRUSTED, 0):,} of them on images without a grade")
     if left_out := [f"{n:,} {reason.replace('_', ' ')}" for reason, n in excluded.grades.items() if n]:
         messages.progress(f"grades left out: {', '.join(left_out)}")
     if inputs.ungraded_items:
@@ -88,8 +91,9 @@ def _user_columns(table: TextTable, standard: Sequence[str]) -> dict[str, pa.Chu
 
 def _image_table(inputs: Inputs) -> pa.Table:
     image_ids, splits, groups, pictures = inputs.image_ids, inputs.splits, inputs.groups, inputs.pictures
-    validation = inputs.reference["val"]
-    labels = dict(zip(validation.texts("image_id"), labels_of(validation, inputs.classes), strict=True))
+    labels: dict[str, int] = {}
+    for table in (inputs.reference["val"], *inputs.trusted.tables):
+        labels |= zip(table.texts("image_id"), labels_of(table, inputs.classes), strict=True)
     return pa.table(
         {
             "image_id": image_ids,
@@ -116,14 +120,17 @@ def _grade_table(
     return pa.table(columns | _user_columns(grades, GRADE_COLUMNS)).sort_by("row")
 
 
-def _fingerprints(images: pa.Table, grades: pa.Table, classes: Sequence[str]) -> dict[str, str]:
+def _fingerprints(images: pa.Table, grades: pa.Table, classes: Sequence[str], splits: Sequence[str]) -> dict[str, str]:
     """Of each split's content: file names, formats and row order do not count."""
     rows, privileged = grades["row"].to_numpy(), [name for name in grades.column_names if name.startswith(PRIVILEGED)]
-    of_images = row_hashes(cell_hashes(images[name]) for name in ("image_id", "sha256", "label"))
+    columns = ["image_id", "sha256", "label"]
+    if pc.any(pc.not_equal(images["group"], "")).as_py():
+        columns.append("group")  # it decides the folds
+    of_images = row_hashes(cell_hashes(images[name]) for name in columns)
     of_grades = row_hashes(
         [of_images[rows], *(cell_hashes(grades[name]) for name in ("grader_id", "label", *privileged))]
     )
-    masks = {split: pc.equal(images["split"], split).to_numpy() for split in SPLITS}
+    masks = {split: pc.equal(images["split"], split).to_numpy() for split in splits}
     return {
         split: digest([classes, unordered_digest(of_images[mask]), unordered_digest(of_grades[mask[rows]])])
         for split, mask in masks.items()

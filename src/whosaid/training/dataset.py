@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from whosaid.config.learning import Learning
+from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.votes import Votes
 from whosaid.data.heads import assign_heads, default_min_images
 from whosaid.data.stored_consensus import RunConsensus
@@ -106,7 +107,9 @@ class Dataset:
             classes,
             settings.positive_labels(classes),
             adjudicated_validation=True,
-            consensus=RunConsensus.of_embeddings(votes, embeddings["train"], embeddings["val"], settings.embedding_em),
+            consensus=RunConsensus.of_embeddings(
+                LabelledItems.graded(embeddings["train"], votes), embeddings["val"], settings.embedding_em
+            ),
             n_heads=heads.own_heads + heads.has_composite,
             n_graders=votes.n_graders,
             width=train.shape[1],

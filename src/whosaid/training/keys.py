@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 from whosaid.config.learning import Learning
-from whosaid.config.method_registry import METHODS
+from whosaid.config.method_registry import KERNEL_EM, METHODS
 from whosaid.config.plugins import package_code
 from whosaid.core import storage
 from whosaid.core.code_version import PACKAGE_DIR
@@ -17,6 +17,7 @@ TRAINING_CODE = (
     "config/backbone_table.py",
     "config/method_registry.py",
     "consensus/",
+    "core/kernel_model.py",
     "data/heads.py",
     "data/snapshot.py",
     "data/stored_consensus.py",
@@ -26,6 +27,7 @@ TRAINING_CODE = (
     "inference/",
     "stages/fit_consensus.py",
     "stages/train.py",
+    "stages/train_kernel_em.py",
     "training/",
 )
 # A key of `Learning` counts for every fit unless it stands here, so that a new one cannot be forgotten.
@@ -33,7 +35,7 @@ _NOT_SHARED: dict[str, Any] = {
     **dict.fromkeys(("preset", "methods", "replicates"), True),
     **dict.fromkeys(("training", "averaging", "per_method", "embedding_em"), True),  # each method adds its own
     "backbone": {"weights"},  # they count by their content
-    "evaluation": {"calibrate"},
+    "evaluation": {"calibrate", "learn_from_validation"},
     "devices": {"checkpoint_seconds"},
 }
 
@@ -53,11 +55,17 @@ def shared_settings(settings: Learning) -> dict[str, Any]:
 
 def data_key(settings: Learning, snapshot: SnapshotManifest) -> str:
     """The training and validation data, and the weights that encode it. No test image counts."""
-    return digest([snapshot.fingerprints["train"], snapshot.fingerprints["val"], weights_identity(settings.backbone)])
+    learned = [fingerprint for split, fingerprint in snapshot.fingerprints.items() if split != "test"]
+    return digest([*learned, weights_identity(settings.backbone)])
 
 
 def fit_key(settings: Learning, data: str, method: str, replicate: int) -> str:
     """`data` is a `data_key`."""
+    if method == KERNEL_EM:
+        network = settings.embedding_network()
+        tuned = network and fit_key(settings, data, network, 0)
+        learns_validation = settings.evaluation.learn_from_validation
+        return digest([training_code(), data, shared_settings(settings), method, learns_validation, tuned])
     entry = METHODS[method]
     own = [
         method,

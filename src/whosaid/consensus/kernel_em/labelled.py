@@ -15,6 +15,11 @@ class LabelledItems:
     known: np.ndarray  # each item's trusted class, or UNKNOWN
     groups: np.ndarray  # a number for each item; those that share one are held out together
 
+    @classmethod
+    def graded(cls, embeddings: np.ndarray, votes: Votes) -> "LabelledItems":
+        """Without trusted labels or groups."""
+        return cls(embeddings, votes, np.full(len(embeddings), UNKNOWN), np.arange(len(embeddings)))
+
     def __len__(self) -> int:
         return len(self.known)
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from whosaid.config import Config
+from whosaid.config.method_registry import ENSEMBLE
 from whosaid.core.code_version import code_version
 from whosaid.core.formats import Manifest, digest
 from whosaid.data.hashing import cell_hashes, fingerprint, row_hashes
@@ -19,7 +20,7 @@ from whosaid.training.keys import data_key, fit_key
 # Where things lie and how they are run. The data counts by its content, not its address.
 _NO_NEWS: dict[str, Any] = {
     **dict.fromkeys(("tracking_uri", "cache_uri", "cluster", "beam", "tune", "retrain"), True),
-    "data": {"grades", "images", "reference", "graders"},
+    "data": {"grades", "images", "reference", "trusted", "graders"},
     "devices": {"checkpoint_seconds"},
 }
 _AFTER_TRAINING = ("promotion", "report")
@@ -67,7 +68,7 @@ class Ledger:
             reference=digest(reference),
             graders=sorted(grades["grader_id"].unique().to_pylist()),
             data=data,
-            fits={name: fit_key(config, data, name, 0) for name in config.trained_methods()},
+            fits={name: fit_key(config, data, name, 0) for name in config.method_names() if name != ENSEMBLE},
         )
         table = pa.table({"id": ids, "picture": cell_hashes(images["sha256"]), "split": images["split"]})
         return cls(np.sort(hashes), table, manifest)

@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 
 from whosaid.data.prepared import Features, Records, load_rows
-from whosaid.data.splits import SPLITS
 from whosaid.data.stored_consensus import RunConsensus
 from whosaid.training.dataset import Dataset, Split
 from whosaid.training.examples import Examples, PictureStream, Terms
@@ -24,7 +23,7 @@ _TERM_COLUMNS = {
 def load_dataset(records_dir: Path, features_dir: Path, consensus_dir: Path) -> Dataset:
     features, records, rows = Features.load(features_dir), Records.load(records_dir), load_rows(features_dir)
     splits = {}
-    for split in SPLITS:
+    for split in rows:
         views = _read_views(features, features_dir, split, len(rows[split]))
         splits[split] = _read_split(shard_files(records_dir, split), rows[split], len(features.classes), views)
     privileged_size, moments = 0, None

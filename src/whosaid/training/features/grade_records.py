@@ -20,7 +20,6 @@ from whosaid.config import Config
 from whosaid.data.heads import assign_heads, default_min_images
 from whosaid.data.prepared import GraderHead, Records
 from whosaid.data.snapshot import PRIVILEGED, USER_COLUMN, Snapshot
-from whosaid.data.splits import SPLITS
 from whosaid.training.features.beam_runner import new_pipeline
 from whosaid.training.features.records import list_column, shard_address, write_shard
 
@@ -68,7 +67,7 @@ class _Shard(NamedTuple):
 
 
 def _shards(snapshot: Snapshot, row_of_grade: np.ndarray, folder: Path) -> Iterator[_Shard]:
-    for split in SPLITS:
+    for split in snapshot.splits:
         split_rows = snapshot.rows(split)
         for index, start in enumerate(range(0, len(split_rows), IMAGES_PER_SHARD)):
             bounds = (split_rows[start : start + IMAGES_PER_SHARD][[0, -1]] + [0, 1]).astype(row_of_grade.dtype)

@@ -28,7 +28,7 @@ from whosaid.data.set_aside import (
     save_set_aside,
 )
 from whosaid.data.snapshot import Snapshot
-from whosaid.data.splits import SPLITS, require_filled_splits
+from whosaid.data.splits import require_filled_splits
 from whosaid.inference.prepare import FLIP_VIEWS
 from whosaid.training.features.backbones import build_backbone
 from whosaid.training.features.beam_runner import picture_options
@@ -56,8 +56,8 @@ def write_network_inputs(
     elif not storage.is_file(cache.backbone_archive):
         store_encoder(plan.write, cache.backbone_archive)
     flips = config.evaluation.flips and encoder.kind == "image"
-    views = {split: FLIP_VIEWS if flips and split != "train" else 1 for split in SPLITS}
-    embedded_views = {split: views[split] if frozen else None for split in SPLITS}
+    views = {split: FLIP_VIEWS if flips and split in ("val", "test") else 1 for split in snapshot.splits}
+    embedded_views = {split: views[split] if frozen else None for split in views}
 
     work = _missing_work(snapshot, cache.entries(), embedded_views)
     decoded = sum(len(part.hashes) for part in work)
@@ -69,12 +69,12 @@ def write_network_inputs(
     rows, failures = _usable_rows(snapshot, cache)
     set_aside = load_set_aside(snapshot_dir) + failures
     require_few_unusable(set_aside, snapshot.manifest.pictures_sought, config.data.max_bad_picture_share, traits.noun)
-    require_filled_splits({split: len(rows[split]) for split in SPLITS})
+    require_filled_splits({split: len(own) for split, own in rows.items()})
     save_set_aside(features_dir, set_aside)
     save_rows(features_dir, rows)
 
-    hashes = {split: snapshot.images["sha256"].take(rows[split]).to_pylist() for split in SPLITS}
-    kinds = {split: entry_kind(embedded_views[split]) for split in SPLITS}
+    hashes = {split: snapshot.images["sha256"].take(rows[split]).to_pylist() for split in rows}
+    kinds = {split: entry_kind(embedded_views[split]) for split in rows}
     if frozen:
         write_embedding_shards(features_dir, cache, hashes, kinds, options)
         width = len(cache.get(hashes["train"][0], kinds["train"])) // 4
@@ -109,7 +109,7 @@ def write_network_inputs(
 def _missing_work(snapshot: Snapshot, entries: set[tuple[str, str]], views: dict[str, int | None]) -> list[Work]:
     """Splits are batched apart: an embedding's last bits depend on its batch, which test pictures must not sway."""
     work = []
-    for split in SPLITS:
+    for split in snapshot.splits:
         images = snapshot.images.take(snapshot.rows(split))
         locations = {
             sha256: Location(source, position)
@@ -134,4 +134,5 @@ def _usable_rows(snapshot: Snapshot, cache: PictureCache) -> tuple[dict[str, np.
         )
         for image in snapshot.images.filter(failed).to_pylist()
     ]
-    return {split: np.setdiff1d(snapshot.rows(split), np.flatnonzero(failed)) for split in SPLITS}, failures
+    rows = {split: np.setdiff1d(snapshot.rows(split), np.flatnonzero(failed)) for split in snapshot.splits}
+    return {split: own for split, own in rows.items() if len(own)}, failures
