@@ -21,11 +21,12 @@ def evaluate(
     averaging: Input[List[Dataset]] = None,
     em_baseline: Input[List[Dataset]] = None,
     privileged: Input[List[Dataset]] = None,
+    kernel: Input[Dataset] = None,
 ) -> None:
     """Choose a method and replicate on validation, then score each family's predictions on the test set."""
     from whosaid.components.entry import collected, folders, task
     from whosaid.stages.evaluate import evaluate
 
     with task("evaluate", config) as settings:
-        predictions = collected(baseline, doctor_net, averaging, em_baseline, privileged)
+        predictions = collected(baseline, doctor_net, averaging, em_baseline, privileged, kernel and [kernel])
         evaluate(settings, predictions, *folders(snapshot, test_labels, records, features, consensus, evaluation))

@@ -20,11 +20,12 @@ def fit_abstention(
     averaging: Input[List[Model]] = None,
     em_baseline: Input[List[Model]] = None,
     privileged: Input[List[Model]] = None,
+    kernel: Input[Model] = None,
 ) -> None:
     """Learn which items the chosen model cannot judge: those unlike its training data, and the ungradable."""
     from whosaid.components.entry import collected, folders, task
     from whosaid.stages.fit_abstention import fit_abstention
 
     with task("fit_abstention", config) as settings:
-        models = collected(baseline, doctor_net, averaging, em_baseline, privileged)
+        models = collected(baseline, doctor_net, averaging, em_baseline, privileged, kernel and [kernel])
         fit_abstention(settings, cache_uri, models, *folders(snapshot, features, evaluation, abstention))

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from whosaid.config import Config
 from whosaid.config.loading import validate, with_overrides
-from whosaid.config.method_registry import METHODS
+from whosaid.config.method_registry import ENSEMBLE, KERNEL_EM, METHODS
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.formats import digest
 
@@ -31,7 +31,9 @@ def _shown(value: str | tuple[str, ...] | None) -> str:
 def _graph_settings(config: Config) -> dict[str, str]:
     """Hashes of what decides the compiled tasks, their machines and where they report."""
     fixed = config.model_dump(mode="json", include={"name", "tracking_uri", "cache_uri", "replicates", "cluster"})
-    fixed["methods"] = sorted({METHODS[name].family for name in config.trained_methods()})
+    fixed["methods"] = sorted({METHODS[name].family for name in config.method_names() if name != ENSEMBLE})
+    if KERNEL_EM in config.method_names() and (network := config.embedding_network()):
+        fixed["methods"].append(METHODS[network].family)
     fixed["backbone.mode"] = config.backbone.mode
     fixed["beam.options"] = config.beam.engine
     return {key: digest(value)[:12] for key, value in fixed.items()}

@@ -24,9 +24,10 @@ from whosaid.components.task_records import LAST_TASK_VARIABLE
 from whosaid.components.train_baseline import train_baseline
 from whosaid.components.train_doctor_net import train_doctor_net
 from whosaid.components.train_em_baseline import train_em_baseline
+from whosaid.components.train_kernel_em import train_kernel_em
 from whosaid.components.train_privileged import train_privileged
 from whosaid.config import Config
-from whosaid.config.method_registry import Family
+from whosaid.config.method_registry import METHODS, Family
 from whosaid.core.errors import InputError
 from whosaid.pipelines.platform import Platform, pipeline_name
 
@@ -98,22 +99,18 @@ def _retrain(settings: Config, platform: Platform, common: dict[str, Any], inges
     consensus = place(fit_consensus(snapshot=snapshot, features=features, **common), "beam").output
     data = {"records": records, "features": features, "consensus": consensus}
 
-    with dsl.ParallelFor(
-        platform.replicate_groups(settings), name="replicates", parallelism=platform.parallelism
-    ) as replicates:
-        given = {"replicates": replicates, "run_key": platform.run_key, **common, **data}
-        trained = {
-            family: place(trainer(**given), "training")
-            for family, trainer in _TRAINERS.items()
-            if settings.method_names(family)
-        }
-        if settings.method_names("averaging"):
-            head_outputs = trained["doctor_net"].outputs["head_outputs"]
-            trained["averaging"] = place(fit_averaging(head_outputs=head_outputs, **given), "beam")
+    trained = _train_networks(settings, platform, common | data) if settings.trained_methods() else {}
+    kernel = None
+    if settings.method_names("kernel"):
+        given = {"run_key": platform.run_key, "snapshot": snapshot, "features": features, **common}
+        if network := settings.embedding_network():
+            given["tuned"] = dsl.Collected(trained[METHODS[network].family].outputs["predictions"])
+        kernel = place(train_kernel_em(**given), "beam")
 
     def collected(artifact: str) -> dict[str, Any]:
         """Anew for each task that reads them, because the compiler changes what it is given."""
-        return {family: dsl.Collected(task.outputs[artifact]) for family, task in trained.items()}
+        networks = {family: dsl.Collected(task.outputs[artifact]) for family, task in trained.items()}
+        return networks | ({"kernel": kernel.outputs[artifact]} if kernel else {})
 
     test_labels = ingested["test_labels"]
     evaluated = place(
@@ -131,3 +128,20 @@ def _retrain(settings: Config, platform: Platform, common: dict[str, Any], inges
     tested = {"snapshot": snapshot, "test_labels": test_labels, "evaluation": evaluated.output}
     verdict = place(promote(config=config, run_key=platform.run_key, **tested, **contest), "light", cached=False).output
     place(report(news=news, verdict=verdict, **recorded, **contest), "light", cached=False)
+
+
+def _train_networks(settings: Config, platform: Platform, inputs: dict[str, Any]) -> dict[Family, Any]:
+    place = platform.place
+    with dsl.ParallelFor(
+        platform.replicate_groups(settings), name="replicates", parallelism=platform.parallelism
+    ) as replicates:
+        given = {"replicates": replicates, "run_key": platform.run_key, **inputs}
+        trained = {
+            family: place(trainer(**given), "training")
+            for family, trainer in _TRAINERS.items()
+            if settings.method_names(family)
+        }
+        if settings.method_names("averaging"):
+            head_outputs = trained["doctor_net"].outputs["head_outputs"]
+            trained["averaging"] = place(fit_averaging(head_outputs=head_outputs, **given), "beam")
+    return trained

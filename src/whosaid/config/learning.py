@@ -37,7 +37,7 @@ class Learning(Section):
     ordinal: bool | None = None
     positive_classes: Names = ()
     privileged: Names = ()
-    methods: Names = TABLE_1
+    methods: Names = (*TABLE_1, KERNEL_EM)
     replicates: int = Field(10, ge=1, le=1000)
     seed: int = Field(0, ge=0)
     backbone: Backbone = Backbone()

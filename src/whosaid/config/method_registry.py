@@ -136,6 +136,7 @@ _OWN = {
     "embedding-em": _taught("em_baseline", "taught:EmbeddingEmNet", linear=True),
     "dn-em": _taught("doctor_net", "taught:TaughtDoctorNet"),
     "tram-em": _taught("privileged", "taught:TaughtTram", needs_privileged=True),
+    KERNEL_EM: MethodEntry("", "kernel"),
     ENSEMBLE: MethodEntry("", "ensemble", needs_frozen=True),
 }
 METHODS = MethodRegistry(_OWN)

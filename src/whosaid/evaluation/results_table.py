@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from whosaid.config.method_registry import ENSEMBLE
 from whosaid.evaluation.metrics import BINARY_METRICS, METRICS
 
 TITLES = {
@@ -53,11 +52,12 @@ def format_table(results: dict[str, Any]) -> str:
         rows.append(
             [label, cell(method["val"].get("error"), "error"), *(cell(method["test"].get(m), m) for m in shown)]
         )
+    leader = results.get("leader")
     lines = [
         *_binary_loss_table(methods),
         f"Scores on {results['data']['images']['test']:,} test images, mean ± standard deviation over replicates",
         *aligned(rows),
-        "* chosen on validation" + "; a method must clearly beat the ensemble there" * (ENSEMBLE in methods),
+        f"* chosen on validation; a method must clearly beat {leader} there" if leader else "* chosen on validation",
         *_skip_notes(results["skipped"]),
         *(f"{metric} is undefined: {reason}" for metric, reason in results["undefined"].items()),
     ]

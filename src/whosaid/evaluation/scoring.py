@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from whosaid.config.learning import Learning
-from whosaid.config.method_registry import METHODS
+from whosaid.config.method_registry import KERNEL_EM, METHODS
 from whosaid.evaluation import metrics
 from whosaid.inference.prior import log_prior_shifts, shifted
 
@@ -32,7 +32,7 @@ class Scorer:
         self.shifts = log_prior_shifts(
             self.as_predicted(targets.consensus if taught else targets.train),
             self.as_predicted(targets.val),
-            enabled=settings.evaluation.prior_correction,
+            enabled=settings.evaluation.prior_correction and method != KERNEL_EM,  # it estimates the shares itself
             balanced=settings.training_for(method).class_balancing,
         )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from whosaid.config.learning import Learning
-from whosaid.config.method_registry import ENSEMBLE, METHODS
+from whosaid.config.method_registry import ENSEMBLE, KERNEL_EM, METHODS
 from whosaid.evaluation.calibration import fit_temperature, likelihoods
 from whosaid.evaluation.ensemble import weighted_members
 from whosaid.evaluation.scoring import Scorer, Targets
@@ -34,6 +34,13 @@ class Candidates:
         if ENSEMBLE in config.method_names() and (graded := [name for name in self.fits if not METHODS[name].binary]):
             self.recipes[ENSEMBLE] = [self._ensemble(graded)]
         self.validation = self.score("val", self.val_target)
+        joint = evidence * (targets.consensus.sum(axis=0) + 1)
+        self._val_posterior = joint / joint.sum(axis=1, keepdims=True)
+        # A network is chosen on the validation split alone, and learns nothing from it. Kernel EM is chosen by
+        # cross-validation over every item, unless a tuned network has learned their grades into its embeddings.
+        self.leader = ENSEMBLE if ENSEMBLE in self.recipes else None
+        if KERNEL_EM in self.recipes and config.backbone.mode == "frozen":
+            self.leader = KERNEL_EM
 
     def probabilities(self, recipe: Recipe, split: str, shift: str = "test") -> np.ndarray:
         def of_fit(method: str, replicate: int) -> np.ndarray:
@@ -68,10 +75,16 @@ class Candidates:
         predicted = [self.probabilities(recipe, split, split).argmax(axis=1) for recipe in self.recipes[name]]
         return self.scorers[name].as_predicted(target)[np.arange(len(target)), predicted].mean(axis=0)
 
+    def _expected_rightness(self, name: str) -> np.ndarray:
+        """On validation, against each image's true class as far as the model of the graders can tell it."""
+        return self.rightness(name, "val", self._val_posterior)
+
     def choose(self) -> tuple[str, int]:
-        """A method and the index of its recipe. The lowest of many errors is partly luck, so the ensemble leads."""
+        """A method and the index of its recipe. The lowest of many errors is partly luck, so it must be clear."""
         name = best_method(self.validation)
-        if ENSEMBLE in self.recipes:
-            own, ensemble = (self.rightness(method, "val", self.val_target) for method in (name, ENSEMBLE))
-            name = name if clearly_better(own, ensemble, rivals=len(self.fits)) else ENSEMBLE
+        if self.leader:
+            leading = self._expected_rightness(self.leader)
+            rivals = {own: self._expected_rightness(own) for own in self.recipes if not METHODS[own].binary}
+            better = [own for own, right in rivals.items() if clearly_better(right, leading, max(len(rivals) - 1, 1))]
+            name = max(better, key=lambda own: rivals[own].mean(), default=self.leader)
         return name, best_replicate(self.validation[name])

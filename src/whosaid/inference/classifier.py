@@ -9,6 +9,7 @@ import yaml
 from pydantic import model_validator
 
 from whosaid.core.formats import Manifest
+from whosaid.core.kernel_model import KernelModel
 from whosaid.inference.abstention import Abstention
 from whosaid.inference.contents import ItemError
 from whosaid.inference.decision import Decision
@@ -34,6 +35,7 @@ class ClassifierManifest(Manifest, Decision):
     replicate: int
     recipe: Recipe
     chains: dict[str, list[str]]  # the networks that run in turn for each method
+    kernel_models: list[str] = []  # noqa: RUF012 - the methods that read the embedding, after any chain
     views: int
     abstains: bool = False
     encoder: EncoderSpec
@@ -62,24 +64,27 @@ def _version_of(folder: Path) -> str | None:
 class Classifier:
     def __init__(self, folder: Path) -> None:
         self.manifest = manifest = ClassifierManifest.load(folder)
-        from whosaid.inference.graphs import (  # TensorFlow, only once the folder is known to be a model
-            Graph,
-            side_by_side,
-        )
-
         self.classes = manifest.classes
         self.columns = list(manifest.column_types())
         self.version = _version_of(folder)
         self.encoder = manifest.encoder
         self._embed = Embedder(self.encoder, folder / "backbone") if self.encoder.runtime else None
         self._abstention = Abstention.load(folder) if manifest.abstains else None
-        self._fits = [(member.method, n) for member in manifest.recipe.members for n in member.replicates]
-        self._run = side_by_side(
-            [
-                [Graph(graph_folder(folder, name), replicate_file(folder, name, n)) for name in manifest.chains[method]]
-                for method, n in self._fits
-            ]
-        )
+        self._kernels = {name: KernelModel.load(replicate_file(folder, name, 0)) for name in manifest.kernel_models}
+        fits = [(member.method, n) for member in manifest.recipe.members for n in member.replicates]
+        self._fits = [(method, n) for method, n in fits if manifest.chains[method]]
+        if self._fits:
+            from whosaid.inference.graphs import Graph, side_by_side  # TensorFlow, which only networks need
+
+            self._run = side_by_side(
+                [
+                    [
+                        Graph(graph_folder(folder, own), replicate_file(folder, own, n))
+                        for own in manifest.chains[method]
+                    ]
+                    for method, n in self._fits
+                ]
+            )
 
     def classify(self, items: Sequence[bytes | ItemError]) -> list[Row]:
         """A row of `columns` an item. One that cannot be used gets an `error` and no grade; the others go on."""
@@ -139,7 +144,11 @@ class Classifier:
             inputs = list(self._embed(prepared, self.manifest.views).swapaxes(0, 1))
         else:
             inputs = [flipped(np.stack(prepared), view) for view in range(self.manifest.views)]
-        views = [self._run(values) for values in inputs]
-        by_fit = dict(zip(self._fits, np.mean([view["probabilities"].numpy() for view in views], axis=0), strict=True))
-        probabilities = self.manifest.recipe.probabilities(lambda method, replicate: by_fit[method, replicate])
-        return probabilities, inputs[0] if self._embed else views[0]["representation"].numpy()
+        by_fit, embeddings = {}, inputs[0]
+        if self._fits:
+            views = [self._run(values) for values in inputs]
+            mean = np.mean([view["probabilities"].numpy() for view in views], axis=0)
+            by_fit = dict(zip(self._fits, mean, strict=True))
+            embeddings = inputs[0] if self._embed else views[0]["representation"].numpy()
+        by_fit |= {(name, 0): model.probabilities(embeddings) for name, model in self._kernels.items()}
+        return self.manifest.recipe.probabilities(lambda method, replicate: by_fit[method, replicate]), embeddings

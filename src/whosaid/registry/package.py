@@ -13,7 +13,7 @@ import mlflow.pyfunc
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
-from whosaid.config.method_registry import METHODS
+from whosaid.config.method_registry import KERNEL_EM, METHODS
 from whosaid.core import storage
 from whosaid.core.formats import digest
 from whosaid.data.prepared import Features
@@ -22,7 +22,7 @@ from whosaid.evaluation.stored_fits import Models
 from whosaid.inference import abstention
 from whosaid.inference.classifier import GROUP_COLUMNS, ClassifierManifest
 from whosaid.inference.decision import Decision
-from whosaid.inference.recipe import Recipe, graph_folder, replicate_file
+from whosaid.inference.recipe import graph_folder, replicate_file
 from whosaid.inference.serving import GROUP
 from whosaid.registry.bundle import write_bundle
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL, networks_key
@@ -50,7 +50,8 @@ def write_classifier(
         method=evaluation.method,
         replicate=evaluation.replicate,
         recipe=evaluation.recipe,
-        chains=_copy_networks(evaluation.recipe, models_dirs, folder),
+        chains=_copy_networks(evaluation, models_dirs, folder),
+        kernel_models=[member.method for member in evaluation.recipe.members if member.method == KERNEL_EM],
         views=features.views["test"],
         abstains=abstention_dir is not None,
         encoder=features.encoder,
@@ -94,12 +95,16 @@ def _libraries(features: Features) -> dict[str, str]:
     return {"mlflow": mlflow.__version__, **own, "tensorflow": features.tensorflow, **features.encoder.libraries}
 
 
-def _copy_networks(recipe: Recipe, models_dirs: Sequence[Path], folder: Path) -> dict[str, list[str]]:
+def _copy_networks(evaluation: StoredEvaluation, models_dirs: Sequence[Path], folder: Path) -> dict[str, list[str]]:
     """In the layout of a `models` artifact. Returns the networks that run in turn for each method."""
     chains = {}
     sources = {fit: path for path in models_dirs for fit in Models.load(path).fits}
-    for member in recipe.members:
-        chains[member.method] = [name for name in (METHODS[member.method].base, member.method) if name]
+    for member in evaluation.recipe.members:
+        chain = (METHODS[member.method].base, member.method)
+        if member.method == KERNEL_EM:
+            storage.copy(replicate_file(sources[KERNEL_EM, 0], KERNEL_EM, 0), replicate_file(folder, KERNEL_EM, 0))
+            chain = (evaluation.training[KERNEL_EM].fits[0].settings.get("network"), "")
+        chains[member.method] = [name for name in chain if name]
         for name, replicate in product(chains[member.method], member.replicates):
             source = sources[name, replicate]
             if not graph_folder(folder, name).exists():

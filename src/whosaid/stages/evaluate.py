@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from whosaid.config import Config
-from whosaid.config.method_registry import ENSEMBLE, METHODS
+from whosaid.config.method_registry import ENSEMBLE, KERNEL_EM, METHODS
 from whosaid.consensus.output import write_consensus
 from whosaid.core import messages, storage
 from whosaid.core.formats import digest
@@ -77,6 +77,7 @@ def evaluate(
     results: dict[str, Any] = {
         "methods": {name: {split: _summarise(scores[split][name]) for split in scores} for name in recipes},
         "selected": selected,
+        "leader": candidates.leader,
         "selected_replicate": fits[selected][chosen].replicate if selected in fits else 0,
         "ensemble": {member.method: member.weight for recipe in recipes.get(ENSEMBLE, ()) for member in recipe.members},
         "registered": {split: scores[split][selected][chosen] for split in scores},
@@ -111,18 +112,18 @@ def evaluate(
     np.savez(evaluation_dir / "rightness.npz", allow_pickle=False, **rightness)
     np.savez(evaluation_dir / "served.npz", allow_pickle=False, **served, **{f"{s}_rows": r for s, r in rows.items()})
     first = recipes[selected][chosen].members[0]
+    network = config.embedding_network() if first.method == KERNEL_EM else METHODS[first.method].base
     StoredEvaluation(
         results=results,
         training=training,
         heads=Records.load(records_dir),
         recipes=recipes,
         served=decision_of(snapshot, binary, referral, config.data.group_column),
-        embeddings=embeddings_address(
-            predictions_dirs, METHODS[first.method].base or first.method, first.replicates[0]
-        ),
+        embeddings=embeddings_address(predictions_dirs, network or first.method, first.replicates[0]),
     ).save(evaluation_dir)
     members = ", ".join(f"{weight:.0%} {name}" for name, weight in results["ensemble"].items())
-    detail = members if selected == ENSEMBLE else f"replicate {results['selected_replicate']}"
+    details = {ENSEMBLE: members, KERNEL_EM: "cross-fitted"}
+    detail = details.get(selected, f"replicate {results['selected_replicate']}")
     messages.progress(f"validation prefers {selected} ({detail})")
 
 

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from whosaid.config import Config
-from whosaid.config.method_registry import ENSEMBLE, Family
+from whosaid.config.method_registry import ENSEMBLE, METHODS, Family
 from whosaid.stages.aggregate import aggregate
 from whosaid.stages.evaluate import evaluate
 from whosaid.stages.fit_consensus import fit_consensus
 from whosaid.stages.ingest import ingest
 from whosaid.stages.preprocess import preprocess
 from whosaid.stages.train import FitFolders, Prepared, train
+from whosaid.stages.train_kernel_em import train_kernel_em
 
 if TYPE_CHECKING:
     from whosaid.training.dataset import Dataset
@@ -56,10 +57,19 @@ class InProcess:
 
     def train(self, families: Sequence[Family] | None = None) -> None:
         for family in self.families if families is None else families:
+            if family == "kernel":
+                self._train_kernel_em()
+                continue
             head_outputs = self.folder / "doctor_net/outputs" if family in ("doctor_net", "averaging") else None
             models, predictions = self.at(f"{family}/models", f"{family}/predictions")
             folders, replicates = FitFolders(models, predictions, head_outputs), range(self.config.replicates)
             train(self.config, family, replicates, self.run_key, self.cache_uri, self.prepared, folders)
+
+    def _train_kernel_em(self) -> None:
+        network = self.config.embedding_network()
+        tuned = self.at(f"{METHODS[network].family}/predictions") if network else []
+        artifacts = self.at("snapshot", "features", "kernel/models", "kernel/predictions")
+        train_kernel_em(self.config, self.run_key, self.cache_uri, tuned, *artifacts)
 
     def evaluate(self) -> None:
         snapshot, test_labels, evaluation = self.at("snapshot", "test_labels", "evaluation")

@@ -101,6 +101,8 @@ def plan_searches(config: Config) -> list[Search]:
     """First the keys that all methods share, then each method's own, so that every method gets the same budget."""
     usual = APPENDIX_H_GRIDS if config.tune.sampler == "grid" else APPENDIX_H
     space, methods = config.tune.space or usual, config.trained_methods()
+    if not methods:
+        raise InputError("There is nothing to tune: kernel-em chooses its own settings. Add a network to methods.")
     for key, values in space.items():
         _check(config, key, values)
     shared = {key: v for key, v in space.items() if not key.startswith(("training.", "averaging.", "per_method."))}
