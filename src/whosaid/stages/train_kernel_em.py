@@ -49,7 +49,7 @@ def train_kernel_em(
         model, probabilities = _fit(config, Snapshot.load(snapshot_dir), load_rows(features_dir), embeddings)
         model.save(paths[WEIGHTS])
         storage.write_bytes(str(paths[_PREDICTIONS]), packed(**probabilities))
-        found = KeptFit(run=run_key, fit=Fit([]), base_weights=tuned, files={})
+        found = KeptFit(run=run_key, fit=Fit([], rank=(0.0, 0.0)), base_weights=tuned, files={})
 
     if found.outputs_of != features.test_identity:
         with np.load(paths[_PREDICTIONS]) as stored:
