@@ -11,6 +11,7 @@ from whosaid import read_grades
 from whosaid.cli.main import main
 from whosaid.config.reading import Reading
 from whosaid.consensus.em import UNKNOWN
+from whosaid.consensus.graders.adjudication import adjudication_order
 from whosaid.consensus.graders.evidence import Backlog, Evidence, Names
 from whosaid.consensus.graders.queue import plan
 from whosaid.consensus.graders.reliability import reliability
@@ -74,3 +75,9 @@ def test_ungraded_items_share_the_queue_and_the_least_certain_come_first():
     assert first_grades(budget=4) == ["unsure", "between"]
     assert first_grades() == first_grades(budget=3, first_grades=1) == ["unsure", "between", "sure"]
     assert first_grades(first_grades=0) == []
+
+
+def test_labels_go_to_the_boundaries_of_the_items_model_and_not_all_to_one():
+    evidence = evidence_of(independent(0, 5)[0])
+    item_votes = np.array([[0.9, 0.1, 0], [0.52, 0.48, 0], [0.51, 0.49, 0], [0, 0.58, 0.42], [0, 0, 1]])
+    assert list(adjudication_order(evidence.votes, evidence.posterior, item_votes)) == [2, 3, 1, 0, 4]

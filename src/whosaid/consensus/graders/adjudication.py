@@ -8,14 +8,12 @@ from whosaid.consensus.votes import Votes
 def adjudication_order(votes: Votes, posterior: np.ndarray, item_votes: np.ndarray | None = None) -> np.ndarray:
     """Every image's number, the most informative first.
 
-    `item_votes` are probabilities from the item alone, by a model fitted without it. An image is in doubt where they,
-    the graders' vote and the consensus together leave two classes close. Each image that is already asked for makes
-    the next with the same two classes worth less, so that one confusion does not take the whole budget.
+    `item_votes` are probabilities from the item alone, by a model fitted without it. The best labels lie where these
+    leave two classes close: a picture that is plain, and that only the graders dispute, moves no boundary. Without
+    them, the vote and the consensus stand in. Each image that is already asked for makes the next with the same two
+    classes worth less, so that one confusion does not take the whole budget.
     """
-    views = [votes.mean_opinions(), posterior]
-    if item_votes is not None:
-        views.append(item_votes)
-    belief = np.mean(views, axis=0)
+    belief = (votes.mean_opinions() + posterior) / 2 if item_votes is None else item_votes
     if votes.n_classes < 2:
         return np.arange(votes.n_images)
     second, first = np.argsort(belief, axis=1, kind="stable")[:, -2:].T

@@ -66,8 +66,9 @@ class Evidence:
 
     @cached_property
     def item_votes(self) -> np.ndarray | None:
-        """Probabilities from the items alone. None where only grades were read."""
-        return normalised(self.log_prior.astype(float))
+        """Probabilities from the items alone. None where they all get the same, as from grades alone."""
+        free = np.broadcast_to(self.log_prior, self.teacher.shape)[self.known == UNKNOWN]
+        return None if (free == free[:1]).all() else normalised(self.log_prior.astype(float))
 
     @cached_property
     def tally(self) -> Tally:
@@ -120,10 +121,6 @@ class _GradesAlone(Evidence):
     @cached_property
     def posterior(self) -> np.ndarray:
         return self.teacher
-
-    @cached_property
-    def item_votes(self) -> None:
-        return None
 
 
 def certain(log_prior: np.ndarray, known: np.ndarray) -> np.ndarray:
