@@ -4,7 +4,6 @@ The challenger and the champion's anchor are gathered in the same way. This stag
 """
 
 import tempfile
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +12,18 @@ from whosaid.config import Config
 from whosaid.core import messages
 from whosaid.core.errors import InputError
 from whosaid.core.formats import MANIFEST, digest
-from whosaid.data.items import Location, try_items
+from whosaid.data.items import Location
 from whosaid.data.snapshot import Snapshot
 from whosaid.evaluation import learned
 from whosaid.evaluation.contest import Contestant, Contestants
 from whosaid.evaluation.picture_scores import PictureScores
-from whosaid.inference.classifier import Classifier, ClassifierManifest, probability_columns
+from whosaid.inference.classifier import ClassifierManifest
 from whosaid.inference.decision import Decision
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 from whosaid.registry.tracking.client import connect, download, reaching_mlflow
 from whosaid.registry.tracking.runs import parent_of
 from whosaid.registry.versions import Registry
+from whosaid.stages.classifying import classify
 from whosaid.stages.register import Registration
 from whosaid.stages.retraining.ledger import Ledger
 
@@ -40,7 +40,7 @@ def score_champion(
     for number in {challenger, champion, anchor} - {None}:
         assert number
         gathered[number] = _describe(registry, number, champion_dir)
-        decoded += _score(registry, gathered[number], snapshot, cache_uri, champion_dir)
+        decoded += _score(config, registry, gathered[number], snapshot, cache_uri, champion_dir)
     if champion:
         messages.progress(f"comparing with version {champion}; {decoded:,} test pictures were new to it")
     Contestants(
@@ -79,7 +79,9 @@ def _ledger_of(registry: Registry, number: int, scratch: Path) -> Ledger | None:
     return Ledger.load(stored) if stored else None
 
 
-def _score(registry: Registry, contestant: Contestant, snapshot: Snapshot, cache_uri: str, folder: Path) -> int:
+def _score(
+    config: Config, registry: Registry, contestant: Contestant, snapshot: Snapshot, cache_uri: str, folder: Path
+) -> int:
     """Returns the number of pictures whose answers the cache lacked."""
     version = registry.client.get_model_version(registry.name, str(contestant.version))
     address = PictureScores.address(cache_uri, version.tags.get("weights") or digest(version.source))
@@ -91,16 +93,9 @@ def _score(registry: Registry, contestant: Contestant, snapshot: Snapshot, cache
     }
     if wanted:
         with tempfile.TemporaryDirectory() as scratch:
-            classifier = Classifier(
-                registry.fetch(contestant.version, CLASSIFIER_IN_MODEL, Path(scratch)) or Path(scratch)
-            )
-            form = snapshot.manifest.items.form
-            if sorted(form.columns) == sorted(classifier.encoder.columns):  # a later export may order them otherwise
-                form = form.model_copy(update={"columns": classifier.encoder.columns})
-            columns, pictures = probability_columns(classifier.classes), try_items(wanted, form)
-            while batch := dict(islice(pictures, classifier.encoder.batch_size)):
-                for location, row in zip(batch, classifier.classify(list(batch.values())), strict=True):
-                    scores.add(wanted[location], np.array([row[name] or 0.0 for name in columns]), row["abstained"])
+            model = registry.fetch(contestant.version, CLASSIFIER_IN_MODEL, Path(scratch)) or Path(scratch)
+            for answer in classify(config, cache_uri, model, list(wanted), snapshot.manifest.items.form):
+                scores.add(wanted[answer.location], np.array(answer.probabilities), answer.abstained)
         scores.save(address)
     scores.save(contestant.scores_file(folder))
     return len(wanted)

@@ -1,0 +1,67 @@
+"""A stored classifier's answers for many items, from this task or from Beam's workers."""
+
+import json
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from whosaid.config import Config
+from whosaid.core import storage
+from whosaid.data.encoder_archive import store_encoder, unpack_encoder
+from whosaid.data.item_tables import ItemForm
+from whosaid.data.items import Location, try_items
+from whosaid.inference.classifier import Classifier, probability_columns
+from whosaid.stages.workers import on_workers
+
+_PICTURES_PER_TASK = 1024
+
+
+class Answer(NamedTuple):
+    location: Location
+    probabilities: list[float]  # zeros for an item that the model cannot use
+    abstained: str | None
+
+
+def classify(
+    config: Config, cache_uri: str, folder: Path, locations: Sequence[Location], form: ItemForm
+) -> Iterator[Answer]:
+    """A task that has a GPU is faster than workers without one."""
+    spread = on_workers(config, cache_uri)
+    if not spread or form.kind != "image" or _has_gpu():
+        yield from _answers(folder, locations, form)
+        return
+    archive, ordered = storage.join(cache_uri, "in-transit", uuid.uuid4().hex), sorted(locations)
+    parts = [ordered[start : start + _PICTURES_PER_TASK] for start in range(0, len(ordered), _PICTURES_PER_TASK)]
+    store_encoder(partial(storage.copy, folder), archive)
+    try:
+        for content in spread(partial(_answers_on_worker, archive, form), parts):
+            for location, probabilities, abstained in json.loads(content):
+                yield Answer(Location(*location), probabilities, abstained)
+    finally:
+        storage.remove(archive)
+
+
+def _has_gpu() -> bool:
+    import tensorflow as tf
+
+    return bool(tf.config.list_physical_devices("GPU"))
+
+
+def _answers_on_worker(archive: str, form: ItemForm, locations: Sequence[Location]) -> bytes:
+    with tempfile.TemporaryDirectory() as scratch:
+        unpack_encoder(archive, Path(scratch))
+        return json.dumps(list(_answers(Path(scratch), locations, form))).encode()
+
+
+def _answers(folder: Path, locations: Sequence[Location], form: ItemForm) -> Iterator[Answer]:
+    classifier = Classifier(folder)
+    if sorted(form.columns) == sorted(classifier.encoder.columns):  # a later export may order them otherwise
+        form = form.model_copy(update={"columns": classifier.encoder.columns})
+    columns, items = probability_columns(classifier.classes), try_items(locations, form)
+    while batch := dict(islice(items, classifier.encoder.batch_size)):
+        for location, row in zip(batch, classifier.classify(list(batch.values())), strict=True):
+            yield Answer(location, [float(row[name] or 0) for name in columns], row["abstained"])
