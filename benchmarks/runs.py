@@ -37,16 +37,19 @@ class Run:
     def results(self) -> dict:
         return read_json(self.output / "results.json")
 
+    @property
+    def last_trained(self) -> Path:
+        return max(self.output.glob("runs/*/*/report")).parents[1]
+
     def artifacts(self, name: str) -> list[Path]:
-        """Of the last run that trained."""
-        return sorted(Path(self.results["model_uri"]).parents[2].rglob(name))
+        return sorted(self.last_trained.rglob(name))
 
     def artifact(self, name: str) -> Path:
         return self.artifacts(name)[0]
 
     def stage_costs(self) -> dict[str, tuple[float, int]]:
         """Each stage's seconds and megabytes, from the log; the larger, where two tasks ran side by side."""
-        log = (Path(self.results["model_uri"]).parents[2] / "run.log").read_text()
+        log = (self.last_trained / "run.log").read_text()
         costs: dict[str, tuple[float, int]] = {}
         for name, seconds, megabytes in re.findall(r"(\w+) took ([\d.]+) s and at most (\d+) MB", log):
             before = costs.get(name, (0, 0))

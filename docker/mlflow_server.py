@@ -3,6 +3,7 @@
 PGHOST, PGUSER, PGPASSWORD, PGDATABASE   the database, as libpq reads them
 ARTIFACTS                                s3://bucket/path or gs://bucket/path
 CREATE_BUCKET                            set it for an object store that starts empty
+EXPIRE_AFTER_DAYS                        with CREATE_BUCKET: when runs' artifacts and cached fits below pipeline/ go
 
 Arguments go to `mlflow server`.
 """
@@ -11,20 +12,38 @@ import os
 import sys
 from contextlib import suppress
 
+# Models lie with MLflow. Prepared items and the encoder stay, because a running run reads them whatever their age.
+EXPIRING = (
+    "whosaid-",
+    "cache/kept-",
+    "cache/test-scores-",
+    "cache/checkpoints-",
+    "cache/task-records/",
+    "cache/in-transit/",
+)
+_FEWEST_DAYS = 14
 
-def create_bucket(name: str) -> None:
+
+def create_bucket(name: str, expiry_days: str) -> None:
     import boto3
     from botocore.config import Config
 
     client = boto3.client("s3", config=Config(retries={"mode": "standard", "total_max_attempts": 10}))
     with suppress(client.exceptions.BucketAlreadyExists, client.exceptions.BucketAlreadyOwnedByYou):
         client.create_bucket(Bucket=name)
+    if not expiry_days:
+        return
+    if not expiry_days.isdecimal() or int(expiry_days) < _FEWEST_DAYS:
+        sys.exit(f"EXPIRE_AFTER_DAYS must be {_FEWEST_DAYS} or more, so that a running run keeps its artifacts.")
+    expiry = {"Status": "Enabled", "Expiration": {"Days": int(expiry_days)}}
+    rules = [{"ID": prefix, "Filter": {"Prefix": f"pipeline/{prefix}"}, **expiry} for prefix in EXPIRING]
+    client.put_bucket_lifecycle_configuration(Bucket=name, LifecycleConfiguration={"Rules": rules})
 
 
 def main() -> None:
     artifacts = os.environ["ARTIFACTS"]
     if os.environ.get("CREATE_BUCKET"):
-        create_bucket(artifacts.split("/")[2])
+        create_bucket(artifacts.split("/")[2], os.environ.get("EXPIRE_AFTER_DAYS", ""))
     # MLflow's job runner serves only its generative features, and would start a dozen processes.
     os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
     stores = ["--backend-store-uri", "postgresql+psycopg2://", "--artifacts-destination", artifacts]

@@ -37,6 +37,7 @@ services:
       AWS_ENDPOINT_URL: http://objects:8333
       ARTIFACTS: s3://whosaid/mlflow
       CREATE_BUCKET: "true"
+      EXPIRE_AFTER_DAYS: ${EXPIRE_AFTER_DAYS:-}
       PGHOST: postgres
       PGUSER: mlflow
       PGDATABASE: mlflow

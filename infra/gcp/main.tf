@@ -17,6 +17,11 @@ resource "google_project_service" "apis" {
   disable_on_destroy = false
 }
 
+# Vertex AI puts a run's artifacts below the project's number.
+data "google_project" "own" {
+  count = var.expire_after_days == null ? 0 : 1
+}
+
 resource "google_storage_bucket" "pipeline" {
   name                        = "${var.project}-whosaid"
   location                    = var.region
@@ -29,6 +34,19 @@ resource "google_storage_bucket" "pipeline" {
     condition {
       age            = 30
       matches_prefix = ["pipeline/cache/checkpoints-", "pipeline/cache/in-transit/", "pipeline/cache/task-records/"]
+    }
+  }
+
+  # Old runs' artifacts, and fits that no later run has written again. Models lie with MLflow. Prepared items and the
+  # encoder stay, because a running run reads them whatever their age.
+  dynamic "lifecycle_rule" {
+    for_each = var.expire_after_days == null ? [] : [var.expire_after_days]
+    content {
+      action { type = "Delete" }
+      condition {
+        age            = lifecycle_rule.value
+        matches_prefix = ["pipeline/${data.google_project.own[0].number}/", "pipeline/whosaid-", "pipeline/cache/kept-", "pipeline/cache/test-scores-"]
+      }
     }
   }
 }

@@ -30,3 +30,14 @@ variable "dataflow" {
   type        = bool
   default     = false
 }
+
+variable "expire_after_days" {
+  description = "The age at which runs' artifacts and cached fits are deleted. Null keeps them. No run may take so long."
+  type        = number
+  default     = null
+
+  validation {
+    condition     = coalesce(var.expire_after_days, 14) >= 14
+    error_message = "Give at least 14 days, so that a running run keeps its artifacts."
+  }
+}

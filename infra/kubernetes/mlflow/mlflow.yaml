@@ -39,6 +39,7 @@ spec:
             - {name: PGPASSWORD, valueFrom: {secretKeyRef: {name: whosaid, key: DATABASE_PASSWORD}}}
             - {name: ARTIFACTS, value: "s3://whosaid/mlflow"}
             - {name: CREATE_BUCKET, value: "true"}
+            - {name: EXPIRE_AFTER_DAYS, value: ""}  # of runs' artifacts and cached fits; empty keeps them
             - {name: AWS_ENDPOINT_URL, value: "http://whosaid-objects:8333"}
             - {name: AWS_ACCESS_KEY_ID, valueFrom: {secretKeyRef: {name: whosaid, key: OBJECTS_ACCESS_KEY}}}
             - {name: AWS_SECRET_ACCESS_KEY, valueFrom: {secretKeyRef: {name: whosaid, key: OBJECTS_SECRET_KEY}}}

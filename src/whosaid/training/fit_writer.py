@@ -64,8 +64,10 @@ class FitWriter:
         paths = self._paths(method, replicate)
         if not paths.keys() <= found.files.keys():
             return False
-        if _EMBEDDINGS in found.files and self.kept.files.get(found.files[_EMBEDDINGS]) is None:
-            return False
+        if _EMBEDDINGS in found.files:
+            if (embeddings := self.kept.files.get(found.files[_EMBEDDINGS])) is None:
+                return False
+            self.kept.files.put(embeddings)  # later tasks read them from the cache, where they must not expire first
         graph = {name: sha256 for name, sha256 in found.files.items() if name.startswith(_GRAPH)}
         if method not in self._graphs:
             paths |= {name: self.models_dir / method / name for name in graph}
