@@ -29,6 +29,7 @@ from whosaid.data.splits import (
     read_groups,
     require_filled_splits,
 )
+from whosaid.data.text_scripts import script_warnings
 from whosaid.data.trusted import Trusted, read_trusted
 
 
@@ -117,6 +118,7 @@ def gather_inputs(
     excluded.images += screening.set_aside
     excluded.grades |= read.left_out
     warnings = read.warnings + trusted.warnings + excluded.warnings + _item_warnings(screening)
+    warnings += script_warnings(config.backbone, screening)
     warnings += _group_warnings(image_ids, splits, groups or unnamed_patients)
     warnings += _ungrouped_warnings(image_ids, splits, groups, data.group_column)
     if not data.reference:

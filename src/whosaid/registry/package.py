@@ -41,8 +41,8 @@ def write_classifier(
     abstention_dir: Path | None,
     folder: Path,
 ) -> ClassifierManifest:
+    """All but a frozen encoder's files, which are large: `copy_encoder` puts them where they stay."""
     features = Features.load(features_dir)
-    copy_encoder(features, features_dir, folder)
     if abstention_dir:
         storage.copy(abstention_dir / abstention.FILE, folder / abstention.FILE)
     manifest = ClassifierManifest(
@@ -84,6 +84,7 @@ def package_model(
         )
         shutil.rmtree(model_dir, ignore_errors=True)  # what an earlier try of this task left
         storage.copy(Path(scratch, "model"), model_dir)
+        copy_encoder(features, features_dir, model_dir / CLASSIFIER_IN_MODEL)
         arrays = storage.sha256(*sorted(map(str, folder.rglob("*.npz"))))
         weights = digest([features.identity, manifest.model_dump(mode="json"), arrays])[:32]
         return Identity(weights, networks_key(folder))

@@ -192,10 +192,12 @@ def _embed(
     models_dirs: Sequence[Path],
 ) -> Iterator[np.ndarray]:
     """By the served model's own steps, which leave out what they cannot read."""
+    from whosaid.registry.model_inputs import copy_encoder
     from whosaid.registry.package import write_classifier
 
     with tempfile.TemporaryDirectory() as scratch:
         write_classifier(evaluation, features_dir, models_dirs, None, Path(scratch))
+        copy_encoder(Features.load(features_dir), features_dir, Path(scratch))
         classifier = Classifier(Path(scratch))
         while batch := dict(islice(contents, classifier.encoder.batch_size)):
             yield from classifier.embed(list(batch.values())).values()
