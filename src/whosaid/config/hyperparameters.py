@@ -42,6 +42,7 @@ class Training(Optimisation):
     tram_weight: float = Field(1.0, ge=0)
     marginal_samples: int = Field(1000, ge=1)
     noise_rank: int = Field(6, ge=0)
+    noise_samples: int = Field(16, ge=2, multiple_of=2)
     noise_temperature: float = Field(1.3, gt=0)
     sigma_penalty: float = Field(0.001, ge=0)
     slack_weight: float = Field(0.1, ge=0)

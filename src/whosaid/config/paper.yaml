@@ -7,7 +7,7 @@ replicates: 10
 backbone: {name: inception-v3, image_size: 587, mode: finetune}
 normalize: fundus
 heads: {min_images: 1000}
-evaluation: {prior_correction: true, flips: true, learn_from_validation: false}
+evaluation: {prior_correction: true, flips: true, calibrate: false, learn_from_validation: false}
 # The paper gives no figures for these.
 augmentation: {brightness: 0.125, saturation: 0.3, hue: 0.05, contrast: 0.3}
 training:

@@ -54,7 +54,7 @@ class TramPlus(Tram):
 
 
 # Each sample is also used with its sign turned, which halves the draws and centres the noise exactly.
-_TRAINING_SAMPLES, _SERVED_SAMPLES = 8, 64
+_FEWEST_SERVED_DRAWS = 64
 
 
 class HeteroscedasticTram(Tram):
@@ -66,13 +66,14 @@ class HeteroscedasticTram(Tram):
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
         super().__init__(data, settings, width)
         self.rank = settings.noise_rank if self.n_classes > 2 else 0
+        self.draws = settings.noise_samples // 2
         small = keras.initializers.RandomNormal(stddev=0.01)
         self.scales = dense(width, (self.rank + 1) * self.n_classes, kernel_initializer=small)  # V's columns, then d
-        shape = (1, _SERVED_SAMPLES, self.rank + self.n_classes)
+        shape = (1, max(self.draws, _FEWEST_SERVED_DRAWS), self.rank + self.n_classes)
         self.served_samples = np.random.default_rng(0).standard_normal(shape).astype(np.float32)
 
     def served_log_probabilities(self, phi: tf.Tensor, noise: Noise | None) -> tf.Tensor:
-        samples = noise.normal([_TRAINING_SAMPLES, self.rank + self.n_classes]) if noise else self.served_samples
+        samples = noise.normal([self.draws, self.rank + self.n_classes]) if noise else self.served_samples
         scales = tf.reshape(self.scales(phi), [-1, self.rank + 1, self.n_classes])
         offsets = samples[:, :, self.rank :] * scales[:, self.rank :]
         if self.rank:
