@@ -6,6 +6,8 @@ import sys
 from project import CLASSES
 
 from whosaid.cli.main import main
+from whosaid.config import load_config
+from whosaid.stages.ingest import ingest
 
 
 def check(capsys, *arguments):
@@ -82,6 +84,15 @@ def test_hints_about_privileged_columns_and_a_scale(tmp_path, capsys):
     assert found["privileged_candidates"] == ["grader_id", "zoom", "clinic", "experience"]
     [hint] = found["warnings"]
     assert "R0, R1, R2 look like a scale" in hint and "ordinal: true" in hint
+
+
+def test_a_run_says_what_it_read_and_warns_of_the_references_encoding(project, caplog):
+    config = project.write()
+    reference = project.folder / project.settings["data"]["reference"]
+    reference.write_bytes("Références\n\n".encode("cp1252") + reference.read_bytes())
+    ingest(load_config(config), project.folder / "snapshot", project.folder / "labels")
+    assert f"long, {len(project.grades):,} rows (image_id: image_id; grader_id: grader_id; grade: grade)" in caplog.text
+    assert f"{reference.name}: not UTF-8" in caplog.text
 
 
 def test_a_misspelt_privileged_column_is_not_answered_with_the_grade(project, capsys):

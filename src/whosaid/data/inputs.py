@@ -11,7 +11,14 @@ from whosaid.config.method_registry import KERNEL_EM
 from whosaid.core.errors import InputError, Problems, bullet_list
 from whosaid.data.exclusions import Exclusions, exclude_grades
 from whosaid.data.item_hashes import Spread
-from whosaid.data.labels import answers_among, classes_in, labels_of, require_two_classes, stray_class_warnings
+from whosaid.data.labels import (
+    answers_among,
+    classes_in,
+    labels_of,
+    require_two_classes,
+    scale_hints,
+    stray_class_warnings,
+)
 from whosaid.data.leakage import leak_warnings
 from whosaid.data.privileged import typed_columns, with_privileged_columns
 from whosaid.data.provisional import NOTICE, provisional_reference
@@ -118,6 +125,8 @@ def gather_inputs(
     excluded.images += screening.set_aside
     excluded.grades |= read.left_out
     warnings = read.warnings + trusted.warnings + excluded.warnings + _item_warnings(screening)
+    warnings += dict.fromkeys(w for table in (grades, *reference.values()) for w in table.warnings if w not in warnings)
+    warnings += scale_hints(classes, bool(config.classes)) if config.ordinal is None else []
     warnings += script_warnings(config.backbone, screening)
     warnings += _group_warnings(image_ids, splits, groups or unnamed_patients)
     warnings += _ungrouped_warnings(image_ids, splits, groups, data.group_column)

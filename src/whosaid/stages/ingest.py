@@ -27,6 +27,7 @@ from whosaid.data.snapshot import (
     save_test_labels,
 )
 from whosaid.data.splits import TRUSTED
+from whosaid.data.summary import describe_files
 from whosaid.stages.workers import on_workers
 
 
@@ -68,6 +69,7 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_u
     test_labels = {"image_id": test.cells["image_id"], "label": labels_of(test, classes)}
     save_test_labels(test_labels_dir, pa.table(test_labels | _user_columns(test, ("image_id", "grade", "split"))))
 
+    messages.progress(describe_files(read.files))
     messages.progress(
         f"{len(grades):,} grades by {manifest.graders:,} graders, {len(classes)} classes; "
         f"{counts['train']:,} training, {counts['val']:,} validation and {counts['test']:,} test images"
