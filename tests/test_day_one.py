@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from project import CLASSES, Project, digits
+from project import CLASSES, Project, digits, read_rows, write_rows
 
 from whosaid import InputError
+from whosaid.cli.main import main
+from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.data.simulation.crowd import Crowd
 from whosaid.data.snapshot import labels_of_test_rows
 
@@ -58,3 +60,66 @@ def test_a_wrong_grade_is_reported_once(tmp_path):
         project.ingest()
     assert str(error.value).count("'seven'") == 1
     assert CLASSES[0] in str(error.value)
+
+
+def run(project, key, *overrides):
+    project.news(key, *overrides)
+    project.run(*overrides)
+    return project.register(key, *overrides)
+
+
+def test_from_day_one_to_an_adjudicated_test_set(tmp_path, capsys):
+    project = without_reference(tmp_path)
+    project.settings |= {"tracking_uri": sqlite_uri(tmp_path), "methods": ["bn"], "replicates": 1}
+    [shown], truth = project.at("results"), dict(zip(project.ids, digits()[1], strict=True))
+    first = run(project, "first", "training.epochs=2")
+    assert (first["provisional"], first["promotion"]["promoted"], first["data"]["ungraded_items"]) == (True, True, 100)
+    for name in ("report.html", "MODEL_CARD.md", "table.txt"):
+        assert "Provisional" in (shown / name).read_text()
+    held_out = {image for image, split in splits_of(project.ingest()).items() if split == "test"}
+
+    second = run(project, "second")
+    assert not second["promotion"]["promoted"]
+    assert "no adjudicated test image" in second["promotion"]["reason"]
+
+    project.picture("broken").write_bytes(b"no picture")
+    assert main(["regrade", str(shown), "--first-grades=1", f"--output={tmp_path}/next.csv"]) == 0
+    asked = read_rows(tmp_path / "next.csv")
+    assert sorted(row["image_id"] for row in asked) == project.ids[120:]
+    assert "broken.png" in capsys.readouterr().err
+    right = [row["consensus"] == CLASSES[truth[row["image_id"]]] for row in asked]
+    assert float(asked[0]["confidence"]) < float(asked[-1]["confidence"])
+    assert np.mean(right[50:]) > 0.75
+
+    sheet = tmp_path / "adjudicated.csv"
+    assert main(["regrade", str(shown), "--adjudicate", "--budget=30", f"--output={sheet}"]) == 0
+    rows = read_rows(sheet)
+    assert {row["image_id"] for row in rows if row["split"] == "test"} <= held_out
+    write_rows(sheet, [row | {"grade": CLASSES[truth[row["image_id"]]]} for row in rows])
+    project.settings["data"] |= {"reference": sheet.name, "trusted": sheet.name}
+    third = run(project, "third")
+    assert (third["provisional"], third["promotion"]["comparison"]["images"]) == (False, 15)
+    assert "rovisional" not in (shown / "report.html").read_text() + (shown / "MODEL_CARD.md").read_text()
+    confidences = {row["image_id"]: row for row in read_rows(shown / "consensus.csv")}
+    for row in read_rows(sheet)[15:]:
+        assert (confidences[row["image_id"]]["grade"], confidences[row["image_id"]]["confidence"]) == (
+            row["grade"],
+            "1",
+        )
+
+    assert main(["regrade", str(project.write()), "--adjudicate", "--budget=200", f"--output={tmp_path}/more.csv"]) == 0
+    more = {row["image_id"] for row in read_rows(tmp_path / "more.csv")}
+    assert more == set(project.ids[:120]) - {row["image_id"] for row in rows}
+
+
+def test_one_grade_an_image_leaves_the_model_uncalibrated_and_the_graders_unmeasured(tmp_path):
+    project = without_reference(tmp_path)
+    project.settings |= {"tracking_uri": sqlite_uri(tmp_path), "methods": ["bn"], "replicates": 1}
+    project.grades = list({row["image_id"]: row for row in project.grades}.values())
+    project.news("only")
+    [[recipe]] = project.run()["recipes"].values()
+    assert recipe["members"][0]["temperature"] == 1
+    assert any("not calibrated" in warning for warning in project.register("only")["warnings"])
+    [shown] = project.at("results")
+    assert {(row["status"], row["reliability"]) for row in read_rows(shown / "graders.csv")} == {("not measurable", "")}
+    assert "<b>not measurable</b>" in (shown / "report.html").read_text()

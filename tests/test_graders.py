@@ -12,9 +12,8 @@ from whosaid import read_grades
 from whosaid.cli.main import main
 from whosaid.consensus.agreement import self_agreements
 from whosaid.consensus.graders.evidence import Evidence, Names
-from whosaid.consensus.graders.intervals import wilson
 from whosaid.consensus.graders.queue import plan
-from whosaid.consensus.graders.reliability import reliability
+from whosaid.consensus.graders.reliability import reliability, wilson
 from whosaid.consensus.votes import Votes
 
 

@@ -8,8 +8,7 @@ from whosaid.api import find_consensus
 from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.cli.overwriting import require_replaceable
 from whosaid.consensus.em import UNKNOWN
-from whosaid.consensus.output import write_consensus
-from whosaid.consensus.posterior import AUTO, METHODS
+from whosaid.consensus.posterior import AUTO, METHODS, write_consensus
 from whosaid.core.errors import InputError
 from whosaid.core.spreadsheet import write_columns
 from whosaid.data.grades import Grades

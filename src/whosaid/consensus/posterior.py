@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from whosaid.consensus.em import FEWEST_COMPARED, PRIOR_ACCURACY, UNKNOWN, Grade
 from whosaid.consensus.grader_models import dawid_skene, welinder_perona
 from whosaid.consensus.model_choice import chosen_posterior
 from whosaid.consensus.votes import Votes
+from whosaid.core.spreadsheet import write_columns
 
 _MODELS: dict[str, GraderModel] = {"welinder": welinder_perona, "dawid-skene": dawid_skene}
 AUTO = "auto"
@@ -82,3 +84,12 @@ def most_likely(posterior: np.ndarray, keys: Sequence[object]) -> tuple[np.ndarr
     )
     labels[rows] = (top[rows].cumsum(axis=1) > (draws % top[rows].sum(axis=1))[:, None]).argmax(axis=1)
     return labels, tied
+
+
+def write_consensus(
+    path: Path, image_ids: Sequence[str], classes: Sequence[str], posterior: np.ndarray, graders: np.ndarray
+) -> None:
+    labels, tied = most_likely(posterior, image_ids)
+    columns = {"image_id": image_ids, "grade": np.array(classes, object)[labels], "confidence": posterior.max(axis=1)}
+    shares = {f"p_{name}": column for name, column in zip(classes, posterior.T, strict=True)}
+    write_columns(path, {**columns, "tied": tied, "graders": graders, **shares})

@@ -15,6 +15,7 @@ from whosaid.data.labels import answers_among, labels_of
 from whosaid.data.readers.aliases import with_aliases_resolved
 from whosaid.data.readers.table import TextTable
 from whosaid.data.reference import read_answers, read_reference
+from whosaid.data.trusted import read_trusted
 
 
 def known_labels(known: Mapping[Any, Any] | str | os.PathLike[str], grades: Grades) -> np.ndarray:
@@ -35,11 +36,15 @@ def known_labels(known: Mapping[Any, Any] | str | os.PathLike[str], grades: Grad
 
 def configured_labels(config: Config, grades: Grades) -> tuple[np.ndarray, list[str]]:
     """The known classes that a run of this config could use, and the ids of its test images."""
-    if not config.data.reference:
-        return np.full(len(grades.image_ids), UNKNOWN), []
-    reference = read_reference(config.data.reference, grades.reading)
-    validation = reference["val"].where(~answers_among(reference["val"], grades.reading.ungradable))
-    return _of_graded_images(validation, grades), reference["test"].distinct("image_id")
+    data, reading = config.data, grades.reading
+    reference = read_reference(data.reference, reading) if data.reference else {}
+    tables = read_trusted(data.trusted, reading, reference).tables if data.trusted else []
+    if reference:
+        tables = [*tables, reference["val"].where(~answers_among(reference["val"], reading.ungradable))]
+    labels = np.full(len(grades.image_ids), UNKNOWN)
+    for table in tables:
+        labels = np.maximum(labels, _of_graded_images(table, grades))
+    return labels, reference["test"].distinct("image_id") if reference else []
 
 
 def _of_graded_images(table: TextTable, grades: Grades) -> np.ndarray:

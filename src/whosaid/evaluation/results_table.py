@@ -61,4 +61,6 @@ def format_table(results: dict[str, Any]) -> str:
         *_skip_notes(results["skipped"]),
         *(f"{metric} is undefined: {reason}" for metric, reason in results["undefined"].items()),
     ]
+    if results.get("provisional"):
+        lines.append("Provisional: the test labels are the graders' own consensus, since there is no data.reference")
     return "\n".join(lines)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from whosaid.consensus.graders.intervals import wilson
+from whosaid.consensus.graders.reliability import wilson
 from whosaid.evaluation import metrics
 from whosaid.evaluation.answers import Answers, Truth
 from whosaid.inference.groups import highest_of_group

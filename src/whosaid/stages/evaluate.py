@@ -8,7 +8,7 @@ import numpy as np
 
 from whosaid.config import Config
 from whosaid.config.method_registry import ENSEMBLE, KERNEL_EM, METHODS
-from whosaid.consensus.output import write_consensus
+from whosaid.consensus.posterior import write_consensus
 from whosaid.core import messages, storage
 from whosaid.core.formats import digest
 from whosaid.data.prepared import Features, Records, load_rows
@@ -17,7 +17,7 @@ from whosaid.data.snapshot import HeldBackLabels, Snapshot, labels_of_test_rows
 from whosaid.data.splits import SPLITS
 from whosaid.data.stored_consensus import RunConsensus
 from whosaid.evaluation.metrics import fold
-from whosaid.evaluation.run_evidence import run_evidence, validation_evidence
+from whosaid.evaluation.run_evidence import run_evidence, validation_evidence, validation_is_measured, with_backlog
 from whosaid.evaluation.run_referral import binary_grades, choose_operating_point, decision_of
 from whosaid.evaluation.scoring import Targets
 from whosaid.evaluation.selection import best_replicate
@@ -36,6 +36,8 @@ def candidates_of(
     known, manifest = snapshot.targets(), snapshot.manifest
     splits = (known[rows["train"]], known[rows["val"]], consensus.posterior)
     targets = Targets(snapshot.classes, manifest.positive_labels, manifest.validation == "reference", *splits)
+    if not validation_is_measured(snapshot):  # calibrating through an assumed accuracy does more harm than good
+        config = config.model_copy(update={"evaluation": config.evaluation.model_copy(update={"calibrate": False})})
     return Candidates(config, fits, targets, validation_evidence(snapshot, rows, consensus.posterior))
 
 
@@ -64,7 +66,10 @@ def evaluate(
         risk = (served["val"] if binary else fold(served["val"], positive))[:, 1]
         groups = snapshot.images["group"].take(rows["val"]).to_pylist()
         referral = choose_operating_point(config.referral, risk, binary_grades(snapshot, rows["val"]), groups)
-    doubts = referral.warnings() if referral else []
+    graded = np.concatenate([served["train"], served["val"]])
+    evidence = run_evidence(snapshot, rows, consensus, graded, config.is_ordinal(snapshot.classes))
+    evidence = with_backlog(evidence, config, snapshot, load_set_aside(features_dir))
+    doubts = evidence.backlog.warnings + (referral.warnings() if referral else [])
     for warning in doubts:
         messages.warning(warning)
 
@@ -76,6 +81,7 @@ def evaluate(
 
     results: dict[str, Any] = {
         "methods": {name: {split: _summarise(scores[split][name]) for split in scores} for name in recipes},
+        "provisional": snapshot.manifest.provisional,
         "selected": selected,
         "leader": candidates.leader,
         "selected_replicate": fits[selected][chosen].replicate if selected in fits else 0,
@@ -101,8 +107,6 @@ def evaluate(
     }
     evaluation_dir.mkdir(parents=True, exist_ok=True)
     storage.copy(features_dir / "set_aside.csv", evaluation_dir / "set_aside.csv")
-    graded = np.concatenate([served["train"], served["val"]])
-    evidence = run_evidence(snapshot, rows, consensus, graded, config.is_ordinal(snapshot.classes))
     evidence.save(evaluation_dir / "evidence.npz")
     graders = evidence.votes.graders_per_image()
     write_consensus(
@@ -145,7 +149,8 @@ def _describe_data(
     fingerprints = ingested.fingerprints | {"test": digest([ingested.fingerprints["test"], labels_fingerprint])}
     return {
         **ingested.model_dump(
-            mode="json", include={"classes", "validation", "grades_read", "grades", "graders", "excluded_grades"}
+            mode="json",
+            include={"ungraded_items", "classes", "validation", "grades_read", "grades", "graders", "excluded_grades"},
         ),
         **records.model_dump(exclude={"graders"}),
         "images": {split: len(split_rows) for split, split_rows in rows.items()},

@@ -10,8 +10,7 @@ import numpy as np
 
 from whosaid.consensus.agreement import self_agreements
 from whosaid.consensus.graders.evidence import Evidence
-from whosaid.consensus.graders.intervals import wilson
-from whosaid.consensus.graders.reliability import Estimate, Reliability
+from whosaid.consensus.graders.reliability import Estimate, Reliability, wilson
 from whosaid.consensus.posterior import compared_images
 
 Profile = dict[str, Any]

@@ -13,9 +13,9 @@ import scipy.sparse
 from whosaid.consensus.confusion import crowd_confusion, shrunk_confusion
 from whosaid.consensus.em import normalised
 from whosaid.consensus.graders.evidence import Evidence
-from whosaid.consensus.graders.intervals import Z
 from whosaid.consensus.posterior import compared_images
 
+Z = 1.96  # for 95% intervals
 FEWEST_FOR_A_STATUS = 10  # compared images
 NOT_MEASURABLE = "not measurable"
 _PRIOR_GRADES = 2.0  # of the crowd's accuracy, beside a uniform prior
@@ -40,6 +40,14 @@ class Reliability:
     crowd: float | None  # the accuracy of all grades that can be compared
     status: np.ndarray  # "expert", "exclude", NOT_MEASURABLE or ""
     compared: np.ndarray  # each grader's images that have a second grader or an adjudicated label
+
+
+def wilson(successes: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A share's 95% interval. It runs from 0 to 1 where there is no trial."""
+    centre = (successes + Z**2 / 2) / (trials + Z**2)
+    spread = np.maximum(successes * (trials - successes), 0) / np.maximum(trials, 1e-12)
+    half = Z * np.sqrt(spread + Z**2 / 4) / (trials + Z**2)
+    return (centre - half).clip(0, 1), (centre + half).clip(0, 1)
 
 
 def _without_own_grades(evidence: Evidence) -> Iterator[tuple[slice, np.ndarray]]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from whosaid.config import Config
-from whosaid.consensus.graders.intervals import wilson
+from whosaid.consensus.graders.reliability import wilson
 from whosaid.core.code_version import code_version
 from whosaid.evaluation.report.diagnosis import Diagnosis
 from whosaid.evaluation.report.render import render

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from whosaid.consensus.graders.intervals import wilson
+from whosaid.consensus.graders.reliability import wilson
 from whosaid.data.readers.table import column_key
 from whosaid.data.values import parse_numbers
 from whosaid.evaluation import metrics
