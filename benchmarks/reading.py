@@ -44,7 +44,8 @@ def main() -> None:
     for what, write, count in (("files", files_with_regrades, 500), ("columns", wide_table, 2000)):
         with tempfile.TemporaryDirectory() as few, tempfile.TemporaryDirectory() as many:
             folders = [write(Path(few), count), write(Path(many), 10 * count)]
-            small, large = (min(cpu_seconds(read_grades, folder) for _ in range(2)) for folder in folders)
+            read_grades(folders[0])  # loads what is imported late
+            small, large = (cpu_seconds(read_grades, folder) for folder in folders)
             print(
                 f"{count:,} {what}: {small:.2f} s; ten times as many: {large:.2f} s, or {large / small:.1f} times "
                 f"as long, and {large / cpu_seconds(with_pandas, folders[1]):.1f} times what pandas takes"

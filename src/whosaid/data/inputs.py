@@ -125,7 +125,8 @@ def gather_inputs(
     excluded.images += screening.set_aside
     excluded.grades |= read.left_out
     warnings = read.warnings + trusted.warnings + excluded.warnings + _item_warnings(screening)
-    warnings += dict.fromkeys(w for table in (grades, *reference.values()) for w in table.warnings if w not in warnings)
+    for table in (grades, *reference.values(), *trusted.tables):
+        warnings += [warning for warning in table.warnings if warning not in warnings]
     warnings += scale_hints(classes, bool(config.classes)) if config.ordinal is None else []
     warnings += script_warnings(config.backbone, screening)
     warnings += _group_warnings(image_ids, splits, groups or unnamed_patients)
