@@ -211,6 +211,40 @@ def test_new_weights_under_the_same_name_are_a_new_encoder(project):
     assert second.encoder.weights != first.encoder.weights
 
 
+@pytest.mark.parametrize(
+    ("section", "fault"),
+    [
+        ("gone.onnx", "gone.onnx: no such file"),
+        ("junk.onnx", "ONNX Runtime cannot load it"),
+        ("flat.onnx", "one input of 4 dimensions"),
+        ("{name: net.onnx, image_size: 9}", "takes pictures of 8 pixels"),
+        ("{name: net.onnx, output: logits}", "one of flat, map"),
+        ("{name: net.onnx, mode: finetune}", "can only be frozen"),
+        ("./gone", "no such folder"),
+        ("pickled", "a pickle, which can run code"),
+        ("coded", "names code that is not keras-hub's"),
+        ("hashing", "does not take pictures"),
+        ("resnet81", "Did you mean 'resnet18'"),
+        ("{name: 'my_encoders:Ink', settings: {cell: 2}}", "Did you mean 'cells'"),
+        ("{name: 'my_encoders:Ink', settings: {cells: 0}}", "settings.cells: Input should be greater"),
+    ],
+)
+def test_check_finds_a_missing_or_unfit_backbone(project, importable, monkeypatch, capfd, section, fault):
+    monkeypatch.chdir(project.folder)
+    as_documented_encoder(project)
+    save_onnx(Path("net.onnx"))
+    save_onnx(Path("flat.onnx"), ("n", 5))
+    lambda_layer = {"module": "keras.layers", "class_name": "Lambda", "registered_name": "Lambda", "config": {}}
+    files = {"junk.onnx": "junk", "pickled/config.json": "{}", "pickled/pytorch_model.bin": ""}
+    files |= {"coded/config.json": json.dumps(lambda_layer), "coded/model.weights.h5": ""}
+    for name, content in (files | {"coded/image_converter.json": '{"config": {}}'}).items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(content)
+    project.settings["backbone"] = yaml.safe_load(section)
+    assert main(["check", str(project.write())]) == 2
+    assert fault in capfd.readouterr().err
+
+
 def test_an_encoder_is_found_by_its_entry_point(project, importable):
     as_documented_encoder(project)
     (project.folder / "mine-1.0.dist-info").mkdir()

@@ -2,6 +2,7 @@ import argparse
 import json
 from typing import Any
 
+from whosaid.cli.backbone_check import check_backbone
 from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.core.errors import Problems
 from whosaid.data.grades import usable_grades
@@ -15,7 +16,10 @@ from whosaid.data.summary import describe, summarise
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "paths", nargs="+", metavar="CONFIG|GRADES", help="a config, to check the reference and pictures too; or grades"
+        "paths",
+        nargs="+",
+        metavar="CONFIG|GRADES",
+        help="a config, to check the reference, items and backbone too; or grades",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_reading_options(parser)
@@ -45,6 +49,9 @@ def execute(arguments: argparse.Namespace) -> None:
             "ungraded_items": inputs.ungraded_items,
             "set_aside": [item._asdict() for item in inputs.excluded.images],
         }
+        if inputs.pictures:  # without any, their kind is unknown
+            with problems.noting():
+                summary["run"]["items"] = check_backbone(source.config, inputs.traits)
     if arguments.json:
         print(json.dumps(summary | {"problems": problems}, indent=2))
     elif summary["grades"]:

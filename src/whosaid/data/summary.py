@@ -114,6 +114,8 @@ def describe(summary: Mapping[str, Any]) -> Iterator[str]:
     yield f"Columns for `privileged`: {', '.join(summary['privileged_candidates'])}"
     if run := summary.get("run"):
         yield "A run would have {train:,} training, {val:,} validation and {test:,} test images".format(**run["images"])
+        if "items" in run:
+            yield f"  the items are {run['items']}"
         yield f"  images set aside: {_reasons(run['excluded_images'])}"
         yield f"  grades left out: {_reasons(run['excluded_grades'])}"
         if run["ungraded_items"]:
