@@ -5,6 +5,7 @@ import tempfile
 import time
 import uuid
 import warnings
+from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, TextIO
@@ -37,10 +38,14 @@ _SHOWN_FILES = (
 )
 
 
+def new_run_key() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+
+
 def run_locally(config: Config, output: Path) -> dict[str, Any] | None:
     """Run the pipeline, put its results into `output` and return them. None where there was no news."""
     output = output.absolute()
-    run_key = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+    run_key = new_run_key()
     run_dir = output / "runs" / run_key
     log_file = run_dir / "run.log"
     storage.write_bytes(str(log_file), b"")
@@ -54,7 +59,7 @@ def run_locally(config: Config, output: Path) -> dict[str, Any] | None:
     with log_file.open("a", buffering=1, encoding="utf-8", errors="backslashreplace") as log:
         try:
             with redirect_stdout(log), redirect_stderr(log):
-                _run(config, platform, run_dir, _task_environment(tracking_uri), log)
+                _run(config, platform, run_dir, task_environment(tracking_uri), log)
         except BaseException as error:
             _mark_failed(config.model_copy(update={"tracking_uri": tracking_uri}), platform, error, log)
             if any(run_dir.glob(f"*/promote/verdict/{MANIFEST}")):  # the folder still shows the run before
@@ -96,10 +101,21 @@ def _verdict(run_dir: Path) -> Verdict:
 
 def _run(config: Config, platform: Platform, run_dir: Path, environment: dict[str, str], log: TextIO) -> None:
     tasks = Tasks(environment, log, trains=lambda: _news(run_dir).cached != config.trained_methods())
+    run_dag(build_pipeline, config, platform, run_dir, tasks, log)
+
+
+def run_dag(
+    build: Callable[[Config, Platform], Any],
+    config: Config,
+    platform: Platform,
+    run_dir: Path,
+    tasks: Tasks,
+    log: TextIO,
+) -> None:
     with running_with(tasks), warnings.catch_warnings(action="ignore"):
         local.init(local.SubprocessRunner(use_venv=False), pipeline_root=str(run_dir))
         # The URI may hold a password, so tasks get it from their environment and not as a parameter.
-        pipeline = build_pipeline(config.model_copy(update={"tracking_uri": None}), platform)
+        pipeline = build(config.model_copy(update={"tracking_uri": None}), platform)
         try:
             pipeline()
         except RuntimeError as error:
@@ -125,7 +141,7 @@ def _mark_failed(config: Config, platform: Platform, error: BaseException, log: 
         RETRIES.set(retries)
 
 
-def _task_environment(tracking_uri: str) -> dict[str, str]:
+def task_environment(tracking_uri: str) -> dict[str, str]:
     defaults = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "2", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "4"}
     defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # two tasks share a GPU, and the first would take all its memory
     required = {

@@ -17,7 +17,7 @@ from whosaid.core.errors import InputError, RunError
 from whosaid.pipelines.forkserver import ForkServer, Task
 
 _LAUNCHER = "kfp.dsl.executor_main"
-_EXIT_TASK = "close_run"
+_EXIT_TASKS = ("close_run", "close_batch")
 _HEAVY_TASKS = ("aggregate", "preprocess", "train_", "fit_")
 # Each server imports its next list while a task runs: MLflow during ingest, TensorFlow during aggregate.
 _LIGHT_IMPORTS = (
@@ -55,7 +55,7 @@ class Tasks:
         source, *arguments = command[script + 1 :]
         name = arguments[arguments.index("--function_to_execute") + 1]
         with self._lock:
-            if self._stopped or (self.failure and name != _EXIT_TASK):
+            if self._stopped or (self.failure and name not in _EXIT_TASKS):
                 return False
             heavy = name.startswith(_HEAVY_TASKS) and self._trains()
             if heavy not in self._servers:

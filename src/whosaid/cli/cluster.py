@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kfp import compiler
 
-from whosaid.cli.options import add_config
+from whosaid.cli.options import add_config, add_pipeline
 from whosaid.config import Config, load_config
 from whosaid.config.loading import addresses_in
 from whosaid.core.code_version import code_version
@@ -25,10 +25,12 @@ from whosaid.pipelines.kubeflow_versions import (
     version_of,
 )
 from whosaid.pipelines.platform import cluster_platform, pipeline_name
+from whosaid.pipelines.prediction_dag import build_prediction_pipeline, prediction_name
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
+    add_pipeline(parser)
     parser.add_argument(
         "--platform", choices=("kubeflow", "vertex"), help="default: vertex if cluster.project is set, else kubeflow"
     )
@@ -44,7 +46,8 @@ class Target:
         self.kind = arguments.platform or (
             "vertex" if self.config.cluster and self.config.cluster.project else "kubeflow"
         )
-        self.name = pipeline_name(self.config)
+        self.predicts = arguments.pipeline == "prediction"
+        self.name = prediction_name(self.config) if self.predicts else pipeline_name(self.config)
 
     def compiled_for_server(self, scheduled: bool = False) -> Compiled:
         """Checks Kubeflow's release first, and compiles for it."""
@@ -68,9 +71,11 @@ class Target:
         return self.compiled()
 
     def compiled(self) -> Compiled:
-        pipeline = build_pipeline(self.config, cluster_platform(self.config, self.kind))
+        build = build_prediction_pipeline if self.predicts else build_pipeline
+        pipeline = build(self.config, cluster_platform(self.config, self.kind))
         cluster = cluster_of(self.config)
-        if local := [key for key, address in addresses_in(self.config) if not cluster.reaches(address)]:
+        read = [(key, at) for key, at in addresses_in(self.config) if key.startswith("prediction.") == self.predicts]
+        if local := [key for key, address in read if not cluster.reaches(address)]:
             _warn(f"tasks on a cluster cannot read this machine's paths: {', '.join(local)}")
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch, "pipeline.yaml")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from whosaid.core import messages
 
-_BOOKKEEPING = ("close_run",)
+_BOOKKEEPING = ("close_run", "close_batch")
 
 
 class _Console(logging.Handler):

@@ -19,6 +19,7 @@ COMMANDS = {
     "check": "read grades or a whole config, and report what is there and what is wrong",
     "consensus": "estimate each image's class from its grades alone",
     "predict": "classify items with a trained model",
+    "monitor": "say whether new items have drifted from a model's training data",
     "regrade": "list the images that most need another grade, and who should give it",
     "tune": "search for the best settings on the validation split",
     "normalize": "crop fundus photographs to their disks",

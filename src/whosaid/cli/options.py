@@ -24,6 +24,11 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     add_overrides(parser)
 
 
+def add_pipeline(parser: argparse.ArgumentParser) -> None:
+    summary = "`prediction` classifies the config's prediction.items and checks them for drift (default: %(default)s)"
+    parser.add_argument("--pipeline", choices=("training", "prediction"), default="training", help=summary)
+
+
 def local_folder(text: str) -> Path:
     if storage.is_remote(text):
         raise argparse.ArgumentTypeError(

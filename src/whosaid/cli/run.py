@@ -3,7 +3,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from whosaid.cli.options import add_config, add_output_folder
+from whosaid.cli.options import add_config, add_output_folder, add_pipeline
 from whosaid.config import Config, load_config
 from whosaid.core.mlflow_address import without_password
 from whosaid.evaluation.results_table import format_table
@@ -13,10 +13,17 @@ from whosaid.stages.output.shown import folder_of
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     add_output_folder(parser)
+    add_pipeline(parser)
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    run_and_report(load_config(arguments.config, arguments.overrides), arguments.output)
+    config = load_config(arguments.config, arguments.overrides)
+    if arguments.pipeline == "prediction":
+        from whosaid.pipelines.local_prediction import predict_locally
+
+        predict_locally(config, arguments.output)
+    else:
+        run_and_report(config, arguments.output)
 
 
 def run_and_report(config: Config, output: Path) -> None:

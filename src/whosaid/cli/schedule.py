@@ -29,7 +29,7 @@ def execute(arguments: argparse.Namespace) -> None:
     elif arguments.pause or arguments.resume:
         api = target.api()
         schedules.set_paused(api, target.name, arguments.pause)
-    elif target.config.retrain.force:
+    elif target.config.retrain.force and not target.predicts:
         raise InputError("retrain.force would make every scheduled run train. Remove it from the config.")
     else:
         pipeline, api = target.compiled_for_server(scheduled=True), target.api()

@@ -27,6 +27,9 @@ _PATH_KEYS = (
     "data.graders",
     "backbone.weights",
     "cache_uri",
+    "prediction.items",
+    "prediction.output",
+    "prediction.groups",
 )
 _LARGEST_FILE = 16 << 20
 # Text copied from a web page has them in indentation, after a dash, and after a key's colon.

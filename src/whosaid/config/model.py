@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from whosaid.config.batch_settings import Monitoring, Prediction
 from whosaid.config.cluster_settings import Beam, Cluster
 from whosaid.config.learning import Learning
 from whosaid.config.operations import Abstaining, Promotion, Referral, Report, Retrain
@@ -63,6 +64,8 @@ class Config(Learning):
     promotion: Promotion = Promotion()
     report: Report = Report()
     retrain: Retrain = Retrain()
+    prediction: Prediction = Prediction()
+    monitoring: Monitoring = Monitoring()
     beam: Beam = Beam()
     tracking_uri: Text | None = None
     cache_uri: Text | None = None

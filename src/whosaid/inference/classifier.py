@@ -1,6 +1,6 @@
 """The served model: items in, class probabilities out, by the same steps that evaluation scored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ VERSION_FILE = "version.txt"
 GROUP_COLUMNS = {"group_referral_probability": "double", "group_refer": "boolean"}
 
 Row = dict[str, Any]
+Onlooker = Callable[[Sequence[Any], np.ndarray], None]  # is shown prepared items and their embeddings
 
 
 def probability_columns(classes: Sequence[str]) -> list[str]:
@@ -86,12 +87,15 @@ class Classifier:
                 ]
             )
 
-    def classify(self, items: Sequence[bytes | ItemError]) -> list[Row]:
+    def classify(self, items: Sequence[bytes | ItemError], onlooker: Onlooker | None = None) -> list[Row]:
         """A row of `columns` an item. One that cannot be used gets an `error` and no grade; the others go on."""
         rows: list[Row] = [dict.fromkeys(self.columns) | {"model_version": self.version} for _ in items]
         errors: dict[int, str] = {}
         for batch in self._batches(items, errors):
-            for index, answer in zip(batch, self._answers(*self._outputs(list(batch.values()))), strict=True):
+            probabilities, embeddings = self._outputs(list(batch.values()))
+            if onlooker:
+                onlooker(list(batch.values()), embeddings)
+            for index, answer in zip(batch, self._answers(probabilities, embeddings), strict=True):
                 rows[index] |= answer
         for index, error in errors.items():
             rows[index]["error"] = error

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import mlflow.pyfunc
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
+from mlflow.types.schema import AnyType
 
 from whosaid.config.method_registry import KERNEL_EM, METHODS
 from whosaid.core import storage
@@ -118,6 +119,6 @@ def _signature(manifest: ClassifierManifest) -> ModelSignature:
     inputs = input_schema(manifest.encoder).inputs
     outputs = [ColSpec(kind, name) for name, kind in manifest.column_types().items()]
     if manifest.group_threshold is not None and GROUP not in manifest.encoder.columns:
-        inputs = [*inputs, ColSpec("string", GROUP, required=False)]
+        inputs = [*inputs, ColSpec(AnyType(), GROUP, required=False)]
         outputs += [ColSpec(kind, name, required=False) for name, kind in GROUP_COLUMNS.items()]
     return ModelSignature(Schema(inputs), Schema(outputs))

@@ -32,7 +32,7 @@ from whosaid.inference.abstention import Abstention
 from whosaid.inference.classifier import Classifier
 from whosaid.inference.groups import group_codes
 from whosaid.stages.reuse import StageCache
-from whosaid.stages.training_profiles import REFERENCE_ITEMS, sample_splits
+from whosaid.stages.training_profiles import sample_splits
 
 SAMPLE = "sample"  # the folder of the items that the monitor will compare with
 _MOST_SET_ASIDE = 2000  # ungradable items that are embedded for this stage alone
@@ -71,7 +71,7 @@ def fit_abstention(
         _fit(config, cache_uri, models_dirs, *folders)
     else:
         StoredAbstention(enabled=False).save(abstention_dir)
-    if REFERENCE_ITEMS:
+    if config.monitoring.reference_items:
         _sample_for_monitor(config, cache_uri, models_dirs, *folders)
 
 
@@ -140,7 +140,7 @@ def _sample_for_monitor(
 ) -> None:
     evaluation, folder = StoredEvaluation.load(evaluation_dir), abstention_dir / SAMPLE
     network = evaluation.embeddings and Path(evaluation.embeddings).name
-    inputs = (config.abstention.model_dump(), code_version(), network)
+    inputs = (config.monitoring.model_dump(), config.abstention.model_dump(), code_version(), network)
     earlier = StageCache("sample_for_monitor", config, cache_uri, snapshot_dir, *inputs)
     if earlier.restore(folder):
         return

@@ -27,7 +27,7 @@ def classify_items(classifier: Classifier, given: ModelItems, profiler: Profiler
     """An answer for each of `given.items`, of which at least one is no error."""
     answers: dict[Location, Row] = {}
     for batch in given.batches():
-        answers.update(zip(batch, classifier.classify(list(batch.values())), strict=True))
+        answers.update(zip(batch, classifier.classify(list(batch.values()), profiler), strict=True))
     rows = [answers[item.location] for item in given.items]
     if len(failures := _failures(given, rows)) == len(rows):
         noun = given.found.noun.removesuffix("s")

@@ -31,7 +31,6 @@ from whosaid.inference.encoder import EncoderSpec
 _GRADED = "graded.npz"  # the sampled items on which the model does not abstain, by their place in their split
 _PICTURES_OF_SPLIT = 200  # whose appearance is measured, which takes decoding them
 _RARE = 0.01
-REFERENCE_ITEMS = 1500
 
 
 def sample_splits(
@@ -46,7 +45,7 @@ def sample_splits(
 ) -> None:
     """`embeddings` are of the splits to sample, and `embed` gives those of items that the run has set aside."""
     snapshot, rows = Snapshot.load(snapshot_dir), load_rows(features_dir)
-    places = _places(snapshot, {split: rows[split] for split in embeddings}, REFERENCE_ITEMS)
+    places = _places(snapshot, {split: rows[split] for split in embeddings}, config.monitoring.reference_items)
     ungradable, per_item = _ungradable(config, snapshot, snapshot_dir)
     looks = _Appearances(config.name, cache_uri, snapshot, Features.load(features_dir).encoder)
     parts, graded = {}, {}
@@ -98,7 +97,7 @@ def _ungradable(config: Config, snapshot: Snapshot, snapshot_dir: Path) -> tuple
     per_item = min(len(ids) / len(snapshot.images), 1.0)
     if per_item < _RARE:
         return [], 0.0
-    wanted = sorted(ids, key=digest)[:REFERENCE_ITEMS]
+    wanted = sorted(ids, key=digest)[: config.monitoring.reference_items]
     found = match_items(wanted, find_items([config.data.images], snapshot.manifest.items.form).items)
     return [found[image_id] for image_id in wanted if image_id in found], per_item
 

@@ -1,0 +1,76 @@
+import argparse
+import os
+import sys
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from whosaid.cli.options import add_model_and_items
+from whosaid.cli.overwriting import require_replaceable
+from whosaid.cli.quiet import held_back_stderr
+from whosaid.core.errors import InputError
+from whosaid.core.mlflow_address import DATABASE, existing_registry, sqlite_uri
+from whosaid.data.model_items import ModelItems
+from whosaid.evaluation.drift.outcome import Drift
+from whosaid.evaluation.drift.profile import Profile, Profiler, Profiles
+from whosaid.inference.classifier import Classifier
+from whosaid.registry.locate import classifier_folder
+from whosaid.stages.monitor import NO_PROFILES, identify, publish_drift
+from whosaid.stages.predict import answer_warnings, classify_items
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_and_items(parser)
+    parser.add_argument("--output", required=True, metavar="FILE.json", help="a path, gs://... or s3://...")
+    parser.add_argument(
+        "--reference", nargs="+", default=[], metavar="ITEMS", help="compare with these, and not the model's own data"
+    )
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    require_replaceable([Path(arguments.output)], [*arguments.items, *arguments.reference])
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    tracking_uri = _where_to_log(arguments)
+    with held_back_stderr():
+        with classifier_folder(arguments.model, arguments.tracking_uri) as folder:
+            stored = Profiles.load(folder)
+            if not stored and not arguments.reference:
+                raise InputError(
+                    f"{arguments.model}: {NO_PROFILES}. Name its training or test items with --reference ITEMS, or "
+                    "train it again."
+                )
+            classifier = Classifier(folder)
+            model = identify(arguments.model, folder, classifier.version, stored)
+            new, warnings = _profile(classifier, arguments.items, arguments)
+            reference = stored.parts if stored else {}
+            if arguments.reference:
+                given, doubts = _profile(classifier, arguments.reference, arguments)
+                reference, warnings = {"given": given}, warnings + [f"--reference: {doubt}" for doubt in doubts]
+        drift = Drift.of(new, reference, classifier.manifest, model)
+        drift.warnings += warnings
+        if not tracking_uri:
+            drift.warnings.append("nothing was logged to MLflow, since none was found. Name one with --tracking-uri.")
+        print(f"{drift.table()}\n\n{drift.headline()} See {arguments.output}", flush=True)
+        weights = stored.weights if stored else None
+        publish_drift(arguments.output, drift, " ".join(arguments.items), weights, tracking_uri, uuid.uuid4().hex[:12])
+    for warning in drift.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+
+def _profile(classifier: Classifier, patterns: list[str], arguments: argparse.Namespace) -> tuple[Profile, list[str]]:
+    given, profiler = ModelItems(patterns, classifier.encoder, arguments.id_column, arguments.encoding), Profiler()
+    rows = classify_items(classifier, given, profiler)
+    return profiler.profile(classifier.classes, rows), answer_warnings(given, rows)
+
+
+def _where_to_log(arguments: argparse.Namespace) -> str | None:
+    """A model's folder needs no MLflow. Where none is named, that of the output folder around it serves."""
+    if arguments.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"):
+        return existing_registry(arguments.tracking_uri, arguments.model)
+    if Path(arguments.model).is_dir():
+        for parent in Path(arguments.model).resolve().parents:
+            if (parent / DATABASE).is_file():
+                return sqlite_uri(parent)
+    with suppress(InputError):
+        return existing_registry(None, arguments.model)
+    return None
