@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -71,7 +72,7 @@ def _probabilities(
 ) -> dict[Location, np.ndarray]:
     """Of the items that can be read."""
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    answers = {}
+    answers: dict[Location, dict[str, Any]] = {}
     with held_back_stderr(), classifier_folder(model, None) as folder:
         classifier = Classifier(folder)
         if list(classifier.classes) != list(classes):

@@ -142,7 +142,7 @@ def _weights(held_out: _HeldOut, graders_per_image: float) -> np.ndarray:
     each = np.log(np.einsum("mgk,mgk->mg", held_out.posteriors, held_out.likelihoods))
     count = max(each.shape[1], 1)
     behind = each[each[:-1].sum(axis=1).argmax()] - each[:-1]
-    matrix = np.argmax(behind.sum(axis=1) <= 2 * np.sqrt((behind**2).sum(axis=1)))
+    matrix = int(np.argmax(behind.sum(axis=1) <= 2 * np.sqrt((behind**2).sum(axis=1))))
     scores = np.full(len(each), -np.inf)
     scores[[matrix, -1]] = graders_per_image * each[[matrix, -1]].sum(axis=1) / count
     return normalised(scores[None])[0]

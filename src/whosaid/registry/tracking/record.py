@@ -22,7 +22,9 @@ def as_metrics(values: Mapping[str, float | None], step: int = 0) -> list[Metric
 
 def _datasets(config: Config, data: Mapping[str, Any]) -> Iterator[DatasetInput]:
     for split, context in _CONTEXTS.items():
-        from_grades = split == "train" or (split == "val" and data["validation"] == "grades")
+        from_grades = (
+            split == "train" or not config.data.reference or (split == "val" and data["validation"] == "grades")
+        )
         source = json.dumps({"uri": ", ".join(config.data.grades[:10]) if from_grades else config.data.reference})
         profile = json.dumps({"num_rows": data["images"][split]})
         dataset = Dataset(f"{config.name}-{split}", data["fingerprints"][split][:32], "local", source, profile=profile)
