@@ -40,7 +40,7 @@ def files_at(pattern: str, setting: str) -> list[str]:
     """What a file's name, a glob or a folder stands for. `setting` is the config key that gave it."""
     if not (matches := storage.expand(pattern)):
         raise InputError(f"{pattern}: no such file. Correct {setting}; a config's paths start at its own folder.")
-    found = []
+    found: list[str] = []
     for match in matches:
         if match == pattern and storage.is_file(match):
             return matches

@@ -53,9 +53,10 @@ def read_wide(table: TextTable, reading: Reading, classes: Sequence[str]) -> Lay
     named = [key for key in map(column_key, reading.columns.graders) if table.has(key)]
     candidates = named if reading.columns.graders else [key for key in others if not is_never_a_grader(key)]
     summary = summary_rows(table, id_key, candidates)
-    if reading.columns.graders:
-        graders = named
-    elif (graders := _grader_columns(layout, table.where(~summary), id_key, candidates, reading, classes)) is None:
+    graders: list[str] | None = named
+    if not reading.columns.graders:
+        graders = _grader_columns(layout, table.where(~summary), id_key, candidates, reading, classes)
+    if graders is None:
         return None
     if not graders:
         raise InputError(
