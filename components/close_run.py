@@ -9,12 +9,18 @@ def close_run(config: str, run_key: str, cache_uri: str, artifact_root: str, sta
     from whosaid.components.entry import task
     from whosaid.components.task_records import TaskRecords
     from whosaid.registry.notices import tell_of_failure
+    from whosaid.registry.retention import expire
     from whosaid.registry.tracking.runs import PipelineRun
+    from whosaid.registry.versions import Registry
 
     with task("close_run", config) as settings:
         records = TaskRecords(run_key=run_key, cache_uri=cache_uri)
         outcome, reason = records.outcome(status.state, status.error_message)
         if outcome == "FAILED":
             tell_of_failure(settings.tracking_uri, settings.name, f"Run {run_key} of {settings.name} failed. {reason}")
-        PipelineRun(settings, run_key).close(outcome, reason, artifact_root or None)
+        run = PipelineRun(settings, run_key)
+        run.close(outcome, reason, artifact_root or None)
         records.clear()
+        # Only a cluster's tasks are given the URI. On one machine, retention is applied to the whole output folder.
+        if settings.retention.runs and settings.tracking_uri:
+            expire(Registry(run.client, settings.name), settings.retention, run_key)

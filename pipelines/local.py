@@ -2,8 +2,6 @@
 
 import os
 import tempfile
-import time
-import uuid
 import warnings
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
@@ -13,82 +11,93 @@ from typing import Any, TextIO
 from kfp import local
 
 from whosaid.config import Config
-from whosaid.core import storage
-from whosaid.core.errors import RunError
+from whosaid.core import messages
+from whosaid.core.errors import InputError, RunError, explaining_a_full_disk
 from whosaid.core.formats import MANIFEST, read_json
-from whosaid.core.mlflow_address import local_artifact_root, sqlite_uri
+from whosaid.core.mlflow_address import DATABASE, local_artifact_root, sqlite_uri
+from whosaid.core.relocation import RESULTS, follow_folder, follow_results
 from whosaid.evaluation.promotion import Verdict
 from whosaid.evaluation.report.standing import restate
 from whosaid.pipelines.dag import build_pipeline
 from whosaid.pipelines.platform import Platform
 from whosaid.pipelines.processes import Tasks, running_with
+from whosaid.stages.output.locks import using_cache
+from whosaid.stages.output.run_folder import RunFolder
+from whosaid.stages.output.shown import FILES, folder_of, model_shown, show
+from whosaid.stages.output.stored_once import link_to_registered_model, share_equal_files
 from whosaid.stages.retraining.changes import News
 
-# results.json comes last: where it is current, so are the others.
-_SHOWN_FILES = (
-    "set_aside.csv",
-    "consensus.csv",
-    "evidence.npz",
-    "graders.csv",
-    "grader_confusion.csv",
-    "MODEL_CARD.md",
-    "report.html",
-    "verdict.json",
-    "results.json",
-)
-
-
-def new_run_key() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+_RUNS_COMPARED = 10  # for files in common
 
 
 def run_locally(config: Config, output: Path) -> dict[str, Any] | None:
     """Run the pipeline, put its results into `output` and return them. None where there was no news."""
     output = output.absolute()
-    run_key = new_run_key()
-    run_dir = output / "runs" / run_key
-    log_file = run_dir / "run.log"
-    storage.write_bytes(str(log_file), b"")
-    tracking_uri = config.tracking_uri or sqlite_uri(output)
-    platform = Platform(
-        run_key=run_key,
-        cache_uri=config.cache_uri or str(output / "cache"),
-        artifact_root=local_artifact_root(tracking_uri, output),
-    )
-    print(f"Running {config.name}; the full log is {log_file}", flush=True)
-    with log_file.open("a", buffering=1, encoding="utf-8", errors="backslashreplace") as log:
+    cache_uri = config.cache_uri or str(output / "cache")
+    try:
+        with explaining_a_full_disk(), RunFolder.start(output, config) as run, using_cache(cache_uri):
+            results = _run_in(run, config, output, cache_uri)
+    except (InputError, RunError):
+        _retain(config, output)  # the disk may be full
+        raise
+    _retain(config, output)
+    share_equal_files(own for own in RunFolder.all_in(output)[-_RUNS_COMPARED:] if not own.is_running)
+    return results
+
+
+def _run_in(run: RunFolder, config: Config, output: Path, cache_uri: str) -> dict[str, Any] | None:
+    name, tracking_uri = config.name, config.tracking_uri or sqlite_uri(output)
+    platform = Platform(run_key=run.key, cache_uri=cache_uri, artifact_root=local_artifact_root(tracking_uri, output))
+    print(f"Running {name}; the full log is {run.log}", flush=True)
+    follow_folder(output / DATABASE)
+    follow_results(output)
+    with run.log.open("a", buffering=1, encoding="utf-8", errors="backslashreplace") as log:
         try:
             with redirect_stdout(log), redirect_stderr(log):
-                _run(config, platform, run_dir, task_environment(tracking_uri), log)
+                _run(config, platform, run.path, task_environment(tracking_uri), log)
         except BaseException as error:
             _mark_failed(config.model_copy(update={"tracking_uri": tracking_uri}), platform, error, log)
-            if any(run_dir.glob(f"*/promote/verdict/{MANIFEST}")):  # the folder still shows the run before
-                restate(output, output, config.name, _verdict(run_dir).current_champion)
+            if any(run.path.glob(f"*/promote/verdict/{MANIFEST}")):  # the folder still shows the run before
+                restate(output, folder_of(output, name), name, _verdict(run.path).current_champion)
             raise
-    news = _news(run_dir)
+    news = _news(run.path)
     if not news.train:
-        _restore_results(config.name, tracking_uri, str(news.since_run), output)
-        restate(output, output, config.name, news.champion)
+        _restore_results(name, tracking_uri, str(news.since_run), output)
+        restate(output, folder_of(output, name), name, news.champion)
         return None
-    results_dir = next(run_dir.glob("*/report/results"))
-    for name in _SHOWN_FILES:
-        storage.write_bytes(str(output / name), (results_dir / name).read_bytes())
-    restate(output, output, config.name, _verdict(run_dir).current_champion)
-    return read_json(output / "results.json")
+    assert run.results
+    shown = show(output, name, {file.name: file for file in run.results.iterdir()})
+    restate(output, shown, name, _verdict(run.path).current_champion)
+    results = read_json(shown / RESULTS)
+    link_to_registered_model(run, Path(results["model_uri"]), output)
+    return results
 
 
 def _restore_results(name: str, tracking_uri: str, run_id: str, output: Path) -> None:
     """The last training may have run elsewhere, or have been killed just before it wrote them."""
-    if (output / "results.json").is_file():
-        shown = read_json(output / "results.json")["mlflow"]
-        if shown["run_id"] == run_id or shown["model_name"] != name:
-            return
+    shown = folder_of(output, name)
+    if model_shown(shown) and read_json(shown / RESULTS)["mlflow"]["run_id"] == run_id:
+        return
     from whosaid.registry.tracking.client import connect, download, reaching_mlflow
 
     with tempfile.TemporaryDirectory() as scratch, reaching_mlflow():
-        for file in _SHOWN_FILES:
-            if stored := download(connect(tracking_uri), run_id, file, Path(scratch)):
-                storage.write_bytes(str(output / file), stored.read_bytes())
+        client = connect(tracking_uri)
+        show(output, name, {file: path for file in FILES if (path := download(client, run_id, file, Path(scratch)))})
+
+
+def _retain(config: Config, output: Path) -> None:
+    """Its failure is not the run's."""
+    if config.retention.runs is None:
+        return
+    from whosaid.stages.output.cleaning import Cleaning  # MLflow
+
+    cleaning = Cleaning(output)
+    try:
+        cleaning.clean(lambda runs: config.retention if runs[0].name == config.name else None, config.tracking_uri)
+    except (InputError, RunError, OSError) as error:
+        messages.warning(f"retention was not applied to the end: {error}")
+    if cleaning.files:
+        messages.progress(f"retention freed {cleaning.freed / 1e6:,.1f} MB")
 
 
 def _news(run_dir: Path) -> News:

@@ -7,10 +7,12 @@ from pathlib import Path
 from whosaid.config import Config
 from whosaid.core import storage
 from whosaid.core.mlflow_address import existing_registry
-from whosaid.pipelines.local import new_run_key, run_dag, task_environment
+from whosaid.pipelines.local import run_dag, task_environment
 from whosaid.pipelines.platform import Platform
 from whosaid.pipelines.prediction_dag import build_prediction_pipeline
 from whosaid.pipelines.processes import Tasks
+from whosaid.stages.output.locks import using_cache
+from whosaid.stages.output.run_folder import new_run_key
 
 
 def predict_locally(config: Config, output: Path) -> None:
@@ -24,6 +26,6 @@ def predict_locally(config: Config, output: Path) -> None:
     print(f"Predicting with {config.prediction.model or f'the champion of {config.name}'}", flush=True)
     with (run_dir / "run.log").open("a", buffering=1, encoding="utf-8", errors="backslashreplace") as log:
         tasks = Tasks(task_environment(tracking_uri), log, trains=lambda: False)
-        with redirect_stdout(log), redirect_stderr(log):
+        with using_cache(platform.cache_uri), redirect_stdout(log), redirect_stderr(log):
             run_dag(build_prediction_pipeline, config, platform, run_dir, tasks, log)
     shutil.rmtree(run_dir)

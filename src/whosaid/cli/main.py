@@ -31,6 +31,7 @@ COMMANDS = {
     "train": "train on the workers of TF_CONFIG, and leave the fits for the next run",
     "promote": "make the challenger, or another version, the champion",
     "rollback": "make the previous champion the champion again",
+    "clean": "remove old runs and unused cache files from an output folder",
     "ui": "open the runs in the MLflow UI",
 }
 

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from whosaid.config.batch_settings import Monitoring, Prediction
 from whosaid.config.cluster_settings import Beam, Cluster
 from whosaid.config.learning import Learning
-from whosaid.config.operations import Abstaining, Promotion, Referral, Report, Retrain
+from whosaid.config.operations import Abstaining, Promotion, Referral, Report, Retention, Retrain
 from whosaid.config.reading import Reading
 from whosaid.config.search_space import Tuning
 from whosaid.config.section import Names, Section, Text
@@ -64,6 +64,7 @@ class Config(Learning):
     promotion: Promotion = Promotion()
     report: Report = Report()
     retrain: Retrain = Retrain()
+    retention: Retention = Retention()
     prediction: Prediction = Prediction()
     monitoring: Monitoring = Monitoring()
     beam: Beam = Beam()

@@ -19,7 +19,9 @@ from whosaid.training.keys import data_key, fit_key
 
 # Where things lie and how they are run. The data counts by its content, not its address.
 _NO_NEWS: dict[str, Any] = {
-    **dict.fromkeys(("tracking_uri", "cache_uri", "cluster", "beam", "tune", "prediction", "retrain"), True),
+    **dict.fromkeys(
+        ("tracking_uri", "cache_uri", "cluster", "beam", "tune", "prediction", "retrain", "retention"), True
+    ),
     "data": {"grades", "images", "reference", "trusted", "graders"},
     "devices": {"checkpoint_seconds"},
 }

@@ -8,14 +8,16 @@ moments.npz               frozen: the training embeddings' mean and variance
 pretrained/               fine-tuned: the weights to start from
 """
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
 from whosaid.config import Config
-from whosaid.core import messages, storage
+from whosaid.core import messages
 from whosaid.core.formats import digest
+from whosaid.core.integrity import read_archive
 from whosaid.data.encoder_archive import store_encoder
 from whosaid.data.items import Location
 from whosaid.data.prepared import Features, save_rows
@@ -33,7 +35,7 @@ from whosaid.inference.prepare import FLIP_VIEWS
 from whosaid.training.features.backbones import build_backbone
 from whosaid.training.features.beam_runner import picture_options
 from whosaid.training.features.cache import FAILED, PictureCache
-from whosaid.training.features.encoders import plan_encoder
+from whosaid.training.features.encoders import Plan, plan_encoder
 from whosaid.training.features.fill_cache import Work, entry_kind, fill_cache
 from whosaid.training.features.input_shards import training_moments, write_embedding_shards
 from whosaid.training.features.picture_shards import save_shard_list, store_picture_shards
@@ -45,15 +47,35 @@ def write_network_inputs(
     config: Config, cache_uri: str, snapshot_dir: Path, records_dir: Path, features_dir: Path
 ) -> None:
     snapshot = Snapshot.load(snapshot_dir)
+    plan = plan_encoder(config.backbone, config.normalize, snapshot.manifest.items)
+    messages.progress(f"encoder: {plan.spec}")
+    write = partial(_write, config, cache_uri, snapshot, plan, snapshot_dir, records_dir, features_dir)
+    try:
+        write()
+    except Exception:  # an entry is checked as it is read, perhaps on a worker whose error comes back in any form
+        cache = PictureCache.for_settings(cache_uri, plan.cache_settings)
+        if not (damaged := cache.remove_damaged()):
+            raise
+        messages.warning(f"{damaged:,} of the entries in {cache.address} are damaged, so that work is done again")
+        write()
+
+
+def _write(
+    config: Config,
+    cache_uri: str,
+    snapshot: Snapshot,
+    plan: Plan,
+    snapshot_dir: Path,
+    records_dir: Path,
+    features_dir: Path,
+) -> None:
     backbone, frozen, traits = config.backbone, config.backbone.mode == "frozen", snapshot.manifest.items
-    plan = plan_encoder(backbone, config.normalize, traits)
     encoder, cache = plan.spec, PictureCache.for_settings(cache_uri, plan.cache_settings)
-    messages.progress(f"encoder: {encoder}")
     # The weights come first, so that a wrong file is found before hours of decoding.
     if not frozen:
         plan.write(features_dir / "pretrained")
         width = build_backbone(backbone, features_dir / "pretrained").output_shape[1]
-    elif not storage.is_file(cache.backbone_archive):
+    elif read_archive(cache.backbone_archive) is None:
         store_encoder(plan.write, cache.backbone_archive)
     flips = config.evaluation.flips and encoder.kind == "image"
     views = {split: FLIP_VIEWS if flips and split in ("val", "test") else 1 for split in snapshot.splits}

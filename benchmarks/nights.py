@@ -1,0 +1,156 @@
+"""Thirty nights of retraining on a frozen ResNet-18, with real digits and simulated graders.
+
+New grades arrive every night, and among the nights are a new grader, a new class, a rollback and a full disk. It stops
+with an error at the first promise that is broken. The folder must be a small file system of its own, since one night
+fills it:
+
+    unshare -rm sh -c 'mount -t tmpfs -o size=400m none /mnt && python benchmarks/nights.py /mnt'
+"""
+
+import argparse
+import io
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pandas as pd
+import yaml
+from PIL import Image
+from sklearn.datasets import load_digits
+
+from whosaid.core.mlflow_address import sqlite_uri
+from whosaid.stages.output.run_folder import files_below
+
+NEW_GRADER, NEW_CLASS, ROLLBACK, FULL_DISK = 6, 10, 15, 19
+RETENTION_FROM = 4  # the nights before show what one adds without it
+GRADES_A_NIGHT = 12
+LARGEST_DISK = 2e9
+
+
+class Nights:
+    """Of 270 pictures, 60 test and 40 validate. The last 50 show the digit that becomes a class later."""
+
+    def __init__(self, inputs: Path, disk: Path) -> None:
+        self.inputs, self.disk, self.output = inputs, disk, disk / "whosaid-output"
+        self.random, digits = np.random.default_rng(0), load_digits(n_class=5)
+        rows = [*np.flatnonzero(digits.target < 4)[:220], *np.flatnonzero(digits.target == 4)[:50]]
+        self.labels, self.pictures = digits.target[rows], []
+        (inputs / "images").mkdir()
+        for number, pixels in enumerate(digits.images[rows]):
+            content = io.BytesIO()
+            Image.fromarray(np.rint(pixels * 255 / 16).astype(np.uint8)).save(content, "PNG")
+            (inputs / "images" / f"{number}.png").write_bytes(content.getvalue())
+            self.pictures.append(content.getvalue())
+        self.splits = np.array(["train"] * 120 + ["val"] * 40 + ["test"] * 60 + ["train"] * 26 + ["val", "test"] * 12)
+        self.known, self.graders, self.grades = 220, 6, []
+        self.grade(np.repeat(np.arange(120), 2))
+
+    def grade(self, images: np.ndarray, grader: int | None = None) -> None:
+        for image in images:
+            is_right = self.random.random() < 0.8
+            label = self.labels[image] if is_right else self.random.integers(self.labels[: self.known].max() + 1)
+            self.grades.append((image, f"g{self.random.integers(self.graders) if grader is None else grader}", label))
+
+    def deliver(self, night: int) -> None:
+        if night == NEW_GRADER:
+            self.grade(np.arange(40), self.graders)
+            self.graders += 1
+        if night == NEW_CLASS:
+            self.known = len(self.labels)
+            self.grade(np.repeat(np.arange(220, 246), 2))
+        self.grade(self.random.choice(np.flatnonzero(self.splits[: self.known] == "train"), GRADES_A_NIGHT))
+        grades = pd.DataFrame(self.grades, columns=["image_id", "grader_id", "grade"])
+        grades.to_csv(self.inputs / "grades.csv", index=False)
+        reference = pd.DataFrame({"grade": self.labels, "split": self.splits})[: self.known]
+        reference.to_csv(self.inputs / "reference.csv", index_label="image_id")
+        config = {
+            "name": "digits",
+            "data": {"grades": "grades.csv", "images": "images", "reference": "reference.csv"},
+            "backbone": {"name": "resnet18", "image_size": 32},
+            "methods": ["bn"],
+            "replicates": 1,
+            "training": {"epochs": 10, "width": 32, "learning_rate": 0.01},
+            "promotion": {"margin": 15},
+            "retention": {"runs": 3, "rollbacks": 2} if night >= RETENTION_FROM else {},
+        }
+        (self.inputs / "config.yaml").write_text(yaml.safe_dump(config))
+
+    def whosaid(self, *arguments: object, status: int = 0) -> str:
+        command = [sys.executable, "-m", "whosaid", *map(str, arguments), f"--output={self.output}"]
+        finished = subprocess.run(command, capture_output=True, text=True)
+        require(bool(finished.returncode) == bool(status), finished.stdout + finished.stderr)
+        require("Traceback" not in finished.stderr, finished.stderr)
+        return finished.stderr.strip()
+
+    def run_on_a_full_disk(self) -> str:
+        """There is room to train, but not to store the model."""
+        filler = self.disk / "filler"
+        filler.write_bytes(bytes(shutil.disk_usage(self.disk).free - 20_000_000))
+        try:
+            return self.whosaid("run", self.inputs / "config.yaml", status=1)
+        finally:
+            filler.unlink()
+
+    def megabytes(self) -> tuple[float, float]:
+        """On the disk, and with a shared file counted under each of its names."""
+        found = [path.lstat() for path in files_below(self.output)]
+        return sum({own.st_ino: own.st_size for own in found}.values()) / 1e6, sum(own.st_size for own in found) / 1e6
+
+    def champion(self) -> tuple[int, float]:
+        """Its version, and its accuracy on the first test pictures as MLflow serves it."""
+        mlflow.set_tracking_uri(sqlite_uri(self.output))
+        version = mlflow.MlflowClient().get_model_version_by_alias("digits", "champion").version
+        model = mlflow.pyfunc.load_model("models:/digits@champion")
+        grades = model.predict(pd.DataFrame({"image": self.pictures[160:220]}))["grade"]
+        return int(version), 100 * float((grades.astype(int) == self.labels[160:220]).mean())
+
+
+def require(holds: bool, failure: str) -> None:
+    if not holds:
+        raise SystemExit(failure)
+
+
+def simulate(nights: Nights, count: int) -> None:
+    sizes = []
+    for night in range(1, count + 1):
+        nights.deliver(night)
+        note = ""
+        if night == FULL_DISK:
+            before = nights.champion()
+            note = nights.run_on_a_full_disk()
+            require(nights.champion() == before, "the full disk changed the champion")
+        else:
+            nights.whosaid("run", nights.inputs / "config.yaml")
+        if night == NEW_CLASS:  # the gate leaves a change of classes to a person
+            nights.whosaid("promote", "digits")
+        if night == ROLLBACK:
+            nights.whosaid("rollback", "digits")
+        version, accuracy = nights.champion()
+        sizes.append(nights.megabytes())
+        print(f"night {night}: {sizes[-1][0]:.2f} MB ({sizes[-1][1]:.1f} by name), version {version}, {accuracy:.0f}%")
+        print(note, end="\n" if note else "", flush=True)
+        require(accuracy > 50, "the champion does not serve")
+    backbone = next(nights.output.glob("cache/pictures-*/*/backbone.zip")).stat().st_size / 1e6
+    most, by_name = np.diff(sizes, axis=0).max(axis=0)
+    print(f"The backbone has {backbone:.1f} MB. A night added at most {most:.2f} MB ({by_name:.1f} by name).")
+    require(by_name < 1.2 * backbone, "a night added more than one backbone")
+    late = np.array(sizes)[-8:, 0]
+    print(f"Over the last {len(late)} nights the folder had {late.min():.2f} to {late.max():.2f} MB.")
+    require(count < 30 or late[-1] - late[0] < 0.01 * late[0], "the folder goes on growing")
+    for _ in range(2):
+        nights.whosaid("rollback", "digits")
+        print("After a rollback: version {}, {:.0f}%".format(*nights.champion()))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--nights", type=int, default=30)
+    arguments = parser.parse_args()
+    require(shutil.disk_usage(arguments.folder).total < LARGEST_DISK, "Give a small file system of its own.")
+    with tempfile.TemporaryDirectory() as scratch:
+        simulate(Nights(Path(scratch), arguments.folder.absolute()), arguments.nights)

@@ -1,0 +1,177 @@
+"""Retention for an output folder. It removes only files that whosaid wrote, and none outside the folder."""
+
+import os
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from whosaid.config.operations import Retention
+from whosaid.core.mlflow_address import ARTIFACTS, DATABASE, sqlite_uri
+from whosaid.registry.retention import RecordedRun, delete_runs, delete_versions, expired_runs, recorded_runs
+from whosaid.registry.tracking.client import connect, reaching_mlflow
+from whosaid.registry.versions import Registry
+from whosaid.stages.output.locks import unused_cache
+from whosaid.stages.output.run_folder import RunFolder, files_below, looks_like_ours
+from whosaid.stages.output.stored_once import share_equal_files
+from whosaid.stages.output.unused_cache import unused_files
+
+
+@dataclass
+class Cleaning:
+    """What was removed, or under `dry_run` would be."""
+
+    output: Path
+    dry_run: bool = False
+    freed: int = 0  # bytes
+    files: int = 0
+    lines: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._links_counted: Counter[tuple[int, int]] = Counter()
+        self._gone: set[Path] = set()
+
+    def clean(self, retention_of: Callable[[list[RunFolder]], Retention | None], tracking_uri: str | None) -> None:
+        """`retention_of` is given one model's runs, and returns None to leave them alone."""
+        runs = RunFolder.all_in(self.output)
+        by_model = {name: [run for run in runs if run.name == name] for name in dict.fromkeys(r.name for r in runs)}
+        chosen = {name: retention for name, own in by_model.items() if (retention := retention_of(own))}
+        latest = [run for own in by_model.values() for run in _latest(own)]
+        # This needs no database, and so makes room for one on a full disk.
+        older = [run for run in runs if run.name in chosen and run not in latest and not run.is_running]
+        self._remove("the working files of earlier runs", [path for run in older for path in run.working_files()])
+        for name, retention in chosen.items():
+            self._expire(name, by_model[name], runs, retention, tracking_uri)
+        self._clean_cache(latest, any(run.is_running for run in runs), by_model, tracking_uri)
+        if not self.dry_run:
+            share_equal_files(run for run in RunFolder.all_in(self.output) if not run.is_running)
+
+    def _registry(self, name: str | None, tracking_uri: str | None) -> Registry | None:
+        """None where it is not known which MLflow has the model."""
+        if not name:
+            return None
+        if not tracking_uri and (self.output / DATABASE).is_file():
+            tracking_uri = sqlite_uri(self.output)
+        return Registry(connect(tracking_uri), name) if tracking_uri else None
+
+    @reaching_mlflow()
+    def _expire(
+        self, name: str | None, own: list[RunFolder], runs: list[RunFolder], retention: Retention, uri: str | None
+    ) -> None:
+        assert retention.runs
+        registry, expired, recorded = self._registry(name, uri), [], []
+        if registry:
+            ended = {run.key for run in runs if not run.is_running}
+            running = {run.key for run in runs} - ended
+            with nullcontext() if self.dry_run else registry.locked(f"clean-{uuid.uuid4().hex}", create=False):
+                recorded = recorded_runs(registry, ended)
+                expired = [
+                    run
+                    for run in expired_runs(registry, recorded, retention, ended)
+                    if run.key not in running and self._holds_only_our_files(run)
+                ]
+                if not self.dry_run:
+                    delete_versions(registry, expired)
+        expired_keys = {run.key for run in expired}
+        # A model that this MLflow does not know may be the champion of another.
+        unknown = [run for run in own if run.model and run.key not in {found.key for found in recorded}]
+        unknown = [run for run in unknown if run.model and run.model.exists()]
+        if unknown:
+            self.lines.append(
+                f"{name or 'unnamed'}: {len(unknown):,} models are kept, because another MLflow knows whether they "
+                "are needed. Name it with --tracking-uri."
+            )
+        spared = [*_latest(own), *unknown, *[run for run in own if not run.model][-retention.runs :]]
+        folders = [
+            run
+            for run in own
+            if run not in spared
+            and not run.is_running
+            and (run.key in expired_keys or not (run.model and run.model.exists()))
+        ]
+        files = [path for run in expired for folder in self._folders_of(run) for path in files_below(folder)]
+        numbers = sorted(int(version.version) for run in expired for version in run.versions)
+        versions = f" and version{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}" if numbers else ""
+        count = len(expired_keys | {run.key for run in folders})
+        what = f"{count:,} run{'s' if count > 1 else ''}{versions}" + (f" of {name}" if name else "")
+        self._remove(what, files + [path for run in folders for path in run.own_files()])
+        if registry and not self.dry_run:
+            delete_runs(registry, expired)
+
+    def _folders_of(self, run: RecordedRun) -> list[Path]:
+        """By the folder's layout. A path in the database might lead elsewhere."""
+        names = [*run.run_ids, *(f"models/{model_id}" for model_id in run.model_ids)]
+        return [self.output / ARTIFACTS / name for name in names if not (self.output / ARTIFACTS / name).is_symlink()]
+
+    def _holds_only_our_files(self, run: RecordedRun) -> bool:
+        """A run to which someone has added a file matters to them."""
+        record = RunFolder(self.output / "runs" / run.key).record
+        written = {Path(name).name for name in record.files or ()} if record else set()
+        files = (path.relative_to(folder) for folder in self._folders_of(run) for path in files_below(folder))
+        return all(path.name in written or looks_like_ours(path) for path in files)
+
+    @reaching_mlflow()
+    def _clean_cache(
+        self, latest: list[RunFolder], is_busy: bool, by_model: dict[str | None, list[RunFolder]], uri: str | None
+    ) -> None:
+        if not (cache := self.output / "cache").is_dir():
+            return
+        weights: set[str] | None = set()
+        for name, own in by_model.items():
+            registry = self._registry(name, uri)
+            versions = [version for run in recorded_runs(registry) for version in run.versions] if registry else []
+            if weights is not None and versions:
+                weights.update(version.tags.get("weights", "") for version in versions)
+            elif any(run.results for run in own):
+                weights = None
+        with unused_cache(cache, self.dry_run) as is_free:
+            if is_free and not is_busy:
+                self._remove("what the cache holds for earlier data", unused_files(cache, latest, weights))
+            else:
+                self.lines.append("The cache is left as it is, because a run is using it.")
+
+    def _remove(self, what: str, paths: Iterable[Path]) -> None:
+        freed, removed = 0, []
+        for path in dict.fromkeys(paths):
+            if path in self._gone:
+                continue
+            with suppress(FileNotFoundError):
+                freed += self._space_freed_by(path)
+                if not self.dry_run:
+                    path.unlink()
+                removed.append(path)
+        self._gone.update(removed)
+        if not self.dry_run:
+            self._remove_empty_folders({path.parent for path in removed})
+        if removed:
+            self.freed += freed
+            self.files += len(removed)
+            verb = "Would remove" if self.dry_run else "Removed"
+            self.lines.append(f"{verb} {what}: {len(removed):,} files, {freed / 1e6:,.1f} MB")
+
+    def _space_freed_by(self, path: Path) -> int:
+        """A file that several models share goes with the last of them."""
+        status = path.lstat()
+        file = status.st_dev, status.st_ino
+        self._links_counted[file] = self._links_counted[file] + 1 if self.dry_run else 1
+        return status.st_size if self._links_counted[file] == status.st_nlink else 0
+
+    def _remove_empty_folders(self, folders: set[Path]) -> None:
+        """And those that were empty all along, below runs/KEY/PIPELINE and artifacts/models/MODEL."""
+        below = {folder.relative_to(self.output).parts[:3] for folder in folders}
+        for parts in (parts for parts in below if len(parts) == 3 and parts[0] != "cache"):
+            folders |= {Path(parent) for parent, _, _ in os.walk(self.output.joinpath(*parts))}
+        for folder in sorted(folders, reverse=True):
+            with suppress(OSError):  # it is not empty
+                while folder.parent != self.output and folder != self.output:
+                    folder.rmdir()
+                    folder = folder.parent
+
+
+def _latest(runs: list[RunFolder]) -> list[RunFolder]:
+    """Those whose work the model's next run takes up: the last that trained, and the last that tried to since."""
+    trained = [run for run in runs if run.results][-1:]
+    since = runs[runs.index(trained[0]) + 1 :] if trained else runs
+    return list(dict.fromkeys([*trained, *[run for run in since if run.artifact("aggregate")][-1:], *runs[-1:]]))
