@@ -263,6 +263,7 @@ def test_a_guess_at_the_encoding_draws_a_warning_and_a_wrong_one_is_refused(read
     cyrillic = CLEAN.replace("Zoë", "Иван").encode("cp1251")
     [warning] = read(cyrillic).warnings
     assert all(part in warning for part in ("g.csv", "Windows-1252", "data.encoding", "--encoding"))
+    assert "looks like UTF-8" in read(CLEAN, encoding="cp1251").warnings[0]
     for content, encoding, message in (
         (cyrillic, "utf-8", "not text in utf-8"),
         (cyrillic, "cyrilic", "not an encoding"),

@@ -20,9 +20,14 @@ class Decoded(NamedTuple):
 def decode_text(address: str, content: bytes, encoding: str | None = None, cure: str = ENCODING_CURE) -> Decoded:
     if encoding:
         try:
-            return Decoded(_without_marks(content.decode(encoding)), ())
+            text = content.decode(encoding)
         except UnicodeError as error:
             raise InputError(f"{address}: not text in {encoding} ({error}). {cure}.") from None
+        # The option applies to all files, and one of them may be UTF-8. Other text is almost never valid as that.
+        as_utf_8 = content.decode(errors="replace")
+        is_garbled = not as_utf_8.isascii() and "\ufffd" not in as_utf_8 and not as_utf_8.endswith(text)
+        doubt = f"{address}: read as {encoding}, but it looks like UTF-8. Save all files in one encoding."
+        return Decoded(_without_marks(text), (doubt,) if is_garbled and "\0" not in as_utf_8 else ())
     # A table is not prose, so no reading is ruled out for looking odd, and Windows-1252 comes last.
     allowed = _UNMARKED_UTF_16 if b"\0" in content[:2] else _USUAL
     readings = from_bytes(content, cp_isolation=allowed, threshold=math.inf, preemptive_behaviour=False)
