@@ -15,7 +15,9 @@ from project import FINETUNE, Project, digits, encoded, read_rows, write_rows
 from whosaid.cli.main import main
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.evaluation.abstention_fitting import Embedded, fit_abstention
-from whosaid.inference.abstention import UNFAMILIAR, UNGRADABLE
+from whosaid.inference.abstention import UNFAMILIAR, UNGRADABLE, Abstention
+from whosaid.stages import fit_abstention as stage
+from whosaid.training.features.records import read_embeddings
 
 STRIPES = np.uint8(255 * (np.indices((8, 8)).sum(axis=0) % 2))
 
@@ -172,3 +174,18 @@ def test_a_model_runs_on_its_own_serving_code_and_leaves_whosaid_alone(served):
     assert (used, Path(imported).resolve()) == (False, Path(sys.modules["whosaid"].__file__).resolve())
     assert (alone["abstained"], alone["model_version"]) == ([None, UNGRADABLE], ["1", "1"])
     assert (alone["refer"], grouped) == ([False, True], [True, True])
+
+
+def test_items_with_only_a_trusted_label_are_familiar(project):
+    """They come from a second camera, which inverts the picture."""
+    for index in range(120):
+        project.picture(f"inverted{index}").write_bytes(encoded(255 - digits()[0][index]))
+    trusted = [{"image_id": f"inverted{n}", "grade": project.reference[n]["grade"]} for n in range(120)]
+    write_rows(project.folder / "trusted.csv", trusted)
+    project.settings |= {"methods": ["bn"], "replicates": 1}
+    project.settings["data"]["trusted"] = "trusted.csv"
+    project.run()
+    folders = project.at("snapshot", "features", "evaluation", "abstention")
+    stage.fit_abstention(project.config(), str(project.folder / "cache"), project.models(), *folders)
+    inverted = read_embeddings(folders[1], "trusted")[:, 0]
+    assert (Abstention.load(folders[-1]).reasons(inverted) != "").mean() < 0.1

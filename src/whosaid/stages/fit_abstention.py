@@ -23,7 +23,7 @@ from whosaid.data.items import Location, try_items
 from whosaid.data.prepared import Features, load_rows
 from whosaid.data.set_aside import load_set_aside
 from whosaid.data.snapshot import NO_LABEL, Snapshot, SnapshotManifest
-from whosaid.data.splits import SPLITS
+from whosaid.data.splits import SPLITS, TRUSTED
 from whosaid.evaluation import abstention_fitting
 from whosaid.evaluation.abstention_fitting import FEWEST_UNGRADABLE, Embedded
 from whosaid.evaluation.stored_evaluation import StoredEvaluation
@@ -95,6 +95,10 @@ def _fit(
     earlier = StageCache("fit_abstention", config, cache_uri, snapshot_dir, *inputs)
     if not earlier.restore(abstention_dir):
         rows, embeddings = load_rows(features_dir), _embeddings(evaluation, features_dir)
+        if TRUSTED in rows and not evaluation.embeddings:  # a frozen encoder's model learns from them too
+            trusted = _embeddings(evaluation, features_dir, [TRUSTED])[TRUSTED]
+            embeddings["train"] = np.vstack([embeddings["train"], trusted])
+            rows["train"] = np.concatenate([rows["train"], rows[TRUSTED]])
         ungradable = [embeddings[split][is_ungradable[rows[split]]] for split in ("train", "val")]
         if found:
             contents = try_items((item.location for item in found.values()), form)
@@ -177,12 +181,14 @@ def _unless_none(kept: np.ndarray) -> np.ndarray:
     return kept if kept.any() else ~kept
 
 
-def _embeddings(evaluation: StoredEvaluation, features_dir: Path) -> dict[str, np.ndarray]:
+def _embeddings(
+    evaluation: StoredEvaluation, features_dir: Path, splits: Sequence[str] = SPLITS
+) -> dict[str, np.ndarray]:
     if evaluation.embeddings:
-        return {split: read_split(evaluation.embeddings, split) for split in SPLITS}
+        return {split: read_split(evaluation.embeddings, split) for split in splits}
     from whosaid.training.features.records import read_embeddings  # its decoder imports Beam
 
-    return {split: read_embeddings(features_dir, split)[:, 0] for split in SPLITS}
+    return {split: read_embeddings(features_dir, split)[:, 0] for split in splits}
 
 
 def _embed(
