@@ -21,6 +21,7 @@ from whosaid.registry.tracking.client import connect
 from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.versions import Registry
 from whosaid.stages.retraining import ledger
+from whosaid.stages.retraining.changes import compare
 
 WORSE = ("training.epochs=1", "training.learning_rate=1e-6")
 
@@ -101,6 +102,23 @@ def test_news(tomorrow, change, reason):
     news = tomorrow.news(uuid.uuid4().hex)
     assert news["train"]
     assert reason in news["summary"]
+
+
+def test_ungradable_answers_and_changed_groups_are_news(project):
+    def today():
+        project.ingest("data.ungradable=[blurred]", "data.group_column=patient")
+        return ledger.Ledger.of(project.config(), *project.at("snapshot", "test_labels"))
+
+    for row in project.reference:
+        row["patient"] = row["image_id"]
+    first = today()
+    project.reference[200]["patient"] = "im201"
+    second = today()
+    project.grades.append(project.grades[0] | {"grade": "blurred"})
+    third = today()
+    assert compare(first, second).reasons_to_train(1) == ["images changed group"]
+    assert compare(second, third).grades_added == 1
+    assert len({own.inputs_key for own in (first, second, third)}) == 3
 
 
 def test_new_code_is_news(tomorrow, monkeypatch):

@@ -23,6 +23,7 @@ class Changes:
     reference: bool
     privileged: bool
     code: bool
+    groups: bool = False
 
     def reasons_to_train(self, min_new_grades: int) -> list[str]:
         """A corrected grade is one added and one removed, and counts once."""
@@ -31,6 +32,7 @@ class Changes:
             f"pictures were replaced ({self.pictures_replaced:,})": self.pictures_replaced,
             f"images changed split ({self.images_moved:,})": self.images_moved,
             "the reference changed": self.reference,
+            "images changed group": self.groups,
             "privileged columns changed": self.privileged,
             f"the config changed ({', '.join(self.settings)})": self.settings,
             "the code changed": self.code,
@@ -88,6 +90,7 @@ def compare(before: Ledger, now: Ledger) -> Changes:
         settings=settings,
         reference=then.reference != own.reference,
         privileged=privileged,
+        groups=then.groups not in ("", own.groups) and not explained,
         code=then.code_version != own.code_version or plug_in_changed,
     )
 

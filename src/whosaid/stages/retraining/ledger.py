@@ -36,13 +36,15 @@ class LedgerManifest(Manifest):
     fingerprints: dict[str, str]
     reference: str
     graders: list[str]
+    groups: str = ""  # they decide the thresholds, and which test images the gate compares
+    ungradable: str = ""  # those answers, which abstention learns from
     data: str = ""  # the `data_key`
     fits: dict[str, str] = {}  # noqa: RUF012 - each method's first fit key
 
 
 @dataclass(frozen=True)
 class Ledger:
-    grades: np.ndarray  # a hash of each grade's image, grader and class
+    grades: np.ndarray  # a hash of each grade's image, grader and class, and of each ungradable answer
     images: pa.Table  # id and picture, as hashes, and split
     manifest: LedgerManifest
 
@@ -56,6 +58,9 @@ class Ledger:
             cell_hashes(pa.chunked_array([snapshot.classes]))[grades["label"].to_numpy()],
         )
         hashes = row_hashes([ids[grades["row"].to_numpy()], *parts])
+        if passed := snapshot.manifest.passed:
+            of_passes = row_hashes(cell_hashes(pa.chunked_array([column])) for column in zip(*passed, strict=True))
+            hashes = np.concatenate([hashes, of_passes])
         adjudicated = images.select(["image_id", "label"]).filter(images["label"].to_numpy() != NO_LABEL)
         settings = config.model_dump(mode="json", exclude=_NO_NEWS)
         settings["backbone"]["weights"] = weights_identity(config.backbone)
@@ -69,6 +74,8 @@ class Ledger:
             fingerprints=snapshot.manifest.fingerprints,
             reference=digest(reference),
             graders=sorted(grades["grader_id"].unique().to_pylist()),
+            groups=fingerprint(images.select(["image_id", "group"])),
+            ungradable=digest(snapshot.manifest.passed),
             data=data,
             fits={name: fit_key(config, data, name, 0) for name in config.method_names() if name != ENSEMBLE},
         )
@@ -91,4 +98,4 @@ class Ledger:
         """Equal for two runs that train the same model."""
         own = self.manifest
         settings = {key: value for key, value in own.settings.items() if key not in _AFTER_TRAINING}
-        return digest([settings, own.fits, own.fingerprints, own.reference])[:32]
+        return digest([settings, own.fits, own.fingerprints, own.reference, own.groups, own.ungradable])[:32]
