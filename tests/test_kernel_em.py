@@ -120,7 +120,7 @@ def test_degenerate_sets_give_probabilities_of_the_named_classes(labels, spread)
 
 def test_a_stored_model_answers_as_before(tmp_path):
     items, truth, new, _ = crowd(n=90)
-    model = fit_kernel_em(replace(items, known=np.where(np.arange(90) < 30, truth, UNKNOWN))).model
+    model = fit_kernel_em(replace(items, known=np.where(np.arange(90) < 60, truth, UNKNOWN))).model
     model.save(tmp_path / "model.npz")
     assert model.correction
     assert np.array_equal(KernelModel.load(tmp_path / "model.npz").probabilities(new), model.probabilities(new))
@@ -139,3 +139,12 @@ def test_features_that_say_nothing_give_no_confidence():
     found = fit_kernel_em(items)
     assert found.model.probabilities(new).max(axis=1).mean() < 0.45
     assert accuracy(found.posterior, truth) > accuracy(items.votes.mean_opinions(), truth) - 0.01
+
+
+def test_labels_adjudicated_where_the_model_is_wrong_do_no_harm():
+    items, own_truth, new, truth = crowd(n=400, classes=2, apart=0.8, right=(0.9,) * 5)
+    alone = fit_kernel_em(items)
+    disputed = np.argsort(alone.log_votes[np.arange(400), items.votes.mean_opinions().argmax(axis=1)])[:80]
+    known = np.where(np.isin(np.arange(400), disputed), own_truth, UNKNOWN)
+    model = fit_kernel_em(replace(items, known=known)).model
+    assert accuracy(model.probabilities(new), truth) > accuracy(alone.model.probabilities(new), truth) - 0.015

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import log_softmax, softmax
 
+from whosaid.consensus.em import anchored
 from whosaid.consensus.kernel_em.correction import corrected
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.kernel_em.rounds import crowd_vote
@@ -40,7 +41,7 @@ def fit_kernel_em(items: LabelledItems, seed: int = 0) -> KernelFit:
     log_votes[labelled] = log_softmax(log_softmax(crowd.logits, axis=1) @ widen + unseen, axis=1)
     log_votes[~labelled] = np.log(model.probabilities(items.embeddings[~labelled]) + 1e-300)
     posterior = np.exp(log_votes)
-    posterior[labelled] = softmax(crowd.logits + crowd.log_evidence, axis=1) @ widen
+    posterior[labelled] = anchored(softmax(crowd.logits + crowd.log_grades, axis=1), own.known) @ widen
     return KernelFit(model, log_votes, posterior)
 
 

@@ -22,7 +22,7 @@ _CHOOSING_ROUNDS = (0, 2)  # once from the grades alone, and once the embeddings
 class CrowdVote:
     logits: np.ndarray  # [items, classes], each from the other groups
     terms: list[Expansion]  # their sum gives the same for new items
-    log_evidence: np.ndarray  # [items, classes]: the log-likelihood of each item's grades, or of its trusted label
+    log_grades: np.ndarray  # [items, classes]: the log-likelihood of each item's grades
 
 
 def crowd_vote(items: LabelledItems, random: np.random.Generator) -> CrowdVote:
@@ -43,7 +43,8 @@ def crowd_vote(items: LabelledItems, random: np.random.Generator) -> CrowdVote:
         annotators = Annotators(votes, posterior)
         if index in _CHOOSING_ROUNDS:
             pooling = annotators.best_pooling(log_prior)
-        log_evidence = annotators.evidence(pooling)
+        log_grades = annotators.evidence(pooling)
+        log_evidence = log_grades.copy()
         log_evidence[trusted] = certain
         evidence = softmax(log_evidence, axis=1)
 
@@ -66,7 +67,7 @@ def crowd_vote(items: LabelledItems, random: np.random.Generator) -> CrowdVote:
         log_prior = log_softmax(logits, axis=1)
         targets = posterior = normalised(log_prior + log_evidence)
     mean_terms = weighted_sum(kept_terms, [1 / len(kept_logits)] * len(kept_terms))
-    return CrowdVote(np.mean(kept_logits, axis=0), mean_terms, log_evidence)
+    return CrowdVote(np.mean(kept_logits, axis=0), mean_terms, log_grades)
 
 
 def _credence(log_shares: np.ndarray, bias_variance: float) -> float:
