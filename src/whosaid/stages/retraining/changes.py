@@ -77,8 +77,9 @@ def compare(before: Ledger, now: Ledger) -> Changes:
     added, removed = _surplus(now.grades, before.grades), _surplus(before.grades, now.grades)
     settings = sorted(_differing_keys(then.settings, own.settings))
     explained = added or removed or settings or then.reference != own.reference or not before.images.equals(now.images)
-    privileged = then.fingerprints != own.fingerprints and not explained
-    plug_in_changed = then.fits != own.fits and not (explained or privileged)
+    groups = then.groups not in ("", own.groups) and not explained
+    privileged = then.fingerprints != own.fingerprints and not (explained or groups)
+    plug_in_changed = then.fits != own.fits and not (explained or groups or privileged)
     return Changes(
         grades_added=added,
         grades_removed=removed,
@@ -90,7 +91,7 @@ def compare(before: Ledger, now: Ledger) -> Changes:
         settings=settings,
         reference=then.reference != own.reference,
         privileged=privileged,
-        groups=then.groups not in ("", own.groups) and not explained,
+        groups=groups,
         code=then.code_version != own.code_version or plug_in_changed,
     )
 
