@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -27,7 +28,7 @@ PIXELS, LABELS = digits()
 VECTORS = PIXELS.reshape(len(PIXELS), -1) * np.logspace(-6, 3, 64)  # in very different units
 TEXTS = [" ".join(f"cell{index}" for index in np.flatnonzero(picture > 128)) + " <b>" for picture in PIXELS]
 ONE_FIT = ("methods=[bn]", "replicates=1")
-OPTIONAL = {"pydicom", "onnxruntime", "tokenizers"}
+OPTIONAL = {"tensorflow", "pydicom", "onnxruntime", "tokenizers"}
 
 
 def embedded(items, kind="image", **section):
@@ -99,21 +100,22 @@ def importable(project, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("arrange", "libraries"),
+    ("arrange", "method", "libraries"),
     [
-        (as_features, set()),
-        (as_texts, set()),
-        (as_dicom_through_onnx, {"pydicom", "onnxruntime"}),
-        (as_documented_encoder, set()),
+        (as_features, "bn", {"tensorflow"}),
+        (as_texts, "kernel-em", set()),
+        (as_dicom_through_onnx, "kernel-em", {"pydicom", "onnxruntime"}),
+        (as_documented_encoder, "kernel-em", set()),
     ],
 )
-def test_the_served_model_answers_as_evaluation_scored(project, importable, tracking_uri, arrange, libraries):
+def test_the_served_model_answers_as_evaluation_scored(project, importable, tracking_uri, arrange, method, libraries):
     items, request = arrange(project)
     project.settings["tracking_uri"] = tracking_uri
     project.settings["name"] = arrange.__name__
-    project.news("first", *ONE_FIT)
-    project.run(*ONE_FIT)
-    results = project.register("first", *ONE_FIT)
+    project.settings |= {"methods": [method], "replicates": 1}
+    project.news("first")
+    project.run()
+    results = project.register("first")
     [model], output = project.at("model"), project.folder / "predicted.csv"
     assert main(["predict", str(model), str(project.folder / items), "--output", str(output)]) == 0
     grades = [row["grade"] for row in read_rows(output)]
@@ -122,6 +124,10 @@ def test_the_served_model_answers_as_evaluation_scored(project, importable, trac
     assert error < 40  # guessing errs on 75%
     assert mlflow.pyfunc.load_model(str(model)).predict(request)["grade"].tolist() == grades
     assert {line.partition("==")[0] for line in (model / "requirements.txt").open()} & OPTIONAL == libraries
+    if arrange is as_texts:
+        script = f"import sys, mlflow, pandas; sys.modules.update(dict.fromkeys({[*OPTIONAL, 'whosaid']}));"
+        script += f"mlflow.pyfunc.load_model('{model}').predict(pandas.DataFrame({{'text': ['cell3']}}))"
+        subprocess.run([sys.executable, "-c", script], check=True)
     page = (project.at("results")[0] / "report.html").read_text()
     shown = {"text": "&lt;b&gt;", "image": "data:image/jpeg", "features": 'class="mistake"'}
     assert shown[results["encoder"]["items"]] in page
@@ -129,7 +135,8 @@ def test_the_served_model_answers_as_evaluation_scored(project, importable, trac
     tasks = project.folder / "tasks.json"
     assert main(["regrade", str(*project.at("results")), "--output", str(tasks), "--budget=1"]) == 0
     [task] = [task["data"] for task in json.loads(tasks.read_text())]
-    assert task["image_id"] in project.ids
+    if arrange is as_texts:
+        assert task["text"] == TEXTS[project.ids.index(task["image_id"])]
     made = [path for name in ("work", "cache") for path in (project.folder / name).rglob("*") if path.is_file()]
     assert not [path for path in made if any(value.encode() in path.read_bytes() for value in PATIENT.values())]
 

@@ -59,6 +59,11 @@ class EncoderSpec:
         return text
 
     @property
+    def is_graph(self) -> bool:
+        """Whether TensorFlow runs it."""
+        return self.runtime == "graph" or (self.runtime == "sentences" and not self.settings["onnx_file"])
+
+    @property
     def image_size(self) -> int:
         assert self.preparation, "only pictures have a size"
         return self.preparation.image_size

@@ -80,7 +80,7 @@ def package_model(
             data_path=str(folder),
             code_paths=[str(code)],
             signature=_signature(manifest),
-            pip_requirements=[f"{name}=={number}" for name, number in _libraries(features).items()],
+            pip_requirements=[f"{name}=={number}" for name, number in _libraries(features, manifest).items()],
             metadata=manifest.model_dump(include={"method", "replicate", "abstains", *Decision.model_fields}),
         )
         shutil.rmtree(model_dir, ignore_errors=True)  # what an earlier try of this task left
@@ -91,10 +91,12 @@ def package_model(
         return Identity(weights, networks_key(folder))
 
 
-def _libraries(features: Features) -> dict[str, str]:
+def _libraries(features: Features, manifest: ClassifierManifest) -> dict[str, str]:
     """This task's image has no TensorFlow, and a slim MLflow under another name."""
     own = {name: version(name) for name in ("numpy", "pandas", "pillow", "pydantic", "scipy")}
-    return {"mlflow": mlflow.__version__, **own, "tensorflow": features.tensorflow, **features.encoder.libraries}
+    if features.encoder.is_graph or any(manifest.chains.values()):
+        own["tensorflow"] = features.tensorflow
+    return {"mlflow": mlflow.__version__, **own, **features.encoder.libraries}
 
 
 def _copy_networks(evaluation: StoredEvaluation, models_dirs: Sequence[Path], folder: Path) -> dict[str, list[str]]:
