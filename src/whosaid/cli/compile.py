@@ -1,6 +1,5 @@
 import argparse
 import json
-from pathlib import Path
 
 import yaml
 
@@ -13,11 +12,11 @@ _BEGINNINGS = (b"# PIPELINE DEFINITION", b'{\n  "pipeline_spec"', b'{\n  "compon
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target(parser)
-    parser.add_argument("--output", type=Path, required=True, metavar="FILE", help="YAML, or JSON if it ends in .json")
+    parser.add_argument("--output", required=True, metavar="FILE", help="YAML, or JSON if it ends in .json")
 
 
-def _is_compiled(path: Path) -> bool:
-    return path.is_file() and path.read_bytes().startswith(_BEGINNINGS)
+def _is_compiled(address: str) -> bool:
+    return storage.is_file(address) and storage.read_bytes(address).startswith(_BEGINNINGS)
 
 
 def execute(arguments: argparse.Namespace) -> None:
@@ -25,8 +24,8 @@ def execute(arguments: argparse.Namespace) -> None:
         require_replaceable([arguments.output], [arguments.config])
     pipeline = Target(arguments).compiled()
     text = pipeline.specification
-    if arguments.output.suffix == ".json":
+    if arguments.output.endswith(".json"):
         spec, *platform = yaml.safe_load_all(text)
         text = json.dumps({"pipeline_spec": spec, "platform_spec": platform[0]} if platform else spec, indent=2)
-    storage.write_bytes(str(arguments.output), text.encode())
+    storage.write_bytes(arguments.output, text.encode())
     print(f"Wrote {pipeline.name}, version {pipeline.version}, to {arguments.output}")

@@ -1,6 +1,5 @@
 import argparse
 import sys
-from pathlib import Path
 
 import numpy as np
 
@@ -18,8 +17,8 @@ from whosaid.data.known import configured_labels
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("grades", nargs="+", metavar="GRADES", help="files, folders or globs; or one config")
     parser.add_argument("--method", choices=METHODS, default=AUTO, help="default: %(default)s")
-    parser.add_argument("--output", type=Path, required=True, metavar="FILE.csv")
-    parser.add_argument("--graders", type=Path, metavar="FILE.csv", help="also write each grader's reliability")
+    parser.add_argument("--output", required=True, metavar="FILE.csv")
+    parser.add_argument("--graders", metavar="FILE.csv", help="also write each grader's reliability")
     parser.add_argument("--known", metavar="FILE", help="image_id and grade of images whose class is certain")
     add_reading_options(parser)
 

@@ -2,6 +2,7 @@ import argparse
 import zipfile
 from pathlib import Path
 
+from whosaid.cli.options import staged_folder
 from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.data.datasets.catalogue import CATALOGUE, PublicSet
@@ -10,7 +11,7 @@ from whosaid.data.datasets.download import Archive, download, verify
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", choices=CATALOGUE, help="without it, the data sets are listed")
-    parser.add_argument("--output", type=Path, metavar="DIR", help="default: data/NAME")
+    parser.add_argument("--output", metavar="DIR", help="default: data/NAME")
     parser.add_argument(
         "--archive", type=Path, action="extend", nargs="+", default=[], metavar="FILE", help="use a copy that you have"
     )
@@ -27,22 +28,25 @@ def execute(arguments: argparse.Namespace) -> None:
         print(f"{name}: {CATALOGUE[name].summary}\n{_credit(CATALOGUE[name])}\n", flush=True)
     if not arguments.name:
         return
-    public, output = CATALOGUE[arguments.name], arguments.output or Path("data", arguments.name)
-    if (output / "grades.csv").exists() and not (output / "CREDIT.txt").exists():
+    public, output = CATALOGUE[arguments.name], arguments.output or f"data/{arguments.name}"
+    if storage.is_file(storage.join(output, "grades.csv")) and not storage.is_file(storage.join(output, "CREDIT.txt")):
         raise InputError(
             f"{output}: it has grades of another origin, which would be overwritten. Choose another --output."
         )
-    given, paths = _match(arguments.archive, public.archives), []
-    for archive in public.archives:
-        path = given.get(archive, output / "archives" / archive.name)
-        if not path.exists():
-            download(storage.join(arguments.mirror, archive.name) if arguments.mirror else archive.url, path)
-        verify(path, None if arguments.skip_checksums else archive.sha256)
-        paths.append(path)
-    project = public.prepare(paths)
-    project.write(arguments.name, _credit(public), output)
+    with staged_folder(output) as folder:
+        if storage.is_remote(output) and storage.is_file(storage.join(output, "config.yaml")):
+            storage.copy(storage.join(output, "config.yaml"), folder / "config.yaml")  # it stays as it is
+        given, paths = _match(arguments.archive, public.archives), []
+        for archive in public.archives:
+            path = given.get(archive, folder / "archives" / archive.name)
+            if not path.exists():
+                download(storage.join(arguments.mirror, archive.name) if arguments.mirror else archive.url, path)
+            verify(path, None if arguments.skip_checksums else archive.sha256)
+            paths.append(path)
+        project = public.prepare(paths)
+        project.write(arguments.name, _credit(public), folder)
     print(f"{len(project.pictures):,} pictures and {len(project.grades):,} grades are in {output}")
-    print(f"Next: whosaid run {output / 'config.yaml'}")
+    print(f"Next: whosaid run {storage.join(output, 'config.yaml')}")
 
 
 def _match(files: list[Path], archives: tuple[Archive, ...]) -> dict[Archive, Path]:

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    require_replaceable([Path(arguments.output)], [*arguments.items, *arguments.reference])
+    require_replaceable([arguments.output], [*arguments.items, *arguments.reference])
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     tracking_uri = _where_to_log(arguments)
     with held_back_stderr():

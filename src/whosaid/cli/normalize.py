@@ -19,7 +19,7 @@ PAPER_SIZE = 587
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", nargs="+", metavar="IMAGES", help="photographs, folders of them, or Parquet files")
-    parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="for the crops and disks.csv")
+    parser.add_argument("--output", required=True, metavar="DIR", help="for the crops and disks.csv")
     parser.add_argument("--size", type=int, default=PAPER_SIZE, help="the crops' side in pixels (default: %(default)s)")
     parser.add_argument(
         "--bit-depth", type=int, choices=range(8, 33), metavar="BITS", help="in use in deep pictures that do not say"
@@ -29,11 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     if not 1 <= arguments.size <= 4096:
         raise InputError(f"--size {arguments.size}: give a side from 1 to 4096 pixels.")
-    output = arguments.output.resolve()
+    output = arguments.output
     search = find_items(arguments.images, ItemForm(kind="image"))
     pictures, depth = search.items, Depth(arguments.bit_depth)
-    files = [Path(picture.location.source).resolve() for picture in pictures if picture.location.position == WHOLE_FILE]
-    if any(file.is_relative_to(output) for file in files):
+    files = [picture.location.source for picture in pictures if picture.location.position == WHOLE_FILE]
+    if any(_resolved(file).startswith(storage.join(_resolved(output), "")) for file in files):
         raise InputError(
             f"{output}: some of the photographs are in this folder, and could be overwritten. Choose another."
         )
@@ -49,18 +49,22 @@ def execute(arguments: argparse.Namespace) -> None:
             crop, disk = normalize_fundus(content, arguments.size, depth)
         except ItemError as error:
             found[location] = ["", "", "", str(error), ""]
-            (output / names[location]).unlink(missing_ok=True)  # an earlier run's crop would pass for this one's
+            storage.remove(storage.join(output, names[location]))  # an earlier crop would pass for this one's
         else:
-            storage.write_bytes(str(output / names[location]), encode_png(crop))
+            storage.write_bytes(storage.join(output, names[location]), encode_png(crop))
             found[location] = [*(f"{value:.1f}" for value in disk), "ok", names[location]]
     rows = [[picture.name, *found[picture.location]] for picture in pictures]
-    write_csv(output / "disks.csv", ("file", "center_x", "center_y", "radius", "status", "crop"), rows)
+    write_csv(storage.join(output, "disks.csv"), ("file", "center_x", "center_y", "radius", "status", "crop"), rows)
     for warning in search.warnings + describe_doubts(doubts, "pictures"):
         print(f"warning: {warning}", file=sys.stderr)
     if failures := [f"{row[0]}: {row[4]}" for row in rows if row[4] != "ok"]:
         print(f"warning: these photographs were set aside:{bullet_list(failures)}", file=sys.stderr)
     cropped = f"{len(rows) - len(failures):,} of {len(rows):,} photographs{search.skipped_note}"
-    print(f"Cropped {cropped}; see {arguments.output / 'disks.csv'}")
+    print(f"Cropped {cropped}; see {storage.join(output, 'disks.csv')}")
+
+
+def _resolved(address: str) -> str:
+    return address if storage.is_remote(address) else str(Path(address).resolve())
 
 
 def _crop_names(image_ids: list[str]) -> list[str]:

@@ -1,6 +1,9 @@
 """Arguments that several commands take."""
 
 import argparse
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from whosaid.config.reading import Reading
@@ -36,6 +39,17 @@ def local_folder(text: str) -> Path:
             "tracking_uri and cache_uri."
         )
     return Path(text)
+
+
+@contextmanager
+def staged_folder(address: str) -> Iterator[Path]:
+    """A folder to write into. One in a bucket is filled once all is written."""
+    if not storage.is_remote(address):
+        yield Path(address)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Path(scratch)
+        storage.copy_folder(scratch, address)
 
 
 def add_output_folder(parser: argparse.ArgumentParser, default: Path = DEFAULT_OUTPUT) -> None:

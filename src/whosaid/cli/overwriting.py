@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from whosaid.config.reading import Reading
+from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.data.readers.answer_grid import number_in
 from whosaid.data.readers.columns import usual_columns
@@ -34,10 +35,10 @@ def _is_our_estimate(table: TextTable) -> bool:
     return True
 
 
-def _holds_grades(path: Path) -> bool:
+def _holds_grades(address: str) -> bool:
     """Grades that cannot be read without an option count too."""
     try:
-        sheets = read_file(str(path), Reading())
+        sheets = read_file(address, Reading())
     except InputError as error:
         return isinstance(error, UnclearGrades)
     return any(_has_grades(sheet, reading) for sheet in sheets if not _is_our_estimate(sheet) for reading in _READINGS)
@@ -50,10 +51,21 @@ def _has_grades(sheet: TextTable, reading: Reading) -> bool:
         return isinstance(error, UnclearGrades)
 
 
-def require_replaceable(outputs: Iterable[Path | None], inputs: Iterable[str | None]) -> None:
-    sources = [Path(name) for name in inputs if name and Path(name).exists()]
-    for output in (path for path in outputs if path and path.is_file()):
-        if any(map(output.samefile, sources)):
+def is_same_file(first: str, second: str) -> bool:
+    if storage.is_remote(first) or storage.is_remote(second):
+        return first == second
+    return Path(first).exists() and Path(second).exists() and Path(first).samefile(second)
+
+
+def require_replaceable(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
+    """Each is a path or an address in a bucket."""
+    sources = list(filter(None, inputs))
+    for output in filter(None, outputs):
+        if output.endswith("/") or (storage.is_bucket(output) and output.count("/") == 2):
+            raise InputError(f"{output}: this names a folder. Add the file's name.")
+        if not storage.is_file(output):
+            continue
+        if any(is_same_file(output, source) for source in sources):
             raise InputError(f"{output}: this is one of the inputs, and would be overwritten. Choose another file.")
         if _holds_grades(output):
             raise InputError(f"{output}: it holds grades, which would be overwritten. Choose another file, or move it.")

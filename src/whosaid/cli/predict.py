@@ -1,7 +1,6 @@
 import argparse
 import os
 import sys
-from pathlib import Path
 
 from whosaid.cli.options import add_model_and_items
 from whosaid.cli.overwriting import require_replaceable
@@ -28,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    require_replaceable([Path(arguments.output)], [*arguments.items, arguments.groups])
+    require_replaceable([arguments.output], [*arguments.items, arguments.groups])
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with held_back_stderr(), classifier_folder(arguments.model, arguments.tracking_uri) as folder:
         classifier = Classifier(folder)

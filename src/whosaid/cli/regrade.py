@@ -31,9 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "paths", nargs="+", metavar="DIR|GRADES", help="a run's output folder or its evidence.npz; or grades alone"
     )
-    parser.add_argument(
-        "--output", type=Path, required=True, metavar="FILE", help="CSV, or Label Studio tasks for .json"
-    )
+    parser.add_argument("--output", required=True, metavar="FILE", help="CSV, or Label Studio tasks for .json")
     parser.add_argument("--model", metavar="NAME", help="which one, where DIR holds several")
     parser.add_argument("--format", choices=("csv", "label-studio"), help="default: by the file's name")
     parser.add_argument("--budget", type=int, metavar="N", help="grades to ask for (default: one for each open image)")
@@ -44,8 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-graders", type=int, default=MAX_GRADERS, metavar="N", help="an image (default: %(default)s)"
     )
     parser.add_argument("--per-grader", type=int, metavar="N", help="the most that one grader is asked for")
-    parser.add_argument("--images", type=Path, metavar="FILE.csv", help="also write every image's status")
-    parser.add_argument("--graders", type=Path, metavar="FILE.csv", help="also write every grader's figures and status")
+    parser.add_argument("--images", metavar="FILE.csv", help="also write every image's status")
+    parser.add_argument("--graders", metavar="FILE.csv", help="also write every grader's figures and status")
     parser.add_argument("--image-prefix", default=LOCAL_FILES, metavar="URL", help="for tasks (default: %(default)s)")
     parser.add_argument(
         "--first-grades",
@@ -107,7 +105,7 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _wants_tasks(arguments: argparse.Namespace) -> bool:
-    return (arguments.format or arguments.output.suffix.lower()) in ("label-studio", ".json")
+    return (arguments.format or Path(arguments.output).suffix.lower()) in ("label-studio", ".json")
 
 
 def _evidence(arguments: argparse.Namespace) -> tuple[Evidence, list[str]]:

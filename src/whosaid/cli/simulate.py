@@ -4,6 +4,8 @@ from pathlib import Path
 import numpy as np
 from pydantic import ValidationError
 
+from whosaid.cli.options import staged_folder
+from whosaid.cli.overwriting import is_same_file
 from whosaid.cli.quiet import held_back_stderr
 from whosaid.config.loading import validate
 from whosaid.core import storage
@@ -26,9 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="LABELS",
         help="a table of image_id, grade and optionally split; or a folder with one subfolder a class",
     )
-    parser.add_argument(
-        "--output", type=Path, required=True, metavar="DIR", help="for grades.csv, reference.csv and config.yaml"
-    )
+    parser.add_argument("--output", required=True, metavar="DIR", help="for grades.csv, reference.csv and config.yaml")
     parser.add_argument("--images", help="the pictures of a table's ids, for the config")
     parser.add_argument("--classes", nargs="+", default=[], help="in the scale's order (default: sorted)")
     parser.add_argument("--profile", choices=PROFILES, default="default", help="`paper` matches Guan et al.'s doctors")
@@ -76,17 +76,21 @@ def _grades_by_models(
     return grades_by_models(embeddings, labels, len(labelled.classes), crowd, arguments.seed)
 
 
+def _absolute(address: str) -> str:
+    return address if storage.is_remote(address) else str(Path(address).absolute())
+
+
 def execute(arguments: argparse.Namespace) -> None:
-    crowd, output, source = _crowd(arguments), arguments.output, Path(arguments.labels).absolute()
+    crowd, output, source = _crowd(arguments), arguments.output, _absolute(arguments.labels)
     if arguments.seed < 0:
         raise InputError("--seed must not be negative.")
-    grades = output / "grades.csv"
-    if source.resolve() == (output / "reference.csv").resolve() or (
-        grades.exists() and b",simulated_" not in grades.read_bytes()
+    grades = storage.join(output, "grades.csv")
+    if is_same_file(source, storage.join(output, "reference.csv")) or (
+        storage.is_file(grades) and b",simulated_" not in storage.read_bytes(grades)
     ):
         raise InputError(f"{output}: this would overwrite files that are not simulated. Choose another --output.")
-    labelled = read_labelled_set(str(source), tuple(arguments.classes))
-    images = source if storage.is_folder(str(source)) else arguments.images and Path(arguments.images).absolute()
+    labelled = read_labelled_set(source, tuple(arguments.classes))
+    images = source if storage.is_folder(source) else arguments.images and _absolute(arguments.images)
     if arguments.models is None:
         given = simulate_grades(labelled.labels[labelled.training], len(labelled.classes), crowd, arguments.seed)
     elif not images:
@@ -99,12 +103,14 @@ def execute(arguments: argparse.Namespace) -> None:
         )
     else:
         with held_back_stderr():
-            given = _grades_by_models(labelled, crowd, str(images), arguments)
-    figures = write_project(labelled, str(images) if images else None, given, output)
+            given = _grades_by_models(labelled, crowd, images, arguments)
+    with staged_folder(output) as folder:
+        figures = write_project(labelled, images or None, given, folder)
     right, between, within = (
         "undefined" if (share := figures[key]) is None else f"{share:.1%}"
         for key in ("accuracy", "agreement", "self_agreement")
     )
     print(f"{figures['grades']:,} grades by {figures['graders']} simulated graders are in {grades}")
     print(f"Right: {right}. Agreement between graders: {between}, and within a grader: {within}.")
-    print(f"{'Next' if images else 'Set data.images in the config, then'}: whosaid run {output / 'config.yaml'}")
+    command = f"whosaid run {storage.join(output, 'config.yaml')}"
+    print(f"{'Next' if images else 'Set data.images in the config, then'}: {command}")

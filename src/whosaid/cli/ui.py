@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from whosaid.cli.options import add_output_folder
+from whosaid.cli.options import add_output_folder, local_folder
 from whosaid.cli.ui_server import serve
 from whosaid.core.errors import InputError
 from whosaid.core.formats import read_json
@@ -19,7 +19,7 @@ _HOST = "127.0.0.1"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="the same as --output")
+    parser.add_argument("folder", nargs="?", type=local_folder, metavar="DIR", help="the same as --output")
     add_output_folder(parser)
     parser.add_argument("--port", type=int, default=5000, help="on this machine alone (default: %(default)s)")
 

@@ -44,7 +44,8 @@ def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
     data = settings.get("data")
     if isinstance(data, dict) and "images" not in data:  # so that an override under either name replaces it
         settings["data"] = with_items_as_images(data)
-    _anchor_paths(settings, Path(path).absolute().parent)
+    folder = str(path).rpartition("/")[0] if storage.is_remote(str(path)) else Path(path).absolute().parent
+    _anchor_paths(settings, folder)
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals or not key.strip():
@@ -137,7 +138,7 @@ def _without_nulls(settings: Any, prefix: str = "") -> Any:
     }
 
 
-def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
+def _anchor_paths(settings: dict[str, Any], folder: Path | str) -> None:
     for dotted_key in _PATH_KEYS:
         *parents, last = dotted_key.split(".")
         section = settings.get(parents[0]) if parents else settings
@@ -151,15 +152,17 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
     if (
         isinstance(name, str)
         and name not in ("", HASHING, *BACKBONES)
-        and (names_a_path(name) or (folder / name).exists())
+        and (names_a_path(name) or Path(folder, name).exists())
     ):
         settings["backbone"]["name"] = _anchored(name, folder)
 
 
-def _anchored(value: Any, folder: Path) -> Any:
+def _anchored(value: Any, folder: Path | str) -> Any:
     if not isinstance(value, str) or storage.is_remote(value):
         return value
-    path = folder / Path(value).expanduser()
+    if isinstance(folder, str) and not Path(value).expanduser().is_absolute():  # the config lies in a bucket
+        return storage.join(folder, value.removeprefix("./"))
+    path = Path(folder, Path(value).expanduser())
     # `..` is the real parent where the folder is a link; the last part may be a glob, so it stays.
     return str(Path(os.path.realpath(path.parent), path.name))
 

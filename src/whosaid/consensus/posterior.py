@@ -87,7 +87,7 @@ def most_likely(posterior: np.ndarray, keys: Sequence[object]) -> tuple[np.ndarr
 
 
 def write_consensus(
-    path: Path, image_ids: Sequence[str], classes: Sequence[str], posterior: np.ndarray, graders: np.ndarray
+    path: Path | str, image_ids: Sequence[str], classes: Sequence[str], posterior: np.ndarray, graders: np.ndarray
 ) -> None:
     labels, tied = most_likely(posterior, image_ids)
     columns = {"image_id": image_ids, "grade": np.array(classes, object)[labels], "confidence": posterior.max(axis=1)}

@@ -30,7 +30,7 @@ def _quoting(columns: Iterable[pa.Array]) -> str:
     return "needed" if any(pc.match_substring_regex(own, r'[",;\t\r\n]').true_count for own in texts) else "none"
 
 
-def write_columns(path: Path, columns: Mapping[str, Any]) -> None:
+def write_columns(path: Path | str, columns: Mapping[str, Any]) -> None:
     """Text that would start a formula gets a leading apostrophe; numbers such as -1 stay as they are."""
     header, cells, content = _cells(list(columns)), list(map(_cells, columns.values())), pa.BufferOutputStream()
     options = pacsv.WriteOptions(quoting_style=_quoting(cells), quoting_header=_quoting([header]))
@@ -38,10 +38,10 @@ def write_columns(path: Path, columns: Mapping[str, Any]) -> None:
     storage.write_bytes(str(path), content.getvalue().to_pybytes())
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_csv(path: Path | str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     columns = list(zip(*rows, strict=True)) or [()] * len(header)
     write_columns(path, dict(zip(header, columns, strict=True)))
 
 
-def write_records(path: Path, records: Sequence[Mapping[str, object]]) -> None:
+def write_records(path: Path | str, records: Sequence[Mapping[str, object]]) -> None:
     write_csv(path, list(records[0]), (list(record.values()) for record in records))

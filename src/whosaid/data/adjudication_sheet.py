@@ -46,7 +46,7 @@ class AdjudicationSheet:
         train = [image for image in ranked if image not in known and unit_of[image] not in test_units]
         return cls(test, train[: budget - len(test)] if test_share < 1 else [])
 
-    def write(self, path: Path, question: str | None = None) -> None:
+    def write(self, path: Path | str, question: str | None = None) -> None:
         """It shows no grade or consensus, which would sway the adjudicators."""
         images = self.test + self.train
         splits = ["test"] * len(self.test) + ["train"] * len(self.train)

@@ -32,7 +32,7 @@ def _grader_names(evidence: Evidence, queue: Queue) -> list[str]:
     return ["" if grader is None else evidence.names.graders[grader] for grader in queue.graders]
 
 
-def write_sheet(path: Path, evidence: Evidence, queue: Queue, question: str = "") -> None:
+def write_sheet(path: Path | str, evidence: Evidence, queue: Queue, question: str = "") -> None:
     columns = image_columns(evidence, queue, queue.images)
     if question:
         columns["question"] = np.full(len(queue.images), question, object)
@@ -41,13 +41,13 @@ def write_sheet(path: Path, evidence: Evidence, queue: Queue, question: str = ""
 
 
 def write_label_studio(
-    path: Path,
+    path: Path | str,
     evidence: Evidence,
     queue: Queue,
     prefix: str,
     texts: Mapping[str, str] | None = None,
     question: str = "",
-) -> Path:
+) -> str:
     """The tasks hold no consensus, which would sway the grader. Returns the labelling interface beside them.
 
     With `texts`, each task shows its item's text in place of a picture.
@@ -70,5 +70,6 @@ def write_label_studio(
     if question:
         view += f"  <Header value={quoteattr(question)}/>\n"
     view += f'  <Choices name="choice" toName="{name}">\n{choices}'
-    storage.write_bytes(str(path.with_suffix(".xml")), f"{view}  </Choices>\n</View>\n".encode())
-    return path.with_suffix(".xml")
+    interface = f"{str(path).removesuffix(Path(path).suffix)}.xml"
+    storage.write_bytes(interface, f"{view}  </Choices>\n</View>\n".encode())
+    return interface
