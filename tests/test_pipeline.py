@@ -56,7 +56,8 @@ def test_the_demo_prints_progress_and_the_table_and_no_noise(demo):
     assert finished.stderr == ""
     assert "train_doctor_net" in finished.stdout
     assert "tensorflow" not in finished.stdout.lower()
-    assert [line.split()[0] for line in finished.stdout.splitlines()[-8:-1]] == list(TABLE_1)
+    assert [line.split()[0] for line in finished.stdout.splitlines()[-9:-1]] == [*TABLE_1, "kernel-em"]
+    assert results["selected"] == "kernel-em" and "from their majority vote" in finished.stdout
     assert results["registered"]["test"]["error"] < 20  # the simulated graders' is 45
 
 
@@ -64,7 +65,7 @@ def test_mlflow_has_a_parent_and_a_child_for_each_method(demo):
     output, _, results = demo
     client = MlflowClient(sqlite_uri(output))
     runs = {run.info.run_id: run for run in client.search_runs([results["mlflow"]["experiment_id"]])}
-    assert [run.info.status for run in runs.values()] == ["FINISHED"] * 8
+    assert [run.info.status for run in runs.values()] == ["FINISHED"] * 9
     parent = runs[results["mlflow"]["run_id"]]
     assert parent.data.params["backbone.name"] == "pixels"
     assert parent.data.tags["whosaid.data_fingerprint"] == results["data"]["fingerprint"]

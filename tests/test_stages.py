@@ -62,7 +62,7 @@ def test_predict_on_raw_pictures_scores_what_evaluation_reported(request, tmp_pa
         )
 
 
-@pytest.mark.parametrize(("mode", "method"), [fit for fit in EVERY_FIT if fit[1] != "ensemble"])
+@pytest.mark.parametrize(("mode", "method"), [fit for fit in EVERY_FIT if METHODS[fit[1]].code])
 def test_every_method_learns(request, mode, method):
     for fit in request.getfixturevalue(mode)[1]["training"][method]["fits"]:
         assert max(point["val_binary_auc"] for point in fit["curve"]) > 85
@@ -87,7 +87,7 @@ def test_all_says_what_it_skipped(trained, finetuned):
 def test_the_ensemble_has_one_figure_and_is_calibrated_on_validation(trained):
     results = trained[1]["results"]
     assert len(results["methods"]["ensemble"]["test"]["qwk"]["replicates"]) == 1
-    assert (results["selected"], sum(results["ensemble"].values())) == ("ensemble", pytest.approx(1))
+    assert (results["selected"], sum(results["ensemble"].values())) == ("kernel-em", pytest.approx(1))
     project = trained[0]
     config, snapshot = (
         project.config("methods=[bn]", "evaluation.calibrate=false"),
