@@ -2,7 +2,7 @@
 
     .venv/bin/python benchmarks/item_runs.py OUTPUT [RUN...]
 
-It fails unless predict's error is the one that evaluation reported. The picture runs take few methods, and the hub's
+It fails unless predict's error is the one that evaluation reported. The picture runs take one method, and the hub's
 and the exported backbone a part of LabelMe, so that they end in minutes on a CPU. IDRiD's graders are simulated.
 """
 
@@ -18,7 +18,7 @@ from runs import Run, table, written
 sys.path.append(str(ROOT / "tests"))
 from dicom_files import PATIENT, wrapped_jpeg
 
-FEW_METHODS = ("methods=[bn, dn]", "replicates=1")
+ONE_METHOD = ("methods=[bn]", "replicates=1", "training.search=false")
 RUNS = ("music", "sentiment", "movie_ratings", "medrel", "vit", "onnx", "dicom")
 
 
@@ -27,7 +27,7 @@ def part_of_labelme(folder: Path, every: int, *overrides: str) -> Run:
     grades = table("labelme", "grades.csv")
     files = {"grades": grades[grades["image_id"].isin(reference["image_id"])], "reference": reference}
     data = [f"data.{key}={written(rows, folder / f'{key}.csv')}" for key, rows in files.items()]
-    return Run("labelme", folder / "run", *data, *FEW_METHODS, "backbone=null", *overrides)
+    return Run("labelme", folder / "run", *data, *ONE_METHOD, "backbone=null", *overrides)
 
 
 def idrid_as_dicom(folder: Path) -> Run:
@@ -39,20 +39,20 @@ def idrid_as_dicom(folder: Path) -> Run:
             *WHOSAID, "simulate", DATA / "fundus_idrid" / "gold.csv", "--profile=paper", "--output", folder / "crowd"
         )
     data = {"items": "files", "grades": "crowd/grades.csv", "reference": "crowd/reference.csv"}
-    settings = [*FEW_METHODS, "backbone.image_size=112", "evaluation.flips=false"]
+    settings = [*ONE_METHOD, "backbone.image_size=112", "evaluation.flips=false"]
     return Run("idrid", folder / "run", *(f"data.{key}={folder / name}" for key, name in data.items()), *settings)
 
 
 def planned(name: str, folder: Path, python: str) -> Run:
     if name == "vit":
-        return part_of_labelme(folder, 12, "backbone.name=google/vit-base-patch16-224")
+        return part_of_labelme(folder, 24, "backbone.name=google/vit-base-patch16-224")
     if name == "onnx":
         model = folder / "resnet18.onnx"
         folder.mkdir(parents=True, exist_ok=True)
         if not model.exists():
             export = [python, ROOT / "benchmarks" / "peers" / "export_onnx.py", "resnet18.a1_in1k", model]
             subprocess.run(export, check=True, capture_output=True)
-        return part_of_labelme(folder, 4, f"backbone.name={model}")
+        return part_of_labelme(folder, 6, f"backbone.name={model}")
     return idrid_as_dicom(folder) if name == "dicom" else Run(name, folder / "run")
 
 

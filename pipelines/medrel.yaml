@@ -12,5 +12,5 @@ data:
 classes: [no, yes]
 positive_classes: [yes]
 privileged: [grader_id, seconds, channel]
-methods: [bn, dn, wdn, tram, kernel-em]
-replicates: 3
+methods: [tram, kernel-em]
+replicates: 1

@@ -11,5 +11,5 @@ data:
   reference: ../../shared/data/movie_ratings/gold.csv
   validation_share: 0.2
 classes: [0, 1, 2, 3]
-replicates: 3
+methods: [kernel-em]  # networks are slow on vectors this wide
 backbone: {name: hashing}

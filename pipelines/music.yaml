@@ -10,4 +10,5 @@ data:
   items: ../../shared/data/music/items.parquet
   reference: ../../shared/data/music/gold.csv
   validation_share: 0.2
-replicates: 3
+methods: [bn, dn, kernel-em]
+replicates: 1

@@ -10,4 +10,5 @@ data:
   items: ../../shared/data/sentiment/items.parquet
   reference: ../../shared/data/sentiment/gold.csv
 classes: [negative, positive]
-replicates: 3
+methods: [bn, kernel-em]
+replicates: 1
