@@ -107,3 +107,11 @@ def test_the_test_set_exposes_mistakes_that_graders_and_model_share(overlooked, 
     answers = Answers(decision, np.column_stack([1 - score, score]), np.full(500, ""))
     warnings = missed_target_warnings(with_test_figures(point.model_dump(), truth, answers))
     assert ["share their mistakes" in warning for warning in warnings] == [True] * warns
+
+
+def test_the_cost_of_caution_is_the_specificity_given_up():
+    score, grades = adjudicated(200)
+    cautious, bold = (cautious_threshold(score, grades, 97, confidence) for confidence in (0.9, 0.5))
+    lost = 100 * ((score[200:] < bold.value).mean() - (score[200:] < cautious.value).mean())
+    assert cautious.specificity_cost == pytest.approx(lost)
+    assert lost > 1
