@@ -44,7 +44,7 @@ def report(
     snapshot, news, verdict = Snapshot.load(inputs.snapshot), News.load(inputs.news), Verdict.load(inputs.verdict)
     # What is stored here outlives the champion of the day, so it does not name one.
     promotion = verdict.model_dump(mode="json", exclude={"current_champion"})
-    results = Registration.load(inputs.registration).results | {
+    results: dict[str, Any] = Registration.load(inputs.registration).results | {
         "news": news.model_dump(include={"summary", "since_run", "changes"}),
         "promotion": promotion,
     }
