@@ -10,10 +10,11 @@ fills it:
 import argparse
 import io
 import shutil
-import subprocess
-import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 
 import mlflow
 import numpy as np
@@ -22,7 +23,10 @@ import yaml
 from PIL import Image
 from sklearn.datasets import load_digits
 
+from whosaid.cli.main import main
 from whosaid.core.mlflow_address import sqlite_uri
+from whosaid.pipelines import processes
+from whosaid.pipelines.forkserver import ForkServer
 from whosaid.stages.output.run_folder import files_below
 
 NEW_GRADER, NEW_CLASS, ROLLBACK, FULL_DISK = 6, 10, 15, 19
@@ -80,11 +84,11 @@ class Nights:
         (self.inputs / "config.yaml").write_text(yaml.safe_dump(config))
 
     def whosaid(self, *arguments: object, status: int = 0) -> str:
-        command = [sys.executable, "-m", "whosaid", *map(str, arguments), f"--output={self.output}"]
-        finished = subprocess.run(command, capture_output=True, text=True)
-        require(bool(finished.returncode) == bool(status), finished.stdout + finished.stderr)
-        require("Traceback" not in finished.stderr, finished.stderr)
-        return finished.stderr.strip()
+        with redirect_stdout(io.StringIO()) as printed, redirect_stderr(io.StringIO()) as errors:
+            found = main([*map(str, arguments), f"--output={self.output}"])
+        require(bool(found) == bool(status), printed.getvalue() + errors.getvalue())
+        require("retention was not" not in printed.getvalue(), printed.getvalue())
+        return errors.getvalue().strip()
 
     def run_on_a_full_disk(self) -> str:
         """There is room to train, but not to store the model."""
@@ -107,6 +111,22 @@ class Nights:
         model = mlflow.pyfunc.load_model("models:/digits@champion")
         grades = model.predict(pd.DataFrame({"image": self.pictures[160:220]}))["grade"]
         return int(version), 100 * float((grades.astype(int) == self.labels[160:220]).mean())
+
+
+@contextmanager
+def importing_once() -> Iterator[None]:
+    """Each task is still a process of its own, but the libraries are not imported again every night."""
+    servers: dict[str, ForkServer] = {}
+
+    def server(environment: dict[str, str], *imports: list[str]) -> ForkServer:
+        if str(imports) not in servers:
+            servers[str(imports)] = ForkServer(environment, *imports)
+        return servers[str(imports)]
+
+    with patch.object(processes, "ForkServer", server), patch.object(processes.Tasks, "close"):
+        yield
+    for own in servers.values():
+        own.close()
 
 
 def require(holds: bool, failure: str) -> None:
@@ -152,5 +172,5 @@ if __name__ == "__main__":
     parser.add_argument("--nights", type=int, default=30)
     arguments = parser.parse_args()
     require(shutil.disk_usage(arguments.folder).total < LARGEST_DISK, "Give a small file system of its own.")
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, importing_once():
         simulate(Nights(Path(scratch), arguments.folder.absolute()), arguments.nights)
