@@ -5,6 +5,7 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -41,7 +42,9 @@ def run_locally(config: Config, output: Path) -> dict[str, Any] | None:
         _retain(config, output)  # the disk may be full
         raise
     _retain(config, output)
-    share_equal_files(own for own in RunFolder.all_in(output)[-_RUNS_COMPARED:] if not own.is_running)
+    if results:
+        with_models = (own for own in reversed(RunFolder.all_in(output)) if own.model and not own.is_running)
+        share_equal_files(reversed(list(islice(with_models, _RUNS_COMPARED))))
     return results
 
 

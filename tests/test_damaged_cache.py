@@ -11,6 +11,7 @@ from whosaid.core import storage
 from whosaid.core.errors import RunError
 from whosaid.training.checkpoints import Checkpoint, Fit
 from whosaid.training.features.cache import FAILED, PictureCache
+from whosaid.training.features.records import read_shard
 
 DAMAGES = {
     "zeros": lambda content: bytes(len(content)),
@@ -71,7 +72,7 @@ def test_the_networks_inputs_are_the_same_whatever_is_zero_filled(tmp_path, sett
         shutil.rmtree(tmp_path / "work", ignore_errors=True)
         project.preprocess(*settings)
         files = [*tmp_path.glob("work/features/inputs/*"), *tmp_path.glob("cache/pictures-*/*/shards/*.tfrecord")]
-        return {path.name: path.read_bytes() for path in files}
+        return {path.name: read_shard(str(path)).to_pydict() for path in files}
 
     whole = inputs()
     for pattern in ("pictures-*/**/*", "**/*"):  # behind a reused artifact, and then that too

@@ -80,7 +80,8 @@ def test_a_task_that_trains_briefly_or_not_at_all_imports_no_mlflow():
 import sys
 from whosaid.components import entry
 from whosaid.core import messages
-entry.streaming_curves.__wrapped__.__globals__["_SECONDS_BETWEEN_SENDS"] = 600
+from whosaid.registry.tracking import curves
+curves._SECONDS_BETWEEN_SENDS = 600
 with entry.streaming_curves(None, "key"):
     messages.epoch(messages.Epoch("dn", 0, {"epoch": 1}))
 assert "mlflow" not in sys.modules
@@ -100,7 +101,7 @@ def test_the_time_left_follows_the_pace_and_the_patience(monkeypatch, caplog):
     now, fit.last_epoch, fit.best_epoch = 980, 1, 1
     fit.curve.append({"epoch": 1, "train_loss": 0.5, "val_error": 12.0})
     watch.validated(fit)
-    assert caplog.messages == [
+    assert [record.message for record in caplog.records if record.name == "whosaid"] == [
         "dn, replicate 0: epoch 1 of at most 30, step 40 of 100; 36 min to 4.9 h left",
         "dn, replicate 0: epoch 1 of at most 30, loss 0.500, validation error 12.0%; 40 min to 4.8 h left",
     ]

@@ -30,6 +30,7 @@ class RecordedRun:
     parent: Run
     children: list[Run]
     versions: list[ModelVersion]
+    model_ids: list[str]  # also of an upload that broke off
 
     @property
     def key(self) -> str:
@@ -40,14 +41,14 @@ class RecordedRun:
         return [run.info.run_id for run in (*self.children, self.parent)]
 
     @property
-    def model_ids(self) -> list[str]:
-        return [own.model_id for run in self.children if run.outputs for own in run.outputs.model_outputs]
+    def has_model(self) -> bool:
+        return any(run.outputs and run.outputs.model_outputs for run in self.children)
 
 
 def _every(search: Callable[..., Any], *given: Any) -> Iterator[Any]:
     token = None
     while token != "":
-        page = search(*given, max_results=1000, page_token=token)
+        page = search(*given, page_token=token)
         yield from page
         token = page.token or ""
 
@@ -58,16 +59,20 @@ def recorded_runs(registry: Registry, keys: Collection[str] = ()) -> list[Record
     if not (experiment := client.get_experiment_by_name(registry.name)):
         return []
     runs = list(_every(client.search_runs, [experiment.experiment_id]))
-    children, versions = defaultdict(list), defaultdict(list)
+    children, versions, models = defaultdict(list), defaultdict(list), defaultdict(list)
     for run in runs:
         children[run.data.tags.get(PARENT_TAG)].append(run)
     for version in _every(client.search_model_versions):  # of any model: a version can be copied to another name
         versions[version.run_id].append(version)
+    for model in _every(client.search_logged_models, [experiment.experiment_id]):
+        models[model.source_run_id].append(model.model_id)
     recorded = []
     for run in children[None]:
         if _TRAINED_TAG in run.data.tags or run.data.tags.get(RUN_KEY_TAG) in keys:
             own = children[run.info.run_id]
-            recorded.append(RecordedRun(run, own, [found for child in own for found in versions[child.info.run_id]]))
+            its_versions = [found for child in own for found in versions[child.info.run_id]]
+            its_models = [found for child in own for found in models[child.info.run_id]]
+            recorded.append(RecordedRun(run, own, its_versions, its_models))
     return recorded
 
 
@@ -90,8 +95,8 @@ def expired_runs(
     if retention.runs is None:
         return []
     needed, marker = needed_versions(registry, retention.rollbacks), registry.last_trained_run()
-    trained = [run for run in runs if run.model_ids][: retention.runs]
-    others = [run for run in runs if not run.model_ids][: retention.runs]
+    trained = [run for run in runs if run.has_model][: retention.runs]
+    others = [run for run in runs if not run.has_model][: retention.runs]
     newest = {run.key for run in trained + others}
 
     def is_needed(version: ModelVersion) -> bool:

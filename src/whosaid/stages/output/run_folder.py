@@ -36,7 +36,9 @@ _USUAL_PATHS = re.compile(
     r"/(backbone|pretrained|graph|transform\w*|code/whosaid\w*)/|/\d+(-scores|-learned)?\.npz$|-\d{5}\.tfrecord$"
 )
 # What Python and MLflow leave beside a model that they load, and what a killed writer leaves.
-_LEFTOVERS = re.compile(r"/__pycache__/[^/]+\.pyc$|/registered_model_meta$|/\.[0-9a-f]{32}\.partial$")
+_LEFTOVERS = re.compile(
+    r"/__pycache__/[^/]+\.pyc$|/registered_model_meta$|/\.[0-9a-f]{32}\.partial$|/\.artifact\.uploading\."
+)
 
 
 class RunRecord(Manifest):
