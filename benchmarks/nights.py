@@ -90,10 +90,10 @@ class Nights:
         require("retention was not" not in printed.getvalue(), printed.getvalue())
         return errors.getvalue().strip()
 
-    def run_on_a_full_disk(self) -> str:
-        """There is room to train, but not to store the model."""
+    def run_on_a_full_disk(self, room: int = 60_000_000) -> str:
+        """There is room to train and package the model, but MLflow's copy breaks off."""
         filler = self.disk / "filler"
-        filler.write_bytes(bytes(shutil.disk_usage(self.disk).free - 20_000_000))
+        filler.write_bytes(bytes(shutil.disk_usage(self.disk).free - room))
         try:
             return self.whosaid("run", self.inputs / "config.yaml", status=1)
         finally:

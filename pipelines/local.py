@@ -25,7 +25,7 @@ from whosaid.pipelines.processes import Tasks, running_with
 from whosaid.stages.output.locks import using_cache
 from whosaid.stages.output.run_folder import RunFolder
 from whosaid.stages.output.shown import FILES, folder_of, model_shown, show
-from whosaid.stages.output.stored_once import link_to_registered_model, share_equal_files
+from whosaid.stages.output.stored_once import drop_spare_model, share_equal_files
 from whosaid.stages.retraining.changes import News
 
 _RUNS_COMPARED = 10  # for files in common
@@ -59,10 +59,12 @@ def _run_in(run: RunFolder, config: Config, output: Path, cache_uri: str) -> dic
             with redirect_stdout(log), redirect_stderr(log):
                 _run(config, platform, run.path, task_environment(tracking_uri), log)
         except BaseException as error:
+            drop_spare_model(run, output)  # first, because the disk may be full
             _mark_failed(config.model_copy(update={"tracking_uri": tracking_uri}), platform, error, log)
             if any(run.path.glob(f"*/promote/verdict/{MANIFEST}")):  # the folder still shows the run before
                 restate(output, folder_of(output, name), name, _verdict(run.path).current_champion)
             raise
+    drop_spare_model(run, output)
     news = _news(run.path)
     if not news.train:
         _restore_results(name, tracking_uri, str(news.since_run), output)
@@ -71,9 +73,7 @@ def _run_in(run: RunFolder, config: Config, output: Path, cache_uri: str) -> dic
     assert run.results
     shown = show(output, name, {file.name: file for file in run.results.iterdir()})
     restate(output, shown, name, _verdict(run.path).current_champion)
-    results = read_json(shown / RESULTS)
-    link_to_registered_model(run, Path(results["model_uri"]), output)
-    return results
+    return read_json(shown / RESULTS)
 
 
 def _restore_results(name: str, tracking_uri: str, run_id: str, output: Path) -> None:

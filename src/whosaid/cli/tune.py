@@ -7,6 +7,7 @@ from whosaid.config import load_config
 from whosaid.core import storage
 from whosaid.evaluation.results_table import aligned
 from whosaid.stages.output.locks import using_cache
+from whosaid.stages.output.shown import best_file
 from whosaid.stages.tuning.space import plan_searches
 
 
@@ -34,4 +35,5 @@ def execute(arguments: argparse.Namespace) -> None:
     print("\nValidation error in percent (100 - AUC for a binary method)")
     for line, settings in zip(aligned(rows), ["", *(describe(o["settings"]) for o in outcomes)], strict=True):
         print(f"{line}  {settings}".rstrip())
-    print(f"Run the best settings with: whosaid run {arguments.output / 'best.yaml'} --output {arguments.output}")
+    best = best_file(arguments.output, config.name)
+    print(f"Run the best settings with: whosaid run {best} --output {arguments.output}")

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+import yaml
+
 from whosaid.core import storage
 from whosaid.core.formats import read_json
 from whosaid.core.relocation import MODELS, RESULTS, follow_results
@@ -46,6 +48,15 @@ def folder_of(output: Path, name: str) -> Path:
     """Where the model is shown, or would be."""
     own = output / MODELS / name
     return output if model_shown(output) in (name, None) and not (own / RESULTS).is_file() else own
+
+
+def best_file(output: Path, name: str) -> Path:
+    """Where `whosaid tune` puts its config: at the top, unless another model's lies there."""
+    top, own = output / "best.yaml", output / MODELS / name / "best.yaml"
+    with suppress(yaml.YAMLError, AttributeError):
+        if own.is_file() or (top.is_file() and yaml.safe_load(top.read_bytes()).get("name", "whosaid") != name):
+            return own
+    return top
 
 
 def show(output: Path, name: str, sources: Mapping[str, Path]) -> Path:

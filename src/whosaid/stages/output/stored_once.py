@@ -13,15 +13,22 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from whosaid.core.formats import MANIFEST, read_json
+from whosaid.core.mlflow_address import ARTIFACTS
 from whosaid.stages.output.run_folder import RunFolder, files_below, looks_like_ours
 
 _SMALLEST_SHARED = 1 << 18
 
 
-def link_to_registered_model(run: RunFolder, registered: Path, output: Path) -> None:
-    """Where MLflow has its copy in this folder, the run's own becomes a link to that."""
-    if run.model and registered.is_relative_to(output / "artifacts") and registered.is_dir():
-        model = run.model
+def drop_spare_model(run: RunFolder, output: Path) -> None:
+    """The run's own copy goes if it was never registered, and becomes a link if MLflow has its copy in this folder."""
+    if not (model := run.model):
+        return
+    if not (manifest := run.artifact(f"register/registration/{MANIFEST}")):
+        shutil.rmtree(model)
+        return
+    registered = Path(read_json(manifest)["results"]["model_uri"])  # importing its class would import MLflow
+    if registered.is_relative_to(output / ARTIFACTS) and registered.is_dir():
         shutil.rmtree(model)
         with suppress(OSError):  # no links here; the results name the registered copy anyway
             model.symlink_to(os.path.relpath(registered.resolve(), model.parent.resolve()))

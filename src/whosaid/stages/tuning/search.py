@@ -22,6 +22,7 @@ from whosaid.core.mlflow_address import local_artifact_root, sqlite_uri, without
 from whosaid.evaluation.selection import rank
 from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.tracking.trials import record_trial
+from whosaid.stages.output.shown import best_file
 from whosaid.stages.tuning.space import Search, plan_searches, takes_whole_numbers
 from whosaid.stages.tuning.workspace import Workspace
 from whosaid.training.keys import training_code
@@ -30,7 +31,7 @@ _TIE_BREAK = 1e-4  # of NLL against error in percent
 
 
 def tune(config: Config, output: Path) -> list[dict[str, Any]]:
-    """Write `output/best.yaml`, and return each search's name, starting figure, best figure and best settings."""
+    """Write the `best_file`, and return each search's name, starting figure, best figure and best settings."""
     searches = plan_searches(config)
     output = output.absolute()
     (output / "tuning").mkdir(parents=True, exist_ok=True)
@@ -50,7 +51,8 @@ def tune(config: Config, output: Path) -> list[dict[str, Any]]:
             if without_password(best.get("tracking_uri", "")) != best.get("tracking_uri", ""):
                 del best["tracking_uri"]
             tuner.mlflow.client.log_dict(tuner.parent.info.run_id, best, "best.yaml")
-    storage.write_bytes(str(output / "best.yaml"), yaml.safe_dump(best, sort_keys=False, allow_unicode=True).encode())
+    file = best_file(output, config.name)
+    storage.write_bytes(str(file), yaml.safe_dump(best, sort_keys=False, allow_unicode=True).encode())
     return outcomes
 
 
