@@ -87,7 +87,7 @@ class Nights:
         with redirect_stdout(io.StringIO()) as printed, redirect_stderr(io.StringIO()) as errors:
             found = main([*map(str, arguments), f"--output={self.output}"])
         require(bool(found) == bool(status), printed.getvalue() + errors.getvalue())
-        require("retention was not" not in printed.getvalue(), printed.getvalue())
+        require(bool(status) or "retention was not" not in printed.getvalue(), printed.getvalue())
         return errors.getvalue().strip()
 
     def run_on_a_full_disk(self, room: int = 60_000_000) -> str:

@@ -24,6 +24,8 @@ _CURES = {
 
 def _unusable(error: Exception) -> RunError:
     cure = _CURES.get(getattr(error, "error_code", ""), "Check tracking_uri, and that the server is up.")
+    if "disk is full" in str(error):  # SQLite's words
+        return RunError(f"{mlflow.get_tracking_uri()}: the disk is full. Free some space, and try again.")
     cause = without_password(f"MLflow at {mlflow.get_tracking_uri()} cannot be used: {error}")[:600]
     return RunError(f"{cause}\n{cure} Then start the run again.")
 

@@ -4,7 +4,7 @@ import os
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -42,9 +42,11 @@ class Cleaning:
         # This needs no database, and so makes room for one on a full disk.
         older = [run for run in runs if run.name in chosen and run not in latest and not run.is_running]
         self._remove("the working files of earlier runs", [path for run in older for path in run.working_files()])
-        for name, retention in chosen.items():
-            self._expire(name, by_model[name], runs, retention, tracking_uri)
-        self._clean_cache(latest, any(run.is_running for run in runs), by_model, tracking_uri)
+        try:
+            for name, retention in chosen.items():
+                self._expire(name, by_model[name], retention, tracking_uri)
+        finally:
+            self._clean_cache(latest, any(run.is_running for run in runs), by_model, tracking_uri)
         if not self.dry_run:
             share_equal_files(run for run in RunFolder.all_in(self.output) if not run.is_running)
 
@@ -57,48 +59,44 @@ class Cleaning:
         return Registry(connect(tracking_uri), name) if tracking_uri else None
 
     @reaching_mlflow()
-    def _expire(
-        self, name: str | None, own: list[RunFolder], runs: list[RunFolder], retention: Retention, uri: str | None
-    ) -> None:
-        assert retention.runs
-        registry, expired, recorded = self._registry(name, uri), [], []
-        if registry:
-            ended = {run.key for run in runs if not run.is_running}
-            running = {run.key for run in runs} - ended
-            with nullcontext() if self.dry_run else registry.locked(f"clean-{uuid.uuid4().hex}", create=False):
-                recorded = recorded_runs(registry, ended)
-                expired = [
-                    run
-                    for run in expired_runs(registry, recorded, retention, ended)
-                    if run.key not in running and self._holds_only_our_files(run)
-                ]
-                if not self.dry_run:
-                    delete_versions(registry, expired)
-        expired_keys = {run.key for run in expired}
-        # A model that this MLflow does not know may be the champion of another.
-        unknown = [run for run in own if run.model and run.key not in {found.key for found in recorded}]
-        unknown = [run for run in unknown if run.model and run.model.exists()]
-        if unknown:
+    def _expire(self, name: str | None, own: list[RunFolder], retention: Retention, uri: str | None) -> None:
+        registry = self._registry(name, uri)
+        recorded, expired = self._take_out_of(registry, own, retention) if registry else ([], [])
+        known, expired_keys = {run.key for run in recorded}, {run.key for run in expired}
+        with_model = [run for run in own if run.model and run.model.exists()]
+        if unknown := sum(run.key not in known for run in with_model):
             self.lines.append(
-                f"{name or 'unnamed'}: {len(unknown):,} models are kept, because another MLflow knows whether they "
-                "are needed. Name it with --tracking-uri."
+                f"{name or 'unnamed'}: {unknown:,} models are kept, because another MLflow knows whether they are "
+                "needed. Name it with --tracking-uri."
             )
-        spared = [*_latest(own), *unknown, *[run for run in own if not run.model][-retention.runs :]]
-        folders = [
-            run
-            for run in own
-            if run not in spared
-            and not run.is_running
-            and (run.key in expired_keys or not (run.model and run.model.exists()))
-        ]
+        others = [run for run in own if run not in with_model]
+        spared = [*_latest(own), *others[::-1][: retention.runs]]
+        folders = [run for run in own if run.key in expired_keys or (run in others and run not in spared)]
+        folders = [run for run in folders if not run.is_running and run not in _latest(own)]
         files = [path for run in expired for folder in self._folders_of(run) for path in files_below(folder)]
-        numbers = sorted(int(version.version) for run in expired for version in run.versions)
-        versions = f" and version{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}" if numbers else ""
-        count = len(expired_keys | {run.key for run in folders})
-        what = f"{count:,} run{'s' if count > 1 else ''}{versions}" + (f" of {name}" if name else "")
-        self._remove(what, files + [path for run in folders for path in run.own_files()])
+        files += [path for run in folders for path in run.own_files()]
+        self._remove(_described(name, len(expired_keys | {run.key for run in folders}), expired), files)
         if registry and not self.dry_run:
             delete_runs(registry, expired)
+
+    def _take_out_of(
+        self, registry: Registry, own: list[RunFolder], retention: Retention
+    ) -> tuple[list[RecordedRun], list[RecordedRun]]:
+        """All of the model's runs, and the expired ones, whose versions nobody can promote from now on."""
+        running = {run.key for run in own if run.is_running}
+        ended = {run.key for run in own} - running
+
+        def survey() -> tuple[list[RecordedRun], list[RecordedRun]]:
+            recorded = recorded_runs(registry, ended)
+            expired = expired_runs(registry, recorded, retention, ended)
+            return recorded, [run for run in expired if run.key not in running and self._holds_only_our_files(run)]
+
+        recorded, expired = survey()
+        if any(run.versions for run in expired) and not self.dry_run:
+            with registry.locked(f"clean-{uuid.uuid4().hex}", create=False):
+                recorded, expired = survey()
+                delete_versions(registry, expired)
+        return recorded, expired
 
     def _folders_of(self, run: RecordedRun) -> list[Path]:
         """By the folder's layout. A path in the database might lead elsewhere."""
@@ -175,3 +173,12 @@ def _latest(runs: list[RunFolder]) -> list[RunFolder]:
     trained = [run for run in runs if run.results][-1:]
     since = runs[runs.index(trained[0]) + 1 :] if trained else runs
     return list(dict.fromkeys([*trained, *[run for run in since if run.artifact("aggregate")][-1:], *runs[-1:]]))
+
+
+def _described(name: str | None, runs: int, expired: list[RecordedRun]) -> str:
+    text = "1 run" if runs == 1 else f"{runs:,} runs"
+    if name:
+        text += f" of {name}"
+    if numbers := sorted(int(version.version) for run in expired for version in run.versions):
+        text += f", with {'version' if len(numbers) == 1 else 'versions'} {', '.join(map(str, numbers))}"
+    return text
