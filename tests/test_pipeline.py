@@ -122,7 +122,7 @@ def mlflow_ui(installed, output):
         yield address
 
 
-def test_the_compare_view_shows_table_1(installed, demo):
+def test_the_ui_opens_on_the_runs_and_its_compare_view_shows_table_1(installed, demo):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
     output, _, results = demo
@@ -130,6 +130,9 @@ def test_the_compare_view_shows_table_1(installed, demo):
     with mlflow_ui(installed, output) as address, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 2600, "height": 1600})
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
+        page.goto(address, timeout=120_000)
+        page.get_by_text("run 20").first.wait_for(timeout=120_000)
+        assert f"#/experiments/{experiments[0]}/runs" in page.url
         page.goto(
             f"{address}/#/compare-runs?runs={json.dumps(runs)}&experiments={json.dumps(experiments)}", timeout=120_000
         )

@@ -24,7 +24,7 @@ _OURS = re.compile(
     rf"|(?P<thumbnail>thumbnails-v\d+/{_HASH}\.jpg)"
     rf"|(?P<scores>test-scores-v\d+/{_HASH}\.npz)"
     rf"|(?P<hashes>picture-hashes-v(?P<version>\d+)/{_HASH}\.parquet)"
-    rf"|(?P<leftover>checkpoints-v\d+/{_HASH}\.npz|task-records/[^/]+@[\w-]+|(.*/)?in-transit/{_HASH}-\d+"
+    rf"|(?P<leftover>checkpoints-v\d+/{_HASH}\.npz|task-records/[^/]+@[\w-]+|(.*/)?in-transit/{_HASH}(-\d+)?"
     rf"|(.*/)?\.{_HASH}\.partial)"
 )
 
