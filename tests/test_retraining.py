@@ -138,7 +138,7 @@ def test_ingestion_reads_only_pictures_that_changed(project, monkeypatch):
     project.picture("im003").write_bytes(b"junk")
     seen, read = [], item_hashes.try_items
     monkeypatch.setattr(item_hashes, "try_items", lambda places, *rest: read(seen.extend(places) or places, *rest))
-    assert project.ingest().manifest["images"]["train"] == 119
+    assert project.ingest().manifest.images["train"] == 119
     assert [place.source for place in seen] == [str(project.picture("im003"))]
 
 

@@ -17,7 +17,7 @@ from urllib3.exceptions import HTTPError
 
 from whosaid.config.cluster_settings import Cluster
 from whosaid.core.errors import InputError, RunError
-from whosaid.pipelines.clusters.api import Compiled, Schedule
+from whosaid.pipelines.clusters.interface import Compiled, Schedule
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def _explained() -> Iterator[None]:
         with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):  # the client prints links
             yield
     except ApiException as error:
-        cure = " Check cluster.namespace and KF_PIPELINES_TOKEN." * (error.status in (401, 403))
+        cure = " Check cluster.namespace and KF_PIPELINES_TOKEN." if error.status in (401, 403) else ""
         raise RunError(f"Kubeflow answered {error.status}: {str(error.body or error.reason)[:500]}{cure}") from None
     except (HTTPError, TimeoutError) as error:
         raise RunError(f"Kubeflow cannot be reached ({error}). Check cluster.endpoint.") from None

@@ -1,7 +1,7 @@
 """One schedule a model, however often the command is repeated or interrupted."""
 
 from whosaid.core.errors import InputError
-from whosaid.pipelines.clusters.api import Compiled, PipelinesApi, Schedule
+from whosaid.pipelines.clusters.interface import Compiled, PipelinesApi, Schedule
 
 
 def named(api: PipelinesApi, name: str) -> list[Schedule]:

@@ -14,7 +14,7 @@ from whosaid.config.loading import addresses_in
 from whosaid.core.code_version import code_version
 from whosaid.core.errors import InputError
 from whosaid.core.formats import digest
-from whosaid.pipelines.clusters.api import Compiled, PipelinesApi, cluster_of
+from whosaid.pipelines.clusters.interface import Compiled, PipelinesApi, cluster_of
 from whosaid.pipelines.clusters.kubeflow import Kubeflow
 from whosaid.pipelines.dag import build_pipeline
 from whosaid.pipelines.kubeflow_versions import (

@@ -82,9 +82,6 @@ class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True)
     FORMAT: ClassVar[str]  # its name in VERSIONS
 
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
-
     @classmethod
     def load(cls, folder: Path) -> Self:
         return cls.model_validate(read_manifest(folder, cls.FORMAT))

@@ -196,10 +196,12 @@ def _item_warnings(screening: Screening) -> list[str]:
 def _group_warnings(image_ids: Sequence[str], splits: Mapping[str, str], groups: Mapping[str, str]) -> list[str]:
     pairs = {(groups[image_id], splits[image_id]) for image_id in image_ids if image_id in groups}
     shared = sorted(repr(group) for group, n in Counter(group for group, _ in pairs).items() if n > 1)
+    if not shared:
+        return []
     return [
         "patients or groups with images in two splits make the scores too good. data.group_column keeps them whole, "
         f"except where the reference splits them ({len(shared):,}):{bullet_list(shared)}"
-    ] * bool(shared)
+    ]
 
 
 def _ungrouped_warnings(

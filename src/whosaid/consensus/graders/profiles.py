@@ -48,18 +48,17 @@ def profiles(evidence: Evidence, found: Reliability) -> list[Profile]:
 
 
 def with_averaging_weights(
-    rows: Sequence[Profile], records: Mapping[str, Any], weights: Sequence[Sequence[float]]
+    rows: Sequence[Profile], heads: Mapping[str, int], own_heads: int, weights: Sequence[Sequence[float]]
 ) -> list[Profile]:
     """`weights` is wdn's, [replicates, heads]. They are given relative to equal ones, with their range."""
-    heads = {grader["id"]: grader["head"] for grader in records["graders"]}
-    relative = np.array(weights) * records["heads"]
+    relative = np.array(weights) * (max(heads.values()) + 1)
     spread = Estimate(relative.mean(axis=0), relative.min(axis=0), relative.max(axis=0)) if len(weights) else None
-    return [
-        row
-        | {"head": "own" if 0 <= (head := heads[row["grader_id"]]) < records["own_heads"] else "shared" * (head >= 0)}
-        | _with_interval("averaging_weight", spread if head >= 0 else None, head)
-        for row in rows
-    ]
+    weighted = []
+    for row in rows:
+        head = heads[row["grader_id"]]
+        kind = "" if head < 0 else "own" if head < own_heads else "shared"
+        weighted.append(row | {"head": kind} | _with_interval("averaging_weight", spread if kind else None, head))
+    return weighted
 
 
 def with_changes(rows: Sequence[Profile], before: Sequence[Profile] | None) -> list[Profile]:

@@ -19,18 +19,21 @@ from whosaid.consensus.graders.reliability import FEWEST_FOR_A_STATUS, NOT_MEASU
 from whosaid.core.formats import checked, read_json, stamped, write_json
 from whosaid.core.spreadsheet import write_columns, write_records
 from whosaid.evaluation.report.thumbnails import data_uri
+from whosaid.evaluation.stored_evaluation import StoredEvaluation
 
 STORED = "graders.json"
 _MOST_ROWS, _MOST_MATRIX_CELLS, _LARGEST_DOWNLOAD = 3000, 40_000, 700_000
 
 
 def grader_section(
-    evidence: Evidence, evaluation: Mapping[str, Any], earlier: Path | None, pseudonyms: bool, folder: Path
+    evidence: Evidence, evaluation: StoredEvaluation, earlier: Path | None, pseudonyms: bool, folder: Path
 ) -> dict[str, Any]:
     """`earlier` is the last run's graders.json."""
     found, classes = reliability(evidence), evidence.names.classes
-    weights = [fit["head_weights"] for fit in evaluation["training"].get("wdn", {}).get("fits", ())]
-    rows = with_averaging_weights(profiles(evidence, found), evaluation["heads"], weights)
+    facts = [fit.model_extra or {} for training in evaluation.training.values() for fit in training.fits]
+    weights = [own["head_weights"] for own in facts if "head_weights" in own]
+    heads = {grader.id: grader.head for grader in evaluation.heads.graders}
+    rows = with_averaging_weights(profiles(evidence, found), heads, evaluation.heads.own_heads, weights)
     rows = with_changes(rows, checked(read_json(earlier), "graders", str(earlier))["graders"] if earlier else None)
     if pseudonyms:
         rows = [row | {"grader_id": pseudonym(row["grader_id"])} for row in rows]

@@ -72,7 +72,7 @@ class Report:
             slices=diagnosis.by_columns(columns, settings.columns),
             mistakes=self._mistakes(diagnosis),
             flips=self.flips,
-            graders=grader_section(graded, self.evaluation.model_dump(), earlier_graders, settings.pseudonyms, folder),
+            graders=grader_section(graded, self.evaluation, earlier_graders, settings.pseudonyms, folder),
             set_aside=load_set_aside(features_dir)[:_SET_ASIDE],
         )
         storage.write_bytes(str(folder / FILE), page.encode(errors="replace"))
