@@ -14,12 +14,14 @@ from project import CLASSES, read_rows
 from released_output import OUTPUT, unpack
 
 from whosaid.cli.main import main
-from whosaid.core.formats import read_json
+from whosaid.core.formats import read_json, write_json
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.registry.tracking.client import connect
 from whosaid.registry.versions import Registry
 from whosaid.stages.output.locks import exclusive, using_cache
 from whosaid.stages.output.run_folder import RunFolder, files_below
+from whosaid.stages.output.shown import folders_by_model, show
+from whosaid.stages.output.stored_once import share_equal_files
 
 ARCHIVE = Path(__file__).parent / "released" / "output" / "0.1.tar.xz"
 MOVED = Path("a%20b #1", "out")
@@ -89,6 +91,36 @@ def test_a_moved_folder_keeps_its_champion(tmp_path, monkeypatch):
     assert grades_of("models:/small@champion", "elsewhere") == list(pd.read_csv("predicted-2.csv")["grade"])
     assert Path(read_json(Path("elsewhere/results.json"))["model_uri"], "MLmodel").is_file()
     assert not OUTPUT.exists()
+
+
+def test_files_that_the_release_sent_astray_come_home(tmp_path, monkeypatch):
+    (tmp_path / "a%20b").mkdir()
+    monkeypatch.chdir(tmp_path / "a%20b")
+    unpack(ARCHIVE)
+    astray = tmp_path / "a b" / OUTPUT
+    astray.mkdir(parents=True)
+    (OUTPUT / "artifacts").rename(astray / "artifacts")
+    registry = Registry(connect(sqlite_uri(OUTPUT)), "small")
+    shutil.rmtree(astray)
+    assert registry.fetch(2, Path("MLmodel"), tmp_path).is_file()
+
+
+def test_the_demo_gives_way_to_the_first_real_model(tmp_path):
+    (tmp_path / "demo").mkdir()
+    for name in ("demo", "eyes", "demo", "lenses", "eyes"):
+        write_json(tmp_path / "new.json", {"mlflow": {"model_name": name}})
+        show(tmp_path, name, {"results.json": tmp_path / "new.json"})
+    others = {name: tmp_path / "models" / name for name in ("demo", "lenses")}
+    assert folders_by_model(tmp_path) == {"eyes": tmp_path, **others}
+
+
+def test_equal_large_files_take_their_space_once(tmp_path):
+    weights = [tmp_path / f"runs/20260101-00000{n}-abcdef/whosaid-a/register/model/backbone/weights" for n in range(3)]
+    for path, last in zip(weights, b"aab", strict=True):
+        path.parent.mkdir(parents=True)
+        path.write_bytes(bytes(1 << 20) + bytes([last]))
+    share_equal_files(RunFolder.all_in(tmp_path))
+    assert [(path.stat().st_nlink, path.read_bytes()[-1:]) for path in weights] == [(2, b"a"), (2, b"a"), (1, b"b")]
 
 
 def test_vanishing_grades_are_warned_of(history):
