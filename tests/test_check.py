@@ -74,7 +74,9 @@ def test_every_command_says_what_it_read(tmp_path, capsys):
     for command in (["check"], ["consensus", output], ["regrade", output]):
         (tmp_path / "out.csv").unlink(missing_ok=True)
         assert main([*command, str(tmp_path / "g.csv")]) == 0
-        assert "g.csv: long, 4 rows (image_id: task; grader_id: worker; grade: label)" in capsys.readouterr().out
+        printed = capsys.readouterr()
+        said = printed.out if command == ["check"] else printed.err  # scripts parse the others' standard output
+        assert "g.csv: long, 4 rows (image_id: task; grader_id: worker; grade: label)" in said
 
 
 def test_hints_about_privileged_columns_and_a_scale(tmp_path, capsys):

@@ -1,5 +1,6 @@
 """Tables that invite a wrong reading give the right one, or a refusal that names the cause."""
 
+import json
 import random
 
 import pytest
@@ -47,6 +48,9 @@ RIGHT = {
     "REDCap": wide(form_complete=lambda i: 2, other_complete=lambda i: 2),
     "a finding a grader": wide(**{f"{name}_rim": lambda i: i % 2 for name in GRADERS}),
     "a measure": wide(Visit=lambda i: 1 + i % 2),
+    "the highest and lowest grade": wide(max=lambda i: max(MATRIX[i]), min=lambda i: min(MATRIX[i])),
+    "worked out from the grades": wide(MV=lambda i: i % 3, worst_grade=lambda i: max(MATRIX[i])),
+    "a count of each class": wide() + text_of([f"Grade {k}", *(own.count(k) for own in BY_GRADER)] for k in "012"),
     "total": wide() + "Total,13,13,10\n",
     "a row of units": wide().replace("\n", "\n(file),(0-2),(0-2),(0-2)\n", 1),
     "mean on the scale": wide() + "Mean,1,1,1\n",
@@ -67,6 +71,61 @@ RIGHT = {
         [["image", *GRADERS], *([i, *(f"[{k}]" for k in MATRIX[n])] for n, i in enumerate(IMAGES))]
     ),
 }
+
+
+@pytest.mark.parametrize(
+    "graders",
+    [
+        ["site_A_reader", "site_B_reader", "reading_center"],
+        ["glaucoma_specialist", "resident", "fellow"],
+        ["human_label", "gpt4"],
+        ["votes_ana", "votes_ben"],
+        ["ana", "ana_retest", "ben", "ben_retest"],
+        ["junior_ana", "junior_ben", "senior_ana", "senior_ben"],
+        ["Li", "Li Wei", "Wang", "Wang Wei"],
+        ["max", "ana", "ben"],
+    ],
+    ids="+".join,
+)
+@pytest.mark.parametrize("corner", ["image", "email"])
+def test_graders_who_agree_are_read_whatever_their_names(read, corner, graders):
+    rows = [[f"item{i}", *(row * 2)[: len(graders)]] for i, row in enumerate(MATRIX)]
+    expected = [(row[0], grader, grade) for row in rows for grader, grade in zip(graders, row[1:], strict=True)]
+    assert sorted(grade_rows(read(text_of([[corner, *graders], *rows])))) == sorted(expected)
+
+
+def test_a_forms_other_question_is_no_image(read):
+    eyes = [f"Eye {number}" for number in range(12)]
+    form = transposed(["Timestamp", "Name", "Years of practice"], eyes, lambda name: ["1/2/2024 9:15", name, 2])
+    assert sorted(read(form).image_ids) == sorted(eyes)
+
+
+def test_numbered_graders_in_the_first_column(read):
+    rows = [[f"rater {number}", *own] for number, own in enumerate(BY_GRADER)]
+    assert read(text_of([["id", *range(101, 113)], *rows])).grader_ids == ["rater 0", "rater 1", "rater 2"]
+
+
+def test_counts_under_classes_that_are_named_like_graders(read):
+    rows = [[image, *map(row.count, "012")] for image, row in zip(IMAGES, MATRIX, strict=True)]
+    with pytest.raises(InputError, match="vote counts"):
+        read(text_of([["image", "R0", "R1", "R2"], *rows]))
+
+
+def test_stray_quotes_around_the_whole_table(read):
+    notes = ['"', *["a bit dark"] * 34, '"']
+    rows = [[note, *row] for note, row in zip(notes, ROWS, strict=True)]
+    with pytest.raises(InputError, match="stray quotes"):
+        read(text_of([["notes", "image", "grader", "grade"], *rows]))
+
+
+def test_prodigy_without_hashes_and_crowdflowers_json(read):
+    prodigy = [{"image": i, "_annotator_id": j, "accept": [k], "answer": "accept"} for i, j, k in ROWS]
+    judgments = [[{"worker_id": j, "data": {"stage": k}} for i, j, k in ROWS if i == image] for image in IMAGES]
+    units = [
+        {"data": {"image_url": i}, "results": {"judgments": own}} for i, own in zip(IMAGES, judgments, strict=True)
+    ]
+    for records in (prodigy, units):
+        assert grade_rows(read("\n".join(map(json.dumps, records)))) == ROWS
 
 
 @pytest.mark.parametrize("case", RIGHT)

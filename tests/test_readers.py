@@ -278,8 +278,11 @@ def test_unicode_is_never_taken_for_another_encoding():
     western = ["Zoë", "ÉÈ", "€5", "“x”", "µm", "§", "™", "###", '{"a": [1]}', "1", "\xa0"]
     for encoding in ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"] * 60:
         words = chance.sample(western if encoding == "cp1252" else [*western, "Иван", "猫", "✓", "≥2", "→"], 2)
-        text = CLEAN + "".join(
-            f"a,{chance.choice(words)},{chance.choice(words)}\n" for _ in range(chance.randrange(40))
+        start = "" if encoding[-2:] in ("le", "be") else chance.choice(["", *words])
+        text = (
+            start
+            + CLEAN
+            + "".join(f"a,{chance.choice(words)},{chance.choice(words)}\n" for _ in range(chance.randrange(40)))
         )
         decoded = decode_text("g.csv", text.encode(encoding))
         assert (decoded.text, bool(decoded.warnings)) == (text, encoding == "cp1252")

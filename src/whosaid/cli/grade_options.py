@@ -80,7 +80,7 @@ class GradeSource:
 
     def read(self) -> Grades:
         grades = read_grades(self.patterns, classes=self.classes, **dict(self.reading))
-        print(describe_files(grades.files), flush=True)
+        print(describe_files(grades.files), file=sys.stderr)
         for warning in grades.warnings:
             print(f"warning: {warning}", file=sys.stderr)
         return grades

@@ -9,7 +9,7 @@ from whosaid.core.errors import InputError
 
 ENCODING_CURE = "Save it as UTF-8, or name its encoding in data.encoding or with --encoding, as in --encoding cp1251"
 _USUAL = ["utf_8", "utf_16", "cp1252"]
-_UNMARKED_UTF_16 = ["utf_16_le", "utf_16_be"]  # almost any bytes pass for these, so they need a zero byte to show
+_UNMARKED_UTF_16 = {0: ["utf_16_be"], 1: ["utf_16_le"]}  # by the place of a zero byte; almost any bytes pass for these
 
 
 class Decoded(NamedTuple):
@@ -28,10 +28,11 @@ def decode_text(address: str, content: bytes, encoding: str | None = None, cure:
         is_garbled = not as_utf_8.isascii() and "\ufffd" not in as_utf_8 and not as_utf_8.endswith(text)
         doubt = f"{address}: read as {encoding}, but it looks like UTF-8. Save all files in one encoding."
         return Decoded(_without_marks(text), (doubt,) if is_garbled and "\0" not in as_utf_8 else ())
-    # A table is not prose, so no reading is ruled out for looking odd, and Windows-1252 comes last.
-    allowed = _UNMARKED_UTF_16 if b"\0" in content[:2] else _USUAL
-    readings = from_bytes(content, cp_isolation=allowed, threshold=math.inf, preemptive_behaviour=False)
-    found = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    allowed = _UNMARKED_UTF_16.get(content.find(0, 0, 2), _USUAL)
+    # A table is not prose, so the detector is to ask which encoding is valid, and not how the text looks.
+    found = from_bytes(
+        content, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=allowed, preemptive_behaviour=False
+    ).best()
     if found is None:
         raise InputError(f"{address}: not text in UTF-8, UTF-16 or Windows-1252. {cure}.")
     guess = f"{address}: not UTF-8, so it was read as Windows-1252, which garbles other alphabets. {cure}."

@@ -12,9 +12,12 @@ from whosaid.data.readers.headings import (
     COUNTS,
     GRADES,
     MEASURES,
+    PLACES,
+    names_a_class,
     names_a_grader,
     names_a_repeat,
     names_an_item,
+    people_in,
     words_of,
 )
 
@@ -44,7 +47,10 @@ def _with_any(words: Words, wanted: frozenset[str]) -> list[str]:
 
 def without_side_columns(grid: AnswerGrid, headings: Mapping[str, str]) -> AnswerGrid:
     """Such as `ana confidence` beside `ana`, and `G1 rim` beside `Label G1`."""
-    grid = grid.without(_with_any(_own_words(grid, headings), ABOUT_A_GRADE))
+    words = _own_words(grid, headings)
+    if named_so := _with_any(words, frozenset({"max", "min"})):  # these are names too
+        grid = grid.without(list(set(named_so).intersection(grid.extremes())))
+    grid = grid.without(_with_any(words, ABOUT_A_GRADE))
     words = _own_words(grid, headings)
     graded = set(_with_any(words, GRADES))
     if len(graded) < 2:
@@ -57,14 +63,38 @@ def without_side_columns(grid: AnswerGrid, headings: Mapping[str, str]) -> Answe
         if frozenset(own) - {word} in people and word not in GRADES and not names_a_repeat(word)
     }
     times = Counter(further.values())
-    return grid.without([key for key, word in further.items() if times[word] > 1])
+    side = [key for key, word in further.items() if times[word] > 1]
+    return grid.without(side) if side and not _is_one_question(grid, words) else grid
+
+
+def _is_one_question(grid: AnswerGrid, words: Words) -> bool:
+    """Whatever the form of the headings suggests, where no word of theirs names a measure."""
+    return not _with_any(words, MEASURES - PLACES) and grid.all_agree()
+
+
+def _measures(grid: AnswerGrid, words: Words, headings: Mapping[str, str]) -> list[str]:
+    """Not `site B reader` and `glaucoma specialist`, who are people."""
+    if not (measures := _with_any(words, MEASURES)):
+        return []
+    people = {key: people_in(words_of(headings.get(key, ""))) for key in words}
+    users = Counter(person for own in people.values() for person in own)
+    agreeing = set(grid.agreeing())
+
+    def is_a_person(key: str) -> bool:
+        if MEASURES.intersection(words[key]) <= PLACES:
+            return bool(people[key])
+        return key in agreeing and any(users[person] == 1 for person in people[key])
+
+    return [key for key in measures if not is_a_person(key)]
 
 
 def one_question(grid: AnswerGrid, headings: Mapping[str, str]) -> AnswerGrid:
     grid = without_side_columns(grid, headings)
     words = _own_words(grid, headings)
-    _require_no_crossing(words)
-    grid = grid.without(_with_any(words, MEASURES)).sharing_a_scale()
+    _require_no_crossing(grid, words)
+    if measures := _measures(grid, words, headings):
+        grid = grid.without(measures)
+    grid = grid.sharing_a_scale()
     if len(answered := grid.answered()) < 2:
         raise Doubt("their headings name different measures, and no graders")
     named = [key for key in answered if GRADES.intersection(words[key]) or names_a_grader(words[key])]
@@ -75,24 +105,30 @@ def one_question(grid: AnswerGrid, headings: Mapping[str, str]) -> AnswerGrid:
     return grid
 
 
-def _require_no_crossing(words: Words) -> None:
+def _require_no_crossing(grid: AnswerGrid, words: Words) -> None:
     """As in ana_dr, ana_amd, ben_dr, ben_amd. Rounds and numbers are no questions."""
     if len(words) < 4 or any(len(own) != 2 for own in words.values()):
         return
     first, second = (sorted(set(side)) for side in zip(*words.values(), strict=True))
     repeats = all(map(names_a_repeat, second)) or (all(map(names_a_repeat, first)) and not names_a_grader(tuple(first)))
-    if len(first) * len(second) == len(words) and not repeats:
+    if len(first) * len(second) == len(words) and not repeats and not _is_one_question(grid, words):
         raise Doubt(f"their headings cross {listed(first)} with {listed(second)}, as several questions a grader do")
 
 
 def require_no_counts(grid: AnswerGrid, headings: Mapping[str, str], classes: Sequence[str]) -> None:
     words = [words_of(headings.get(key, "")) for key in grid.keys]
     numbers = grid.numbers()
-    if np.isnan(numbers).all() or (not all(map(COUNTS.intersection, words)) and all(map(names_a_grader, words))):
+    if np.isnan(numbers).all():
         return
     names = {class_key(headings.get(key, "")) for key in grid.keys}
     headed_by_classes = names <= set(map(class_key, classes)) and not any(map(str.isdecimal, names))
-    if headed_by_classes or all(map(COUNTS.intersection, words)) or grid.looks_like_counts():
+    headed_so = all(map(COUNTS.intersection, words)) or all(map(names_a_class, names))
+    headed_by_graders = all(map(names_a_grader, words))  # but G0 and R0 are classes too
+    if (
+        (headed_by_classes and not headed_by_graders)
+        or (headed_so and not grid.all_agree())
+        or grid.looks_like_counts(only_if_sure=headed_by_graders)
+    ):
         raise Doubt("they look like vote counts or shares, a column a class, which do not say who gave each vote")
 
 
@@ -101,7 +137,7 @@ def check_as_graders(grid: AnswerGrid, headings: Mapping[str, str], beside_other
     words = {key: words_of(headings.get(key, "")) for key in grid.keys}
     graded = _with_any(words, GRADES)
     people = {key for key, own in words.items() if names_a_grader(own)}
-    if len(words) == 2 and len(graded) == 1 and not people:
+    if len(words) == 2 and len(graded) == 1 and not people and not grid.all_agree():
         raise Doubt(f"only {headings[graded[0]]} is headed as a grade, so these are different measures and no graders")
     if all(names_an_item(headings.get(key, "")) for key in grid.keys):
         raise Doubt("they are headed as questions or images. If each row is a grader's, give --layout transposed")

@@ -15,6 +15,7 @@ from whosaid.data.readers.nested import parsed
 from whosaid.data.readers.table import TEXT, TextTable
 
 BLANK = -1
+_CLEAR_AGREEMENT = 0.4  # of kappa. The answers to two unrelated questions stay below it.
 
 
 def stacked(table: TextTable, keys: Sequence[str]) -> tuple[list[str], np.ndarray]:
@@ -119,6 +120,24 @@ class AnswerGrid:
         beyond, possible = np.bincount(column, observed - expected, size), np.bincount(column, 1 - expected, size)
         return np.divide(beyond, possible, out=np.full(size, math.nan), where=(cells >= 10) & (possible > 0))
 
+    def agreeing(self) -> list[str]:
+        """The columns that agree with the others as graders of one question do."""
+        return self._where(self.kappas() >= _CLEAR_AGREEMENT)
+
+    def all_agree(self) -> bool:
+        return len(self.agreeing()) >= max(2, len(self.answered()))
+
+    def extremes(self) -> list[str]:
+        """The columns that repeat every row's highest number, or its lowest, although the rows vary."""
+        numbers = self.numbers()
+        highest, lowest = np.fmax.reduce(numbers), np.fmin.reduce(numbers)
+        varied = highest > lowest
+        repeats = np.zeros(len(self.keys), bool)
+        for extreme in (highest, lowest):
+            holds = (numbers == extreme)[:, varied]
+            repeats |= (holds & (holds.sum(axis=0) > 1)).all(axis=1)
+        return self._where(repeats) if varied.sum() >= 3 else []
+
     def looks_transposed(self) -> bool:
         """Many columns whose cells agree with each other, far more than those of a row do."""
         column, row = np.nonzero(self.codes != BLANK)
@@ -131,22 +150,23 @@ class AnswerGrid:
 
         return len(self.keys) > max(7, self.codes.shape[1]) and agreement(column) > agreement(row) + 0.2
 
-    def looks_like_counts(self) -> bool:
+    def looks_like_counts(self, only_if_sure: bool = False) -> bool:
         """Graders' grades rise and fall together. Votes for one class are votes that the others lack."""
         filled = self.codes != BLANK
         numbers = np.where(filled, self.numbers(), 0)[:, filled.any(axis=0)]
         rows, totals = numbers.shape[1], numbers.sum(axis=0)
         if rows < 3 or not np.isfinite(numbers).all() or numbers.min() < 0 or not numbers.var(axis=1).sum():
             return False
+        if only_if_sure:
+            return bool(rows >= 10 and filled.all() and np.ptp(totals) == 0)
         if np.ptp(totals) <= 0.02 * totals.mean():
             return rows >= 6 or (numbers.max() > 2 and numbers.min() == 0 and filled.all())
         concentrated = (numbers.max(axis=0) >= 0.6 * totals).mean() >= 0.5
         # Independent columns give a ratio near 1, with this much noise.
         bound = min(0.6, math.exp(-2.3 * math.sqrt(2 / rows)))
         vary_together = totals.var() >= bound * numbers.var(axis=1).sum()
-        return bool(
-            numbers.max() > 2 and concentrated and not vary_together and (filled.all() or self._zeros_are_blank())
-        )
+        is_telling = numbers.max() > 2 or rows >= 30
+        return bool(is_telling and concentrated and not vary_together and (filled.all() or self._zeros_are_blank()))
 
     def _zeros_are_blank(self) -> bool:
         """Then many rows have one number, and the numbers of the other rows seldom agree."""

@@ -1,7 +1,7 @@
 """Which column of a table plays which role."""
 
 import re
-from functools import cache, lru_cache
+from functools import cache
 
 from whosaid.config.reading import Columns
 from whosaid.core.errors import InputError
@@ -37,13 +37,14 @@ NO_HEADER_CURE = (
 _PICTURE = re.compile(rf"[^\s\[\]()\"']+({'|'.join(map(re.escape, (*SUFFIXES, '.dcm')))})(?![^\W_])", re.IGNORECASE)
 REFERENCE_GRADES = "gold goldlabel truth truelabel groundtruth gt reference adjudicated adjudicatedgrade finalgrade"
 _TOOL_MARKS = {"hitid", "assignmentstatus", "assignmentworkerid", "assignmenttaskid", "subjectids", "annotations"}
+_PUNCTUATION = re.compile(r"[\W_]+")
 _MUST_BE_CLEAR = ("grader_id", "grade")
 
 
-@lru_cache(maxsize=4096)
 def squeezed(name: str) -> str:
     """`imageID` and `image.id` are the same here."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    folded = name.casefold()
+    return folded if folded.isalnum() else _PUNCTUATION.sub("", folded)
 
 
 def is_picture(text: str) -> bool:

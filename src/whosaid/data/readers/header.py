@@ -54,7 +54,7 @@ def find_header(head: Sequence[Row], words: frozenset[str]) -> Header:
         return Header(0, index + 1, rows[index])
     # No row of data lies above the header, however much a later row looks like one.
     above = (i for i in range(index) if filled[i] > 1 and squeezed(rows[i][0]) not in words)
-    start = next((i for i in above if _resembles(rows[i], below) and not _is_range(rows[i])), index)
+    start = next((i for i in above if _resembles(rows[i], below) and not is_range(rows[i])), index)
     is_data = _resembles(rows[index], below) or (not known[index] and _all_numbers(rows[index]))
     if start == index and (not is_data or (known[index] and max(filled[:index], default=0) < filled[index])):
         return Header(known[index], index + 1, rows[index])
@@ -100,7 +100,7 @@ def _fits_column(cell: str, place: int, below: Sequence[Row]) -> bool:
     return cell in column or bool(is_open and shape(cell) in map(shape, column))
 
 
-def _is_range(row: Row) -> bool:
+def is_range(row: Row) -> bool:
     cells = [cell for cell in row if cell]
     return cells[0] in ("0", "1") and cells == [str(int(cells[0]) + step) for step in range(len(cells))]
 
@@ -108,7 +108,7 @@ def _is_range(row: Row) -> bool:
 def _counts_columns(row: Row, below: Sequence[Row], words: frozenset[str]) -> bool:
     """The header 0, 1, 2... that pandas writes: the user names it, or it runs far past the scale."""
     unseen = set(row[1:]).difference(*(other[1:] for other in below))
-    return _is_range(row) and (len(words.intersection(row)) >= 2 or (len(below) >= 10 and len(unseen) >= 2))
+    return is_range(row) and (len(words.intersection(row)) >= 2 or (len(below) >= 10 and len(unseen) >= 2))
 
 
 def _resembles(row: Row, below: Sequence[Row]) -> bool:

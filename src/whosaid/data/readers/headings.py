@@ -11,7 +11,9 @@ def _words(text: str) -> frozenset[str]:
 
 _NEVER_A_GRADER = re.compile(
     f"({REFERENCE_GRADES.replace(' ', '|')}|consensus|majority(vote)?|final|true|split|fold|patient|site|camera|eye|sex"
-    "|age|date|notes?|comments?|mean|median|total|count|n)(id|grade|label|standard)?"
+    "|age|date|notes?|comments?|mean|median|total|count|n|target|expected|actual|mv|aggregated?|worst|highest|lowest"
+    "|maximum|minimum|range|variance|unanimous|disagree|n?votes|round|session|set|year|(in|ex)cluded?|redcap.*)"
+    "(id|grade|label|standard|no|code)?"
 )
 # Said of a grade or of the grading, or worked out from the grades.
 ABOUT_A_GRADE = _words(
@@ -22,11 +24,13 @@ ABOUT_A_GRADE = _words(
     "correct match diff difference mean median average avg std sum total prob probability entropy "
     "mode true prediction predicted pred num raters graders annotators readers"
 )
+# Where a picture comes from, or a grader.
+PLACES = _words("site centre center hospital clinic batch cohort group arm")
 # Said of the picture or the patient.
-MEASURES = _words(
+MEASURES = PLACES | _words(
     "width height size area length depth weight volume diameter brightness contrast blur sharpness focus clarity "
-    "artifact artefact age sex gender site centre center hospital clinic camera device scanner batch visit fold split "
-    "cohort group arm priority version order index laterality side left right edema oedema dme amd glaucoma cataract "
+    "artifact artefact age sex gender camera device scanner visit fold split referable lesions "
+    "priority version order index laterality side left right edema oedema dme amd glaucoma cataract "
     "effusion consolidation atelectasis pneumothorax fracture nodule drusen "
     "exudates hemorrhage haemorrhage exposure illumination noise resolution "
     "retinopathy maculopathy gleason isup "
@@ -36,15 +40,23 @@ GRADES = _words("grade grades label labels class rating diagnosis score answer r
 COUNTS = _words("count counts votes n num freq frequency prob probability pct percent share")
 _MEANINGFUL = ABOUT_A_GRADE | MEASURES | GRADES
 _PERSON = f"({GRADER_WORDS.replace(' ', '|')})"
+_BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z\d])(?=[A-Z][a-z])")
+_PERSON_AND_NUMBER = re.compile(rf"\b{_PERSON} (\d+|[a-z])\b")
 _NUMBERED_PERSON = re.compile(f"{_PERSON}(\\d+|[a-z])?|([rgaw]|doc|obs|ann|rad)\\d+")
-_REPEAT = re.compile(r"[a-z]|(r|t|v|round|read|reading|session|pass|run|rep|day|week)?\d*|first|second|again|pre|post")
+_PROFESSIONS = _words("specialist ophthalmologist optometrist clinician resident fellow consultant nurse prof reading")
+_REPEAT = re.compile(
+    r"[a-z]|(r|t|v|round|read|reading|session|pass|run|rep|day|week)?\d*|first|second|again|pre|post|before|after"
+    "|re(peat|grade|test|read)|(un)?(aided|assisted)"
+)
+_CLASS = re.compile(r"yes|no|pos(itive)?|neg(ative)?|(ab)?normal|healthy|mild|moderate|severe|benign|malignant")
 _ITEM = re.compile(r"(q|qid|question|item|image|img|picture|pic|photo|case|slide|scan|sample|task|stimulus)\d")
 
 
 def words_of(heading: str) -> tuple[str, ...]:
     """`Rater 1` and `rater_1` are the one word rater1, and `conf2` is two."""
-    spaced = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z\d])(?=[A-Z][a-z])", " ", heading)).casefold()
-    spaced = re.sub(f"\\b{_PERSON} (\\d+|[a-z])\\b", r"\1\2", spaced)
+    spaced = _BETWEEN_WORDS.sub(" ", heading).casefold()
+    if " " in spaced:
+        spaced = _PERSON_AND_NUMBER.sub(r"\1\2", spaced)
     words: list[str] = []
     for word in spaced.split():
         stem = word.rstrip("0123456789")
@@ -62,6 +74,19 @@ def says_what_it_is(heading: str) -> bool:
 
 def names_a_grader(words: tuple[str, ...]) -> bool:
     return any(map(_NUMBERED_PERSON.fullmatch, words))
+
+
+def people_in(words: tuple[str, ...]) -> set[str]:
+    return {word for word in words if word in _PROFESSIONS or _NUMBERED_PERSON.fullmatch(word)}
+
+
+def is_a_numbered_grader(text: str) -> bool:
+    """Spelt out, as in `rater 3`, for `R3` may be a picture."""
+    return bool(re.fullmatch(rf"{_PERSON}\d+", squeezed(text)))
+
+
+def names_a_class(heading: str) -> bool:
+    return bool(_CLASS.fullmatch(squeezed(heading)))
 
 
 def names_a_repeat(word: str) -> bool:

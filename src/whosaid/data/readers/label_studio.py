@@ -23,7 +23,7 @@ _UPLOAD = re.compile(r"(?:.*/)?upload/\d+/(?:[0-9a-f]{8}-)?(.+)")
 def one_record_an_annotation(address: str, records: Records) -> Records:
     """Tasks of the full JSON format in the shape of JSON-MIN. Other records stay as they are."""
     records = [(number, _as_task(record)) for number, record in records]
-    if not any(isinstance(task.get("data"), dict) for _, task in records):
+    if not any(_is_a_task(record) for _, record in records):
         return records
     flat = []
     for number, task in records:
@@ -33,6 +33,12 @@ def one_record_an_annotation(address: str, records: Records) -> Records:
         except (AttributeError, KeyError, TypeError) as error:
             raise InputError(f"{address}, row {number}: not a {NAME} task ({error!r}). Export it again.") from None
     return flat
+
+
+def _is_a_task(record: dict[str, Any]) -> bool:
+    """Other tools have `data` too, and their answers elsewhere."""
+    has_answers = "annotations" in record or "completions" in record
+    return isinstance(record.get("data"), dict) and (has_answers or "results" not in record)
 
 
 def _as_task(record: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def _holds_rows(lines: list[list[str]], place: int, shapes: list[set[str]]) -> b
     """The first line is the rest of its own row, from `place` on, and the last is a row up to `place`."""
     width = len(shapes)
     whole = [cells for cells in lines[1:-1] if len(cells) > 1]
-    if len(whole) >= 3 and all(len(cells) == width and _is_terse(cells) for cells in whole):
+    if len(whole) >= 3 and all(len(cells) == width for cells in whole) and _are_terse(whole):
         return True
     if len(lines[-1]) <= place:
         return False
@@ -48,8 +48,9 @@ def _holds_rows(lines: list[list[str]], place: int, shapes: list[set[str]]) -> b
     return 2 * sum(alike) >= len(alike)
 
 
-def _is_terse(cells: list[str]) -> bool:
-    return " " not in cells[0].strip() and not cells[1].startswith(" ")
+def _are_terse(lines: list[list[str]]) -> bool:
+    """Prose has a space after each comma, and within each part."""
+    return all(not cells[1].startswith(" ") and any(" " not in cell for cell in cells) for cells in lines)
 
 
 def _is_like_a_row(cells: list[str], shapes: list[set[str]]) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -13,16 +14,20 @@ from whosaid.data.readers.table import TextTable
 _SURE = r"(?i)^((grand|sub|column)\W?)?(totals?|sum|average|gesamt|summe|totaal|totale)\W*$"
 _LIKELY = (
     r"(?i)^([^\d.]*[ %#])?(totals?|sum|average|avg|mean|median|mode|count|n|all|overall|sd|std|stdev|variance|min|max|"
-    r"minimum|maximum|agreement|accuracy|kappa|percent|summary|missing)([ :(=][^.]*)?$|^.* (sub)?total$"
+    r"minimum|maximum|agreement|accuracy|kappa|percent|summary|missing|most common|majority)"
+    r"([ :(=][^.]*)?$|^.* (sub)?total$"
 )
 _LAST_ROWS = 5
+_LONGEST_TALLY = 30
 
 
 def summary_rows(table: TextTable, id_key: str | None, keys: Sequence[str], labelled_only: bool = False) -> np.ndarray:
     """A mask. Such a row has a telling name, or lies at an end; and its name or its numbers are unlike all others."""
     found = np.zeros(len(table), bool)
     likely = table.among(id_key, table.matching(id_key, f"{_SURE}|{_LIKELY}")) if id_key else found.copy()
-    suspect = likely.copy()
+    if id_key and keys and not labelled_only:
+        found[_tally(table, id_key, keys)] = True
+    suspect = likely | found
     if not labelled_only and len(table) > _LAST_ROWS:
         suspect[-min(_LAST_ROWS, len(table) // 5) :] = True
         suspect[0] = True  # a row of units
@@ -37,7 +42,7 @@ def summary_rows(table: TextTable, id_key: str | None, keys: Sequence[str], labe
     ids = table.take(np.flatnonzero(~suspect)[:200]).texts(id_key) if id_key else []
     shapes = set(map(shape, ids))
     ids_are_words = any(shape(text) == text for text in ids if not text.isdecimal())
-    for row in np.flatnonzero(suspect):
+    for row in np.flatnonzero(suspect & ~found):
         name = table.cells[id_key][row].as_py() if id_key else ""
         odd_name = bool(ids) and not ids_are_words and shape(name) not in shapes
         odd_numbers = 2 * off_scale[codes[:, row]].sum() > filled[codes[:, row]].sum()
@@ -50,3 +55,18 @@ def summary_rows(table: TextTable, id_key: str | None, keys: Sequence[str], labe
             sums = np.nansum(numbers[codes[:, :row][:, ~found[:row]]], axis=1)
             found[row] = np.array_equal(sums, numbers[codes[:, row]])
     return found
+
+
+def _tally(table: TextTable, id_key: str, keys: Sequence[str]) -> slice:
+    """A row for each class below the data, with how often each grader gave it."""
+    ids = table.cells[id_key]
+    usual = set(map(shape, ids[:3].to_pylist()))
+    last = ids[-_LONGEST_TALLY:].to_pylist()
+    start = len(table) - len(list(takewhile(lambda name: shape(name) not in usual, reversed(last))))
+    if len(table) - start < 2 or any(shape(name) == name for name in ids[:3].to_pylist()):
+        return slice(0)
+    texts, codes = stacked(table, keys)
+    graded = np.array([bool(text) for text in texts])[codes[:, :start]].sum(axis=1, keepdims=True)
+    sums = np.nancumsum(np.array([number_in(text) for text in texts])[codes[:, start:]], axis=1)
+    complete = np.flatnonzero((sums == graded).sum(axis=0) >= max(2, len(keys) / 2))
+    return slice(start, start + complete[-1] + 1) if len(complete) else slice(0)

@@ -27,7 +27,7 @@ class Tool:
 FOLDER = "(folder)"  # the name of the folder that a file lies in
 _PRODIGY = {
     "image_id": "image_id | image | path | meta.file | id | _input_hash",
-    "grader_id": "_annotator_id | _session_id",
+    "grader_id": "_annotator_id | _session_id | annotator",
     "timestamp": "_timestamp",
 }
 _PRODIGY_MARKS = ("_input_hash", "_task_hash", "answer")
@@ -68,7 +68,7 @@ TOOLS = (
     ),
     Tool(
         "Prodigy",
-        (*_PRODIGY_MARKS, "accept"),
+        ("accept", "answer", "_task_hash | _view_id | _annotator_id | _session_id | options"),
         _PRODIGY,
         (Questions("accept"),),
         left_out=_IGNORED | {"rejected": ("answer", "reject")},
@@ -89,6 +89,14 @@ TOOLS = (
         ("_unit_id", "_worker_id"),
         {"grader_id": "_worker_id"},
         left_out={"rejected": ("_tainted", "true")},
+    ),
+    Tool(
+        "CrowdFlower",
+        ("results.judgments.worker_id",),
+        {"image_id": "data.image_url | data.image | data.url | id", "grader_id": "@.worker_id"},
+        (Questions("@.data"),),
+        each="results.judgments",
+        left_out={"rejected": ("@.tainted", "true")},
     ),
     Tool(
         "SageMaker",

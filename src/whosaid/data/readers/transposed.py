@@ -1,7 +1,7 @@
 """Tables with one row a grader and one column an image, as forms and surveys give them."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from whosaid.data.readers.answer_columns import Doubt, listed, one_question
 from whosaid.data.readers.answer_grid import AnswerGrid
 from whosaid.data.readers.columns import is_picture, naming_cure, picture_in, squeezed, usual_columns
 from whosaid.data.readers.exports import Layout
-from whosaid.data.readers.headings import ABOUT_A_GRADE, names_a_grader, names_an_item, words_of
+from whosaid.data.readers.headings import ABOUT_A_GRADE, is_a_numbered_grader, names_a_grader, names_an_item, words_of
 from whosaid.data.readers.summary_rows import summary_rows
 from whosaid.data.readers.table import TextTable, UnclearGrades, column_key
 from whosaid.data.readers.wide import melted
@@ -51,16 +51,30 @@ def is_transposed(table: TextTable, reading: Reading) -> bool:
     headings = list(filter(None, table.headings.values()))
     if is_qualtrics(table) or sum(bool(picture_in(heading)) for heading in headings) >= 2:
         return True
+    # The columns of a transposed table are different images, which have no reason to agree.
+    return _has_a_row_a_grader(table, headings, reading) and not _on_the_scale(table, reading).all_agree()
+
+
+def _on_the_scale(table: TextTable, reading: Reading) -> AnswerGrid:
+    return AnswerGrid.of(table, table.keys, reading).sharing_a_scale()
+
+
+def _has_a_row_a_grader(table: TextTable, headings: list[str], reading: Reading) -> bool:
+    first = table.keys[0]
+    names = table.distinct(first)
     images = [key for key in usual_columns(table, "image_id") if key != "id"]
+    if graders_first := len(names) == len(table) and all(map(is_a_numbered_grader, names)):
+        images = [key for key in images if key != first]
     grades = [key for key in usual_columns(table, "grade") if key != "score"]  # a quiz has one
     if images or grades or reading.columns.image_id or any(is_picture(table.texts(key)[0]) for key in table.keys[:5]):
         return False
     if 2 * sum(names_a_grader(words_of(heading)) for heading in headings[1:]) > len(headings) - 1:
         return False
-    first = table.keys[0]
+    if graders_first:
+        return True
     one_a_row = [key for key in _grader_candidates(table, reading) if len(table.distinct(key)) >= 0.8 * len(table)]
     if first in one_a_row and first != "name":
-        is_a_graders_column = first in AnswerGrid.of(table, table.keys, reading).sharing_a_scale().keys
+        is_a_graders_column = first in _on_the_scale(table, reading).keys
         return not is_a_graders_column or len(table) < len(headings) - 1
     if any(_TIME_HEADING.search(key) and table.matching(key, _MOMENT) for key in table.keys[:2]):
         return bool(one_a_row) or len(table) < len(headings)
@@ -131,13 +145,21 @@ def _by_picture(layout: Layout, fields: list[str], texts: dict[str, str], readin
     return questions[chosen[0]]
 
 
+def _outside_the_series(keys: list[str], texts: dict[str, str]) -> list[str]:
+    """Such as `Years of experience` beside `Eye 1`, `Eye 2` and so on."""
+    stems = {key: re.sub(r"\d+", "9", texts[key]) for key in keys}
+    [(stem, count)] = Counter(stems.values()).most_common(1)
+    is_a_series = "9" in stem and count >= max(3, 0.6 * len(keys))
+    return [key for key in keys if is_a_series and "9" not in stems[key]]
+
+
 def _by_scale(table: TextTable, fields: list[str], texts: dict[str, str], reading: Reading) -> dict[str, str]:
     grid = AnswerGrid.of(table, fields, reading)
     try:
         if reading.layout != "transposed":
             if len((grid := grid.sharing_a_scale()).answered()) < 2:
                 raise Doubt("no two of them share a scale of classes")
-            grid = one_question(grid, texts)
+            grid = one_question(grid.without(_outside_the_series(grid.keys, texts)), texts)
         if not grid.keys:
             raise Doubt("there are none")
     except Doubt as doubt:

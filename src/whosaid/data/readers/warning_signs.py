@@ -14,6 +14,7 @@ from whosaid.data.readers.table import TextTable
 
 _GRADES_COMPARED = 50_000
 _FEWEST_IMAGES = 4
+_FEWEST_OPINIONS = 20  # where the images are fewer
 
 
 def chance_agreement(table: TextTable, reading: Reading) -> list[str]:
@@ -28,7 +29,9 @@ def chance_agreement(table: TextTable, reading: Reading) -> list[str]:
         return []
     image, grader, label = (table.row_codes([key]) for key in ("image_id", "grader_id", "grade"))
     votes = Votes.collapsed(image, grader, label, image.max() + 1, label.max() + 1)
-    alpha = krippendorff_alpha(votes) if (votes.graders_per_image() > 1).sum() >= _FEWEST_IMAGES else None
+    compared = votes.graders_per_image()[votes.graders_per_image() > 1]
+    is_enough = len(compared) >= _FEWEST_IMAGES or (len(compared) > 1 and compared.sum() >= _FEWEST_OPINIONS)
+    alpha = krippendorff_alpha(votes) if is_enough else None
     if alpha is None or alpha >= NEAR_CHANCE:
         return []
     return [

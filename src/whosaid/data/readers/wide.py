@@ -19,11 +19,12 @@ from whosaid.data.readers.answer_columns import (
     require_no_counts,
     without_side_columns,
 )
-from whosaid.data.readers.answer_grid import BLANK, AnswerGrid, stacked
+from whosaid.data.readers.answer_grid import AnswerGrid, stacked
 from whosaid.data.readers.columns import NO_HEADER_CURE, find_column, naming_cure, usual_columns
 from whosaid.data.readers.exports import Layout
 from whosaid.data.readers.files import with_roles
 from whosaid.data.readers.findings import OCCASION
+from whosaid.data.readers.header import is_range
 from whosaid.data.readers.headings import is_never_a_grader, names_a_grader, says_what_it_is, words_of
 from whosaid.data.readers.summary_rows import summary_rows
 from whosaid.data.readers.table import TEXT, TextTable, UnclearGrades, column_key
@@ -40,7 +41,7 @@ def _id_column(table: TextTable, reading: Reading) -> str | None:
         return None
     if len(table.distinct(first)) < (0.9 if table.headings else 1) * len(table):
         return None
-    if len(table) > 10 or table.headings:
+    if len(table) > 10 or table.headings or (len(table) > 5 and is_range(table.texts(first))):
         return first
     return None if first in AnswerGrid.of(table, table.keys, reading).sharing_a_scale().keys else first
 
@@ -122,7 +123,7 @@ def _require_not_long(table: TextTable, id_key: str | None, grid: AnswerGrid) ->
             not id_key
             and len(table.keys) in (3, 4)
             and len(table) >= 5
-            and (grid.codes != BLANK).all()
+            and np.isfinite(grid.numbers()).all()
             and _has_a_key(table)
         ):
             raise Doubt(f"there is no header, and the rows look like image, grader and grade. {NO_HEADER_CURE}")
@@ -152,7 +153,8 @@ def _has_a_key(table: TextTable) -> bool:
     """Whether two columns tell nearly all rows apart, as image and grader do, and two graders' grades do not."""
     for pair in combinations(table.keys, 2):
         distinct = (table.row_codes(pair).max() + 1) / len(table)
-        in_runs = any((np.diff(table.row_codes([key])) >= 0).all() for key in pair)
+        steps = (np.diff(table.row_codes([key])) for key in pair)
+        in_runs = any((own >= 0).all() and (own == 0).any() for own in steps)
         if (distinct >= 0.9 and (in_runs or len(table) >= 30)) or (distinct == 1 and len(table) >= 12):
             return True
     return False
