@@ -28,6 +28,7 @@ from whosaid.evaluation.drift.checks import compare
 from whosaid.evaluation.drift.profile import TRAITS, Profile, appearance_of
 from whosaid.inference.classifier import ClassifierManifest
 from whosaid.inference.decode import encode_png
+from whosaid.inference.encoder import EncoderSpec
 from whosaid.training.features.embedding import loaded_encoder
 
 DARKER = (0.5, 0.25)
@@ -90,7 +91,10 @@ class Model:
         self.grades = probabilities.argmax(axis=1)
         classes = [str(name) for name in head.classes_]
         self.refers = (probabilities[:, : len(classes) // 2].sum(axis=1) > 0.2) | self.abstains
-        self.manifest = ClassifierManifest.model_construct(classes=classes, referral_threshold=0.2, abstains=True)
+        encoder = EncoderSpec("features", "", "vectors" if items.mixed_units else "graph")
+        self.manifest = ClassifierManifest.model_construct(
+            classes=classes, referral_threshold=0.2, abstains=True, encoder=encoder
+        )
         splits = {"train": train, "val": val, "test": test}
         self.splits = {name: self.profile(rows, pictures=200) for name, rows in splits.items()}
 

@@ -38,7 +38,7 @@ Check = Callable[[Profile, Profile], Finding]
 
 
 def compare(new: Profile, splits: Mapping[str, Profile], model: ClassifierManifest) -> dict[str, Finding]:
-    of_items: dict[str, Check] = {"embeddings": _embeddings}
+    of_items: dict[str, Check] = {"embeddings": partial(_embeddings, model.encoder.runtime == "vectors")}
     if len(new.appearance) and all(len(split.appearance) for split in splits.values()):
         of_items["appearance"] = _appearance
     of_answers: dict[str, Check] = {"predicted_classes": partial(_predicted_classes, model.classes)}
@@ -75,8 +75,8 @@ def _typical(p_value: Callable[[np.ndarray], float], rows: np.ndarray) -> float:
     return found[count // 2]
 
 
-def _embeddings(new: Profile, usual: Profile) -> Finding:
-    p_value = _typical(lambda handful: items_keep_together(handful, usual.embeddings), new.embeddings)
+def _embeddings(mixed_units: bool, new: Profile, usual: Profile) -> Finding:
+    p_value = _typical(lambda handful: items_keep_together(handful, usual.embeddings, mixed_units), new.embeddings)
     drifted = p_value <= _LEVELS["embeddings"]
     summary = "many items resemble each other more than the reference" if drifted else "like the reference"
     return Finding(drifted=drifted, p_value=p_value, summary=summary)
