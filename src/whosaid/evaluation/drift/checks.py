@@ -76,7 +76,14 @@ def _typical(p_value: Callable[[np.ndarray], float], rows: np.ndarray) -> float:
 
 
 def _embeddings(mixed_units: bool, new: Profile, usual: Profile) -> Finding:
-    p_value = _typical(lambda handful: items_keep_together(handful, usual.embeddings, mixed_units), new.embeddings)
+    def p_value_of(handful: np.ndarray) -> float:
+        p_value = items_keep_together(handful, usual.embeddings, mixed_units)
+        if len(usual.embeddings) >= len(handful):
+            return p_value
+        # A difference shows best in the smaller sample.
+        return min(1.0, 2 * p_value, 2 * items_keep_together(usual.embeddings, handful, mixed_units))
+
+    p_value = _typical(p_value_of, new.embeddings)
     drifted = p_value <= _LEVELS["embeddings"]
     summary = "many items resemble each other more than the reference" if drifted else "like the reference"
     return Finding(drifted=drifted, p_value=p_value, summary=summary)
