@@ -20,7 +20,7 @@ VALIDATION = 150
 class Run:
     """The last images validate. The consensus is found without any adjudicated label."""
 
-    def __init__(self, grades, truth, adjudicated=slice(0)):
+    def __init__(self, grades, truth, adjudicated=slice(0), inverted=False):
         classes, count = truth.max() + 1, len(truth)
         labels = np.full(count, NO_LABEL)
         labels[adjudicated] = truth[adjudicated]
@@ -44,7 +44,9 @@ class Run:
         votes = self.snapshot.votes()[0].of_images(np.arange(count) < count - VALIDATION)
         found = embedding_em(self.embeddings[:-VALIDATION].astype(np.float32), votes, **EmbeddingEm().model_dump())
         logits = np.concatenate([found.picture_logits, self.embeddings[-VALIDATION:] @ found.kernel + found.bias])
-        self.consensus = RunConsensus(ConsensusManifest(method="embedding-em"), found.posterior, logits)
+        order = [1, 0, *range(2, classes)] if inverted else slice(None)
+        posterior, logits = found.posterior[:, order], logits[:, order]
+        self.consensus = RunConsensus(ConsensusManifest(method="embedding-em"), posterior, logits)
         self.evidence = run_evidence(self.snapshot, self.rows, self.consensus, softmax(logits, axis=1), False)
 
     def accuracy(self):
@@ -82,11 +84,12 @@ def test_trusted_labels_let_lone_grades_calibrate():
 
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("graded_validation", [True, False])
-def test_validation_labels_show_a_busy_grader_with_swapped_codes(classes, graded_validation):
+@pytest.mark.parametrize("inverted", [False, True], ids=["outvoted", "had their way"])
+def test_a_busy_grader_with_swapped_codes(classes, graded_validation, inverted):
     grades, truth = busy_swapper(0, 1000, classes, overlap=0.4)
     grades = [row for row in grades if graded_validation or int(row[0]) < 1000 - VALIDATION]
-    run = Run(grades, truth, slice(-VALIDATION, None))
-    assert "contradicts the adjudicated labels" in run.evidence.backlog.warnings[0]
+    run = Run(grades, truth, slice(-VALIDATION, None), inverted)
+    assert any("the models learned the swap" in warning for warning in run.evidence.backlog.warnings) == inverted
     assert run.accuracy() > 0.9
     found = reliability(run.evidence)
     assert run.evidence.names.graders[0] == "busy"
