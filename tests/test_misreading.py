@@ -94,6 +94,16 @@ def test_graders_who_agree_are_read_whatever_their_names(read, corner, graders):
     assert sorted(grade_rows(read(text_of([[corner, *graders], *rows])))) == sorted(expected)
 
 
+def test_two_eyes_are_two_questions_although_they_agree(read):
+    rows = [[image, *row[:2], *row[:2]] for image, row in zip(IMAGES, MATRIX, strict=True)]
+    with pytest.raises(InputError, match="several questions"):
+        read(text_of([["patient_id", "ana_OD", "ben_OD", "ana_OS", "ben_OS"], *rows]))
+
+
+def test_last_rows_with_other_ids_are_no_tally_although_they_add_up(read):
+    assert len(read(wide() + text_of([f"extra {number}", 2, 2, 2] for number in range(6))).image_ids) == 18
+
+
 def test_a_forms_other_question_is_no_image(read):
     eyes = [f"Eye {number}" for number in range(12)]
     form = transposed(["Timestamp", "Name", "Years of practice"], eyes, lambda name: ["1/2/2024 9:15", name, 2])

@@ -10,6 +10,7 @@ from whosaid.data.readers.answer_grid import AnswerGrid
 from whosaid.data.readers.headings import (
     ABOUT_A_GRADE,
     COUNTS,
+    EYES,
     GRADES,
     MEASURES,
     PLACES,
@@ -22,6 +23,7 @@ from whosaid.data.readers.headings import (
 )
 
 NEAR_CHANCE = 0.2  # of kappa or alpha
+_ONE_QUESTION = 0.5  # a kappa that the columns of two unrelated questions cannot all reach
 Words = Mapping[str, tuple[str, ...]]
 
 
@@ -69,7 +71,7 @@ def without_side_columns(grid: AnswerGrid, headings: Mapping[str, str]) -> Answe
 
 def _is_one_question(grid: AnswerGrid, words: Words) -> bool:
     """Whatever the form of the headings suggests, where no word of theirs names a measure."""
-    return not _with_any(words, MEASURES - PLACES) and grid.all_agree()
+    return not _with_any(words, (MEASURES - PLACES) | EYES) and grid.all_agree(_ONE_QUESTION)
 
 
 def _measures(grid: AnswerGrid, words: Words, headings: Mapping[str, str]) -> list[str]:

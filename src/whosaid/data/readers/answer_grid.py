@@ -15,7 +15,7 @@ from whosaid.data.readers.nested import parsed
 from whosaid.data.readers.table import TEXT, TextTable
 
 BLANK = -1
-_CLEAR_AGREEMENT = 0.4  # of kappa. The answers to two unrelated questions stay below it.
+_CLEAR_AGREEMENT = 0.4  # of kappa
 
 
 def stacked(table: TextTable, keys: Sequence[str]) -> tuple[list[str], np.ndarray]:
@@ -120,12 +120,12 @@ class AnswerGrid:
         beyond, possible = np.bincount(column, observed - expected, size), np.bincount(column, 1 - expected, size)
         return np.divide(beyond, possible, out=np.full(size, math.nan), where=(cells >= 10) & (possible > 0))
 
-    def agreeing(self) -> list[str]:
+    def agreeing(self, kappa: float = _CLEAR_AGREEMENT) -> list[str]:
         """The columns that agree with the others as graders of one question do."""
-        return self._where(self.kappas() >= _CLEAR_AGREEMENT)
+        return self._where(self.kappas() >= kappa)
 
-    def all_agree(self) -> bool:
-        return len(self.agreeing()) >= max(2, len(self.answered()))
+    def all_agree(self, kappa: float = _CLEAR_AGREEMENT) -> bool:
+        return len(self.agreeing(kappa)) >= max(2, len(self.answered()))
 
     def extremes(self) -> list[str]:
         """The columns that repeat every row's highest number, or its lowest, although the rows vary."""

@@ -36,6 +36,7 @@ MEASURES = PLACES | _words(
     "retinopathy maculopathy gleason isup "
     "pneumonia cardiomegaly diabetes diabetic hypertension smoker smoking dilated"
 )
+EYES = _words("od os le re")  # or initials
 GRADES = _words("grade grades label labels class rating diagnosis score answer response severity category")
 COUNTS = _words("count counts votes n num freq frequency prob probability pct percent share")
 _MEANINGFUL = ABOUT_A_GRADE | MEASURES | GRADES

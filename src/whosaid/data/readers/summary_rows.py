@@ -60,13 +60,20 @@ def summary_rows(table: TextTable, id_key: str | None, keys: Sequence[str], labe
 def _tally(table: TextTable, id_key: str, keys: Sequence[str]) -> slice:
     """A row for each class below the data, with how often each grader gave it."""
     ids = table.cells[id_key]
-    usual = set(map(shape, ids[:3].to_pylist()))
+    first = ids[:3].to_pylist()
+    usual = set(map(shape, first))
     last = ids[-_LONGEST_TALLY:].to_pylist()
     start = len(table) - len(list(takewhile(lambda name: shape(name) not in usual, reversed(last))))
-    if len(table) - start < 2 or any(shape(name) == name for name in ids[:3].to_pylist()):
+    if len(table) - start < 2 or any(shape(name) == name for name in first):
         return slice(0)
     texts, codes = stacked(table, keys)
-    graded = np.array([bool(text) for text in texts])[codes[:, :start]].sum(axis=1, keepdims=True)
-    sums = np.nancumsum(np.array([number_in(text) for text in texts])[codes[:, start:]], axis=1)
-    complete = np.flatnonzero((sums == graded).sum(axis=0) >= max(2, len(keys) / 2))
-    return slice(start, start + complete[-1] + 1) if len(complete) else slice(0)
+    filled = np.array([bool(text) for text in texts])
+    given = [sorted(np.unique(own[filled[own]], return_counts=True)[1]) for own in codes[:, :start]]
+    numbers = np.array([number_in(text) for text in texts])[codes[:, start:]]
+    for rows in range(len(table) - start, 1, -1):
+        tallied = (
+            sorted(own[own > 0]) == counts for own, counts in zip(numbers[:, :rows], given, strict=True) if counts
+        )
+        if sum(tallied) >= max(2, len(keys) / 2):
+            return slice(start, start + rows)
+    return slice(0)
