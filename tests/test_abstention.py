@@ -108,6 +108,16 @@ def test_odd_pictures_get_a_reason_a_grade_and_a_referral(served, tmp_path, caps
     assert "abstained on 2 of 3" in capsys.readouterr().err
 
 
+def test_the_usual_share_of_ungradable_pictures_is_no_drift(served, tmp_path):
+    project, _ = served
+    for index in range(40):
+        (tmp_path / f"{index}.png").write_bytes(glaring(100 + index))
+    for items, drifted in ((project.folder / "images", False), (tmp_path, True)):
+        assert main(["monitor", str(*project.at("model")), str(items), f"--output={project.folder}/drift.json"]) == 0
+        drift = json.loads((project.folder / "drift.json").read_text())
+        assert drift["drifted"] is drifted, drift["checks"]
+
+
 def test_the_reported_figures_are_those_of_the_served_decisions(served):
     project, results = served
     found = predict(project, *map(project.picture, project.ids[160:]), "--groups", project.folder / "reference.csv")

@@ -32,6 +32,8 @@ from whosaid.core.formats import read_json
 MODEL = "models:/eyes@champion"
 PROGRAMS = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 CLUSTER = {"pipeline_root": "gs://b/root", "image_repository": "registry.example.org/team"}
+ON_CLUSTER = [f"--set=cluster={json.dumps(CLUSTER)}", "--set=tracking_uri=https://mlflow.example.org"]
+SLOW = pytest.mark.skipif(not os.environ.get("WHOSAID_SLOW_TESTS"), reason="slow; set WHOSAID_SLOW_TESTS=1")
 
 
 def whosaid(*arguments):
@@ -226,6 +228,7 @@ def test_a_model_without_a_profile_asks_for_a_reference(here, tmp_path, capsys):
     assert read_json(tmp_path / "drift.json")["drifted"] is True
 
 
+@SLOW
 @pytest.mark.parametrize("kind", ["text", "features"])
 def test_texts_and_vectors_are_monitored_and_served(project, kind, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -292,17 +295,16 @@ def test_the_prediction_pipeline_has_a_schedule_of_its_own(project, kind, monkey
     assert not any(tasks_of(specification)[name].get("cachingOptions") for name in containers_of(specification))
 
 
-@pytest.mark.parametrize("bucket", ["gs://whosaid/outputs", "s3://whosaid/outputs"])
+@pytest.mark.parametrize("bucket", ["gs://whosaid/outputs", pytest.param("s3://whosaid/outputs", marks=SLOW)])
 def test_every_command_writes_to_a_bucket(here, buckets, bucket):
     before = set(Path().iterdir())
-    cluster = [f"--set=cluster={json.dumps(CLUSTER)}", "--set=tracking_uri=https://mlflow.example.org"]
     for *command, name in (
         ("predict", MODEL, "today", "p.csv"),
         ("monitor", MODEL, "today", "d.json"),
         ("consensus", "grades.csv", f"--graders={bucket}/g.csv", "c.csv"),
         ("regrade", "whosaid-output", "t.json"),
         ("regrade", "whosaid-output", "--adjudicate", "--budget=9", "a.csv"),
-        ("compile", "eyes.yaml", *cluster, "k.yaml"),
+        ("compile", "eyes.yaml", *ON_CLUSTER, "k.yaml"),
         ("normalize", "eye.jpg", "crops"),
         ("simulate", "reference.csv", "--images=images", "made"),
     ):
@@ -326,6 +328,7 @@ def mlflow_server(project, port):
     return running(command, answers(f"http://127.0.0.1:{port}/health"), variables, cwd=project.folder)
 
 
+@SLOW
 def test_mlflows_webhook_and_the_direct_one_tell_of_each_event(here, tmp_path):
     by_mlflow, direct, [port] = [], [], free_ports(1)
 
@@ -372,9 +375,9 @@ def test_drift_is_told_and_written_while_mlflow_is_down(here, tmp_path, monkeypa
 
 # The tests above run the first kind. The second needs a cluster, a container engine or a checkout to install.
 RUN_ABOVE = ("export MLFLOW_TRACKING_URI", "mlflow models serve", "printf")
-NOT_RUN = ("make ", "source ", "kubectl ", "whosaid submit", "whosaid schedule", "whosaid compile", "dask ")
+NOT_RUN = ("make ", "source ", "kubectl ", "whosaid submit", "whosaid schedule", "dask ")
 OWN_TESTS = ("whosaid ui", "DaskRunner")  # test_pipeline.py and test_dask.py start these servers
-SLOW = ("whosaid tune", "best.yaml", "simulated/config.yaml")
+TRAINING_AGAIN = ("whosaid tune", "best.yaml", "simulated/config.yaml")
 
 
 @pytest.fixture(scope="module")
@@ -400,10 +403,8 @@ def documented_files(trained):
 def test_every_documented_command(here, documented_files, command):
     if any(part in command for part in OWN_TESTS):
         pytest.skip("another test starts its server")
-    if any(part in command for part in SLOW) and not os.environ.get("WHOSAID_SLOW_TESTS"):
+    if any(part in command for part in TRAINING_AGAIN) and not os.environ.get("WHOSAID_SLOW_TESTS"):
         pytest.skip("it trains again; set WHOSAID_SLOW_TESTS=1")
     program, *arguments = shlex.split(re.sub(r"\[(--[^]]*)]", r"\1", command.replace("scenes", "eyes")))
-    if program == "whosaid":
-        assert main(arguments) == 0
-    else:
-        subprocess.run(["bash", "-ec", command], env=os.environ | PROGRAMS, check=True)
+    assert program == "whosaid", "give it a test of its own, or say above why it is not run"
+    assert main(arguments + ON_CLUSTER if arguments[0] == "compile" else arguments) == 0

@@ -15,6 +15,7 @@ import numpy as np
 from whosaid.config import Config
 from whosaid.core import storage
 from whosaid.core.formats import VERSIONS, digest
+from whosaid.core.integrity import read_sealed, sealed
 from whosaid.data.hashing import cell_hashes
 from whosaid.data.item_ids import match_items
 from whosaid.data.item_search import find_items
@@ -108,12 +109,11 @@ class _Appearances:
     def __init__(self, model_name: str, cache_uri: str, snapshot: Snapshot, encoder: EncoderSpec) -> None:
         self._form, self._encoder = snapshot.manifest.items.form, encoder
         name = digest([model_name, encoder.to_json()["preparation"]])[:24]
-        self._address = storage.join(cache_uri, f"appearances-v{VERSIONS['profiles']}", f"{name}.json")
+        self._address = storage.join(cache_uri, f"appearances-v{VERSIONS['profiles']}", f"{name}.sealed")
         self._earlier: dict[str, list[float]] = {}
         self._used: dict[str, list[float]] = {}
-        if encoder.preparation and storage.is_file(self._address):
-            with suppress(ValueError):  # a damaged file is written anew
-                self._earlier = json.loads(storage.read_bytes(self._address))
+        if encoder.preparation and (content := read_sealed(self._address)):
+            self._earlier = json.loads(content)
 
     def of(self, keys: Mapping[Location, str]) -> np.ndarray:
         if self._encoder.preparation:
@@ -126,4 +126,4 @@ class _Appearances:
 
     def keep(self) -> None:
         if self._used != self._earlier:
-            storage.write_bytes(self._address, json.dumps(self._used).encode())
+            storage.write_bytes(self._address, sealed(json.dumps(self._used).encode()))
