@@ -87,3 +87,13 @@ def test_a_stored_folder_is_retrained(released):
     assert "<h1>Version 3 (dn) is the champion" in (OUTPUT / "report.html").read_text()
     assert main(["rollback", "small", "--to=2"]) == 0
     assert_answers_as(2, champions_answers())
+
+
+def test_a_stored_model_is_monitored_against_named_items(released, capsys):
+    command = ["monitor", "models:/small@champion", "images", "--output=drift.json"]
+    assert main(command) == 2
+    assert "--reference" in capsys.readouterr().err
+    assert main([*command, "--reference", "images"]) == 0
+    drift = read_json(Path("drift.json"))
+    assert (drift["drifted"], drift["model"]["name"], drift["model"]["version"]) == (False, "small", 2)
+    assert mlflow.MlflowClient().get_run(drift["mlflow_run_id"]).info.status == "FINISHED"

@@ -19,6 +19,7 @@ from whosaid.inference.prepare import flipped
 from whosaid.inference.recipe import Recipe, graph_folder, replicate_file
 
 VERSION_FILE = "version.txt"
+REGISTRY_NOTE = "registered_model_meta"  # at the top of a model that was fetched from a registry
 GROUP_COLUMNS = {"group_referral_probability": "double", "group_refer": "boolean"}
 
 Row = dict[str, Any]
@@ -55,8 +56,8 @@ class ClassifierManifest(Manifest, Decision):
 
 
 def _version_of(folder: Path) -> str | None:
-    """MLflow notes it in a model that it fetches from a registry. Otherwise it is the one that the model first got."""
-    note = folder.absolute().parent.parent / "registered_model_meta"
+    """The one that it was fetched by, or else the one that the model first got."""
+    note = folder.absolute().parent.parent / REGISTRY_NOTE
     if note.is_file():
         return str(yaml.safe_load(note.read_text())["model_version"])
     return (folder / VERSION_FILE).read_text() if (folder / VERSION_FILE).is_file() else None

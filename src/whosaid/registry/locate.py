@@ -8,8 +8,10 @@ from pathlib import Path
 
 from whosaid.core import storage
 from whosaid.core.errors import InputError
+from whosaid.core.formats import write_json
 from whosaid.core.mlflow_address import existing_registry, sqlite_file, without_password
 from whosaid.core.relocation import follow_folder
+from whosaid.inference.classifier import REGISTRY_NOTE
 
 CLASSIFIER_IN_MODEL = Path("data", "classifier")
 
@@ -44,6 +46,22 @@ def _download(model: str, tracking_uri: str | None, folder: str) -> Path:
         if database := sqlite_file(mlflow.get_tracking_uri()):
             follow_folder(database)
     try:
-        return Path(mlflow.artifacts.download_artifacts(model, dst_path=folder))
+        registered = _registered_as(model)
+        uri = "models:/{}/{}".format(*registered) if registered else model
+        fetched = Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder))
+        if registered:
+            name, version = registered
+            write_json(fetched / REGISTRY_NOTE, {"model_name": name, "model_version": version})
+        return fetched
     except (mlflow.MlflowException, OSError) as error:
         raise InputError(without_password(f"{model}: MLflow cannot fetch it ({error}). Check the URI.")) from error
+
+
+def _registered_as(model: str) -> tuple[str, ...] | None:
+    """Its name and version. An alias is resolved once, before the download, since it may move meanwhile."""
+    from mlflow import MlflowClient
+    from mlflow.store.artifact.utils.models import get_model_name_and_version
+
+    if not re.fullmatch(r"models:/[^/@]+[/@][^/]+", model):
+        return None
+    return tuple(map(str, get_model_name_and_version(MlflowClient(), model)))

@@ -8,6 +8,7 @@ from whosaid.core.formats import stamped, write_json
 from whosaid.core.mlflow_address import without_password
 from whosaid.evaluation.drift.outcome import Drift, MonitoredModel
 from whosaid.evaluation.drift.profile import Profiles
+from whosaid.inference.classifier import REGISTRY_NOTE
 from whosaid.registry.notices import tell
 from whosaid.registry.tracking.client import FORBIDDEN, connect, reaching_mlflow, unless
 from whosaid.registry.tracking.monitoring import record_drift
@@ -19,7 +20,7 @@ NO_PROFILES = (
 
 
 def identify(uri: str, classifier_dir: Path, version: str | None, profiles: Profiles | None) -> MonitoredModel:
-    note = classifier_dir.absolute().parent.parent / "registered_model_meta"  # of a model that MLflow fetched
+    note = classifier_dir.absolute().parent.parent / REGISTRY_NOTE
     name = yaml.safe_load(note.read_text())["model_name"] if note.is_file() else profiles and profiles.model_name
     return MonitoredModel(uri=without_password(uri), name=name or None, version=int(version) if version else None)
 
