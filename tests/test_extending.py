@@ -60,6 +60,28 @@ def test_the_checks_find_a_broken_method(site, number, change, fault):
         whosaid.check_method(f"broken_{number}:SMOOTHED")
 
 
+@pytest.mark.parametrize(
+    ("number", "change", "fault"),
+    [
+        (0, ("self.head.build((None, width))", ""), "its Dense layer has no weights yet"),
+        (1, ("class SmoothedNet", "class Other"), "SmoothedNet cannot be imported"),
+    ],
+)
+def test_a_slip_in_a_method_is_named(site, number, change, fault):
+    write_package(site, f"slipped_{number}", change)
+    with pytest.raises(InputError, match=fault):
+        whosaid.check_method(f"slipped_{number}:SMOOTHED")
+
+
+def test_entries_that_cannot_be_used_are_refused(site, project):
+    write_package(site, "twin")
+    with pytest.raises(InputError, match="both named smoothed"):
+        project.config('methods=["my_methods:SMOOTHED", "twin:SMOOTHED"]')
+    write_package(site, "untyped", ("settings=Settings", "settings=dict"))
+    with pytest.raises(InputError, match="must be a subclass"):
+        project.config('methods=["untyped:SMOOTHED"]')
+
+
 def test_a_method_can_read_the_single_grades(site):
     write_package(
         site, "by_grade", ("    def __init__(self, data", "    per_grade = True\n\n    def __init__(self, data")

@@ -62,7 +62,11 @@ class Learning(Section):
         """In the registry's order, with the methods that they build on. Import paths stay, for the tasks to follow."""
         if not given:
             raise ValueError("name at least one method, or remove the key.")
-        wanted = {METHODS.find(word): word for word in given if word != ALL}
+        wanted: dict[str, str] = {}
+        for word in dict.fromkeys(word for word in given if word != ALL):
+            name = METHODS.find(word)
+            if wanted.setdefault(name, word) != word:
+                raise ValueError(f"{wanted[name]} and {word} are both named {name}. Keep one, or rename an entry.")
         if ALL in given:
             return (ALL, *wanted.values())
         if ENSEMBLE in wanted and all(name == ENSEMBLE or METHODS[name].binary for name in wanted):

@@ -1,6 +1,5 @@
 """Every method, the stage that trains it and where its code is. This module imports no model code."""
 
-import pkgutil
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any, Literal
 from whosaid.config.hyperparameters import Averaging, Training
 from whosaid.config.plugins import advertised, is_import_path, load_plugin
 from whosaid.config.section import require_known
+from whosaid.core.errors import InputError
 
 Family = Literal["baseline", "doctor_net", "averaging", "em_baseline", "privileged", "kernel", "ensemble"]
 ALL = "all"
@@ -42,7 +42,10 @@ class MethodEntry:
         return "averaging" if self.base else "training"
 
     def load(self) -> Any:
-        return pkgutil.resolve_name(self.code)
+        try:
+            return load_plugin(self.code, object)
+        except ValueError as error:
+            raise InputError(f"A method's code: {error}") from error
 
 
 class MethodRegistry(Mapping[str, MethodEntry]):
@@ -77,6 +80,8 @@ class MethodRegistry(Mapping[str, MethodEntry]):
             raise ValueError(f"whosaid has a method {name!r} already. Give yours another name.")
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):  # it names folders and config keys
             raise ValueError(f"{name!r} cannot name a method. Use small letters, digits, '-' and '_'.")
+        if not (isinstance(entry.settings, type) and issubclass(entry.settings, Training | Averaging)):
+            raise ValueError(f"the settings of {name} must be a subclass of whosaid.MethodSettings.")
         self._added[name] = entry
 
     def find(self, word: str) -> str:

@@ -7,12 +7,13 @@ import numpy as np
 
 from whosaid.config.learning import Learning
 from whosaid.config.method_registry import METHODS
-from whosaid.core.errors import RunError
+from whosaid.core.errors import InputError, RunError
 from whosaid.evaluation.scoring import Scorer
 from whosaid.training.checkpoints import Checkpoint, Fit
 from whosaid.training.dataset import Dataset, Split
 from whosaid.training.devices import Devices
 from whosaid.training.examples import Examples, Outputs, Views
+from whosaid.training.layers import unbuilt_layers
 from whosaid.training.loop import DivergedError, Trainer, Validation
 from whosaid.training.network import Network, assign
 from whosaid.training.predictor import Predictor
@@ -65,7 +66,13 @@ class MethodFitter:
                 trunk = FinetunedBackbone(data, training, config.backbone, config.augmentation, devices)
             else:
                 trunk = (Embedding if entry.linear else SharedLayer)(data, training)
-            return Network(trunk, entry.load()(data, self.settings, trunk.width))
+            method = entry.load()(data, self.settings, trunk.width)
+            if unbuilt := unbuilt_layers(method):
+                raise InputError(
+                    f"{entry.code}: its {type(unbuilt[0]).__name__} layer has no weights yet. Call its `build` in "
+                    "`__init__`, as docs/extending.md shows."
+                )
+            return Network(trunk, method)
 
     def examples(self, inputs: Examples, split: Split) -> Examples:
         supervision = self.network.method.supervision(split)

@@ -18,6 +18,12 @@ def kernels(layer: keras.layers.Layer) -> list[Any]:
     return [variable for variable in layer.trainable_variables if variable.name == "kernel"]
 
 
+def unbuilt_layers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
+    """Those that would make their weights at the first call, too late to be trained and stored."""
+    waiting = [part for part in layer._flatten_layers(include_self=False) if not part.built and not part.weights]
+    return [part for part in waiting if any(name.endswith("_initializer") for name in vars(part))]
+
+
 def redraw(layer: keras.layers.Layer, random: np.random.Generator) -> None:
     """Draw every random kernel anew. Replicates reuse one network, which spares them tracing it again."""
     for part in layer._flatten_layers():
