@@ -6,14 +6,17 @@ import sys
 from operator import attrgetter
 from typing import Literal, get_args, get_origin
 
+import dicom_files
 import numpy as np
 import pytest
-from project import CLASSES, Project
+from project import CLASSES, Project, digits
 
 from whosaid.config.learning import Learning
 from whosaid.config.loading import all_keys
 from whosaid.config.method_registry import METHODS
 from whosaid.core import storage
+from whosaid.inference import dicom
+from whosaid.inference.contents import ItemError
 from whosaid.training import keys
 from whosaid.training.keys import data_key, fit_key
 from whosaid.training.loop import Trainer
@@ -35,7 +38,7 @@ def changed(settings, key):
     elif isinstance(value, bool):
         other = not value
     elif isinstance(value, int | float):
-        other = value + 1 if isinstance(value, int) else value / 2 + 0.013
+        other = value + 2 if isinstance(value, int) else value / 2 + 0.013
     else:
         other = {"dn": {"width": 3}} if name == "per_method" else ("other",) if isinstance(value, tuple) else "1"
     return settings.model_copy(update={name: other})
@@ -48,6 +51,8 @@ def test_each_setting_that_training_can_see_changes_the_key(key):
     finetuned = key.startswith(("augmentation.", "devices."))
     settings = Learning.model_validate({"backbone": {"mode": "finetune"}} if finetuned else {})
     method = {"averaging": "wdn", "embedding_em": "dn-em"}.get(key.partition(".")[0], "dn")
+    if key == "evaluation.learn_from_validation":
+        method = "kernel-em"
     assert attrgetter(key.partition(".")[0])(changed(settings, key)) != attrgetter(key.partition(".")[0])(settings)
     assert fit_key(changed(settings, key), "data", method, 0) != fit_key(settings, "data", method, 0)
 
@@ -79,9 +84,30 @@ def test_the_data_counts_by_content_and_without_the_test_split(project):
     assert len({*seen, key()}) == 4
 
 
+def test_an_encoder_counts_by_its_weights_and_not_by_its_place(project):
+    snapshot = project.ingest().manifest
+
+    def key(name, **more):
+        settings = Learning.model_validate({"backbone": {"name": str(name), **more}})
+        return fit_key(settings, data_key(settings, snapshot), "bn", 0)
+
+    folder, moved = (project.folder / place / "vit" for place in ("here", "there"))
+    for own in (folder, moved):
+        storage.write_bytes(str(own / "config.json"), b"{}")
+    assert key(folder) == key(moved)
+    for name in (folder, "owner/model", "dinov2-small"):
+        assert key(name) != key(name, weights="random")
+
+
 @pytest.mark.parametrize(
     ("file", "counts"),
-    [("evaluation/report/templates/style.css", False), ("registry/versions.py", False), ("training/loop.py", True)],
+    [
+        ("evaluation/report/templates/style.css", False),
+        ("registry/versions.py", False),
+        ("training/loop.py", True),
+        ("config/hyperparameters.py", True),
+        ("evaluation/calibration.py", True),
+    ],
 )
 def test_only_the_code_that_trains_counts(tmp_path, monkeypatch, file, counts):
     shutil.copytree(keys.PACKAGE_DIR, tmp_path / "whosaid", ignore=shutil.ignore_patterns("__pycache__"))
@@ -146,6 +172,24 @@ def test_other_test_images_are_scored_by_the_same_weights(first_run, project, ag
     assert (trained, results["reused"], results["data"]["images"]["test"]) == ([], ["bn", "dn", "wdn"], 40)
     key = "averaging/predictions/wdn/0.npz:test"
     np.testing.assert_allclose(project.stored_arrays()[key], first_run[2][key][:40], atol=1e-6)
+
+
+def test_pictures_that_lacked_a_decoder_are_learned_from_once_it_is_installed(project, monkeypatch):
+    pixels = digits()[0]
+    for number in (3, 200):
+        project.picture(f"im{number:03d}").unlink()
+        project.picture(f"im{number:03d}").with_suffix(".dcm").write_bytes(dicom_files.dicom(pixels[number]))
+    settings = ("methods=[kernel-em]", "report.thumbnails=false")
+
+    def refuse(_):
+        raise ItemError(f"a DICOM file in JPEG 2000, {dicom.LACKS_DECODER}")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(dicom, "_stored_values", refuse)
+        patched.setattr(dicom, "LIBRARIES", ("pydicom",))
+        assert project.run(*settings)["results"]["data"]["images"] == {"train": 119, "val": 40, "test": 59}
+    results = project.run(*settings)["results"]
+    assert (results["reused"], results["data"]["images"]) == ([], {"train": 120, "val": 40, "test": 60})
 
 
 def test_a_damaged_cache_is_noticed_and_mended(first_run, project, again, caplog):

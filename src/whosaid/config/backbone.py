@@ -1,6 +1,7 @@
 """The `backbone` section: which encoder turns items into vectors. docs/encoders.md describes the choices."""
 
 import re
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
@@ -126,6 +127,12 @@ class Backbone(Section):
         raise ValueError(
             f"{name!r} is not a backbone. {known} A model of the hub is named as OWNER/NAME, and a folder as ./FOLDER."
         )
+
+    @property
+    def public_name(self) -> str:
+        """Without its folder, which may move, and says where the user keeps things."""
+        name = self.name or ""
+        return PurePosixPath(name).name if is_path(name) else name
 
     @property
     def pretrained(self) -> bool:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import subprocess
 from functools import cache
-from importlib.metadata import distribution
+from importlib.metadata import distribution, distributions
 from pathlib import Path
 
 from whosaid.core import storage
@@ -26,6 +26,11 @@ def source_digest() -> str:
 @cache
 def code_version() -> str:
     return f"{distribution('whosaid').version}+{source_digest()}"
+
+
+def installed_versions(*libraries: str) -> dict[str, str]:
+    """Of those that are installed: a user may do without one of DICOM's codecs."""
+    return {found.name: found.version for name in libraries for found in distributions(name=name)}
 
 
 def git_commit() -> str | None:

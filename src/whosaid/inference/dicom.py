@@ -16,6 +16,7 @@ from PIL import Image
 from whosaid.inference.contents import ItemError
 
 LIBRARIES = ("pydicom", "pylibjpeg", "pylibjpeg-libjpeg", "pylibjpeg-openjpeg")
+LACKS_DECODER = f"which needs these packages: {', '.join(LIBRARIES)}"
 
 
 @contextmanager
@@ -23,7 +24,7 @@ def _dataset(content: bytes) -> Iterator[Any]:
     try:
         import pydicom
     except ImportError:
-        raise ItemError(f"a DICOM file, which needs these packages: {', '.join(LIBRARIES)}") from None
+        raise ItemError(f"a DICOM file, {LACKS_DECODER}") from None
     logging.getLogger("pydicom").setLevel(logging.CRITICAL + 1)
     warnings.filterwarnings("ignore", module="pydicom")
     try:
@@ -66,7 +67,7 @@ def _stored_values(dataset: Any) -> np.ndarray:
     except NotImplementedError:
         raise ItemError("a DICOM file in a video or private transfer syntax. Save it uncompressed") from None
     if not available:
-        raise ItemError(f"a DICOM file in {syntax.name}, which needs these packages: {', '.join(LIBRARIES)}")
+        raise ItemError(f"a DICOM file in {syntax.name}, {LACKS_DECODER}")
     # Decoders of lossy JPEG differ in their last bits, and Pillow's is the one for plain JPEG files.
     return pixel_array(dataset, decoding_plugin="pillow" if syntax == uid.JPEGBaseline8Bit else "")
 

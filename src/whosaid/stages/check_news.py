@@ -21,10 +21,12 @@ def check_news(
     run, ledger = PipelineRun(config, run_key), Ledger.load(ledger_dir)
     parent = run.open(artifact_root or None)
     registry = Registry(run.client, config.name)
-    last_run, changes = registry.last_trained_run(), None
+    last_run, changes, same_fits = registry.last_trained_run(), None, False
     with tempfile.TemporaryDirectory() as scratch:
         if last_run and (stored := download(run.client, last_run, "ledger", Path(scratch))):
-            changes = compare(Ledger.load(stored), ledger)
+            before = Ledger.load(stored)
+            changes = compare(before, ledger)
+            same_fits = before.manifest.fits == ledger.manifest.fits and "replicates" not in changes.settings
             reasons = changes.reasons_to_train(config.retrain.min_new_grades)
         else:
             last_run, reasons = None, ["no earlier run is on record"]
@@ -37,7 +39,10 @@ def check_news(
         needed = f"{waiting:,} of the {config.retrain.min_new_grades:,} new grades that retrain.min_new_grades asks for"
         summary = f"no news, so nothing is trained: {needed if waiting else 'grades, config and code are unchanged'}"
     kept, replicates = KeptFits(config, ledger.manifest.data, cache_uri), range(config.replicates)
-    cached = [name for name in config.trained_methods() if reasons and all(kept.find(name, n) for n in replicates)]
+    cached = config.trained_methods() if reasons else []
+    # A search of the cache would miss the fits on a hub's model, whose commit only preprocessing knows.
+    if config.retrain.force or not same_fits:
+        cached = [name for name in cached if all(kept.find(name, n) for n in replicates)]
     news = News(
         train=bool(reasons),
         summary=summary,

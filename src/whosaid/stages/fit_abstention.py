@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from whosaid.config import Config
-from whosaid.core import messages
+from whosaid.core import messages, storage
 from whosaid.core.code_version import code_version
 from whosaid.core.formats import Manifest, digest
 from whosaid.data.item_ids import match_items
@@ -28,6 +28,7 @@ from whosaid.evaluation import abstention_fitting
 from whosaid.evaluation.abstention_fitting import FEWEST_UNGRADABLE, Embedded
 from whosaid.evaluation.stored_evaluation import StoredEvaluation
 from whosaid.evaluation.stored_fits import read_split
+from whosaid.inference.abstention import FILE as ABSTENTION_FILE
 from whosaid.inference.abstention import Abstention
 from whosaid.inference.classifier import Classifier
 from whosaid.inference.groups import group_codes
@@ -90,8 +91,7 @@ def _fit(
     form, found = snapshot.manifest.items.form, {}
     if set_aside and is_enough:
         found = match_items(set_aside, find_items([config.data.images], form).items)
-    network = evaluation.embeddings and Path(evaluation.embeddings).name  # the hash of its content
-    inputs = (config.abstention.model_dump(), code_version(), network, sorted(found.values()))
+    inputs = (config.abstention.model_dump(), _embedded_as(evaluation, features_dir), sorted(found.values()))
     earlier = StageCache("fit_abstention", config, cache_uri, snapshot_dir, *inputs)
     if not earlier.restore(abstention_dir):
         rows, embeddings = load_rows(features_dir), _embeddings(evaluation, features_dir)
@@ -143,8 +143,8 @@ def _sample_for_monitor(
     abstention_dir: Path,
 ) -> None:
     evaluation, folder = StoredEvaluation.load(evaluation_dir), abstention_dir / SAMPLE
-    network = evaluation.embeddings and Path(evaluation.embeddings).name
-    inputs = (config.monitoring.model_dump(), config.abstention.model_dump(), code_version(), network)
+    limits = storage.sha256(str(abstention_dir / ABSTENTION_FILE)) if config.abstention.enabled else None
+    inputs = (config.monitoring.model_dump(), _embedded_as(evaluation, features_dir), limits)
     earlier = StageCache("sample_for_monitor", config, cache_uri, snapshot_dir, *inputs)
     if earlier.restore(folder):
         return
@@ -154,11 +154,20 @@ def _sample_for_monitor(
         return list(_embed(try_items(locations, form), evaluation, features_dir, models_dirs))
 
     embeddings = _embeddings(evaluation, features_dir)
-    if network:  # it has drawn its own training items together, so every new item would differ from them
+    if (
+        evaluation.embeddings
+    ):  # a tuned network has drawn its own training items together, so every new item would differ from them
         del embeddings["train"]
     abstention = Abstention.load(abstention_dir) if config.abstention.enabled else None
     sample_splits(config, cache_uri, snapshot_dir, features_dir, embeddings, embed, abstention, folder)
     earlier.keep(folder)
+
+
+def _embedded_as(evaluation: StoredEvaluation, features_dir: Path) -> list[str | None]:
+    """What decides the embeddings and this stage's use of them, beyond the snapshot and the settings."""
+    features = Features.load(features_dir)
+    network = evaluation.embeddings and Path(evaluation.embeddings).name  # the hash of its content
+    return [features.identity, features.test_identity, network, code_version()]
 
 
 def ungradable_ids(snapshot_dir: Path) -> list[str]:

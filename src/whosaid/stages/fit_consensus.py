@@ -12,12 +12,14 @@ from whosaid.stages.reuse import StageCache
 
 
 def fit_consensus(config: Config, cache_uri: str, snapshot_dir: Path, features_dir: Path, consensus_dir: Path) -> None:
-    earlier = StageCache("fit_consensus", config, cache_uri, snapshot_dir, config.embedding_em.model_dump())
+    features = Features.load(features_dir)
+    inputs = (features.identity, config.embedding_em.model_dump())
+    earlier = StageCache("fit_consensus", config, cache_uri, snapshot_dir, *inputs)
     if earlier.restore(consensus_dir):
         return
     snapshot = Snapshot.load(snapshot_dir)
     rows = load_rows(features_dir)["train"]
-    if Features.load(features_dir).mode == "frozen":
+    if features.mode == "frozen":
         from whosaid.training.features.records import read_embeddings  # its decoder imports Beam
 
         train, val = (read_embeddings(features_dir, split)[:, 0] for split in ("train", "val"))

@@ -4,16 +4,20 @@ from pathlib import Path
 
 from whosaid.config import Config
 from whosaid.core import messages, storage
+from whosaid.core.code_version import installed_versions
 from whosaid.core.formats import read_json
 from whosaid.core.integrity import matches_checksum, read_archive
 from whosaid.data.prepared import SHARD_LIST, Features
 from whosaid.data.snapshot import Snapshot, SnapshotManifest
 from whosaid.evaluation.report.thumbnails import store_thumbnails
+from whosaid.inference import dicom
 from whosaid.stages.reuse import StageCache
 
 
 def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: Path, features_dir: Path) -> None:
-    earlier = StageCache("preprocess", config, cache_uri, snapshot_dir, config.data.max_bad_picture_share)
+    has_dicom = SnapshotManifest.load(snapshot_dir).items.dicom
+    decoders = installed_versions(*dicom.LIBRARIES) if has_dicom else {}
+    earlier = StageCache("preprocess", config, cache_uri, snapshot_dir, config.data.max_bad_picture_share, decoders)
     if earlier.restore(features_dir) and _cache_has_the_rest(features_dir, cache_uri):
         Features.load(features_dir).model_copy(update={"pictures_decoded": 0}).save(features_dir)
         messages.progress("reused from the cache: the networks' inputs")
@@ -24,7 +28,7 @@ def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: 
         earlier.keep(features_dir)
     for warning in Features.load(features_dir).warnings:
         messages.warning(warning)
-    if config.report.thumbnails and SnapshotManifest.load(snapshot_dir).items.dicom:
+    if config.report.thumbnails and has_dicom:
         snapshot = Snapshot.load(snapshot_dir)  # the report's own task has no DICOM decoder
         store_thumbnails(snapshot.images.take(snapshot.rows("test")), snapshot.manifest.items.form, cache_uri)
 

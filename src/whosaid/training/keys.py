@@ -14,13 +14,19 @@ from whosaid.training.features.pretrained import weights_identity
 
 # Between a snapshot and a fit. The code that reads the user's files counts by what it read.
 TRAINING_CODE = (
+    "config/backbone.py",
     "config/backbone_table.py",
+    "config/hyperparameters.py",  # the search's candidates, and the defaults that a dump leaves out
+    "config/learning.py",
     "config/method_registry.py",
     "consensus/",
+    "core/classes.py",
     "core/kernel_model.py",
     "data/heads.py",
+    "data/prepared.py",
     "data/snapshot.py",
     "data/stored_consensus.py",
+    "evaluation/calibration.py",
     "evaluation/metrics.py",
     "evaluation/scoring.py",
     "evaluation/selection.py",
@@ -48,6 +54,7 @@ def training_code() -> str:
 
 def shared_settings(settings: Learning) -> dict[str, Any]:
     shared = settings.model_dump(mode="json", include=set(Learning.model_fields), exclude=_NOT_SHARED)
+    shared["backbone"]["name"] = settings.backbone.public_name
     if settings.backbone.mode == "frozen":
         del shared["augmentation"], shared["devices"]
     return shared
@@ -56,7 +63,7 @@ def shared_settings(settings: Learning) -> dict[str, Any]:
 def data_key(settings: Learning, snapshot: SnapshotManifest) -> str:
     """The training and validation data, and the weights that encode it. No test image counts."""
     learned = [fingerprint for split, fingerprint in snapshot.fingerprints.items() if split != "test"]
-    return digest([*learned, weights_identity(settings.backbone)])
+    return digest([*learned, snapshot.validation, weights_identity(settings.backbone)])
 
 
 def fit_key(settings: Learning, data: str, method: str, replicate: int) -> str:
@@ -71,7 +78,9 @@ def fit_key(settings: Learning, data: str, method: str, replicate: int) -> str:
         method,
         replicate,
         entry.code,
+        entry.linear,
         package_code(entry.code),
+        package_code(entry.settings.__module__),
         settings.settings_for(method).model_dump(mode="json"),
     ]
     if entry.from_consensus:

@@ -64,7 +64,7 @@ class News(Manifest):
     champion: int | None = None
     changes: Changes | None
     warnings: list[str] = []  # noqa: RUF012
-    cached: list[str] = []  # noqa: RUF012 - the methods whose fits the cache has
+    cached: list[str] = []  # noqa: RUF012 - the methods whose fits the cache should have
 
 
 def compare(before: Ledger, now: Ledger) -> Changes:

@@ -63,6 +63,8 @@ class Ledger:
             hashes = np.concatenate([hashes, of_passes])
         adjudicated = images.select(["image_id", "label"]).filter(images["label"].to_numpy() != NO_LABEL)
         settings = config.model_dump(mode="json", exclude=_NO_NEWS)
+        if config.backbone.name:
+            settings["backbone"]["name"] = config.backbone.public_name
         settings["backbone"]["weights"] = weights_identity(config.backbone)
         data = data_key(config, snapshot.manifest)
         reference = [fingerprint(adjudicated), HeldBackLabels.load(test_labels_dir).fingerprint]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib.metadata import distributions, packages_distributions
-from pathlib import Path, PurePosixPath
+from importlib.metadata import packages_distributions
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -14,6 +14,7 @@ import tensorflow as tf
 from whosaid.config.backbone import Backbone
 from whosaid.config.backbone_table import BACKBONES, DEFAULT_TEXT_ENCODER
 from whosaid.core import messages, storage
+from whosaid.core.code_version import installed_versions
 from whosaid.core.errors import InputError
 from whosaid.data.screening import ItemTraits
 from whosaid.inference import dicom
@@ -52,7 +53,7 @@ def plan_encoder(backbone: Backbone, normalize: str, traits: ItemTraits) -> Plan
     else:
         backbone = backbone.for_pictures()
         spec, write = (_onnx_pictures if backbone.source == "onnx" else _keras_pictures)(backbone, normalize, traits)
-    libraries = spec.libraries | _versions(*(dicom.LIBRARIES if traits.dicom else ()))
+    libraries = spec.libraries | installed_versions(*(dicom.LIBRARIES if traits.dicom else ()))
     spec = replace(spec, width=traits.width, columns=traits.form.columns, libraries=libraries)
     return Plan(spec, write, _cache_settings(spec, backbone))
 
@@ -72,17 +73,6 @@ def _no_files(folder: Path) -> None:
     pass
 
 
-def _versions(*libraries: str) -> dict[str, str]:
-    """Of those that are installed: a user may do without one of DICOM's codecs."""
-    return {found.name: found.version for name in libraries for found in distributions(name=name)}
-
-
-def _public_name(backbone: Backbone) -> str:
-    """Models are handed on, and a path says where the user keeps things."""
-    name = str(backbone.name)
-    return PurePosixPath(name).name if backbone.source in ("folder", "onnx") else name
-
-
 def _preparation(picture: PictureInput, normalize: str, traits: ItemTraits) -> Preparation:
     plain = Preparation(picture.size, normalize, depth=Depth(traits.form.bit_depth))
     return plain if normalize == "fundus" else replace(plain, framing=picture.framing)
@@ -100,7 +90,7 @@ def _own(backbone: Backbone, normalize: str, traits: ItemTraits) -> tuple[Encode
         weights_identity(backbone),
         _preparation(picture, normalize, traits) if traits.kind == "image" else None,
         settings=backbone.own_settings(),
-        libraries=_versions(*packages),
+        libraries=installed_versions(*packages),
     )
     return spec, partial(link, own_files(backbone))
 
@@ -111,9 +101,11 @@ def _for_text(backbone: Backbone) -> tuple[EncoderSpec, Writer]:
     backbone = backbone.model_copy(update={"name": backbone.name or DEFAULT_TEXT_ENCODER})
     files = model_files(backbone)
     settings = sentence_settings(backbone, files)
-    libraries = _versions("tokenizers", "onnxruntime") if settings["onnx_file"] else _versions("tokenizers")
+    libraries = (
+        installed_versions("tokenizers", "onnxruntime") if settings["onnx_file"] else installed_versions("tokenizers")
+    )
     spec = EncoderSpec(
-        "text", _public_name(backbone), "sentences", files.identity, settings=settings, libraries=libraries
+        "text", backbone.public_name, "sentences", files.identity, settings=settings, libraries=libraries
     )
     return spec, partial(store_sentence_model, files, settings["onnx_file"])
 
@@ -137,7 +129,7 @@ def _onnx_pictures(backbone: Backbone, normalize: str, traits: ItemTraits) -> tu
         files.identity,
         _preparation(picture, normalize, traits),
         settings=settings | {"pooling": backbone.pooling or "first"},
-        libraries=_versions("onnxruntime"),
+        libraries=installed_versions("onnxruntime"),
     )
     return spec, write
 
@@ -156,7 +148,7 @@ def _keras_pictures(backbone: Backbone, normalize: str, traits: ItemTraits) -> t
         settings["pretrained"] = backbone.pretrained
     frozen = backbone.mode == "frozen"
     preparation = _preparation(picture, normalize, traits)
-    spec = EncoderSpec("image", _public_name(backbone), "graph" if frozen else None, weights, preparation)
+    spec = EncoderSpec("image", backbone.public_name, "graph" if frozen else None, weights, preparation)
 
     def write(folder: Path) -> None:
         with _pretrained(backbone, files) as pretrained:

@@ -31,6 +31,7 @@ from whosaid.data.set_aside import (
 )
 from whosaid.data.snapshot import Snapshot
 from whosaid.data.splits import require_filled_splits
+from whosaid.inference.dicom import LACKS_DECODER
 from whosaid.inference.prepare import FLIP_VIEWS
 from whosaid.training.features.backbones import build_backbone
 from whosaid.training.features.beam_runner import picture_options
@@ -81,14 +82,14 @@ def _write(
     views = {split: FLIP_VIEWS if flips and split in ("val", "test") else 1 for split in snapshot.splits}
     embedded_views = {split: views[split] if frozen else None for split in views}
 
-    work = _missing_work(snapshot, cache.entries(), embedded_views)
+    work = _missing_work(snapshot, _settled(cache, snapshot), embedded_views)
     decoded = sum(len(part.hashes) for part in work)
     messages.progress(f"{decoded:,} of {len(snapshot.images):,} {traits.noun} are new to the cache")
     options = picture_options(config, cache_uri, snapshot.images["source"][0].as_py())
     if decoded:
         fill_cache(cache, encoder, traits.form, work, options)
 
-    rows, failures = _usable_rows(snapshot, cache)
+    rows, failures = _usable_rows(snapshot, cache, embedded_views)
     set_aside = load_set_aside(snapshot_dir) + failures
     require_few_unusable(set_aside, snapshot.manifest.pictures_sought, config.data.max_bad_picture_share, traits.noun)
     require_filled_splits({split: len(own) for split, own in rows.items()})
@@ -111,8 +112,10 @@ def _write(
     if backbone.source == "hub":  # only here is the hub asked which commit its name stands for
         identity = digest([identity, encoder.weights])
     Features(
-        identity=identity,
-        test_identity=snapshot.manifest.fingerprints["test"],
+        identity=_without_undecoded(identity, [item for item in failures if item.split != "test"]),
+        test_identity=_without_undecoded(
+            snapshot.manifest.fingerprints["test"], [item for item in failures if item.split == "test"]
+        ),
         mode=backbone.mode,
         classes=snapshot.classes,
         positive_labels=snapshot.manifest.positive_labels,
@@ -126,6 +129,20 @@ def _write(
         tensorflow=tf.__version__,
         warnings=describe_unusable(failures, traits.noun),
     ).save(features_dir)
+
+
+def _without_undecoded(identity: str, failures: list[SetAside]) -> str:
+    """Any other failure follows from an item's bytes, which `identity` covers."""
+    undecoded = [item.image_id for item in failures if LACKS_DECODER in item.detail]
+    return digest([identity, undecoded]) if undecoded else identity
+
+
+def _settled(cache: PictureCache, snapshot: Snapshot) -> set[tuple[str, str]]:
+    """The cache's entries, but for failures that a package, installed since, may have cured."""
+    entries = cache.entries()
+    if not snapshot.manifest.items.dicom:
+        return entries
+    return {entry for entry in entries if entry[1] != FAILED or LACKS_DECODER not in cache.get(*entry).decode()}
 
 
 def _missing_work(snapshot: Snapshot, entries: set[tuple[str, str]], views: dict[str, int | None]) -> list[Work]:
@@ -144,9 +161,14 @@ def _missing_work(snapshot: Snapshot, entries: set[tuple[str, str]], views: dict
     return work
 
 
-def _usable_rows(snapshot: Snapshot, cache: PictureCache) -> tuple[dict[str, np.ndarray], list[SetAside]]:
+def _usable_rows(
+    snapshot: Snapshot, cache: PictureCache, views: dict[str, int | None]
+) -> tuple[dict[str, np.ndarray], list[SetAside]]:
     entries = cache.entries()
-    failed = np.array([(sha256, FAILED) in entries for sha256 in snapshot.images["sha256"].to_pylist()])
+    items = zip(snapshot.images["sha256"].to_pylist(), snapshot.images["split"].to_pylist(), strict=True)
+    failed = np.array(
+        [(sha, FAILED) in entries and (sha, entry_kind(views[split])) not in entries for sha, split in items]
+    )
     failures = [
         SetAside(
             image["image_id"],

@@ -3,7 +3,7 @@
 from pathlib import Path, PurePosixPath
 
 from whosaid.config.backbone import Backbone
-from whosaid.config.backbone_table import BACKBONES, PINNED_REVISIONS
+from whosaid.config.backbone_table import BACKBONES, PINNED_REVISIONS, RANDOM_WEIGHTS
 from whosaid.config.plugins import package_code
 from whosaid.core import storage
 from whosaid.core.errors import InputError
@@ -53,7 +53,10 @@ def own_files(backbone: Backbone) -> dict[str, str]:
 def weights_identity(backbone: Backbone) -> str | None:
     """What can be told without asking the hub: the hash of the user's files, or the published weights' name."""
     if backbone.source in ("folder", "onnx"):
-        return model_files(backbone).identity
+        identity = model_files(backbone).identity
+        return identity if backbone.pretrained else f"{RANDOM_WEIGHTS}:{identity}"
+    if backbone.source == "hub" and not backbone.pretrained:
+        return RANDOM_WEIGHTS
     if backbone.source == "own":
         return "sha256:" + digest([package_code(backbone.import_path), storage.sha256(*own_files(backbone).values())])
     if backbone.source != "built-in" or not backbone.pretrained:
