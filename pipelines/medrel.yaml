@@ -3,7 +3,7 @@
 #
 #   whosaid run pipelines/medrel.yaml
 #
-# docs/encoders.md has the run time and the expected scores.
+# docs/encoders.md has the expected score.
 name: medrel
 data:
   grades: ../../shared/data/medrel/grades.csv

@@ -3,7 +3,7 @@
 #
 #   whosaid run pipelines/movie_ratings.yaml
 #
-# docs/encoders.md has the run time and the expected scores.
+# docs/encoders.md has the expected score.
 name: movie_ratings
 data:
   grades: ../../shared/data/movie_ratings/grades.csv

@@ -3,7 +3,7 @@
 #
 #   whosaid run pipelines/music.yaml
 #
-# docs/encoders.md has the run time and the expected scores.
+# docs/encoders.md has the expected score.
 name: music
 data:
   grades: ../../shared/data/music/grades.csv

@@ -3,7 +3,7 @@
 #
 #   whosaid run pipelines/sentiment.yaml
 #
-# docs/encoders.md has the run time and the expected scores.
+# docs/encoders.md has the expected score.
 name: sentiment
 data:
   grades: ../../shared/data/sentiment/grades.csv
