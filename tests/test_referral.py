@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 from safety_draws import Screening
-from scipy import stats
+from scipy import special, stats
 from sklearn.metrics import roc_curve
 
 from whosaid.config.operations import Referral
 from whosaid.evaluation.answers import Answers, Truth
-from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades
+from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades, shares_hard_images
 from whosaid.evaluation.referral import cautious_threshold, choose_threshold, operating_point
 from whosaid.evaluation.run_referral import choose_operating_point
-from whosaid.evaluation.served_figures import missed_target_warnings, with_test_figures
+from whosaid.evaluation.served_figures import describe_serving, missed_target_warnings, with_test_figures
 from whosaid.inference.decision import Decision
 
 
@@ -50,6 +50,37 @@ def test_new_data_meets_the_target_at_a_bearable_cost(accuracy, draws, least):
 
 def test_covering_the_graders_mistakes_refers_nearly_everyone():
     assert Screening(auc=99.5, accuracy=0.78).outcome(10, confidence=None)[1] < 10
+
+
+def graded(seed, overlooked):
+    """That share of the positives looks nearly well, to the model and to the graders alike."""
+    random, ill = np.random.default_rng(seed), np.arange(750) < 150
+    looks = random.normal(np.where(ill & (np.arange(750) >= 150 * overlooked), 3, np.where(ill, -2, -4)), 1.5)
+    chance = special.expit(0.6 * looks - 0.5) if overlooked else np.where(ill, 0.78, 0.22)
+    votes = random.binomial(3, chance)
+    return special.expit(looks), BinaryGrades(votes, 3 - votes, np.full(750, UNKNOWN))
+
+
+def test_independent_graders_are_not_taken_to_share_mistakes():
+    assert sum(shares_hard_images(*graded(seed, 0)) for seed in range(20)) <= 1
+
+
+def test_positives_that_graders_and_model_both_find_hard_are_allowed_for():
+    points = [choose_operating_point(Referral(), *graded(seed, 0.25), [""] * 750) for seed in range(5)]
+    cuts = special.logit([point.threshold for point in points])
+    sensitivities = 0.75 * stats.norm.sf(cuts, 3, 1.5) + 0.25 * stats.norm.sf(cuts, -2, 1.5)
+    assert (sensitivities >= 0.97).sum() >= 4  # none does if the graders are taken as independent
+    assert stats.norm.cdf(cuts, -4, 1.5).mean() >= 0.3  # 0.56 is attainable
+
+
+def test_the_summary_says_that_graders_and_model_share_mistakes():
+    score, grades = graded(0, 0.25)
+    point = choose_operating_point(Referral(), score, grades, [""] * 750)
+    decision = Decision(classes=["well", "ill"], positive_classes=["ill"], referral_threshold=point.threshold)
+    truth = Truth(1 * (np.arange(750) < 150), decision.classes, [1], [""] * 750)
+    answers = Answers(decision, np.column_stack([1 - score, score]), np.full(750, ""))
+    results = {"referral": with_test_figures(point.model_dump(), truth, answers), "abstention": None}
+    assert "the graders err on the same images as the model" in describe_serving(results)[0]
 
 
 def test_copies_of_one_eye_add_no_confidence():

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
 import numpy as np
 from scipy.special import bdtrc, expit, logit
 
-from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades, positive_draws
+from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades, positive_draws, shares_hard_images
 from whosaid.inference.groups import group_codes, highest_of_group
 
 _DRAWS = 1000
@@ -41,6 +41,7 @@ class Threshold:
     confidence_reached: float  # that the sensitivity on new data meets its target
     estimates: dict[str, float | None]  # of its sensitivity and specificity
     specificity_cost: float | None  # against the threshold that meets the target half the time
+    shared_mistakes: bool = False  # the graders were seen to err where the model does
 
 
 def positives_needed(sensitivity: float, confidence: float) -> float:
@@ -62,8 +63,24 @@ def cautious_threshold(
     `by_group` decides on whole groups: one is positive if any of its images is, and its score is their highest.
     """
     unit = group_codes(groups) if groups is not None else np.arange(len(score))
-    is_exact = bool((grades.known != UNKNOWN).all()) or not (grades.positive.any() or (grades.known == 1).any())
-    draws = (grades.known == 1)[None] if is_exact else positive_draws(score, grades, _DRAWS)
+
+    def given(draws: np.ndarray) -> Threshold:
+        return _threshold(score, draws, unit, sensitivity, confidence, by_group)
+
+    if (grades.known != UNKNOWN).all() or not (grades.positive.any() or (grades.known == 1).any()):
+        return given((grades.known == 1)[None])
+    found = given(positive_draws(score, grades, _DRAWS, shared=False))
+    if not shares_hard_images(score, grades):
+        return found
+    # Neither model is known to be right, so the promise has to hold under both.
+    allowing = given(positive_draws(score, grades, _DRAWS, shared=True))
+    return replace(allowing if allowing.value < found.value else found, shared_mistakes=True)
+
+
+def _threshold(
+    score: np.ndarray, draws: np.ndarray, unit: np.ndarray, sensitivity: float, confidence: float, by_group: bool
+) -> Threshold:
+    """`draws` is [draws, images]: which are positive. A single one is the truth."""
     if by_group:
         draws = np.array([highest_of_group(draw, unit) for draw in draws])
         score = highest_of_group(score, unit)
@@ -73,7 +90,7 @@ def cautious_threshold(
     if positives < 0.5:
         return Threshold(0.0, positives, 0.0, {"sensitivity": None, "specificity": 0.0}, None)
 
-    if is_exact and positive.sum() == positives:
+    if len(draws) == 1 and positive.sum() == positives:
         # The k-th lowest of n positives' scores is low enough if k or more of them lie in the share that may be missed.
         candidates = np.sort(score[positive > 0])
         confidences = bdtrc(np.arange(len(candidates)), len(candidates), 1 - sensitivity / 100)
@@ -96,10 +113,7 @@ def cautious_threshold(
 
 
 def _sensitive_scores(score: np.ndarray, draws: np.ndarray, unit: np.ndarray, sensitivity: float) -> Iterator[float]:
-    """A Bayesian bootstrap of whole groups, for the score that `sensitivity` percent of the positives reach.
-
-    `draws` is [draws, images]: which are positive. A single one is the truth.
-    """
+    """A Bayesian bootstrap of whole groups, for the score that `sensitivity` percent of the positives reach."""
     random, order = np.random.default_rng(1), np.argsort(score, kind="stable")
     level, certainty = logit(score.clip(1e-300, 1 - 1e-15)), draws.mean(axis=0)
     for is_positive in islice(cycle(draws), _DRAWS):

@@ -22,6 +22,7 @@ class OperatingPoint(BaseModel):
     confidence_reached: float | None = None
     positives: float
     adjudicated: bool  # else the true classes were inferred from the grades
+    shared_mistakes: bool = False  # those were seen to be wrong where the model is
     specificity_cost: float | None = None  # the points of validation's specificity that the confidence costs
     val: dict[str, float | None]
     by_group: "OperatingPoint | None" = None
@@ -93,5 +94,6 @@ def _point(
         confidence_reached=found.confidence_reached,
         positives=found.positives,
         specificity_cost=found.specificity_cost,
+        shared_mistakes=found.shared_mistakes,
         val=found.estimates,
     )

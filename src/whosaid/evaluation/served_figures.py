@@ -123,7 +123,12 @@ def _describe_referral(point: Mapping[str, Any], whom: str) -> list[str]:
     promise = f"The target of {point['target']:g}% holds with {reached:.0%} confidence"
     if reached < point["confidence"]:
         promise += ", which is all that so few positives allow"
-    if not point["adjudicated"]:
+    if point["shared_mistakes"]:
+        promise += (
+            ", by a rough allowance: the graders err on the same images as the model, so only adjudicated validation "
+            "images can show what both overlook"
+        )
+    elif not point["adjudicated"]:
         promise += ", unless the graders overlook the same positives as the model"
     caution = f" Caution costs {cost:.1f} points of specificity on validation." if cost is not None else ""
     return [f"{sentence} {promise}.{caution}"]
