@@ -27,7 +27,14 @@ from whosaid.stages.retraining.changes import compare
 from whosaid.stages.retraining.ledger import Ledger
 
 RELEASED = Path(__file__).parent / "released"
-SETTINGS = ("methods=[wdn, embedding-em, ensemble]", "privileged=[seconds]", "replicates=1")
+SETTINGS = (
+    "methods=[wdn, embedding-em, ensemble]",
+    "privileged=[seconds]",
+    "replicates=1",
+    # docs/upgrading.md names these for the behaviour of release 0.1.
+    "evaluation.ensemble_prior=consensus",
+    "embedding_em={picture_weight: 0.3, ridge: 1}",
+)
 COMMANDS = {"predicted.csv": ["predict", "work/model", "images"], "queue.csv": ["regrade", "work/results"]}
 
 

@@ -27,7 +27,7 @@ class Candidates:
         self.fits = {name: fits[name] for name in config.method_names() if name in fits}
         self.scorers = {name: Scorer(config, name, targets) for name in config.method_names()}
         self.val_target, self.evidence = targets.val, evidence
-        self._calibrate = config.evaluation.calibrate
+        self._settings = config.evaluation
         self.recipes = {
             name: [Recipe([self._member(name, [fit.replicate])]) for fit in fits] for name, fits in self.fits.items()
         }
@@ -50,7 +50,7 @@ class Candidates:
 
     def _temperature(self, recipe: Recipe, method: str) -> float:
         """Under the correction that is served."""
-        if not self._calibrate:
+        if not self._settings.calibrate:
             return 1.0
         return fit_temperature(self.probabilities(recipe, "val"), self.scorers[method].as_predicted(self.evidence))
 
@@ -61,7 +61,7 @@ class Candidates:
     def _ensemble(self, methods: Sequence[str]) -> Recipe:
         members = [self._member(name, [fit.replicate for fit in self.fits[name]]) for name in methods]
         each = [likelihoods(self.probabilities(Recipe([member]), "val"), self.evidence) for member in members]
-        recipe = Recipe(weighted_members(members, np.array(each)))
+        recipe = Recipe(weighted_members(members, np.array(each), self._settings.ensemble_prior))
         return replace(recipe, temperature=self._temperature(recipe, ENSEMBLE))
 
     def score(self, split: str, target: np.ndarray) -> ScoresByMethod:
