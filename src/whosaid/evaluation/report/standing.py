@@ -13,7 +13,8 @@ from whosaid.core.formats import read_json, write_json
 PROMOTED, NOT_PROMOTED = "was promoted", "was not promoted"
 _CHAMPION, _FORMER = "is the champion", "is no longer the champion"
 _HEADING = re.compile(
-    rf"(<h1>Version \d+ \(.*?\) )({PROMOTED}|{NOT_PROMOTED}|{_CHAMPION}|{_FORMER})(:.*?</h1>\s*<p>)[^<]*"
+    rf"(<h1>(?:Provisional\. )?Version \d+ \(.*?\) )({PROMOTED}|{NOT_PROMOTED}|{_CHAMPION}|{_FORMER})"
+    r'(:.*?</h1>\s*(?:<p id="provisional">.*?</p>\s*)?<p>)[^<]*'
 )
 # Reports in format 1 of the results spoke in the present.
 _EARLIER_REPORTS = (
