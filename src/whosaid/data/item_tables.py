@@ -205,7 +205,7 @@ def _vectors_of_columns(address: str, names: Sequence[str], columns: Sequence[pa
     contents: list[Content] = [vector.tobytes() for vector in vectors]
     unusable = ~np.isfinite(vectors)
     if len(vectors) >= _ROWS_TO_TELL and (useless := unusable.all(axis=0)).any():
-        raise _no_numbers(address, names[useless.argmax()])
+        raise _no_numbers(address, names[int(useless.argmax())])
     for row in np.flatnonzero(unusable.any(axis=1)):
         index = int(unusable[row].argmax())
         cell = columns[index][row].as_py()

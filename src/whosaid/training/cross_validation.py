@@ -86,7 +86,7 @@ class Search:
     def _folds(self) -> Iterator[np.ndarray]:
         count = len(self._data.train)
         order = np.random.default_rng(self._config.seed).permutation(count)
-        scored = len(self._data.val) if self._data.adjudicated_validation else 0
+        scored: float = len(self._data.val) if self._data.adjudicated_validation else 0
         for fold in range(_FOLDS):
             yield order % _FOLDS == fold
             scored += count / _FOLDS
