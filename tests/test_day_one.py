@@ -81,6 +81,12 @@ def test_from_day_one_to_an_adjudicated_test_set(tmp_path, capsys):
     second = run(project, "second")
     assert not second["promotion"]["promoted"]
     assert "no adjudicated test image" in second["promotion"]["reason"]
+    where = [f"--tracking-uri={project.settings['tracking_uri']}", f"--output={shown}"]
+    assert main(["promote", project.config().name, "--reason=it agrees more", *where]) == 0
+    page = (shown / "report.html").read_text()
+    assert "<h1>Provisional. Version 2 (bn) is the champion" in page
+    assert "No adjudicated label has tested" in page.partition("it agrees more")[0]
+    assert "it agrees more" in page
 
     project.picture("broken").write_bytes(b"no picture")
     assert main(["regrade", str(shown), "--first-grades=1", f"--output={tmp_path}/next.csv"]) == 0
