@@ -107,12 +107,17 @@ def _news(run_dir: Path) -> News:
     return News.load(next(run_dir.glob("*/check-news/news")))
 
 
+def _trains_networks(config: Config, news: News) -> bool:
+    """The averaging methods do not count: with a single head they are skipped, and so never in the cache."""
+    return bool(set(config.trained_methods()).difference(news.cached, config.method_names("averaging")))
+
+
 def _verdict(run_dir: Path) -> Verdict:
     return Verdict.load(next(run_dir.glob("*/promote/verdict")))
 
 
 def _run(config: Config, platform: Platform, run_dir: Path, environment: dict[str, str], log: TextIO) -> None:
-    tasks = Tasks(environment, log, trains=lambda: _news(run_dir).cached != config.trained_methods())
+    tasks = Tasks(environment, log, trains=lambda: _trains_networks(config, _news(run_dir)))
     run_dag(build_pipeline, config, platform, run_dir, tasks, log)
 
 

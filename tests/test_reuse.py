@@ -15,8 +15,10 @@ from whosaid.config.learning import Learning
 from whosaid.config.loading import all_keys
 from whosaid.config.method_registry import METHODS
 from whosaid.core import storage
+from whosaid.data.stored_consensus import RunConsensus
 from whosaid.inference import dicom
 from whosaid.inference.contents import ItemError
+from whosaid.stages.fit_consensus import fit_consensus
 from whosaid.training import keys
 from whosaid.training.keys import data_key, fit_key
 from whosaid.training.loop import Trainer
@@ -24,6 +26,7 @@ from whosaid.training.loop import Trainer
 LEAVES = [key for key in all_keys(Learning) if not any(o.startswith(f"{key}.") for o in all_keys(Learning))]
 # Each of these is shown below to leave the weights alone, or counts in another way.
 DECIDE_NO_FIT = {"preset", "methods", "replicates", "evaluation.calibrate", "devices.checkpoint_seconds"}
+DECIDE_NO_FIT |= {"evaluation.ensemble_prior"}
 BY_CONTENT = {"backbone.weights"}
 
 
@@ -146,6 +149,7 @@ def again(first_run, project, monkeypatch):
 AFTER_TRAINING = (
     *("promotion.margin=3", "report.thumbnails=false", "referral.sensitivity=80", "name=other"),
     *("evaluation.calibrate=false", "devices.checkpoint_seconds=0", "augmentation.hue=0.3"),
+    "evaluation.ensemble_prior=consensus",
 )
 
 
@@ -190,6 +194,15 @@ def test_pictures_that_lacked_a_decoder_are_learned_from_once_it_is_installed(pr
         assert project.run(*settings)["results"]["data"]["images"] == {"train": 119, "val": 40, "test": 59}
     results = project.run(*settings)["results"]
     assert (results["reused"], results["data"]["images"]) == ([], {"train": 120, "val": 40, "test": 60})
+
+
+def test_the_consensus_follows_the_embeddings_when_a_hubs_model_has_moved(project, monkeypatch):
+    features, fitted, fit = project.preprocess(), [], RunConsensus.of_embeddings
+    monkeypatch.setattr(RunConsensus, "of_embeddings", lambda *given: fitted.append(1) or fit(*given))
+    for identity, fits in ((features.identity, 0), ("another commit", 1)):
+        features.model_copy(update={"identity": identity}).save(*project.at("features"))
+        fit_consensus(project.config(), str(project.folder / "cache"), *project.at("snapshot", "features", "consensus"))
+        assert len(fitted) == fits
 
 
 def test_a_damaged_cache_is_noticed_and_mended(first_run, project, again, caplog):
