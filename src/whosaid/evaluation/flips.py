@@ -125,7 +125,7 @@ def _referral_flips(image_ids: Sequence[str], contest: Contest, champion: Rival)
     truth, before, now = contest.truth, champion.answers.referred, contest.challenger.referred
     positive, words = truth.is_positive, {True: "referred", False: "not referred"}
     flips = []
-    for row in sorted(np.flatnonzero(before != now), key=lambda row: (now[row] == positive[row], now[row])):
+    for row in sorted(np.flatnonzero(before != now).tolist(), key=lambda row: (now[row] == positive[row], now[row])):
         outcome = _outcome(before[row] == positive[row], now[row] == positive[row])
         abstains = contest.challenger.abstained[row]
         detail = f"abstains: {abstains}" if abstains else "it had abstained" if champion.answers.abstained[row] else ""
