@@ -35,6 +35,7 @@ SETTINGS = (
     "evaluation.ensemble_prior=consensus",
     "embedding_em={picture_weight: 0.3, ridge: 1}",
 )
+LATER_SETTINGS = ("methods=[wdn, kernel-em, ensemble]", "privileged=[seconds]", "replicates=1")
 COMMANDS = {"predicted.csv": ["predict", "work/model", "images"], "queue.csv": ["regrade", "work/results"]}
 
 
@@ -47,6 +48,7 @@ def relative_paths():
 def stored(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     project = Project(Path())
+    project.overrides = SETTINGS if request.param.name == "0.1.tar.xz" else LATER_SETTINGS
     with tarfile.open(request.param) as archive:
         archive.extractall(filter="data")
     with relative_paths():
@@ -66,9 +68,10 @@ def test_a_stored_model_and_a_stored_run_answer_as_they_did(stored, name):
 
 
 def test_stored_artifacts_evaluate_as_they_did(stored):
-    fit_consensus(stored.config(*SETTINGS), "cache", *stored.at("snapshot", "features", "consensus"))
+    if not Path("work/consensus").exists():  # release 0.1 had no such artifact
+        fit_consensus(stored.config(*stored.overrides), "cache", *stored.at("snapshot", "features", "consensus"))
     inputs = stored.at("snapshot", "test_labels", "records", "features", "consensus")
-    evaluate(stored.config(*SETTINGS), list(Path("work").glob("*/predictions")), *inputs, Path("now"))
+    evaluate(stored.config(*stored.overrides), list(Path("work").glob("*/predictions")), *inputs, Path("now"))
     now, then = read_manifest(Path("now"), "evaluation")["results"], read_json(Path("work/results/results.json"))
     assert now["registered"]["test"] == pytest.approx(then["registered"]["test"], abs=1e-2)
     assert len(stored.dataset().train) == 120
@@ -78,8 +81,8 @@ def test_stored_artifacts_evaluate_as_they_did(stored):
 
 def test_stored_caches_and_ledgers_spare_a_new_run_its_work(stored):
     before = Ledger.load(*stored.at("ledger"))
-    assert stored.preprocess(*SETTINGS).pictures_decoded == 0
-    changes = compare(before, Ledger.of(stored.config(*SETTINGS), *stored.at("snapshot", "test_labels")))
+    assert stored.preprocess(*stored.overrides).pictures_decoded == 0
+    changes = compare(before, Ledger.of(stored.config(*stored.overrides), *stored.at("snapshot", "test_labels")))
     assert (changes.grades_added, changes.grades_removed, changes.images_moved, changes.reference) == (0, 0, 0, False)
     assert len(PictureScores.load(next(Path("cache").glob("test-scores-*/*"))).by_hash) == 60
 
@@ -95,13 +98,15 @@ def test_every_format_has_an_archive():
 def add_archive(path):
     project = Project(Path())
     project.settings["tracking_uri"] = sqlite_uri(Path("mlflow"))
-    project.news("released", *SETTINGS)
-    project.run(*SETTINGS)
-    project.register("released", *SETTINGS)
+    project.news("released", *LATER_SETTINGS)
+    project.run(*LATER_SETTINGS)
+    project.register("released", *LATER_SETTINGS)
     for name, command in COMMANDS.items():
         main([*command, f"--output={name}"])
     shutil.rmtree("work/model/code")
-    with tarfile.open(path, "x:xz") as archive:
+    for file in Path("work").glob("*/*.json"):
+        file.write_text(file.read_text().replace(f"{Path.cwd()}/", ""))
+    with tarfile.open(path, "x:xz", dereference=True) as archive:
         for name in ("work", "cache", "images", *COMMANDS):
             archive.add(name, filter=lambda entry: entry.replace(uid=0, gid=0, uname="", gname="", deep=False))
         versions = tarfile.TarInfo("versions.json")
