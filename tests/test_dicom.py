@@ -11,7 +11,7 @@ from project import drawn_camera, read_rows
 from pydicom import Dataset, uid
 
 from whosaid.cli.main import main
-from whosaid.inference.decode import PictureError, decode
+from whosaid.inference.decode import Depth, PictureError, decode, picture_warning
 
 RANDOM = np.random.default_rng(0)
 GREY = RANDOM.integers(256, size=(32, 48), dtype=np.uint8)
@@ -61,6 +61,7 @@ GREY_FILES = {
         WindowWidth=[511, 9],
     ),
     "low values, no window": lambda: dicom(GREY.astype(np.uint16) * 3),
+    "empty rescale tags": lambda: dicom(GREY, RescaleSlope="", RescaleIntercept=""),
     "VOI table": with_voi_table,
     "enhanced": enhanced,
     "RLE": lambda: compressed(TWELVE_BITS, uid.RLELossless, 12),
@@ -109,9 +110,21 @@ def test_a_file_without_the_preamble():
     np.testing.assert_array_equal(shown(content.getvalue())[..., 0], GREY)
 
 
+def test_a_nearly_blank_picture_draws_a_warning_and_the_setting_mends_it():
+    colour = dicom(np.dstack([TWELVE_BITS] * 3))
+    for content in (colour, dicom(TWELVE_BITS // 4, bits=14), dicom(TWELVE_BITS // 16, "MONOCHROME1", 12)):
+        assert "lowest quarter" in picture_warning(content)
+    assert not any(picture_warning(make()) for make in GREY_FILES.values())
+    assert not picture_warning(colour, Depth(12))
+    np.testing.assert_array_equal(decode(colour, depth=Depth(12)), np.dstack([GREY] * 3))
+    with pytest.raises(PictureError, match="higher than the 10 bits"):
+        decode(dicom(TWELVE_BITS), depth=Depth(10))
+
+
 def test_files_that_are_no_single_picture_say_so():
-    with pytest.raises(PictureError, match="3 frames"):
-        decode(dicom(np.stack([GREY] * 3), "MONOCHROME2"))
+    for look in (decode, picture_warning):
+        with pytest.raises(PictureError, match="3 frames"):
+            look(dicom(np.stack([GREY] * 3), "MONOCHROME2"))
     with pytest.raises(PictureError, match="without a picture"):
         decode((SAMPLES / "rtplan.dcm").read_bytes())
 

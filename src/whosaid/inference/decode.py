@@ -12,7 +12,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from whosaid.inference.contents import ItemError
 from whosaid.inference.deep_pictures import as_in_first_release, eight_bits, is_deep
-from whosaid.inference.dicom import decode_dicom
+from whosaid.inference.dicom import decode_dicom, dicom_warning
 from whosaid.inference.suffixes import is_dicom
 
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
@@ -120,9 +120,9 @@ def depends_on_depth(content: bytes) -> bool:
 
 def picture_warning(content: bytes, depth: Depth = DECLARED_DEPTH) -> str:
     """What decoding leaves out or has to assume, or nothing. Only deep pictures are decoded for it."""
-    if is_dicom(content):
-        return ""
     with _decoding():
+        if is_dicom(content):
+            return dicom_warning(content, MAX_PIXELS, depth.bits)
         picture = open_picture(content)
         doubts = [eight_bits(picture, content, depth.bits)[1]] if is_deep(picture) else []
         if doubts and depth.rules == 1:

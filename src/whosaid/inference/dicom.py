@@ -8,6 +8,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -43,14 +44,39 @@ def may_show_patient(content: bytes) -> bool:
 
 def decode_dicom(content: bytes, most_pixels: int, bit_depth: int | None) -> Image.Image:
     with _dataset(content) as dataset:
-        if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
-            raise ItemError("a DICOM file without a picture, or one that was cut short")
-        if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
-            raise ItemError(f"a DICOM file with {frames:,} frames. Save the frame that was graded as a file of its own")
-        if dataset.Rows * dataset.Columns > most_pixels:
-            raise ItemError(f"more than {most_pixels:,} pixels")
-        shares = _shown(dataset, _stored_values(dataset), bit_depth)
+        _require_one_picture(dataset, most_pixels)
+        shares = _brightness(dataset, _stored_values(dataset), bit_depth)
+        # Where both say that the picture is inverted, they speak of the same inversion.
+        inverted = (
+            dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
+        )
+        if inverted and shares.ndim == 2:
+            shares = 1 - shares
         return Image.fromarray(np.rint(255 * np.nan_to_num(shares).clip(0, 1)).astype(np.uint8)).convert("RGB")
+
+
+def dicom_warning(content: bytes, most_pixels: int, bit_depth: int | None) -> str:
+    """A doubt, or nothing. Only a deep picture without a window is decoded for it."""
+    if not find_spec("pydicom"):  # decoding will tell, where it is lacking there too
+        return ""
+    with _dataset(content) as dataset:
+        _require_one_picture(dataset, most_pixels)
+        if dataset.BitsAllocated <= 8 or dataset.get("WindowCenter") is not None:
+            return ""
+        if 0 < _brightness(dataset, _stored_values(dataset), bit_depth).max() < 1 / 4:
+            return (
+                "it uses only the lowest quarter of its range, and is nearly blank. Check BitsStored and data.bit_depth"
+            )
+        return ""
+
+
+def _require_one_picture(dataset: Any, most_pixels: int) -> None:
+    if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
+        raise ItemError("a DICOM file without a picture, or one that was cut short")
+    if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
+        raise ItemError(f"a DICOM file with {frames:,} frames. Save the frame that was graded as a file of its own")
+    if dataset.Rows * dataset.Columns > most_pixels:
+        raise ItemError(f"more than {most_pixels:,} pixels")
 
 
 def _stored_values(dataset: Any) -> np.ndarray:
@@ -72,19 +98,24 @@ def _stored_values(dataset: Any) -> np.ndarray:
     return pixel_array(dataset, decoding_plugin="pillow" if syntax == uid.JPEGBaseline8Bit else "")
 
 
-def _shown(dataset: Any, values: np.ndarray, bit_depth: int | None) -> np.ndarray:
-    """From 0 for black to 1 for white."""
+def _brightness(dataset: Any, values: np.ndarray, bit_depth: int | None) -> np.ndarray:
+    """From 0 for black to 1 for white, before any inversion."""
     from pydicom.pixels import apply_color_lut
 
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         colours = apply_color_lut(values, dataset)[..., :3]
         return colours / (255 if colours.max() <= 255 else 65535)
     if values.ndim == 3:
-        return values / np.float32(2**dataset.BitsStored - 1)
-    shares = _grey(dataset, values, bit_depth)
-    # Where both say that the picture is inverted, they speak of the same inversion.
-    inverted = dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
-    return 1 - shares if inverted else shares
+        return _by_bits(dataset, values, bit_depth)
+    return _grey(dataset, values, bit_depth)
+
+
+def _by_bits(dataset: Any, stored: np.ndarray, bit_depth: int | None) -> np.ndarray:
+    """Writers that do not know the depth declare 16 bits, so only there does the setting count."""
+    bits = dataset.BitsStored if dataset.BitsStored < 16 else bit_depth or dataset.BitsStored
+    if bits < dataset.BitsStored and stored.max() >= 2**bits:
+        raise ItemError(f"its values are higher than the {bits} bits of data.bit_depth or --bit-depth hold")
+    return stored / np.float32(2**bits - 1)
 
 
 def _holder(dataset: Any, sequence: str) -> Any:
@@ -100,6 +131,9 @@ def _grey(dataset: Any, stored: np.ndarray, bit_depth: int | None) -> np.ndarray
     from pydicom.pixels import apply_modality_lut, apply_voi
 
     modality, voi = _holder(dataset, "PixelValueTransformationSequence"), _holder(dataset, "FrameVOILUTSequence")
+    for name in ("RescaleSlope", "RescaleIntercept"):
+        if modality.get(name) is None:  # present and empty, as anonymisers leave tags
+            modality.pop(name, None)
     values = apply_modality_lut(stored, modality)
     if tables := voi.get("VOILUTSequence"):
         return apply_voi(np.rint(values).astype(np.int64), voi) / (2 ** tables[0].LUTDescriptor[2] - 1)
@@ -107,10 +141,9 @@ def _grey(dataset: Any, stored: np.ndarray, bit_depth: int | None) -> np.ndarray
         centre, width = (float(np.ravel(voi.get(name))[0]) for name in ("WindowCenter", "WindowWidth"))
         if width > 0:
             return _windowed(values.astype(np.float32), centre, width, voi.get("VOILUTFunction"))
-    if stored.dtype.kind == "u" and np.array_equal(values, stored):
-        bits = dataset.BitsStored if dataset.BitsStored < 16 else bit_depth or dataset.BitsStored
-        if bits < 16 or stored.max() >= 2**bits / 4:
-            return stored / np.float32(2**bits - 1)
+    is_plain = stored.dtype.kind == "u" and np.array_equal(values, stored)
+    if is_plain and (bit_depth or dataset.BitsStored < 16 or stored.max() >= 2**dataset.BitsStored / 4):
+        return _by_bits(dataset, stored, bit_depth)
     # These are measurements that fill a small part of their type's range, which viewers stretch over their own.
     inside = values[stored != dataset.get("PixelPaddingValue")]
     lowest, highest = (float(inside.min()), float(inside.max())) if inside.size else (0.0, 0.0)
