@@ -39,6 +39,9 @@ def read(path, **form):
         ("columns.csv", COLUMNS.to_csv),
         ("european.csv", lambda path: COLUMNS.to_csv(path, sep=";", decimal=",", index=False)),
         ("columns.xlsx", COLUMNS.to_excel),
+        ("indexed.csv", COLUMNS.set_index("image_id").rename_axis(None).to_csv),
+        ("resaved.csv", COLUMNS.assign(**dict.fromkeys(["Unnamed: 0.1", "level_0", "...1"], range(12))).to_csv),
+        ("scalars.csv", LISTS.assign(features=[list(vector) for vector in VECTORS]).to_csv),
         ("numpy.csv", LISTS.to_csv),
         ("lists.csv", LISTS.assign(features=[json.dumps(v) for v in VECTORS.tolist()]).to_csv),
         ("lists.jsonl", lambda path: LISTS.to_json(path, orient="records", lines=True)),
@@ -79,6 +82,28 @@ def test_the_whole_table_says_what_a_comma_means(tmp_path):
         assert vectors == [[1.25 * unit, 0.5], [2.125 * unit, 1]]
 
 
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        ("a;b\na0;1.250;0,5\na1;850;1.234,5", [[1250, 0.5], [850, 1234.5]]),
+        ("a;b\na0;1,250;3\na1;2;3", ["decimals or thousands", [2, 3]]),
+        ("a;b\na0;1,250;0.5\na1;2,5;3", ["decimals or thousands", [2.5, 3]]),
+        ("a;b\na0;1,2,3;0.5\na1;1,250.5;3", ["not a finite number", [1250.5, 3]]),
+        ('features\na0;"0,5;1,5"\na1;"0.5; 1.5"', ["not a list of numbers", [0.5, 1.5]]),
+    ],
+)
+def test_a_number_that_can_be_read_in_two_ways_is_never_guessed(tmp_path, table, expected):
+    (tmp_path / "t.csv").write_text(f"image_id;{table}\n")
+    for content, own in zip(read(tmp_path / "t.csv")[1].values(), expected, strict=True):
+        assert own in str(content) if isinstance(own, str) else np.frombuffer(content, "<f4").tolist() == own
+
+
+def test_a_feature_that_counts_the_rows_draws_a_warning(tmp_path):
+    COLUMNS.assign(serial=range(1, 13)).to_csv(tmp_path / "t.csv")
+    [warning] = find_items([str(tmp_path / "t.csv")], ItemForm()).warnings
+    assert "'serial' counts the rows" in warning
+
+
 def test_columns_are_taken_by_name(tmp_path):
     COLUMNS.to_csv(tmp_path / "first.csv", index=False)
     COLUMNS.iloc[:, ::-1].assign(note="fine").to_parquet(tmp_path / "second.parquet")
@@ -97,9 +122,10 @@ def test_a_table_about_the_items_is_not_taken_for_their_features(tmp_path):
     assert "about.csv: no column named features" in found.skipped[0]
 
 
-def test_a_label_is_never_taken_for_a_feature(tmp_path):
-    COLUMNS.assign(Label=1).to_csv(tmp_path / "t.csv")
-    with pytest.raises(InputError, match="'Label' would give the answer away"):
+@pytest.mark.parametrize("name", ["Label", "labels", "class_id", "y_true", "Ground Truth"])
+def test_a_label_is_never_taken_for_a_feature(tmp_path, name):
+    COLUMNS.assign(**{name: 1}).to_csv(tmp_path / "t.csv")
+    with pytest.raises(InputError, match=f"'{name}' would give the answer away"):
         read(tmp_path / "t.csv")
 
 
@@ -156,6 +182,13 @@ def test_normalize_accounts_for_every_file(mixed, tmp_path, capsys):
     printed, warned = capsys.readouterr()
     assert "4 of 5 photographs (other files skipped: 3)" in printed
     assert all(name in warned for name in ("phone.heic", "notes.txt", "sites.parquet"))
+
+
+def test_neither_a_table_of_paths_nor_a_link_to_itself_stops_the_others(mixed, tmp_path, capsys):
+    pd.DataFrame({"image_id": ["c"], "image": ["a.jpg"]}).to_parquet(mixed / "paths.parquet")
+    (mixed / "loop.png").symlink_to("loop.png")
+    assert main(["normalize", str(mixed), "--output", str(tmp_path / "out"), "--size=32"]) == 0
+    assert "4 of 6 photographs (other files skipped: 4)" in capsys.readouterr().out
 
 
 def test_a_file_and_a_row_never_share_an_id(mixed):

@@ -1,6 +1,6 @@
 import argparse
+import os
 import sys
-from pathlib import Path
 
 from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list
@@ -64,7 +64,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def _resolved(address: str) -> str:
-    return address if storage.is_remote(address) else str(Path(address).resolve())
+    return address if storage.is_remote(address) else os.path.realpath(address)  # which bears a link to itself
 
 
 def _crop_names(image_ids: list[str]) -> list[str]:

@@ -7,29 +7,26 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from whosaid.config.reading import Columns, Reading
 from whosaid.config.section import Section
 from whosaid.core import storage
 from whosaid.core.errors import InputError
+from whosaid.data.feature_cells import feature_vectors
 from whosaid.data.readers.columns import REFERENCE_GRADES, find_column, squeezed
 from whosaid.data.readers.files import read_file, with_roles
 from whosaid.data.readers.parquet import PARQUET_SUFFIXES, open_parquet
 from whosaid.data.readers.table import TEXT, TextTable, as_text, column_key
-from whosaid.inference.contents import NOUNS, ItemError, Kind, text_bytes, vector_bytes
+from whosaid.inference.contents import NOUNS, ItemError, Kind, text_bytes
 
 Content = bytes | ItemError
 
 TABLE_SUFFIXES = (*PARQUET_SUFFIXES, ".csv", ".tsv", ".xlsx", ".jsonl", ".ndjson", ".csv.gz", ".tsv.gz", ".jsonl.gz")
 _PICTURES_IN_MEMORY = 32
 _OTHERS_IN_MEMORY = 1024
-_ROWS_TO_TELL = 10  # a column without numbers from a few faulty cells
-_ROW_COUNTER = re.compile(r"#1|unnamed:_0|_index_level_0_|index")  # as pandas and R write it
-_ANSWERS = {"grade", "label", "class", "target", "split", "graderid", *REFERENCE_GRADES.split()}
-_TRUTHS = {"true": 1.0, "false": 0.0}
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_DECIMAL_COMMA = r"^[-+]?((0|\d{4,})?,\d+|\d+,(\d{1,2}|\d{4,}))([eE][-+]?\d+)?$"  # one that cannot mark thousands
+_ROWS_COUNTED = 10
+_ROW_COUNTER = re.compile(r"#1|unnamed:_0(\.\d+)?|_index_level_0_|level_0|index|\.\.\.1")  # of pandas and R
+_ANSWER = re.compile(r"(grade|label|class|target)(s|es|id|idx|index|label)?|ytrue|split|fold|graderid")
 
 
 class ItemForm(Section):
@@ -64,6 +61,8 @@ def _id_key(header: TextTable, form: ItemForm) -> str:
     others = header.with_columns({}, drop=[*NOUNS, *map(column_key, form.columns)])
     if key := find_column(others, "image_id", Columns(image_id=form.id_column)):
         return key
+    if header.headings and header.has("#1") and header.matching("#1", r"\D"):  # pandas's index, or R's row names
+        return "#1"
     raise InputError(
         f"{header.sources[0]}: no column named image_id; the header has {header.header_text()}. Add one, or name the "
         "column of ids in data.columns.image_id or, for a stored model, with --id-column."
@@ -86,8 +85,8 @@ def _item_keys(header: TextTable, id_key: str, form: ItemForm) -> tuple[Kind, li
     keys = [key for key in header.keys if key != id_key and not _ROW_COUNTER.fullmatch(key)]
     if not keys:
         raise InputError(f"{address}: no column named image, text or features, and no columns of numbers.")
-    unfit = _ANSWERS if "x" in keys else {*_ANSWERS, "y"}  # beside x, it is a coordinate
-    if answers := [header.headings[key] for key in keys if squeezed(key) in unfit]:
+    unfit = REFERENCE_GRADES.split() if "x" in keys else [*REFERENCE_GRADES.split(), "y"]  # beside x, a coordinate
+    if answers := [header.headings[key] for key in keys if squeezed(key) in unfit or _ANSWER.fullmatch(squeezed(key))]:
         raise InputError(
             f"{address}: no column named image, text or features, and {answers[0]!r} would give the answer away as a "
             "feature. Remove it, or name the items' columns in data.text_column or data.feature_columns."
@@ -103,6 +102,8 @@ def open_table(address: str, form: ItemForm) -> ItemTable:
         id_key = _id_key(header, form)
         kind, keys = _item_keys(header, id_key, form)
         spellings = dict(zip(header.keys, file.schema_arrow.names, strict=True))
+        if kind == "image":  # a table of paths is told now, so that it does not stop the pictures beside it
+            _picture_bytes(address, pa.nulls(0, file.schema_arrow.field(spellings[keys[0]]).type))
         ids = as_text(file.read([spellings[id_key]]).column(0)).to_pylist()
         return ItemTable(kind, tuple(spellings[key] for key in keys), ids, range(len(ids)))
 
@@ -122,11 +123,22 @@ def _text_table(address: str, version: str | None, form: ItemForm) -> tuple[Item
     id_key = _id_key(table, form)
     kind, keys = _item_keys(table, id_key, form)
     if kind == "image":
-        raise InputError(f"{address}: only Parquet can hold pictures. Name the folder that they are in.")
+        raise InputError(f"{address}: only Parquet can hold pictures. Name their folder, or set data.kind.")
     names = tuple(table.headings.get(key) or key for key in keys)
     ids = with_roles(table, {"image_id": id_key}).texts("image_id")
     contents = _contents(address, kind, names, [table.cells[key].combine_chunks() for key in keys])
-    return ItemTable(kind, names, ids, (table.row_numbers - 1).tolist(), table.warnings), contents
+    warnings = table.warnings + (_counter_warnings(table, keys) if kind == "features" and not form.columns else ())
+    return ItemTable(kind, names, ids, (table.row_numbers - 1).tolist(), warnings), contents
+
+
+def _counter_warnings(table: TextTable, keys: Sequence[str]) -> tuple[str, ...]:
+    """Where the rows are sorted by class, their number gives the answer away."""
+    counts = [[str(start + row) for row in range(_ROWS_COUNTED)] for start in (0, 1)]
+    return tuple(
+        f"{table.sources[0]}: the column {table.heading(key)!r} counts the rows, and is used as a feature. Remove it"
+        for key in keys
+        if table.cells[key][:_ROWS_COUNTED].to_pylist() in counts
+    )
 
 
 def read_rows(address: str, positions: Collection[int], form: ItemForm) -> Iterator[tuple[int, Content]]:
@@ -159,72 +171,17 @@ def read_rows(address: str, positions: Collection[int], form: ItemForm) -> Itera
 def _contents(address: str, kind: Kind, names: Sequence[str], columns: Sequence[pa.Array]) -> list[Content]:
     first = columns[0]
     if kind == "image":
-        if pa.types.is_struct(first.type) and first.type.get_field_index("bytes") >= 0:  # as Hugging Face writes them
-            first = first.field("bytes")
-        if first.type not in (pa.binary(), pa.large_binary(), pa.binary_view()):
-            raise InputError(f"{address}: the image column holds {first.type}. It must hold each picture file's bytes.")
-        return [content or b"" for content in first.to_pylist()]
+        return [content or b"" for content in _picture_bytes(address, first).to_pylist()]
     if kind == "text":
         if pa.types.is_nested(first.type):
             raise InputError(f"{address}: the column {names[0]!r} holds {first.type}. It must hold one text a row.")
         return [text_bytes(text) for text in as_text(first).to_pylist()]
-    if len(columns) == 1 and (pa.types.is_nested(first.type) or _holds_spelled_lists(names[0], first)):
-        return [_vector(cell) for cell in first]
-    return _vectors_of_columns(address, names, columns)
+    return feature_vectors(address, names, columns)
 
 
-def _holds_spelled_lists(name: str, column: pa.Array) -> bool:
-    if column.type not in (pa.string(), TEXT):
-        return False
-    return column_key(name) == "features" or bool(pc.any(pc.starts_with(column, "[")).as_py())
-
-
-def _vector(cell: pa.Scalar) -> Content:
-    try:
-        if not cell.is_valid:
-            return b""
-        if isinstance(cell, pa.ListScalar):
-            return vector_bytes(cell.values.to_numpy(zero_copy_only=False))
-        text = str(cell.as_py()).strip("[]() ").replace('"', "")
-        if "..." in text:
-            return ItemError("the vector was shortened with '...' when it was saved. Save the table as Parquet")
-        return vector_bytes(re.split(r"\s*[,;]\s*|\s+", text.strip()) if text else None)
-    except ItemError as error:
-        return error
-
-
-def _vectors_of_columns(address: str, names: Sequence[str], columns: Sequence[pa.Array]) -> list[Content]:
-    vectors = np.empty((len(columns[0]), len(columns)), "<f4")
-    texts = (column for column in columns if column.type in (pa.string(), TEXT))
-    comma = "." if any(pc.any(pc.match_substring_regex(column, _DECIMAL_COMMA)).as_py() for column in texts) else ""
-    for index, (name, column) in enumerate(zip(names, columns, strict=True)):
-        if pa.types.is_nested(column.type) or column.type in (pa.binary(), pa.large_binary()):
-            raise _no_numbers(address, name)
-        with np.errstate(over="ignore"):
-            vectors[:, index] = _numbers(column, comma)
-    contents: list[Content] = [vector.tobytes() for vector in vectors]
-    unusable = ~np.isfinite(vectors)
-    if len(vectors) >= _ROWS_TO_TELL and (useless := unusable.all(axis=0)).any():
-        raise _no_numbers(address, names[int(useless.argmax())])
-    for row in np.flatnonzero(unusable.any(axis=1)):
-        index = int(unusable[row].argmax())
-        cell = columns[index][row].as_py()
-        held = "is empty" if cell in (None, "") else f"holds {str(cell)[:40]!r}, which is not a finite number"
-        contents[row] = ItemError(f"the column {names[index]!r} {held}")
-    return contents
-
-
-def _no_numbers(address: str, name: str) -> InputError:
-    return InputError(
-        f"{address}: the column {name!r} holds no numbers, so it cannot be a feature. Mend or remove it, or "
-        "name the items' columns in data.text_column or data.feature_columns."
-    )
-
-
-def _numbers(column: pa.Array, comma: str) -> np.ndarray:
-    """NaN where a cell holds no number. `comma` takes the place of commas."""
-    try:
-        return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # commas, truth values, or a cell that is no number
-        texts = (text.casefold().replace(",", comma).replace("\u2212", "-") for text in as_text(column).to_pylist())
-        return np.array([float(text) if _NUMBER.fullmatch(text) else _TRUTHS.get(text, np.nan) for text in texts])
+def _picture_bytes(address: str, column: pa.Array) -> pa.Array:
+    if pa.types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0:  # as Hugging Face writes them
+        column = column.field("bytes")
+    if column.type not in (pa.binary(), pa.large_binary(), pa.binary_view()):
+        raise InputError(f"{address}: the image column holds {column.type}. It must hold each picture file's bytes.")
+    return column

@@ -1,5 +1,6 @@
 """Every item travels as bytes: a picture as its file, a text as UTF-8, a feature vector as 32-bit floats."""
 
+import re
 import unicodedata
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ class ItemError(Exception):
 
 def text_bytes(text: str) -> bytes:
     """The same bytes whichever system saved the text."""
-    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").strip().encode(errors="replace")
+    return re.sub(r"\r\n?", "\n", unicodedata.normalize("NFC", text)).strip().encode(errors="replace")
 
 
 def text_of(content: bytes) -> str:
