@@ -14,6 +14,8 @@ from whosaid.data.item_ids import match_items, shortest_ids
 from whosaid.data.item_search import find_items
 from whosaid.data.item_tables import ItemForm
 from whosaid.data.items import try_items
+from whosaid.inference.encoder import EncoderSpec
+from whosaid.inference.request_items import request_items
 
 IDS = [f"a{index}" for index in range(12)]
 VECTORS = np.random.default_rng(0).integers(-999, 999, (12, 3)) / 8
@@ -112,6 +114,12 @@ def test_columns_are_taken_by_name(tmp_path):
     )
     with pytest.raises(InputError, match="'note' holds no numbers"):
         read(tmp_path / "second.parquet")
+
+
+@pytest.mark.parametrize("table", [COLUMNS, LISTS.rename(columns={"features": "embedding"})])
+def test_a_request_may_have_the_columns_of_training(table):
+    encoder = EncoderSpec("features", "", "vectors", width=3, columns=tuple(table.columns.drop("image_id")))
+    assert request_items(table, encoder) == list(map(bytes, VECTORS.astype("<f4")))
 
 
 def test_a_table_about_the_items_is_not_taken_for_their_features(tmp_path):

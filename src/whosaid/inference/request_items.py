@@ -14,7 +14,8 @@ def request_items(table: Any, encoder: EncoderSpec) -> list[bytes | ItemError]:
         cells = list(table[encoder.kind])
     elif encoder.columns and all(name in table for name in encoder.columns):
         rows = table[list(encoder.columns)].to_numpy()
-        cells = list(rows if encoder.kind == "features" else rows[:, 0])
+        is_column_a_feature = len(encoder.columns) == encoder.width  # or else one column holds texts or lists
+        cells = list(rows if is_column_a_feature else rows[:, 0])
     else:
         absent = [name for name in encoder.columns if name not in table]
         further = f", or the columns of training, of which {absent[0]!r} is missing" if absent else ""

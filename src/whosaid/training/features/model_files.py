@@ -39,6 +39,8 @@ class ModelFiles:
         if names is None and not storage.is_folder(address):
             if address.endswith(_PICKLES):
                 raise self._pickled()
+            if storage.is_file(address):
+                raise InputError(f"{address}: name the folder with this file and its config.json, or an ONNX export.")
             raise InputError(f"{address}: no such folder. Correct backbone.name; its path starts at the config's.")
         self.names = storage.list_files(address) if names is None else list(names)
 
