@@ -20,7 +20,7 @@ def close_run(config: str, run_key: str, cache_uri: str, artifact_root: str, sta
             tell_of_failure(settings.tracking_uri, settings.name, f"Run {run_key} of {settings.name} failed. {reason}")
         run = PipelineRun(settings, run_key)
         run.close(outcome, reason, artifact_root or None)
-        records.clear()
         # Only a cluster's tasks are given the URI. On one machine, retention is applied to the whole output folder.
         if settings.retention.runs and settings.tracking_uri:
             expire(Registry(run.client, settings.name), settings.retention, run_key)
+        records.clear()  # last, because a retry that finds no record takes the run for failed

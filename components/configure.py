@@ -22,5 +22,6 @@ def configure(
     records = TaskRecords(run_key=run_key, cache_uri=cache_uri)
     with attempt("configure", records):
         addresses = {"grades": grades, "items": items, "reference": reference, "trusted": trusted}
-        settings = RunForm.model_validate_json(compiled).filled_in(config, addresses, force_retraining, overrides)
+        form = RunForm.model_validate_json(compiled)
+        settings = form.filled_in(config, addresses, force_retraining, overrides, cache_uri)
         return task_config(settings, records)

@@ -41,7 +41,7 @@ _TRAINERS: dict[Family, Any] = {
 
 
 def build_pipeline(settings: Config, platform: Platform) -> Any:
-    config_json, form = config_text(settings.model_dump(mode="json")), RunForm.of(settings)
+    config_json, form = config_text(settings.model_dump(mode="json")), RunForm.of(settings, platform.cache_uri)
     if len(json.dumps(config_json)) > _LONGEST_CONFIG:
         raise InputError(
             f"The config is longer than {_LONGEST_CONFIG:,} characters. Name many files by a glob or a folder, and let "
@@ -69,7 +69,7 @@ def build_pipeline(settings: Config, platform: Platform) -> Any:
             trusted: Adjudicated labels to learn from. Empty for none.
             force_retraining: Train again although nothing has changed.
             overrides: Other keys of the config, as JSON such as {"seed": 1, "promotion.margin": 0.5}. Another kind of
-                method, other replicates, another backbone.mode or other machines need a new `whosaid submit`.
+                method, backbone or preset, other replicates, retention or machines need a new `whosaid submit`.
             config: The whole config as it was compiled. The other parameters are applied to it.
             cache_uri: Where prepared pictures and finished fits are kept between runs.
         """

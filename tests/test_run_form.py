@@ -2,13 +2,16 @@
 
 import json
 from contextlib import suppress
+from unittest.mock import Mock
 
 import pytest
 from test_clusters import CONFIG
 
+from whosaid.components.close_run import close_run
 from whosaid.components.run_form import RunForm
 from whosaid.components.task_records import TaskRecords
 from whosaid.config import load_config
+from whosaid.config.loading import with_overrides
 from whosaid.core.errors import InputError
 from whosaid.pipelines.dag import build_pipeline
 from whosaid.pipelines.platform import cluster_platform
@@ -32,9 +35,9 @@ def start(config, parameters):
 
     def filled_in(force_retraining=False, **changed):
         fields = {name: parameter.default_value.string_value for name, parameter in parameters.items()} | changed
-        form = RunForm.of(config)
+        form = RunForm.of(config, "gs://b/root/cache")
         addresses = {name: fields[name] for name in form.addresses}
-        return form.filled_in(fields["config"], addresses, force_retraining, fields["overrides"])
+        return form.filled_in(fields["config"], addresses, force_retraining, fields["overrides"], fields["cache_uri"])
 
     return filled_in
 
@@ -69,7 +72,16 @@ def test_an_untouched_field_does_not_undo_an_edit_of_the_whole_config(config, st
 
 @pytest.mark.parametrize(
     ("key", "value"),
-    [("methods", ["dn", "bn"]), ("replicates", 4), ("backbone.mode", "finetune"), ("cluster.gpus", 2), ("name", "b")],
+    [
+        ("methods", ["dn", "bn"]),
+        ("replicates", 4),
+        ("backbone.mode", "finetune"),
+        ("cluster.gpus", 2),
+        ("name", "b"),
+        ("preset", "paper"),
+        ("backbone.name", "inception-v3"),
+        ("retention.runs", 3),
+    ],
 )
 def test_an_edit_that_needs_other_tasks_is_refused(start, key, value):
     with pytest.raises(InputError, match=f"(?s)were compiled:.*{key.partition('.')[0]}.*whosaid submit"):
@@ -83,11 +95,41 @@ def test_an_edit_that_needs_other_tasks_is_refused(start, key, value):
         ({"overrides": '{"sed": 1}'}, "Did you mean 'seed'"),
         ({"config": "[]"}, "must be a JSON object"),
         ({"grades": ""}, "data.grades: this key is required"),
+        ({"cache_uri": "/tmp/cache"}, "share no disk"),
     ],
 )
 def test_a_slip_in_the_form_is_explained(start, changed, message):
     with pytest.raises(InputError, match=message):
         start(**changed)
+
+
+def test_a_shared_setting_that_the_preset_would_hide_is_refused(tmp_path):
+    (tmp_path / "c.yaml").write_text(CONFIG)
+    config = load_config(tmp_path / "c.yaml", ["preset=paper"])
+    form = RunForm.of(config, "gs://b/root/cache")
+
+    def start(changes):
+        return form.filled_in(config.model_dump_json(), form.addresses, False, json.dumps(changes), "gs://other/cache")
+
+    with pytest.raises(InputError, match=r"per_method\.dn\.learning_rate"):
+        start({"training.learning_rate": 0.5})
+    found = start({"per_method.dn.learning_rate": 0.5, "training.epochs": 3}).settings_for("dn")
+    assert (found.learning_rate, found.epochs) == (0.5, 3)
+
+
+def test_a_retried_exit_task_still_knows_that_the_run_finished(config, tmp_path, monkeypatch):
+    run, tell = Mock(), Mock()
+    monkeypatch.setattr("whosaid.registry.tracking.runs.PipelineRun", lambda *given: run)
+    monkeypatch.setattr("whosaid.registry.notices.tell_of_failure", tell)
+    monkeypatch.setattr("whosaid.registry.retention.expire", Mock(side_effect=[MemoryError, None]))
+    settings = with_overrides(config, {"retention.runs": 3}, "test")
+    TaskRecords(run_key="run", cache_uri=str(tmp_path)).complete()
+    given = (settings.model_dump_json(), "run", str(tmp_path), "", Mock(state="RUNNING", error_message=None))
+    with pytest.raises(MemoryError):
+        close_run.python_func(*given)
+    close_run.python_func(*given)
+    assert [call.args[0] for call in run.close.call_args_list] == ["FINISHED", "FINISHED"]
+    assert not tell.called and not list(tmp_path.glob("*/*"))
 
 
 def test_the_outcome_follows_the_tasks_and_not_the_platforms_word(tmp_path):
