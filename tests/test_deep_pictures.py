@@ -85,11 +85,18 @@ def test_every_layout_of_tiff_gives_the_same_pixels(byteorder, compression):
 def test_what_has_to_be_assumed_draws_a_warning():
     assert "low 12 of 16 bits" in picture_warning(encoded(in_bits(GREY, 12)))
     assert "low 10 of 16 bits" in picture_warning(colour_png(in_bits(RGB, 10)))
+    assert "reach only 0.01" in picture_warning(encoded(GREY.astype(np.float32) / 25500, "TIFF"))
     signed = encoded(GREY.astype(np.int32) * 8 - 1020, "TIFF")
     assert "-1020 is black and 1020 white" in picture_warning(signed)
     np.testing.assert_array_equal(np.asarray(decode(signed))[..., 0], GREY)
     pages = encoded(GREY, "TIFF", save_all=True, append_images=[Image.fromarray(GREY)] * 2)
     assert "2 of its 3 pages are unused" in picture_warning(pages)
+
+
+def test_a_tiff_of_a_rare_type_is_not_called_an_unknown_format():
+    tifffile.imwrite(content := io.BytesIO(), RGB.astype(np.float32), photometric="rgb")
+    with pytest.raises(PictureError, match="colour in floats"):
+        decode(content.getvalue())
 
 
 def test_a_picture_beyond_the_stated_depth_is_not_clipped():

@@ -14,6 +14,7 @@ from whosaid.data.item_ids import match_items, shortest_ids
 from whosaid.data.item_search import find_items
 from whosaid.data.item_tables import ItemForm
 from whosaid.data.items import try_items
+from whosaid.inference.decode import FORMATS
 from whosaid.inference.encoder import EncoderSpec
 from whosaid.inference.request_items import request_items
 
@@ -197,6 +198,12 @@ def test_neither_a_table_of_paths_nor_a_link_to_itself_stops_the_others(mixed, t
     (mixed / "loop.png").symlink_to("loop.png")
     assert main(["normalize", str(mixed), "--output", str(tmp_path / "out"), "--size=32"]) == 0
     assert "4 of 6 photographs (other files skipped: 4)" in capsys.readouterr().out
+
+
+def test_every_format_is_recognised_without_a_suffix(tmp_path):
+    for name in FORMATS:
+        (tmp_path / name).write_bytes(encoded(np.zeros((4, 4, 3), np.uint8), name))
+    assert {item.name for item in find_items([str(tmp_path)], ItemForm()).items} == set(FORMATS)
 
 
 def test_a_file_and_a_row_never_share_an_id(mixed):

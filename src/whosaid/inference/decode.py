@@ -18,6 +18,7 @@ from whosaid.inference.suffixes import is_dicom
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 MAX_PIXELS = 150_000_000
 _MOST_DECODED = ContextVar("most_decoded", default=MAX_PIXELS)
+_UNREAD_TIFF = "a damaged TIFF, or one of a rare type such as colour in floats. Save it with 8 or 16-bit integers"
 _LONGEST_SIDE_IN_SQUARES = 8  # resizing a thin strip costs far more than its pixels
 
 
@@ -45,6 +46,8 @@ def open_picture(content: bytes) -> Image.Image:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             picture = Image.open(io.BytesIO(content), formats=FORMATS)
     except UnidentifiedImageError:
+        if content.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
+            raise PictureError(_UNREAD_TIFF) from None
         raise PictureError(f"not a picture in a known format ({', '.join(FORMATS)}, DICOM)") from None
     except Image.DecompressionBombError:
         raise PictureError(too_large) from None

@@ -150,7 +150,9 @@ def _from_type(tags: dict, floats: bool, lowest: float, highest: float) -> Range
         white_value = max(highest, -lowest)
         doubt = f"it declares no range, so its own values were taken: {lowest:g} is black and {white_value:g} white"
         return Range(min(lowest, 0), white_value, doubt)
-    if white > 1 and 0 < highest < white / 4:
+    if white == 1 and 0 < highest < 1 / 4:
+        return Range(0, 1, f"its floats reach only {highest:.2g} where 1 is white, so it is nearly black. Scale them")
+    if 0 < highest < white / 4:
         bits = int(highest).bit_length()
         doubt = f"it seems to use only the low {bits} of {white.bit_length()} bits, and is nearly black. Set {_CURE}"
         return Range(0, white, doubt)
