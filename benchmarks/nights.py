@@ -1,8 +1,7 @@
 """Thirty nights of retraining on a frozen ResNet-18, with real digits and simulated graders.
 
-New grades arrive every night, and among the nights are a new grader, a new class, a rollback and a full disk. It stops
-with an error at the first promise that is broken. The folder must be a small file system of its own, since one night
-fills it:
+New grades arrive every night, and among the nights are a new grader, a new class, a rollback and a full disk. It ends
+with an error if a promise was broken. The folder must be a small file system of its own, since one night fills it:
 
     unshare -rm sh -c 'mount -t tmpfs -o size=400m none /mnt && python benchmarks/nights.py /mnt'
 """
@@ -25,7 +24,7 @@ from sklearn.datasets import load_digits
 
 from whosaid.cli.main import main
 from whosaid.core.mlflow_address import sqlite_uri
-from whosaid.pipelines import processes
+from whosaid.pipelines import local, processes
 from whosaid.pipelines.forkserver import ForkServer
 from whosaid.stages.output.run_folder import files_below
 
@@ -75,10 +74,8 @@ class Nights:
             "name": "digits",
             "data": {"grades": "grades.csv", "images": "images", "reference": "reference.csv"},
             "backbone": {"name": "resnet18", "image_size": 32},
-            "methods": ["bn"],
-            "replicates": 1,
-            "training": {"epochs": 10, "width": 32, "learning_rate": 0.01},
-            "promotion": {"margin": 15},
+            "methods": ["kernel-em"],
+            "promotion": {"margin": 30},  # so wide that there are earlier champions to go back to
             "retention": {"runs": 3, "rollbacks": 2} if night >= RETENTION_FROM else {},
         }
         (self.inputs / "config.yaml").write_text(yaml.safe_dump(config))
@@ -86,14 +83,18 @@ class Nights:
     def whosaid(self, *arguments: object, status: int = 0) -> str:
         with redirect_stdout(io.StringIO()) as printed, redirect_stderr(io.StringIO()) as errors:
             found = main([*map(str, arguments), f"--output={self.output}"])
-        require(bool(found) == bool(status), printed.getvalue() + errors.getvalue())
-        require(bool(status) or "retention was not" not in printed.getvalue(), printed.getvalue())
+        said = printed.getvalue() + errors.getvalue()
+        require(bool(found) == bool(status), said)
+        require(bool(status) or "retention was not" not in said, said)
         return errors.getvalue().strip()
 
-    def run_on_a_full_disk(self, room: int = 60_000_000) -> str:
+    def backbone_bytes(self) -> int:
+        return next(self.output.glob("cache/pictures-*/*/backbone.zip")).stat().st_size
+
+    def run_on_a_full_disk(self) -> str:
         """There is room to train and package the model, but MLflow's copy breaks off."""
         filler = self.disk / "filler"
-        filler.write_bytes(bytes(shutil.disk_usage(self.disk).free - room))
+        filler.write_bytes(bytes(shutil.disk_usage(self.disk).free - self.backbone_bytes() * 3 // 2))
         try:
             return self.whosaid("run", self.inputs / "config.yaml", status=1)
         finally:
@@ -123,7 +124,11 @@ def importing_once() -> Iterator[None]:
             servers[str(imports)] = ForkServer(environment, *imports)
         return servers[str(imports)]
 
-    with patch.object(processes, "ForkServer", server), patch.object(processes.Tasks, "close"):
+    with (
+        patch.object(processes, "ForkServer", server),
+        patch.object(processes.Tasks, "close"),
+        patch.object(local, "_trains_networks", return_value=True),  # or each preprocessing imports TensorFlow anew
+    ):
         yield
     for own in servers.values():
         own.close()
@@ -134,36 +139,40 @@ def require(holds: bool, failure: str) -> None:
         raise SystemExit(failure)
 
 
-def simulate(nights: Nights, count: int) -> None:
-    sizes = []
-    for night in range(1, count + 1):
-        nights.deliver(night)
-        note = ""
-        if night == FULL_DISK:
-            before = nights.champion()
-            note = nights.run_on_a_full_disk()
-            require(nights.champion() == before, "the full disk changed the champion")
-        else:
-            nights.whosaid("run", nights.inputs / "config.yaml")
-        if night == NEW_CLASS:  # the gate leaves a change of classes to a person
-            nights.whosaid("promote", "digits")
-        if night == ROLLBACK:
-            nights.whosaid("rollback", "digits")
-        version, accuracy = nights.champion()
-        sizes.append(nights.megabytes())
-        print(f"night {night}: {sizes[-1][0]:.2f} MB ({sizes[-1][1]:.1f} by name), version {version}, {accuracy:.0f}%")
-        print(note, end="\n" if note else "", flush=True)
-        require(accuracy > 50, "the champion does not serve")
-    backbone = next(nights.output.glob("cache/pictures-*/*/backbone.zip")).stat().st_size / 1e6
+def spend(nights: Nights, night: int) -> tuple[float, float]:
+    """Returns the folder's megabytes in the morning."""
+    nights.deliver(night)
+    if night == FULL_DISK:
+        before = nights.champion()
+        print(f"On the full disk: {nights.run_on_a_full_disk()}")
+    else:
+        nights.whosaid("run", nights.inputs / "config.yaml")
+    if night == NEW_CLASS:  # the gate leaves a change of classes to a person
+        nights.whosaid("promote", "digits")
+    if night == ROLLBACK:
+        nights.whosaid("rollback", "digits")
+    version, accuracy = nights.champion()
+    on_disk, by_name = nights.megabytes()
+    print(f"night {night}: {on_disk:.2f} MB ({by_name:.1f} by name), version {version}, {accuracy:.0f}%", flush=True)
+    require(accuracy > 50, "the champion does not serve")
+    require(night != FULL_DISK or (version, accuracy) == before, "the full disk changed the champion")
+    return on_disk, by_name
+
+
+def conclude(nights: Nights, sizes: np.ndarray) -> None:
+    backbone = nights.backbone_bytes() / 1e6
     most, by_name = np.diff(sizes, axis=0).max(axis=0)
     print(f"The backbone has {backbone:.1f} MB. A night added at most {most:.2f} MB ({by_name:.1f} by name).")
-    require(by_name < 1.2 * backbone, "a night added more than one backbone")
-    late = np.array(sizes)[-8:, 0]
+    earlier, late = sizes[-16:-8, 0], sizes[-8:, 0]
     print(f"Over the last {len(late)} nights the folder had {late.min():.2f} to {late.max():.2f} MB.")
-    require(count < 30 or late[-1] - late[0] < 0.01 * late[0], "the folder goes on growing")
     for _ in range(2):
         nights.whosaid("rollback", "digits")
-        print("After a rollback: version {}, {:.0f}%".format(*nights.champion()))
+        version, accuracy = nights.champion()
+        print(f"After a rollback: version {version}, {accuracy:.0f}%")
+        require(accuracy > 50, "the earlier champion does not serve")
+    require(by_name < 1.2 * backbone, "a night added more than one backbone")
+    # Peaks are compared, because the versions that the gate still needs come and go.
+    require(len(sizes) < 30 or late.max() < 1.01 * earlier.max(), "the folder goes on growing")
 
 
 if __name__ == "__main__":
@@ -173,4 +182,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     require(shutil.disk_usage(arguments.folder).total < LARGEST_DISK, "Give a small file system of its own.")
     with tempfile.TemporaryDirectory() as scratch, importing_once():
-        simulate(Nights(Path(scratch), arguments.folder.absolute()), arguments.nights)
+        nights = Nights(Path(scratch), arguments.folder.absolute())
+        conclude(nights, np.array([spend(nights, night) for night in range(1, arguments.nights + 1)]))
