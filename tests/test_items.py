@@ -123,6 +123,11 @@ def test_a_request_may_have_the_columns_of_training(table):
     assert request_items(table, encoder) == list(map(bytes, VECTORS.astype("<f4")))
 
 
+def test_a_list_of_texts_in_one_cell_is_told_its_cure():
+    [fault] = request_items(pd.DataFrame([{"text": TEXTS}]), EncoderSpec("text", "", "hashing"))
+    assert "send a DataFrame" in str(fault)
+
+
 def test_a_table_about_the_items_is_not_taken_for_their_features(tmp_path):
     COLUMNS.to_csv(tmp_path / "about.csv")
     LISTS.to_parquet(tmp_path / "items.parquet")

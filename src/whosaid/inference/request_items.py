@@ -40,6 +40,8 @@ def _content(cell: Any, kind: Kind) -> bytes | ItemError:
 
 
 def _file_or_text(cell: Any, kind: Kind) -> bytes:
+    if isinstance(cell, list):  # MLflow makes one row of a dictionary of lists of texts
+        raise ItemError(f"no {kind}: the cell holds a list. From Python, send a DataFrame with a row an item")
     if not isinstance(cell, str | bytes | bytearray):
         raise ItemError(f"no {kind}: the cell is null, or holds something else")
     if kind == "text":
