@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -37,11 +38,13 @@ def expected():
         np.where(GAPS, -1, ANSWERS),
         np.ma.array(ANSWERS, mask=GAPS),
         np.where(GAPS, None, np.array(["a", "b", "c"])[ANSWERS]).tolist(),
+        np.where(GAPS, "nan", np.array(["a", "b", "c"])[ANSWERS]),
+        np.where(GAPS, -1, ANSWERS).astype(str),
         np.where(GAPS, "", np.array(["a", "b", "c"])[ANSWERS]),
         pd.DataFrame(Y).astype("Int64"),
         whosaid.read_grades(ROWS),
     ],
-    ids=["minus one", "masked", "lists", "empty text", "nullable", "grades"],
+    ids=["minus one", "masked", "lists", "nan as text", "minus one as text", "empty text", "nullable", "grades"],
 )
 def test_every_form_of_y_gives_the_same_model(y, expected):
     assert whosaid.CrowdClassifier().fit(X, y).predict_proba(X) == pytest.approx(expected, abs=1e-3)
@@ -53,6 +56,32 @@ def test_tables_are_matched_by_their_ids():
         model = whosaid.CrowdClassifier().fit(features, y, trusted={"item00": 2})
         assert (model.predict(X).astype(int) == TRUTH).mean() > 0.9
         assert model.consensus_[features.index.get_loc("item00")].tolist() == [0, 0, 1]
+
+
+def test_ids_that_match_only_in_part_are_never_paired_by_position():
+    features, y = pd.DataFrame(X, index=IDS)[::-1], pd.DataFrame(Y, index=IDS)
+    assert whosaid.CrowdClassifier().fit(features, y[5:]).score(X, TRUTH) > 0.9
+    with pytest.raises(ValueError, match="has 'other', which that of X lacks"):
+        whosaid.CrowdClassifier().fit(features, y.rename({"item00": "other"}))
+
+
+def test_doubtful_readings_draw_a_warning():
+    grades = whosaid.read_grades([(f"item{int(item[4:])}", grader, grade) for item, grader, grade in ROWS])
+    with pytest.warns(UserWarning, match="10 comes before 2"):
+        make_pipeline(StandardScaler(), whosaid.CrowdClassifier()).fit(X, grades)
+    with pytest.warns(UserWarning, match="-1 is read as a class"):
+        whosaid.CrowdClassifier().fit(X, np.c_[Y, np.full(60, -1)])
+
+
+def test_many_spammers_do_not_swap_the_classes():
+    features, truth = load_breast_cancer(return_X_y=True)
+    random = np.random.default_rng(1)  # a draw on which the grades' own consensus leans the wrong way
+    rows, skills = random.permutation(len(truth))[:200], [0.9, 0.8, 0, 0, 0, 0, 0, 0]
+    y = np.full((200, 8), np.nan)
+    for item, row in enumerate(rows):
+        for grader in random.choice(8, 3, replace=False):
+            y[item, grader] = truth[row] if random.random() < skills[grader] else random.integers(2)
+    assert whosaid.CrowdClassifier().fit(features[rows], y).score(features, truth) > 0.9
 
 
 def test_minus_one_can_be_a_class():

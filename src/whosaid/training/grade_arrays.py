@@ -1,5 +1,6 @@
 """The estimator's `y` and `trusted`, in any of their forms, as votes and known classes for the rows of `X`."""
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -49,14 +50,32 @@ def _cells(rows: pd.Index, given: Any, name: str) -> np.ndarray:
     """[rows, columns]. Two tables that name the same items in different orders are matched by name."""
     if isinstance(given, pd.Series | pd.DataFrame):
         named = not isinstance(rows, pd.RangeIndex) and not isinstance(given.index, pd.RangeIndex)
-        if named and given.index.is_unique and rows.isin(given.index).all():
-            given = given.loc[rows]
+        if named and not given.index.equals(rows):
+            given = _matched(rows, given, name)
     elif isinstance(given, np.ma.MaskedArray):
         given = np.where(np.ma.getmaskarray(given), None, given.data.astype(object))  # type: ignore[call-overload]
     cells = np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
     if cells.ndim not in (1, 2) or len(cells) != len(rows):
         raise ValueError(f"X has {len(rows):,} rows, but {name} has the shape {cells.shape}. Give it a row for each.")
+    if cells.dtype.kind == "U":  # NumPy spells out the gaps that it is given among texts
+        cells = np.where(cells == "nan", None, cells.astype(object))  # type: ignore[call-overload]
     return cells.reshape(len(rows), -1)
+
+
+def _matched(rows: pd.Index, table: Any, name: str) -> Any:
+    """Rows of `X` that the table lacks get gaps. Indexes with nothing in common are no ids."""
+    ids, own = (index.to_flat_index().map(str) for index in (rows, table.index))
+    found = ids.isin(own)
+    if not found.any():
+        return table
+    if not own.is_unique:
+        raise ValueError(f"The index of {name} has {own[own.duplicated()][0]!r} twice. Give each item one row.")
+    if not found.all() and not own.isin(ids).all():
+        raise ValueError(
+            f"The index of {name} has {own[~own.isin(ids)][0]!r}, which that of X lacks, and lacks {ids[~found][0]!r}. "
+            "Use the same ids in both, or pass arrays whose rows match."
+        )
+    return table.set_axis(own).astype(object).reindex(ids)
 
 
 def _answers(cells: np.ndarray, missing: Sequence[object] | None) -> tuple[np.ndarray, np.ndarray, pd.Series]:
@@ -64,14 +83,23 @@ def _answers(cells: np.ndarray, missing: Sequence[object] | None) -> tuple[np.nd
     row, column = np.nonzero(~pd.isna(cells))
     answers = pd.Series(cells[row, column], dtype=object)
     if missing is None:
-        missing = [-1] if len(answers) == cells.size and _minus_one_is_a_gap(set(answers)) else []
+        missing = [-1, "-1"] if _minus_one_is_a_gap(set(answers), len(answers) < cells.size) else []
     kept = ~answers.isin(["", *missing]).to_numpy()
     return row[kept], column[kept], answers[kept]
 
 
-def _minus_one_is_a_gap(answers: set[Any]) -> bool:
+def _minus_one_is_a_gap(answers: set[Any], has_other_gaps: bool) -> bool:
     """It is scikit-learn's mark for "unlabelled", unless it belongs to a scale such as -2 to 2, or -1 and 1."""
+    answers = {int(answer) if answer in ("-2", "-1", "0", "1") else answer for answer in answers}
     if -1 not in answers or -2 in answers or answers == {-1, 1}:
+        return False
+    if has_other_gaps:
+        if answers != {-1, 0, 1}:
+            warnings.warn(
+                "y has other gaps, so -1 is read as a class. Pass missing=[] to confirm that, or missing=[-1] if it is "
+                "a gap too.",
+                stacklevel=5,
+            )
         return False
     if answers == {-1, 0, 1}:
         warnings.warn(
@@ -101,9 +129,13 @@ def _trusted_answers(
     if cells.shape[1] != 1:
         raise ValueError(f"trusted has {cells.shape[1]} columns. Give one class, or a gap, for each row of X.")
     if missing is None:
-        missing = [] if grades.isin([-1, "-1"]).any() else [-1]
+        missing = [] if grades.isin([-1, "-1"]).any() else [-1, "-1"]
     row, _, answers = _answers(cells, missing)
     return row, answers
+
+
+def _by_number(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(40), name)
 
 
 def _from_grades(rows: pd.Index, grades: Grades, trusted: Any) -> Labels:
@@ -114,10 +146,12 @@ def _from_grades(rows: pd.Index, grades: Grades, trusted: Any) -> Labels:
                 f"X has {len(rows):,} rows, and the grades are of {len(ids):,} items. Order X as grades.image_ids, or "
                 "give a DataFrame whose index holds the ids."
             )
-        if ids.isin(rows.astype(str)).all() and not ids.equals(rows.astype(str)):
+        numbered = all(re.fullmatch(r"\D*\d+\D*", name) for name in ids)
+        if numbered and list(ids) != sorted(ids, key=_by_number):
             warnings.warn(
-                "The rows of X are taken to follow grades.image_ids, which are not in the order 0, 1, 2. If the ids "
-                "are row numbers, pass X[[int(i) for i in grades.image_ids]].",
+                "The rows of X are taken to follow grades.image_ids, which are sorted as text: 10 comes before 2. To "
+                "match them by id, give a DataFrame whose index holds the ids as text, and in a Pipeline keep it with "
+                "set_output(transform='pandas').",
                 stacklevel=4,
             )
         rows = ids

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.special import log_softmax, softmax
 
-from whosaid.consensus.em import anchored, normalised
+from whosaid.consensus.em import Tally, anchored, normalised
 from whosaid.consensus.kernel_em.annotators import Annotators
 from whosaid.consensus.kernel_em.kernels import suitable_ridges
 from whosaid.consensus.kernel_em.labelled import LabelledItems
+from whosaid.consensus.kernel_em.ridge import Ridge
 from whosaid.consensus.kernel_em.stacking import stack
 from whosaid.consensus.kernel_em.voters import FOLDS, Lesson, best_voters, folds_of
 from whosaid.consensus.posterior import AUTO, class_posterior
@@ -16,6 +18,7 @@ from whosaid.core.kernel_model import Expansion, weighted_sum
 
 _ROUNDS = 10  # the later half are averaged
 _CHOOSING_ROUNDS = (0, 2)  # once from the grades alone, and once the embeddings have had their say
+_CLEAR_POLL = 0.1  # of one grader's voice
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,41 @@ class CrowdVote:
 
 
 def crowd_vote(items: LabelledItems, random: np.random.Generator) -> CrowdVote:
-    votes, trusted, groups = items.votes, items.trusted, items.separable_groups()
+    votes, groups = items.votes, items.separable_groups()
     targets = anchored(votes.mean_opinions(), items.known)
     ridges = suitable_ridges(items.embeddings, targets, groups, random)
     folds = folds_of(groups, FOLDS, random)
     # Softened at first, or a lone grader would seem never to be wrong.
     posterior = anchored(0.9 * class_posterior(votes, AUTO, items.known) + 0.1 * targets.mean(axis=0), items.known)
+    found = _rounds(items, ridges, folds, targets, posterior)
+    said = softmax(found.logits + found.log_grades, axis=1)
+    order = _order_by_names(items, said)
+    return found if order is None else _rounds(items, ridges, folds, targets, anchored(said[:, order], items.known))
+
+
+def _order_by_names(items: LabelledItems, said: np.ndarray) -> np.ndarray | None:
+    """Which of the classes that were found each name belongs to, unless they have the right names already.
+
+    Among many spammers EM can find the classes under each other's names, and take the good graders for liars. So
+    each grader has one voice in a poll, less what their habits alone would say. Trusted labels have a veto.
+    """
+    tally = Tally(items.votes)
+    counts = tally.counts(said)
+    by_class = tally.of_graders(counts)[tally.grader]
+    seen = by_class.sum(axis=1, keepdims=True)
+    voices = np.zeros((items.votes.n_classes,) * 2)  # [name, class]
+    np.add.at(voices, tally.label, (counts - counts.sum(axis=1, keepdims=True) * by_class / seen) / (seen + 1))
+    names, order = linear_sum_assignment(voices, maximize=True)
+    known = items.known[items.trusted]
+    vetoed = said[items.trusted, order[known]].sum() < said[items.trusted, known].sum()
+    return None if vetoed or voices[names, order].sum() < voices.trace() + _CLEAR_POLL else order
+
+
+def _rounds(
+    items: LabelledItems, ridges: list[Ridge], folds: np.ndarray, targets: np.ndarray, posterior: np.ndarray
+) -> CrowdVote:
+    """The regressions start from `targets`, and the model of the graders from `posterior`."""
+    votes, trusted = items.votes, items.trusted
     certain = np.where(targets[trusted] > 0, 0, -np.inf)
     log_prior = np.log(posterior.mean(axis=0, keepdims=True) + 1e-9)
     # A label would echo back through its neighbours' posteriors, so each fold has an EM that never sees its labels.
