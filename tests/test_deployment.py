@@ -407,4 +407,6 @@ def test_every_documented_command(here, documented_files, command):
         pytest.skip("it trains again; set WHOSAID_SLOW_TESTS=1")
     program, *arguments = shlex.split(re.sub(r"\[(--[^]]*)]", r"\1", command.replace("scenes", "eyes")))
     assert program == "whosaid", "give it a test of its own, or say above why it is not run"
+    if arguments[0] == "promote":  # the docs' earlier runs have made the champion the challenger again
+        registry(here).set_registered_model_alias("eyes", "challenger", "2")
     assert main(arguments + ON_CLUSTER if arguments[0] == "compile" else arguments) == 0

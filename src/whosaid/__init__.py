@@ -1,4 +1,4 @@
-"""Learn image classifiers from each grader's own grades."""
+"""Learn classifiers from each grader's own grades."""
 
 import pkgutil
 from typing import TYPE_CHECKING, Any

@@ -37,7 +37,7 @@ COMMANDS = {
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="whosaid", description="Learn image classifiers from individual grades.")
+    parser = argparse.ArgumentParser(prog="whosaid", description="Learn classifiers from each annotator's own grades.")
     parser.add_argument("--version", action="version", version=f"whosaid {code_version()}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
