@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
 
 from whosaid.config.reading import Reading
 from whosaid.core import storage
@@ -27,9 +28,13 @@ def _is_our_estimate(table: TextTable) -> bool:
     if table.keys[:3] != ["image_id", "grade", "confidence"] or usual_columns(table, "grader_id"):
         return False
     for name in filter(None, table.distinct("grade")):
-        rows = table.where(table.among("grade", [name]))
         share = next(filter(table.has, (column_key(f"p_{own}") for own in (name, name.removeprefix("'")))), "")
-        stated, own = (np.array([number_in(text) for text in rows.texts(key)]) for key in ("confidence", share))
+        if not share:
+            return False
+        cells = table.cells.select(["confidence", share]).filter(table.among("grade", [name]))
+        untouched = pc.and_(pc.equal(*cells.columns), pc.match_substring_regex(cells[share], r"^[01](\.[0-9]+)?$"))
+        rest = cells.filter(pc.invert(untouched))
+        stated, own = (np.array([number_in(text) for text in column.to_pylist()]) for column in rest.columns)
         if not np.allclose(stated, own, atol=1e-4):
             return False
     return True

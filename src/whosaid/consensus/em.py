@@ -11,6 +11,8 @@ from whosaid.consensus.votes import Votes
 UNKNOWN = -1
 PRIOR_ACCURACY = 0.8  # what is believed of a grader before any of their grades is seen
 FEWEST_COMPARED = 30  # images with a second opinion, which give the graders' accuracy to within about 15 points
+_SHORT_AXIS = 16
+_ROWS_AT_A_TIME = 1024
 
 
 class Tally:
@@ -48,9 +50,12 @@ GraderModel = Callable[[Tally, np.ndarray], np.ndarray]
 
 def normalised(log_scores: np.ndarray) -> np.ndarray:
     """The softmax of each row, in place. NumPy reduces along a short last axis slowly, so this avoids that."""
-    top = log_scores[:, 0].copy()
-    for column in log_scores.T[1:]:
-        np.maximum(top, column, out=top)
+    if log_scores.shape[1] > _SHORT_AXIS:
+        top = log_scores.max(axis=1)
+    else:
+        top = log_scores[:, 0].copy()
+        for column in log_scores.T[1:]:
+            np.maximum(top, column, out=top)
     log_scores -= top[:, None]
     scores = np.exp(log_scores, out=log_scores)
     scores /= np.einsum("ij->i", scores)[:, None]
@@ -76,9 +81,16 @@ class GraderFit:
 
 
 def _posterior(tally: Tally, likelihoods: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
-    scores = tally.by_image @ np.log(np.maximum(likelihoods, 1e-300))
+    floored = np.maximum(likelihoods, 1e-300)
+    scores = tally.by_image @ np.log(floored, out=floored)
     scores += log_prior
     return normalised(scores)
+
+
+def _within(first: np.ndarray, second: np.ndarray, tolerance: float) -> bool:
+    """In blocks, since with many classes the arrays are large, and the first block mostly settles it."""
+    blocks = (slice(start, start + _ROWS_AT_A_TIME) for start in range(0, len(first), _ROWS_AT_A_TIME))
+    return all(np.abs(first[block] - second[block]).max() < tolerance for block in blocks)
 
 
 def fit_graders(
@@ -92,12 +104,12 @@ def fit_graders(
 ) -> GraderFit:
     """The tolerance bounds the change of any one grader's probabilities, so it is the same for any number of images."""
     posterior = anchored(start.copy(), known)
-    previous = np.zeros(())
+    previous = None
     for _ in range(max_iterations):
         likelihoods = model(tally, tally.counts(posterior))
         log_prior = np.log(np.einsum("ij->j", posterior) + class_pseudo_count + 1e-300)
         posterior = anchored(_posterior(tally, likelihoods, log_prior), known)
-        if np.abs(likelihoods - previous).max() < tolerance:
+        if previous is not None and _within(likelihoods, previous, tolerance):
             break
         previous = likelihoods
     return GraderFit(posterior, likelihoods, log_prior)

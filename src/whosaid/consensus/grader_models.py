@@ -40,12 +40,14 @@ def skill_and_habit(tally: Tally, counts: np.ndarray, strength: float = np.inf) 
     habit = _shrunk_habit(tally, counts.sum(axis=1), seen)
     lucky = tally.of_graders(habit * by_class[tally.grader, tally.label]) / np.maximum(seen, 1e-12)
     skill = ((accuracy - lucky) / (1 - lucky)).clip(0.01, 0.99)[tally.grader]
-    likelihoods = np.repeat(((1 - skill) * habit)[:, None], tally.votes.n_classes, axis=1)
-    likelihoods[diagonal] += skill
-    if np.isfinite(strength):  # in place, since with many classes these arrays are the largest
-        likelihoods *= strength
-        likelihoods += counts
+    guess = (1 - skill) * habit
+    if np.isfinite(strength):  # in few passes, since with many classes these arrays are the largest
+        likelihoods = counts + (guess * strength)[:, None]
+        likelihoods[diagonal] = counts[diagonal] + (guess + skill) * strength
         likelihoods /= (by_class + strength)[tally.grader]
+    else:
+        likelihoods = np.repeat(guess[:, None], tally.votes.n_classes, axis=1)
+        likelihoods[diagonal] += skill
     return likelihoods
 
 

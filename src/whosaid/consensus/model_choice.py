@@ -114,12 +114,12 @@ def _held_out(tally: Tally, fits: list[GraderFit], known: np.ndarray) -> _HeldOu
         rest = replace(votes, weight=votes.weight * (fold_of != fold))
         rest_tally = Tally(rest)
         images, answers = votes.image[held], tally.answers_of(held)
-        refits = [
-            _fit(rest_tally, model, fit.from_grades(rest_tally), known)
-            for model, fit in zip(_MODELS, fits, strict=True)
-        ]
-        posteriors.append([refit.posterior[images] for refit in refits])
-        likelihoods.append([refit.likelihoods[answers] for refit in refits])
+        posteriors.append(np.empty((len(fits), len(held), votes.n_classes)))
+        likelihoods.append(np.empty_like(posteriors[-1]))
+        for index, (model, fit) in enumerate(zip(_MODELS, fits, strict=True)):
+            refit = _fit(rest_tally, model, fit.from_grades(rest_tally), known)
+            posteriors[-1][index] = refit.posterior[images]
+            likelihoods[-1][index] = refit.likelihoods[answers]
         others.append(rest.graders_per_image()[images])
     if not others:
         nothing = np.zeros((len(fits), 0, votes.n_classes))

@@ -16,7 +16,10 @@ _ROWS_COMPARED = 500
 def require_no_swallowed_rows(table: TextTable, columns: Sequence[pa.Array], first_row: int, separator: str) -> None:
     """`columns` are the table's before trimming, which takes a line break off a cell's end."""
     for place, (key, column) in enumerate(zip(table.keys, columns, strict=True)):
-        suspect = pc.and_(pc.match_substring_regex(column, r"[\r\n]"), pc.match_substring(column, separator))
+        separated = pc.match_substring(column, separator)
+        if not pc.any(separated).as_py():
+            continue
+        suspect = pc.and_(separated, pc.match_substring_regex(column, r"[\r\n]"))
         if not len(rows := np.flatnonzero(suspect.to_numpy(zero_copy_only=False))):
             continue
         sample = table.take(np.linspace(0, len(table) - 1, min(len(table), _ROWS_COMPARED), dtype=int))

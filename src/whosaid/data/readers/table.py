@@ -117,12 +117,12 @@ class TextTable:
         return pc.index_in(self.cells[column], pa.array(values, TEXT)).fill_null(-1).to_numpy()
 
     def row_codes(self, columns: Sequence[str]) -> np.ndarray:
-        """Numbers from 0 that are equal for rows that are equal in `columns`."""
+        """Numbers from 0 that are equal for rows that are equal in `columns`, in order of appearance."""
         codes = np.zeros(len(self), np.int64)
         for column in columns:
             own = self.cells[column].combine_chunks().dictionary_encode()
-            both = pa.array(codes * len(own.dictionary) + own.indices.to_numpy())
-            codes = both.dictionary_encode().indices.to_numpy().astype(np.int64)
+            both = codes * len(own.dictionary) + own.indices.to_numpy()
+            codes = _by_appearance(both) if codes.any() else both
         return codes
 
     def translated(self, column: str, translations: Mapping[str, str]) -> "TextTable":
@@ -135,6 +135,12 @@ class TextTable:
     def require_filled(self, column: str) -> None:
         if (empty := ~self.filled(column)).any():
             raise InputError(f"Some rows have no {column}. Fill it in or remove the row:{self.places(empty)}")
+
+
+def _by_appearance(numbers: np.ndarray) -> np.ndarray:
+    """Rows mostly come in runs, so sorting is faster than hashing."""
+    _, first, inverse = np.unique(numbers, return_index=True, return_inverse=True)
+    return np.cumsum(np.bincount(first))[first][inverse] - 1
 
 
 def joined(tables: Sequence[TextTable]) -> TextTable:
