@@ -125,7 +125,9 @@ def test_beam_options_reach_beam(config_file):
 def test_only_dataflows_image_runs_as_root():
     stages = (ROOT / "docker" / "Dockerfile").read_text().split("\nFROM ")
     users = {stage.split()[2]: re.findall(r"^USER (.*)", stage, re.M) for stage in stages if "\nUSER" in stage}
-    assert users == {"dataflow": ["0"]} | {name: ["10001"] for name in ("light", "beam", "training", "mlflow")}
+    assert users == {"dataflow": ["0"]} | {
+        name: ["10001"] for name in ("light", "beam", "training", "serving", "mlflow")
+    }
 
 
 @pytest.mark.parametrize(
