@@ -19,7 +19,7 @@ from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.registry.tracking.client import connect
 from whosaid.registry.versions import Registry
 from whosaid.stages.output.locks import exclusive, using_cache
-from whosaid.stages.output.run_folder import RunFolder, files_below
+from whosaid.stages.output.run_folder import RunFolder, RunRecord, files_below, looks_like_ours
 from whosaid.stages.output.shown import folders_by_model, show
 from whosaid.stages.output.stored_once import share_equal_files
 
@@ -171,6 +171,12 @@ def test_a_run_stores_its_model_once(history):
     assert RunFolder.all_in(history[0] / MOVED)[-1].model.is_symlink()
 
 
+def test_a_killed_runs_files_would_be_known_by_their_names(history):
+    run = RunFolder.all_in(history[0] / MOVED)[-1]
+    unknown = [name for name in run.record.files if not looks_like_ours(Path(name))]
+    assert [run.path / name for name in unknown] == [run.model]
+
+
 def test_a_dry_run_says_what_cleaning_frees_and_removes_nothing(copy, capsys):
     versions(copy)
     before = contents(copy)
@@ -205,7 +211,7 @@ def test_cleaning_keeps_the_way_back_and_other_peoples_files(history, copy):
     assert contents(folder / MOVED) == original
 
 
-@pytest.mark.parametrize("reason", ["alias", "file", "copy"])
+@pytest.mark.parametrize("reason", ["alias", "file", "copy", "registered", "folder"])
 def test_a_version_that_someone_has_taken_up_stays(copy, reason):
     registry = Registry(connect(sqlite_uri(copy)), "small")
     assert main(["promote", "small", f"--output={copy}"]) == 0
@@ -213,11 +219,33 @@ def test_a_version_that_someone_has_taken_up_stays(copy, reason):
         registry.point("published", 1)
     elif reason == "file":
         registry.client.log_text(registry.version(1).run_id, "mine", "review.txt")
-    else:
+    elif reason == "copy":
         registry.client.copy_model_version("models:/small/1", "production")
+    elif reason == "registered":
+        mlflow.register_model("models:/small/1", "production")
+    else:
+        mlflow.register_model(str(RunFolder.all_in(copy)[0].model), "production")
     assert main(["clean", f"--output={copy}", "--keep-runs=1", "--keep-rollbacks=1"]) == 0
     assert versions(copy) == [1, 2, 3]
     assert (RunFolder.all_in(copy)[0].model / "MLmodel").is_file()
+
+
+def test_an_upload_that_broke_off_goes_before_its_run(copy):
+    client, key = connect(sqlite_uri(copy)), "99990101-000000-abcdef"
+    failed = RunFolder(copy / "runs" / key)
+    failed.path.mkdir()
+    RunRecord(name="small", retention={}, started=0, ended=1, files=[]).save(failed.path)
+    experiment = client.get_experiment_by_name("small").experiment_id
+    parent = client.create_run(experiment, tags={"whosaid.run_key": key}).info.run_id
+    child = client.create_run(experiment, tags={"mlflow.parentRunId": parent}).info.run_id
+    whole = sorted(copy.glob("artifacts/models/*/artifacts/MLmodel"))
+    model = client.create_logged_model(experiment, "classifier", source_run_id=child)
+    part = copy / "artifacts/models" / model.model_id / "artifacts/MLmodel"
+    part.parent.mkdir(parents=True, exist_ok=True)
+    part.write_text("half")
+    assert main(["clean", f"--output={copy}"]) == 0
+    assert sorted(copy.glob("artifacts/models/*/artifacts/MLmodel")) == whole
+    assert failed.path.is_dir()
 
 
 def test_a_running_run_keeps_its_files_and_the_cache(copy):

@@ -4,6 +4,7 @@ import os
 from whosaid.cli.options import add_config
 from whosaid.config import load_config
 from whosaid.core.errors import InputError
+from whosaid.stages.output.locks import using_cache
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,5 +18,6 @@ def execute(arguments: argparse.Namespace) -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     from whosaid.stages.train_ahead import train_ahead
 
-    train_ahead(config, cache_uri)
+    with using_cache(cache_uri):
+        train_ahead(config, cache_uri)
     print(f"The fits are in {cache_uri}. The next run with this config and data takes them up.")

@@ -6,7 +6,7 @@ or made a version that has an alias or a stage, was rolled back, or lies on the 
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mlflow.entities import Run
@@ -44,6 +44,13 @@ class RecordedRun:
     def has_model(self) -> bool:
         return any(run.outputs and run.outputs.model_outputs for run in self.children)
 
+    def is_source_of(self, version: ModelVersion) -> bool:
+        """MLflow records no run for a version that a person registered from another version, or from a folder."""
+        source = version.source or ""
+        if any(name in source for name in (self.key, *self.model_ids, *self.run_ids)):
+            return True
+        return any(source.rstrip("/") == f"models:/{own.name}/{own.version}" for own in self.versions)
+
 
 def _every(search: Callable[..., Any], *given: Any) -> Iterator[Any]:
     token = None
@@ -62,17 +69,20 @@ def recorded_runs(registry: Registry, keys: Collection[str] = ()) -> list[Record
     children, versions, models = defaultdict(list), defaultdict(list), defaultdict(list)
     for run in runs:
         children[run.data.tags.get(PARENT_TAG)].append(run)
-    for version in _every(client.search_model_versions):  # of any model: a version can be copied to another name
+    every_version = list(_every(client.search_model_versions))  # of any model: one can be copied to another name
+    for version in every_version:
         versions[version.run_id].append(version)
     for model in _every(client.search_logged_models, [experiment.experiment_id]):
         models[model.source_run_id].append(model.model_id)
+    others = [version for version in every_version if "inputs" not in version.tags]
     recorded = []
     for run in children[None]:
         if _TRAINED_TAG in run.data.tags or run.data.tags.get(RUN_KEY_TAG) in keys:
             own = children[run.info.run_id]
             its_versions = [found for child in own for found in versions[child.info.run_id]]
             its_models = [found for child in own for found in models[child.info.run_id]]
-            recorded.append(RecordedRun(run, own, its_versions, its_models))
+            made = RecordedRun(run, own, its_versions, its_models)
+            recorded.append(replace(made, versions=[*its_versions, *filter(made.is_source_of, others)]))
     return recorded
 
 

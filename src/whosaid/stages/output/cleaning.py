@@ -78,6 +78,14 @@ class Cleaning:
         self._remove(_described(name, len(expired_keys | {run.key for run in folders}), expired), files)
         if registry and not self.dry_run:
             delete_runs(registry, expired)
+        self._remove("models whose upload broke off", self._broken_uploads(recorded, own))
+
+    def _broken_uploads(self, recorded: list[RecordedRun], own: list[RunFolder]) -> list[Path]:
+        """They are large, and the failed run itself stays until as many others have failed."""
+        ended = {run.key for run in own if not run.is_running}
+        failed = [run for run in recorded if run.key in ended and not run.has_model and not run.versions]
+        folders = [folder for run in failed if self._holds_only_our_files(run) for folder in self._folders_of(run)]
+        return [path for folder in folders if folder.parent.name == "models" for path in files_below(folder)]
 
     def _take_out_of(
         self, registry: Registry, own: list[RunFolder], retention: Retention
