@@ -21,6 +21,7 @@ from whosaid.consensus.posterior import AUTO, class_posterior
 from whosaid.consensus.votes import Votes
 
 _FOLDS = 5
+_CAUTIOUS_WEIGHT, _CAUTIOUS_RIDGE = 0.3, 1.0
 _RIDGES = (0.01, 0.1, 1.0, 10.0)
 _WIDEST = 2048  # wider embeddings, such as raw pixels, are projected at random
 
@@ -94,6 +95,9 @@ def embedding_em(
     """A weight or ridge of None is chosen by the likelihood of the grades. `known` has trusted classes, or UNKNOWN."""
     known = np.full(votes.n_images, UNKNOWN) if known is None else known
     groups = np.arange(votes.n_images) if groups is None else groups
+    if ((votes.graders_per_image() > 1) | (known != UNKNOWN)).mean() < 0.5:
+        # Single grades are as likely under bad graders and telling pictures as under the reverse, and cannot choose.
+        picture_weight, ridge = picture_weight or _CAUTIOUS_WEIGHT, ridge or _CAUTIOUS_RIDGE
     gaussians, tally = _Gaussians(embeddings, groups, standardised=ridge is None), Tally(votes)
     trusted, opinions = known != UNKNOWN, class_posterior(votes, "majority", known)
     posterior = opinions if picture_weight else class_posterior(votes, AUTO, known)
