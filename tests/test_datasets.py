@@ -125,7 +125,7 @@ def test_labelme(server, tmp_path, capsys):
         ("train/street/b", "w00", "street"),
         ("train/street/b", "w01", "insidecity"),
     ]
-    assert ingested(tmp_path / "data/labelme")["images"] == {"train": 3, "val": 1, "test": 1}
+    assert ingested(tmp_path / "data/labelme").images == {"train": 3, "val": 1, "test": 1}
     assert main(["datasets", "labelme"]) == 0
     assert server.requests == ["/mirror/deep_LabelMe.tar.gz"]
 
