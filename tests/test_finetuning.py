@@ -16,6 +16,7 @@ from project import FINETUNE, Project, digits, encoded
 from servers import free_ports
 
 from whosaid.config.hyperparameters import Augmentation
+from whosaid.stages.in_process import InProcess
 from whosaid.stages.train import FitFolders, Prepared, train
 from whosaid.training.augment import augment
 from whosaid.training.devices import Devices
@@ -176,7 +177,7 @@ def test_each_augmentation_changes_its_own_quantity_within_its_bound():
     assert len(np.unique(augmented(np.arange(12.0).reshape(2, 2, 3), flips=True), axis=0)) == 4
 
 
-def test_workers_hand_their_fits_to_the_next_run(streamed, on_one_device, tmp_path, caplog):
+def test_workers_hand_their_fits_to_the_next_run(streamed, tmp_path, caplog):
     cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(2)]}
     settings = (*SETTINGS, f"training.batch_size={GLOBAL_BATCH // 2}", f"cache_uri={tmp_path}/cache")
     command = [sys.executable, "-m", "whosaid", "train", streamed.write(), *(f"--set={s}" for s in settings)]
@@ -184,4 +185,9 @@ def test_workers_hand_their_fits_to_the_next_run(streamed, on_one_device, tmp_pa
     finish(*(subprocess.Popen(command, env=os.environ | {"TF_CONFIG": task}) for task in tasks))
     train_here(streamed, tmp_path, *settings)
     assert "reused from the cache: dn" in caplog.messages
-    assert_same_training(stored(tmp_path), on_one_device)
+    # An epoch's order follows the shards, and the command writes one shard where the fixture has five.
+    config = streamed.config(*SETTINGS, f"training.batch_size={GLOBAL_BATCH}")
+    alone = InProcess(config, tmp_path / "alone", f"{tmp_path}/alone/cache")
+    alone.prepare()
+    alone.train()
+    assert_same_training(stored(tmp_path), stored(tmp_path / "alone/doctor_net"))
