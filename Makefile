@@ -4,7 +4,7 @@ UV := uv==0.13.15
 
 ENGINE ?= docker
 
-.PHONY: install demo test lint lock tools images peers serving
+.PHONY: install demo test quick lint lock tools images peers serving
 
 install: .venv/installed
 
@@ -21,6 +21,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+quick: install
+	$(BIN)/pytest -m quick --numprocesses=2 --dist=loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -11,6 +11,19 @@ os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
+# The files of `make quick`: each takes seconds.
+QUICK = {
+    *("adjudication", "check", "config", "consensus", "datasets", "deep_pictures", "dicom", "exports", "graders"),
+    *("ingest", "items", "methods", "metrics", "misreading", "peer_methods", "pictures", "promotion", "readers"),
+    *("referral", "simulation", "tools", "unknowable_figures"),
+}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.stem.removeprefix("test_") in QUICK:
+            item.add_marker(pytest.mark.quick)
+
 
 @pytest.fixture
 def project(tmp_path):
