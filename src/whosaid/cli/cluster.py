@@ -2,12 +2,12 @@
 
 import argparse
 import re
-import sys
 import tempfile
 from pathlib import Path
 
 from kfp import compiler
 
+from whosaid.cli.console import warn
 from whosaid.cli.options import add_config, add_pipeline
 from whosaid.config import Config, load_config
 from whosaid.config.loading import addresses_in
@@ -36,10 +36,6 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _warn(text: str) -> None:
-    print(f"warning: {text}", file=sys.stderr)
-
-
 class Target:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.config: Config = load_config(arguments.config, arguments.overrides)
@@ -59,7 +55,7 @@ class Target:
         if not (version := parse_version(release)):
             version = version_of(cluster)
             if not cluster.kubeflow_version:
-                _warn(f"Kubeflow names no release, so {shown(version)} is assumed. Set cluster.kubeflow_version.")
+                warn(f"Kubeflow names no release, so {shown(version)} is assumed. Set cluster.kubeflow_version.")
         if scheduled and cluster.service_account and version < SCHEDULES_KEEP_ACCOUNT:
             require_supported(version)
             raise InputError(
@@ -76,7 +72,7 @@ class Target:
         cluster = cluster_of(self.config)
         read = [(key, at) for key, at in addresses_in(self.config) if key.startswith("prediction.") == self.predicts]
         if local := [key for key, address in read if not cluster.reaches(address)]:
-            _warn(f"tasks on a cluster cannot read this machine's paths: {', '.join(local)}")
+            warn(f"tasks on a cluster cannot read this machine's paths: {', '.join(local)}")
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch, "pipeline.yaml")
             compiler.Compiler().compile(pipeline, str(file))

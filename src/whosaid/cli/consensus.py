@@ -1,9 +1,9 @@
 import argparse
-import sys
 
 import numpy as np
 
 from whosaid.api import find_consensus
+from whosaid.cli.console import warn
 from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.cli.overwriting import require_replaceable
 from whosaid.consensus.em import UNKNOWN
@@ -29,7 +29,7 @@ def adjudicated(source: GradeSource, grades: Grades) -> tuple[np.ndarray, list[s
         try:
             return configured_labels(source.config, grades)
         except InputError as error:
-            print(f"warning: the config's adjudicated labels are not used. {error}", file=sys.stderr)
+            warn(f"the config's adjudicated labels are not used. {error}")
     return np.full(len(grades.image_ids), UNKNOWN), []
 
 
@@ -47,8 +47,7 @@ def execute(arguments: argparse.Namespace) -> None:
         labels = zip(grades.image_ids, adjudicated(source, grades)[0], strict=True)
         known = {image_id: grades.classes[label] for image_id, label in labels if label != UNKNOWN} or None
     found = find_consensus(grades, arguments.method, known)
-    for warning in found.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    warn(*found.warnings)
     write_consensus(arguments.output, found.image_ids, found.classes, found.posterior, grades.votes.graders_per_image())
     if arguments.graders:
         columns = {"grader_id": grades.grader_ids, "grades": np.bincount(grades.votes.grader)}

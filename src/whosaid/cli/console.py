@@ -1,4 +1,4 @@
-"""The stages' log records, as a person at a terminal wants them."""
+"""Warnings and the stages' log records, as a person at a terminal wants them."""
 
 import logging
 import sys
@@ -9,6 +9,12 @@ from contextlib import contextmanager
 from whosaid.core import messages
 
 _BOOKKEEPING = ("close_run", "close_batch")
+
+
+def warn(*texts: str) -> None:
+    """A command's own warnings, which stay out of its standard output."""
+    for text in texts:
+        print(f"warning: {text}", file=sys.stderr)
 
 
 class _Console(logging.Handler):

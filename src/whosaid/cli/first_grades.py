@@ -2,13 +2,13 @@
 
 import json
 import os
-import sys
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from whosaid.cli.console import warn
 from whosaid.cli.quiet import held_back_stderr
 from whosaid.consensus.graders.evidence import Evidence
 from whosaid.core import storage
@@ -36,7 +36,7 @@ def with_ungraded_items(evidence: Evidence, results_address: str, budget: int | 
     try:
         found = find_items([backlog.items], ItemForm.model_validate(backlog.item_form))
     except InputError as error:
-        print(f"warning: no ungraded items could be looked for. {error}", file=sys.stderr)
+        warn(f"no ungraded items could be looked for. {error}")
         return evidence
     id_of = dict(zip(found.items, shortest_ids(found.items), strict=True))
     ungraded = unnamed_items(evidence.names.images + backlog.other_ids, found.items)
@@ -51,7 +51,7 @@ def with_ungraded_items(evidence: Evidence, results_address: str, budget: int | 
     try:
         shares = _probabilities(_model_of(results_address), locations, found.form, classes)
     except InputError as error:
-        print(f"warning: the run's model cannot rank them, so their order is random. {error}", file=sys.stderr)
+        warn(f"the run's model cannot rank them, so their order is random. {error}")
         shares = dict.fromkeys(locations, np.full(len(classes), 1 / len(classes)))
     usable = [item for item in candidates if item.location in shares]
     return evidence.with_ungraded(
@@ -81,9 +81,7 @@ def _probabilities(
         while batch := dict(islice(contents, classifier.encoder.batch_size)):
             answers.update(zip(batch, classifier.classify(list(batch.values())), strict=True))
     if failures := [f"{location}: {answer['error']}" for location, answer in answers.items() if answer["error"]]:
-        print(
-            f"warning: these ungraded items cannot be read, and are left out:{bullet_list(failures)}", file=sys.stderr
-        )
+        warn(f"these ungraded items cannot be read, and are left out:{bullet_list(failures)}")
     return {
         location: np.array([answer[f"p_{name}"] for name in classes])
         for location, answer in answers.items()

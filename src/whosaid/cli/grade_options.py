@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from whosaid.api import read_grades, reading_options
+from whosaid.cli.console import warn
 from whosaid.cli.options import add_overrides
 from whosaid.config import Config, load_config
 from whosaid.config.reading import Columns, Reading
@@ -81,6 +82,5 @@ class GradeSource:
     def read(self) -> Grades:
         grades = read_grades(self.patterns, classes=self.classes, **dict(self.reading))
         print(describe_files(grades.files), file=sys.stderr)
-        for warning in grades.warnings:
-            print(f"warning: {warning}", file=sys.stderr)
+        warn(*grades.warnings)
         return grades

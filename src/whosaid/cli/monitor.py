@@ -1,10 +1,10 @@
 import argparse
 import os
-import sys
 import uuid
 from contextlib import suppress
 from pathlib import Path
 
+from whosaid.cli.console import warn
 from whosaid.cli.options import add_model_and_items
 from whosaid.cli.overwriting import require_replaceable
 from whosaid.cli.quiet import held_back_stderr
@@ -53,8 +53,7 @@ def execute(arguments: argparse.Namespace) -> None:
         print(f"{drift.table()}\n\n{drift.headline()} See {arguments.output}", flush=True)
         weights = stored.weights if stored else None
         publish_drift(arguments.output, drift, " ".join(arguments.items), weights, tracking_uri, uuid.uuid4().hex[:12])
-    for warning in drift.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    warn(*drift.warnings)
 
 
 def _profile(classifier: Classifier, patterns: list[str], arguments: argparse.Namespace) -> tuple[Profile, list[str]]:

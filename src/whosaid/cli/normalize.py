@@ -1,7 +1,7 @@
 import argparse
 import os
-import sys
 
+from whosaid.cli.console import warn
 from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.spreadsheet import write_csv
@@ -55,10 +55,9 @@ def execute(arguments: argparse.Namespace) -> None:
             found[location] = [*(f"{value:.1f}" for value in disk), "ok", names[location]]
     rows = [[picture.name, *found[picture.location]] for picture in pictures]
     write_csv(storage.join(output, "disks.csv"), ("file", "center_x", "center_y", "radius", "status", "crop"), rows)
-    for warning in search.warnings + describe_doubts(doubts, "pictures"):
-        print(f"warning: {warning}", file=sys.stderr)
+    warn(*search.warnings, *describe_doubts(doubts, "pictures"))
     if failures := [f"{row[0]}: {row[4]}" for row in rows if row[4] != "ok"]:
-        print(f"warning: these photographs were set aside:{bullet_list(failures)}", file=sys.stderr)
+        warn(f"these photographs were set aside:{bullet_list(failures)}")
     cropped = f"{len(rows) - len(failures):,} of {len(rows):,} photographs{search.skipped_note}"
     print(f"Cropped {cropped}; see {storage.join(output, 'disks.csv')}")
 

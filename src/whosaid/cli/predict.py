@@ -1,7 +1,7 @@
 import argparse
 import os
-import sys
 
+from whosaid.cli.console import warn
 from whosaid.cli.options import add_model_and_items
 from whosaid.cli.overwriting import require_replaceable
 from whosaid.cli.quiet import held_back_stderr
@@ -35,6 +35,5 @@ def execute(arguments: argparse.Namespace) -> None:
         groups = find_groups(arguments.groups, arguments.group_column, classifier, given) if arguments.groups else None
         rows = classify_items(classifier, given)
     write_predictions(arguments.output, classifier, given, rows, groups)
-    for warning in answer_warnings(given, rows) + (groups.warnings if groups else []):
-        print(f"warning: {warning}", file=sys.stderr)
+    warn(*answer_warnings(given, rows), *(groups.warnings if groups else []))
     print(describe_predictions(arguments.output, given, rows))

@@ -1,5 +1,4 @@
 import argparse
-import sys
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from whosaid.cli.consensus import adjudicated, first_ten
+from whosaid.cli.console import warn
 from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.cli.overwriting import require_replaceable
 from whosaid.cli.questions import results_of
@@ -117,7 +117,7 @@ def _evidence(arguments: argparse.Namespace) -> tuple[Evidence, list[str]]:
             raise InputError("--known is for grades alone. For a run, name the file as data.trusted, and run again.")
         require_replaceable(outputs, [address])
         evidence = Evidence.load(address)
-        _warn(evidence.backlog.warnings or unmeasured_warnings(evidence.votes, evidence.known))
+        warn(*(evidence.backlog.warnings or unmeasured_warnings(evidence.votes, evidence.known)))
         return evidence, []
     if storage.is_folder(storage.join(first, "runs")):
         raise InputError(f"{first}: no run here has finished training. Finish one, or name files of grades.")
@@ -128,18 +128,13 @@ def _evidence(arguments: argparse.Namespace) -> tuple[Evidence, list[str]]:
     known, tested = adjudicated(source, grades)
     if arguments.known:
         known = known_labels(arguments.known, grades)
-    _warn(consensus_warnings(grades.votes, AUTO, known, grades.classes))
+    warn(*consensus_warnings(grades.votes, AUTO, known, grades.classes))
     ordinal = config.is_ordinal(grades.classes) if config else looks_ordinal(grades.classes, bool(source.classes))
     scale = scale_of(len(grades.classes), ordinal, [])
     names = Names(grades.image_ids, grades.grader_ids, list(grades.classes), grades.passed, scale)
     groups = read_groups(config.data.group_column, [grades.table]) if config and arguments.adjudicate else {}
     backlog = Backlog(list(source.reading.ungradable), [groups.get(image_id, "") for image_id in grades.image_ids])
     return replace(Evidence.of_grades(grades.votes, names, known), backlog=backlog), tested
-
-
-def _warn(warnings: list[str]) -> None:
-    for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)
 
 
 def _ask_for_true_classes(arguments: argparse.Namespace, evidence: Evidence, tested: list[str]) -> None:
