@@ -1,6 +1,5 @@
 """What a model learned from or was chosen on, as hashes. The gate leaves those images, and their groups, out."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from whosaid.core import storage
+from whosaid.core.arrays import packed
 from whosaid.core.formats import VERSIONS, checked
 from whosaid.data.hashing import cell_hashes
 
@@ -45,9 +45,8 @@ class Learned:
             return cls(stored["ids"], stored["pictures"], stored["groups"])
 
     def save(self, path: Path) -> None:
-        content = io.BytesIO()
-        np.savez(content, format_version=VERSIONS["learned"], **asdict(self))
-        storage.write_bytes(str(path), content.getvalue())
+        content = packed(format_version=VERSIONS["learned"], **asdict(self))
+        storage.write_bytes(str(path), content)
 
     def seen(self, images: pa.Table) -> np.ndarray:
         """Of a snapshot's images: by id, by content, or by a group that it had then or that they have today."""

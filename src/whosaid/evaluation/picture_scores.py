@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from whosaid.core import storage
+from whosaid.core.arrays import packed
 from whosaid.core.formats import VERSIONS
 from whosaid.core.integrity import read_archive
 from whosaid.evaluation.answers import Answers
@@ -35,10 +36,9 @@ class PictureScores:
         return cls.load(address) if read_archive(address) else cls()
 
     def save(self, address: str | Path) -> None:
-        content = io.BytesIO()
         hashes, probabilities = list(self.by_hash), list(self.by_hash.values())
-        np.savez(content, hashes=hashes, probabilities=probabilities, abstained=list(self.abstained.items()))
-        storage.write_bytes(str(address), content.getvalue())
+        content = packed(hashes=hashes, probabilities=probabilities, abstained=list(self.abstained.items()))
+        storage.write_bytes(str(address), content)
 
     def add(self, sha256: str, probabilities: np.ndarray, abstained: str | None = None) -> None:
         self.by_hash[sha256] = probabilities

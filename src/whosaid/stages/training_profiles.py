@@ -3,7 +3,6 @@
 The items are sampled once for the data and the encoder. The model's answers, which are cheap, are counted in every run.
 """
 
-import io
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ import numpy as np
 
 from whosaid.config import Config
 from whosaid.core import storage
+from whosaid.core.arrays import packed
 from whosaid.core.formats import VERSIONS, digest
 from whosaid.core.integrity import read_sealed, sealed
 from whosaid.data.hashing import cell_hashes
@@ -62,9 +62,7 @@ def sample_splits(
         parts[split] = Profile(vectors.astype(np.float32), looks.of(keys), np.zeros(0, int), int(abstains.sum()))
     looks.keep()
     Profiles(parts).save(folder)
-    content = io.BytesIO()
-    np.savez(content, allow_pickle=False, **graded)
-    storage.write_bytes(str(folder / _GRADED), content.getvalue())
+    storage.write_bytes(str(folder / _GRADED), packed(**graded))
 
 
 def add_profiles(sample_dir: Path, evaluation_dir: Path, model_name: str, weights: str, classifier_dir: Path) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from whosaid.core import storage
+from whosaid.core.arrays import packed
 from whosaid.core.formats import VERSIONS
 from whosaid.core.integrity import read_archive
 
@@ -47,9 +48,8 @@ class Checkpoint:
                 "last_epoch": fit.last_epoch,
                 "curve": fit.curve,
             }
-            content = io.BytesIO()
-            np.savez(content, *fit.weights, *state, weights=len(fit.weights), progress=json.dumps(progress))
-            storage.write_bytes(self._address, content.getvalue())
+            content = packed(*fit.weights, *state, weights=len(fit.weights), progress=json.dumps(progress))
+            storage.write_bytes(self._address, content)
             self._saved_at = time.monotonic()
 
     def load(self) -> tuple[Fit, list[np.ndarray]]:

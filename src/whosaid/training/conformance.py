@@ -9,13 +9,13 @@ import numpy as np
 from whosaid.config.learning import Learning
 from whosaid.config.method_registry import METHODS
 from whosaid.consensus.votes import Votes
+from whosaid.core.arrays import packed
 from whosaid.data.simulation.crowd import Crowd, simulate_grades
 from whosaid.evaluation.metrics import fold
 from whosaid.inference.graphs import Graph
 from whosaid.training.dataset import Dataset
 from whosaid.training.devices import Devices
 from whosaid.training.fits import MethodFits
-from whosaid.training.kept_fits import packed
 
 _SIZES = {"train": 240, "val": 60, "test": 90}
 _CLASSES, _WIDTH = 3, 8

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from whosaid.config import Config
+from whosaid.core.arrays import packed
 from whosaid.core.formats import digest
 from whosaid.core.kept import Entry, Kept
 from whosaid.evaluation.stored_fits import FitDetails
@@ -26,12 +27,6 @@ class KeptFit(BaseModel):
     details: FitDetails | None = None
 
     model_config = {"arbitrary_types_allowed": True}
-
-
-def packed(*unnamed: np.ndarray, **named: np.ndarray) -> bytes:
-    content = io.BytesIO()
-    np.savez(content, *unnamed, allow_pickle=False, **named)
-    return content.getvalue()
 
 
 class KeptFits:

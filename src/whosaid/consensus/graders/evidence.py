@@ -1,6 +1,5 @@
 """All that is known about the classes of the graded images. A run stores it as evidence.npz, for `whosaid regrade`."""
 
-import io
 import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +13,7 @@ from whosaid.consensus.em import UNKNOWN, Tally, normalised
 from whosaid.consensus.posterior import AUTO, class_posterior
 from whosaid.consensus.votes import Votes
 from whosaid.core import storage
+from whosaid.core.arrays import packed
 from whosaid.core.formats import checked, stamped
 
 FILE = "evidence.npz"
@@ -84,12 +84,12 @@ class Evidence:
         return normalised(self.log_posterior.copy())
 
     def save(self, path: Path) -> None:
-        content, votes = io.BytesIO(), self.votes
+        votes = self.votes
         grades = np.stack([votes.image, votes.grader, votes.label]).astype(np.int32)
         described = {"names": vars(self.names), "backlog": vars(self.backlog)}
         manifest = np.frombuffer(json.dumps(stamped("evidence", described)).encode(), np.uint8)
-        np.savez(content, manifest=manifest, grades=grades, log_prior=self.log_prior, teacher=self.teacher)
-        storage.write_bytes(str(path), content.getvalue())
+        content = packed(manifest=manifest, grades=grades, log_prior=self.log_prior, teacher=self.teacher)
+        storage.write_bytes(str(path), content)
 
     @classmethod
     def load(cls, address: str) -> "Evidence":
