@@ -14,6 +14,7 @@ from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.votes import Votes
 from whosaid.core.formats import Manifest
 from whosaid.data.hashing import fingerprint
+from whosaid.data.items import Location
 from whosaid.data.screening import ItemTraits
 
 NO_LABEL = -1
@@ -122,6 +123,11 @@ def save_test_labels(folder: Path, labels: pa.Table) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     pq.write_table(labels, folder / "labels.parquet")
     HeldBackLabels(fingerprint=fingerprint(labels.select(["image_id", "label"]))).save(folder)
+
+
+def locations_of(images: pa.Table) -> list[Location]:
+    """`images` are rows of a snapshot."""
+    return list(map(Location, images["source"].to_pylist(), images["position"].to_pylist()))
 
 
 def labels_of_test_rows(folder: Path, snapshot: Snapshot, rows: np.ndarray) -> pa.Table:

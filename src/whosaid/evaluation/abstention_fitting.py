@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtrc
 
+from whosaid.consensus.kernel_em.voters import folds_of
 from whosaid.inference.abstention import Abstention, Cloud
 
 FEWEST_UNGRADABLE = 10
@@ -55,8 +56,7 @@ def fit_abstention(embedded: Embedded, false_alarms: float) -> Abstention:
 
 def _folds(units: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
     """Masks of whole groups, and no more of them than the limits need."""
-    distinct, unit = np.unique(units, return_inverse=True)
-    fold = random.permutation(len(distinct))[unit] % _FOLDS
+    fold = folds_of(units, _FOLDS, random)
     for index in np.unique(fold):
         if (fold != index).any() and (fold < index).sum() < _ENOUGH_HELD_OUT:
             yield fold == index

@@ -15,7 +15,7 @@ from whosaid.consensus.votes import Votes
 from whosaid.core import storage
 from whosaid.data.items import WHOLE_FILE, Location
 from whosaid.data.set_aside import SetAside
-from whosaid.data.snapshot import NO_LABEL, Snapshot
+from whosaid.data.snapshot import NO_LABEL, Snapshot, locations_of
 from whosaid.data.stored_consensus import RunConsensus
 
 _RENAMED = "consensus.csv and the graders' figures follow the adjudicated labels, but the models learned the swap."
@@ -95,10 +95,7 @@ def run_evidence(
         list(snapshot.classes),
         snapshot.manifest.passed,
         scale_of(votes.n_classes, ordinal, snapshot.manifest.positive_labels),
-        [
-            task_picture(Location(*place), snapshot.manifest.pictures)
-            for place in zip(images["source"].to_pylist(), images["position"].to_pylist(), strict=True)
-        ],
+        [task_picture(location, snapshot.manifest.pictures) for location in locations_of(images)],
     )
     backlog = Backlog(groups=images["group"].to_pylist(), warnings=warnings)
     return Evidence(replace(votes, grader=grader), log_prior[graded], teacher[graded], names, backlog)

@@ -5,9 +5,8 @@ or made a version that has an alias or a stage, was rolled back, or lies on the 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
 
 from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
@@ -16,7 +15,7 @@ from mlflow.exceptions import MlflowException
 from whosaid.config.operations import Retention
 from whosaid.core import messages
 from whosaid.core.mlflow_address import without_password
-from whosaid.registry.tracking.client import MISSING, find_model, unless
+from whosaid.registry.tracking.client import MISSING, every_page, find_model, unless
 from whosaid.registry.tracking.runs import PARENT_TAG, RUN_KEY_TAG
 from whosaid.registry.versions import ROLLED_BACK, Registry
 
@@ -52,27 +51,19 @@ class RecordedRun:
         return any(source.rstrip("/") == f"models:/{own.name}/{own.version}" for own in self.versions)
 
 
-def _every(search: Callable[..., Any], *given: Any) -> Iterator[Any]:
-    token = None
-    while token != "":
-        page = search(*given, page_token=token)
-        yield from page
-        token = page.token or ""
-
-
 def recorded_runs(registry: Registry, keys: Collection[str] = ()) -> list[RecordedRun]:
     """Newest first, without searches or batches. `keys` names runs that may have failed before their news."""
     client = registry.client
     if not (experiment := client.get_experiment_by_name(registry.name)):
         return []
-    runs = list(_every(client.search_runs, [experiment.experiment_id]))
+    runs = list(every_page(client.search_runs, [experiment.experiment_id]))
     children, versions, models = defaultdict(list), defaultdict(list), defaultdict(list)
     for run in runs:
         children[run.data.tags.get(PARENT_TAG)].append(run)
-    every_version = list(_every(client.search_model_versions))  # of any model: one can be copied to another name
+    every_version = list(every_page(client.search_model_versions))  # of any model: one can be copied to another name
     for version in every_version:
         versions[version.run_id].append(version)
-    for model in _every(client.search_logged_models, [experiment.experiment_id]):
+    for model in every_page(client.search_logged_models, [experiment.experiment_id]):
         models[model.source_run_id].append(model.model_id)
     others = [version for version in every_version if "inputs" not in version.tags]
     recorded = []

@@ -17,7 +17,7 @@ from whosaid.core.errors import InputError
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL, networks_key
 from whosaid.registry.lock import locked
 from whosaid.registry.notices import Event, tell
-from whosaid.registry.tracking.client import MISSING, create_model, find_model, unless
+from whosaid.registry.tracking.client import MISSING, create_model, every_page, find_model, unless
 
 CHALLENGER, CHAMPION = "challenger", "champion"
 ROLLED_BACK, _PREVIOUS_CHAMPION, _ANCHOR = "rolled_back", "previous_champion", "anchor"
@@ -70,12 +70,8 @@ class Registry:
         return self.search("inputs", inputs_key)
 
     def search(self, tag: str, value: str) -> list[ModelVersion]:
-        found: list[ModelVersion] = []
-        token = None
-        while token != "":
-            query = f"name = '{self.name}' and tags.{tag} = '{value}'"
-            page = self.client.search_model_versions(query, max_results=100, page_token=token)
-            found, token = [*found, *page], page.token or ""
+        query = f"name = '{self.name}' and tags.{tag} = '{value}'"
+        found = every_page(self.client.search_model_versions, query, max_results=100)
         return sorted(found, key=lambda version: int(version.version))
 
     def upload(self, run_id: str, model_dir: Path, tags: dict[str, str]) -> LoggedModel:

@@ -22,7 +22,7 @@ from whosaid.data.item_search import find_items
 from whosaid.data.items import Item, Location, try_items
 from whosaid.data.prepared import Features, load_rows
 from whosaid.data.set_aside import load_set_aside
-from whosaid.data.snapshot import Snapshot
+from whosaid.data.snapshot import Snapshot, locations_of
 from whosaid.evaluation.drift.profile import TRAITS, Profile, Profiles, appearance_of
 from whosaid.evaluation.stored_evaluation import StoredEvaluation
 from whosaid.inference.abstention import Abstention
@@ -56,8 +56,8 @@ def sample_splits(
         vectors = np.vstack([embeddings[split][own], *(embed([item.location for item in extra]) if extra else [])])
         abstains = abstention.reasons(vectors) != "" if abstention else np.zeros(len(vectors), bool)
         graded[split] = own[~abstains[: len(own)]]
-        shown = snapshot.images.take(rows[split][own[:_PICTURES_OF_SPLIT]]).to_pylist()
-        keys = {Location(row["source"], row["position"]): row["sha256"] for row in shown}
+        shown = snapshot.images.take(rows[split][own[:_PICTURES_OF_SPLIT]])
+        keys = dict(zip(locations_of(shown), shown["sha256"].to_pylist(), strict=True))
         keys |= {item.location: digest(item) for item in extra[: round(per_item * len(shown))]}
         parts[split] = Profile(vectors.astype(np.float32), looks.of(keys), np.zeros(0, int), int(abstains.sum()))
     looks.keep()

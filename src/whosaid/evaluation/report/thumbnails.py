@@ -14,6 +14,7 @@ from whosaid.core.formats import VERSIONS
 from whosaid.core.integrity import sealed, unsealed
 from whosaid.data.item_tables import ItemForm
 from whosaid.data.items import Location, try_items
+from whosaid.data.snapshot import locations_of
 from whosaid.inference.contents import ItemError
 from whosaid.inference.decode import Depth, decode
 from whosaid.inference.dicom import may_show_patient
@@ -30,8 +31,8 @@ class Preview(NamedTuple):
 def previews(images: pa.Table, form: ItemForm, cache_uri: str) -> list[Preview]:
     """`images` are rows of a snapshot. A feature vector, or an item that has gone since ingestion, shows nothing."""
     if form.kind == "text":
-        texts = dict(_readable(_locations(images), form))
-        return [Preview(text=texts.get(location, b"").decode()) for location in _locations(images)]
+        texts = dict(_readable(locations_of(images), form))
+        return [Preview(text=texts.get(location, b"").decode()) for location in locations_of(images)]
     if form.kind != "image":
         return [Preview()] * len(images)
     pictures = map(_stored, store_thumbnails(images, form, cache_uri))
@@ -47,7 +48,7 @@ def store_thumbnails(images: pa.Table, form: ItemForm, cache_uri: str) -> list[s
     """Returns each picture's address, where there is no file if it cannot or must not be shown."""
     folder = storage.join(cache_uri, f"thumbnails-v{VERSIONS['thumbnails']}")
     addresses = [storage.join(folder, f"{sha256}.jpg") for sha256 in images["sha256"].to_pylist()]
-    missing = {place: at for place, at in zip(_locations(images), addresses, strict=True) if not _stored(at)}
+    missing = {place: at for place, at in zip(locations_of(images), addresses, strict=True) if not _stored(at)}
     for location, content in _readable(list(missing), form):
         with suppress(ItemError):
             if is_dicom(content) and may_show_patient(content):
@@ -58,10 +59,6 @@ def store_thumbnails(images: pa.Table, form: ItemForm, cache_uri: str) -> list[s
             picture.save(small, "JPEG", quality=80)
             storage.write_bytes(missing[location], sealed(small.getvalue()))
     return addresses
-
-
-def _locations(images: pa.Table) -> list[Location]:
-    return list(map(Location, images["source"].to_pylist(), images["position"].to_pylist()))
 
 
 def _readable(locations: list[Location], form: ItemForm) -> Iterator[tuple[Location, bytes]]:

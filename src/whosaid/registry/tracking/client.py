@@ -2,9 +2,10 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import mlflow
 from mlflow.entities.model_registry import RegisteredModel
@@ -70,6 +71,15 @@ def unless(error_code: str) -> Iterator[None]:
     except MlflowException as error:
         if error.error_code != error_code:
             raise
+
+
+def every_page(search: Callable[..., Any], *given: Any, **options: Any) -> Iterator[Any]:
+    """All that one of MLflow's searches finds."""
+    token = None
+    while token != "":
+        page = search(*given, **options, page_token=token)
+        yield from page
+        token = page.token or ""
 
 
 def find_model(client: mlflow.MlflowClient, name: str) -> RegisteredModel | None:

@@ -29,7 +29,7 @@ from whosaid.data.set_aside import (
     require_few_unusable,
     save_set_aside,
 )
-from whosaid.data.snapshot import Snapshot
+from whosaid.data.snapshot import Snapshot, locations_of
 from whosaid.data.splits import require_filled_splits
 from whosaid.inference.dicom import LACKS_DECODER
 from whosaid.inference.prepare import FLIP_VIEWS
@@ -151,10 +151,8 @@ def _missing_work(snapshot: Snapshot, entries: set[tuple[str, str]], views: dict
     for split in snapshot.splits:
         images = snapshot.images.take(snapshot.rows(split))
         locations = {
-            sha256: Location(source, position)
-            for sha256, source, position in zip(
-                *(images[n].to_pylist() for n in ("sha256", "source", "position")), strict=True
-            )
+            sha256: location
+            for sha256, location in zip(images["sha256"].to_pylist(), locations_of(images), strict=True)
             if (sha256, entry_kind(views[split])) not in entries and (sha256, FAILED) not in entries
         }
         work.append(Work({location: sha256 for sha256, location in locations.items()}, views[split]))
