@@ -125,7 +125,7 @@ def stage(name: str, config_file: str, folder: str) -> None:
     elif name == "aggregate":
         write_grade_records(config, Snapshot.load(snapshot), Path(folder, "records"))
     else:
-        class_posterior(Snapshot.load(snapshot).votes()[0], "dawid-skene")
+        class_posterior(Snapshot.load(snapshot).votes[0], "dawid-skene")
     print(time.perf_counter() - started)
 
 

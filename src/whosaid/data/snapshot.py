@@ -1,6 +1,7 @@
 """The checked copy of a run's inputs, as Parquet. Test labels are stored apart from it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -94,6 +95,7 @@ class Snapshot:
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(pc.equal(self.images["split"], split).to_numpy())
 
+    @cached_property
     def votes(self) -> tuple[Votes, list[str]]:
         """Every grade, in the order of `grades`, and the graders' ids."""
         graders = pc.unique(self.grades["grader_id"]).sort()
@@ -103,7 +105,7 @@ class Snapshot:
 
     def targets(self) -> np.ndarray:
         """Each image's reference class where validation has one, else its mean opinion. Zero for test images."""
-        targets = self.votes()[0].mean_opinions()
+        targets = self.votes[0].mean_opinions()
         if self.manifest.validation == "reference":
             rows = self.rows("val")
             targets[rows] = np.eye(len(self.classes))[self.images["label"].to_numpy()[rows]]
@@ -111,7 +113,7 @@ class Snapshot:
 
     def labelled_items(self, rows: np.ndarray, embeddings: np.ndarray) -> LabelledItems:
         """`rows` ascend. An image without a group is one by itself."""
-        votes = self.votes()[0].of_images(np.isin(np.arange(len(self.images)), rows))
+        votes = self.votes[0].of_images(np.isin(np.arange(len(self.images)), rows))
         numbers: dict[str | int, int] = {}
         names = enumerate(self.images["group"].take(rows).to_pylist())
         groups = [numbers.setdefault(group or place, len(numbers)) for place, group in names]

@@ -26,14 +26,18 @@ class PictureScores:
 
     @classmethod
     def load(cls, address: str | Path) -> "PictureScores":
-        with np.load(io.BytesIO(storage.read_bytes(str(address)))) as stored:
+        return cls._unpacked(storage.read_bytes(str(address)))
+
+    @classmethod
+    def _unpacked(cls, content: bytes) -> "PictureScores":
+        with np.load(io.BytesIO(content)) as stored:
             by_hash = dict(zip(stored["hashes"].tolist(), stored["probabilities"], strict=True))
             return cls(by_hash, dict(stored["abstained"].tolist()) if "abstained" in stored else {})
 
     @classmethod
     def cached(cls, address: str) -> "PictureScores":
         """Empty where the cache has none, or damaged ones."""
-        return cls.load(address) if read_archive(address) else cls()
+        return cls._unpacked(content) if (content := read_archive(address)) else cls()
 
     def save(self, address: str | Path) -> None:
         hashes, probabilities = list(self.by_hash), list(self.by_hash.values())

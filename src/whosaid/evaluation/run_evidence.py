@@ -33,7 +33,7 @@ def validation_is_measured(snapshot: Snapshot) -> bool:
     """Whether `validation_evidence` rests on adjudicated labels or measured graders, and not on an assumed accuracy."""
     if snapshot.manifest.validation == "reference":
         return True
-    return bool(compared_images(snapshot.votes()[0], _known(snapshot)).sum() >= FEWEST_COMPARED)
+    return bool(compared_images(snapshot.votes[0], _known(snapshot)).sum() >= FEWEST_COMPARED)
 
 
 def _grade_evidence(votes: Votes, known: np.ndarray, training_rows: np.ndarray, training: np.ndarray) -> np.ndarray:
@@ -53,7 +53,7 @@ def validation_evidence(
 ) -> np.ndarray:
     """[validation images, classes]: the likelihood of what is known under each class, up to a factor an image."""
     known = _known(snapshot)
-    evidence = _grade_evidence(snapshot.votes()[0], known, rows["train"], training_posterior)
+    evidence = _grade_evidence(snapshot.votes[0], known, rows["train"], training_posterior)
     return anchored(normalised(evidence[rows["val"]]), known[rows["val"]])
 
 
@@ -62,7 +62,7 @@ def run_evidence(
 ) -> Evidence:
     """Of the graded training and validation images. `served` is the chosen model's probabilities for them."""
     both = np.concatenate([rows["train"], rows["val"]])
-    votes, grader_ids = snapshot.votes()
+    votes, grader_ids = snapshot.votes
     votes, known = votes.of_images(np.isin(np.arange(votes.n_images), both)), _known(snapshot)[both]
     training, log_prior = consensus.posterior, consensus.picture_logits
     if log_prior is None:

@@ -27,7 +27,7 @@ IMAGES_PER_SHARD = 4096
 
 
 def write_grade_records(config: Config, snapshot: Snapshot, records_dir: Path) -> None:
-    votes, grader_ids = snapshot.votes()
+    votes, grader_ids = snapshot.votes
     training_rows = snapshot.rows("train")
     min_images = config.heads.min_images or default_min_images(len(training_rows), votes.n_classes)
     heads = assign_heads(votes, np.isin(votes.image, training_rows), min_images)
