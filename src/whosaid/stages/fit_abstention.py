@@ -5,6 +5,7 @@ The same embeddings give the monitor its sample.
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -58,6 +59,45 @@ class StoredAbstention(Manifest):
         ]
 
 
+@dataclass(frozen=True)
+class _ChosenModel:
+    """Where the embeddings that it sees come from."""
+
+    evaluation: StoredEvaluation
+    features: Features
+    features_dir: Path
+    models_dirs: Sequence[Path]
+
+    @property
+    def key(self) -> list[str | None]:
+        """What decides the embeddings and this stage's use of them, beyond the snapshot and the settings."""
+        network = self.evaluation.embeddings and Path(self.evaluation.embeddings).name  # the hash of its content
+        return [self.features.identity, self.features.test_identity, network, code_version()]
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.evaluation.embeddings is not None
+
+    def embeddings(self, splits: Sequence[str] = SPLITS) -> dict[str, np.ndarray]:
+        if address := self.evaluation.embeddings:
+            return {split: read_split(address, split) for split in splits}
+        from whosaid.training.features.records import read_embeddings  # its decoder imports Beam
+
+        return {split: read_embeddings(self.features_dir, split)[:, 0] for split in splits}
+
+    def embed(self, contents: Iterator[tuple[Location, Content]]) -> Iterator[np.ndarray]:
+        """By the served model's own steps, which leave out what they cannot read."""
+        from whosaid.registry.model_inputs import copy_encoder
+        from whosaid.registry.package import write_classifier
+
+        with tempfile.TemporaryDirectory() as scratch:
+            write_classifier(self.evaluation, self.features_dir, self.models_dirs, None, Path(scratch))
+            copy_encoder(self.features, self.features_dir, Path(scratch))
+            classifier = Classifier(Path(scratch))
+            while batch := dict(islice(contents, classifier.encoder.batch_size)):
+                yield from classifier.embed(list(batch.values())).values()
+
+
 def fit_abstention(
     config: Config,
     cache_uri: str,
@@ -67,42 +107,34 @@ def fit_abstention(
     evaluation_dir: Path,
     abstention_dir: Path,
 ) -> None:
-    folders = (snapshot_dir, features_dir, evaluation_dir, abstention_dir)
+    model = _ChosenModel(StoredEvaluation.load(evaluation_dir), Features.load(features_dir), features_dir, models_dirs)
     if config.abstention.enabled:
-        _fit(config, cache_uri, models_dirs, *folders)
+        _fit(config, cache_uri, model, snapshot_dir, abstention_dir)
     else:
         StoredAbstention(enabled=False).save(abstention_dir)
     if config.monitoring.reference_items:
-        _sample_for_monitor(config, cache_uri, models_dirs, *folders)
+        _sample_for_monitor(config, cache_uri, model, snapshot_dir, abstention_dir)
 
 
-def _fit(
-    config: Config,
-    cache_uri: str,
-    models_dirs: Sequence[Path],
-    snapshot_dir: Path,
-    features_dir: Path,
-    evaluation_dir: Path,
-    abstention_dir: Path,
-) -> None:
-    snapshot, evaluation = Snapshot.load(snapshot_dir), StoredEvaluation.load(evaluation_dir)
+def _fit(config: Config, cache_uri: str, model: _ChosenModel, snapshot_dir: Path, abstention_dir: Path) -> None:
+    snapshot = Snapshot.load(snapshot_dir)
     is_ungradable, set_aside = _mostly_called_ungradable(snapshot), ungradable_ids(snapshot_dir)
     is_enough = is_ungradable.sum() + len(set_aside) >= FEWEST_UNGRADABLE
     form, found = snapshot.manifest.items.form, {}
     if set_aside and is_enough:
         found = match_items(set_aside, find_items([config.data.images], form).items)
-    inputs = (config.abstention.model_dump(), _embedded_as(evaluation, features_dir), sorted(found.values()))
+    inputs = (config.abstention.model_dump(), model.key, sorted(found.values()))
     earlier = StageCache("fit_abstention", config, cache_uri, snapshot_dir, *inputs)
     if not earlier.restore(abstention_dir):
-        rows, embeddings = load_rows(features_dir), _embeddings(evaluation, features_dir)
-        if TRUSTED in rows and not evaluation.embeddings:  # a frozen encoder's model learns from them too
-            trusted = _embeddings(evaluation, features_dir, [TRUSTED])[TRUSTED]
+        rows, embeddings = load_rows(model.features_dir), model.embeddings()
+        if TRUSTED in rows and not model.is_tuned:  # a frozen encoder's model learns from them too
+            trusted = model.embeddings([TRUSTED])[TRUSTED]
             embeddings["train"] = np.vstack([embeddings["train"], trusted])
             rows["train"] = np.concatenate([rows["train"], rows[TRUSTED]])
         ungradable = [embeddings[split][is_ungradable[rows[split]]] for split in ("train", "val")]
         if found:
             contents = try_items((item.location for item in found.values()), form)
-            ungradable += _embed(contents, evaluation, features_dir, models_dirs)
+            ungradable += model.embed(contents)
         # Where graders pass on nearly everything, the model has nothing else to be familiar with.
         train, val = (_unless_none(~is_ungradable[rows[split]]) for split in ("train", "val"))
         embedded = Embedded(
@@ -110,8 +142,8 @@ def _fit(
             group_codes(snapshot.images["group"].take(rows["train"][train]).to_pylist()),
             embeddings["val"][val],
             np.vstack(ungradable),
-            tuned=evaluation.embeddings is not None,
-            mixed_units=Features.load(features_dir).encoder.runtime == "vectors",
+            tuned=model.is_tuned,
+            mixed_units=model.features.encoder.runtime == "vectors",
         )
         abstention = abstention_fitting.fit_abstention(embedded, config.abstention.false_alarms)
         abstention_dir.mkdir(parents=True, exist_ok=True)
@@ -134,40 +166,25 @@ def _fit(
 
 
 def _sample_for_monitor(
-    config: Config,
-    cache_uri: str,
-    models_dirs: Sequence[Path],
-    snapshot_dir: Path,
-    features_dir: Path,
-    evaluation_dir: Path,
-    abstention_dir: Path,
+    config: Config, cache_uri: str, model: _ChosenModel, snapshot_dir: Path, abstention_dir: Path
 ) -> None:
-    evaluation, folder = StoredEvaluation.load(evaluation_dir), abstention_dir / SAMPLE
+    folder = abstention_dir / SAMPLE
     limits = storage.sha256(str(abstention_dir / ABSTENTION_FILE)) if config.abstention.enabled else None
-    inputs = (config.monitoring.model_dump(), _embedded_as(evaluation, features_dir), limits)
+    inputs = (config.monitoring.model_dump(), model.key, limits)
     earlier = StageCache("sample_for_monitor", config, cache_uri, snapshot_dir, *inputs)
     if earlier.restore(folder):
         return
     form = SnapshotManifest.load(snapshot_dir).items.form
 
     def embed(locations: Sequence[Location]) -> list[np.ndarray]:
-        return list(_embed(try_items(locations, form), evaluation, features_dir, models_dirs))
+        return list(model.embed(try_items(locations, form)))
 
-    embeddings = _embeddings(evaluation, features_dir)
-    if (
-        evaluation.embeddings
-    ):  # a tuned network has drawn its own training items together, so every new item would differ from them
+    embeddings = model.embeddings()
+    if model.is_tuned:  # it has drawn its own training items together, so every new item would differ from them
         del embeddings["train"]
     abstention = Abstention.load(abstention_dir) if config.abstention.enabled else None
-    sample_splits(config, cache_uri, snapshot_dir, features_dir, embeddings, embed, abstention, folder)
+    sample_splits(config, cache_uri, snapshot_dir, model.features_dir, embeddings, embed, abstention, folder)
     earlier.keep(folder)
-
-
-def _embedded_as(evaluation: StoredEvaluation, features_dir: Path) -> list[str | None]:
-    """What decides the embeddings and this stage's use of them, beyond the snapshot and the settings."""
-    features = Features.load(features_dir)
-    network = evaluation.embeddings and Path(evaluation.embeddings).name  # the hash of its content
-    return [features.identity, features.test_identity, network, code_version()]
 
 
 def ungradable_ids(snapshot_dir: Path) -> list[str]:
@@ -188,31 +205,3 @@ def _mostly_called_ungradable(snapshot: Snapshot) -> np.ndarray:
 
 def _unless_none(kept: np.ndarray) -> np.ndarray:
     return kept if kept.any() else ~kept
-
-
-def _embeddings(
-    evaluation: StoredEvaluation, features_dir: Path, splits: Sequence[str] = SPLITS
-) -> dict[str, np.ndarray]:
-    if evaluation.embeddings:
-        return {split: read_split(evaluation.embeddings, split) for split in splits}
-    from whosaid.training.features.records import read_embeddings  # its decoder imports Beam
-
-    return {split: read_embeddings(features_dir, split)[:, 0] for split in splits}
-
-
-def _embed(
-    contents: Iterator[tuple[Location, Content]],
-    evaluation: StoredEvaluation,
-    features_dir: Path,
-    models_dirs: Sequence[Path],
-) -> Iterator[np.ndarray]:
-    """By the served model's own steps, which leave out what they cannot read."""
-    from whosaid.registry.model_inputs import copy_encoder
-    from whosaid.registry.package import write_classifier
-
-    with tempfile.TemporaryDirectory() as scratch:
-        write_classifier(evaluation, features_dir, models_dirs, None, Path(scratch))
-        copy_encoder(Features.load(features_dir), features_dir, Path(scratch))
-        classifier = Classifier(Path(scratch))
-        while batch := dict(islice(contents, classifier.encoder.batch_size)):
-            yield from classifier.embed(list(batch.values())).values()
