@@ -95,12 +95,13 @@ def embedding_em(
     """A weight or ridge of None is chosen by the likelihood of the grades. `known` has trusted classes, or UNKNOWN."""
     known = np.full(votes.n_images, UNKNOWN) if known is None else known
     groups = np.arange(votes.n_images) if groups is None else groups
+    # The default consensus undoes a busy grader's swapped codes. A set weight starts from the vote, as in release 0.1.
+    posterior = opinions = class_posterior(votes, "majority" if picture_weight else AUTO, known)
     if ((votes.graders_per_image() > 1) | (known != UNKNOWN)).mean() < 0.5:
         # Single grades are as likely under bad graders and telling pictures as under the reverse, and cannot choose.
         picture_weight, ridge = picture_weight or _CAUTIOUS_WEIGHT, ridge or _CAUTIOUS_RIDGE
     gaussians, tally = _Gaussians(embeddings, groups, standardised=ridge is None), Tally(votes)
-    trusted, opinions = known != UNKNOWN, class_posterior(votes, "majority", known)
-    posterior = opinions if picture_weight else class_posterior(votes, AUTO, known)
+    trusted = known != UNKNOWN
     agreements: list[float] = []
     for _ in range(rounds):
         log_prior = np.log(posterior.mean(axis=0) + 1e-9)
