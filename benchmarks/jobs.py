@@ -1,6 +1,5 @@
 """Work that speed.py and scale.py time in processes of its own: NAME ARGUMENTS. Some print their own seconds last."""
 
-import io
 import os
 import statistics
 import sys
@@ -11,18 +10,39 @@ from pathlib import Path
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
-def keras_hub(*files: str) -> None:
-    import keras_hub
+def embedding_alone(size: str, *files: str) -> None:
+    """A run's own decoding and backbone, two batches at a time as there, with nothing stored."""
+    from concurrent.futures import ThreadPoolExecutor
+
     import numpy as np
     import pyarrow.parquet as pq
-    from PIL import Image
+    import tensorflow as tf
 
-    model = keras_hub.models.DINOV2Backbone.from_preset("hf://facebook/dinov2-small", image_shape=(112, 112, 3))
-    for file in files:
-        for batch in pq.ParquetFile(file).iter_batches(32):
-            pictures = [Image.open(io.BytesIO(content)).convert("RGB") for content in batch["image"].to_pylist()]
-            pixels = np.stack([picture.resize((112, 112)) for picture in pictures]).astype(np.float32)
-            model.predict_on_batch({"images": (pixels / 255 - 0.45) / 0.226})
+    from whosaid.config.backbone import Backbone
+    from whosaid.inference.prepare import Preparation
+    from whosaid.training.features.backbones import frozen_backbone
+    from whosaid.training.features.model_files import link
+    from whosaid.training.features.pretrained import built_in_weights
+
+    backbone, prepare = Backbone(name="dinov2-small", image_size=int(size)), Preparation(int(size)).apply
+    with tempfile.TemporaryDirectory() as scratch:
+        embed = frozen_backbone(backbone, link(built_in_weights(backbone, Path(scratch)), Path(scratch)))[0]
+    embed = tf.function(embed, [tf.TensorSpec([None, int(size), int(size), 3], tf.uint8)], autograph=False)
+    batches = (batch["image"].to_pylist() for file in files for batch in pq.ParquetFile(file).iter_batches(32))
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda contents: embed(np.stack([prepare(content) for content in contents])).numpy(), batches))
+
+
+def kernel_em(file: str) -> None:
+    """From arrays to a fitted `CrowdClassifier`, as peers/annot_mix.py does it."""
+    import numpy as np
+
+    from whosaid import CrowdClassifier
+
+    data = np.load(file)
+    started = time.perf_counter()
+    model = CrowdClassifier().fit(data["train"], data["answers"])
+    print(time.perf_counter() - started, 100 * np.mean(model.predict(data["test"]) == data["test_labels"]))
 
 
 def beam_embedding(file: str, size: str) -> None:
@@ -73,14 +93,13 @@ def _medians(*calls, rounds: int) -> None:
 
 
 def fundus(*files: str) -> None:
-    from PIL import Image
-
+    from whosaid.inference.decode import decode
     from whosaid.inference.fundus import normalize_fundus
 
     contents = [Path(file).read_bytes() for file in files]
     _medians(
         lambda: [normalize_fundus(content, 587) for content in contents],
-        lambda: [Image.open(io.BytesIO(content)).load() for content in contents],
+        lambda: [decode(content, 600) for content in contents],  # the reduced decoding that normalisation starts with
         rounds=9,
     )
 
@@ -91,9 +110,10 @@ def serving(model_dir: str, file: str) -> None:
 
     from whosaid.inference.graphs import Graph
     from whosaid.inference.prepare import Preparation
+    from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 
     request = pd.read_parquet(file, columns=["image"])[:1]
-    model, backbone = mlflow.pyfunc.load_model(model_dir), Graph(Path(model_dir, "data", "classifier", "backbone"))
+    model, backbone = mlflow.pyfunc.load_model(model_dir), Graph(Path(model_dir, CLASSIFIER_IN_MODEL, "backbone"))
     pixels = {"pixels": Preparation(112).apply(request["image"][0])[None]}
     _medians(lambda: model.predict(request), lambda: backbone(pixels)["embedding"].numpy(), rounds=200)
 

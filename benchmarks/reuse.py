@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from processes import print_table
-from runs import Run
+from runs import FIXED_TABLE_1, Run
 
 from whosaid.config.method_registry import TABLE_1
 
@@ -24,7 +24,7 @@ CHANGES = {
 def main() -> None:
     argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter).parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        run = Run("labelme", Path(scratch), f"methods=[{', '.join(TABLE_1)}]", "training.search=false")
+        run = Run("labelme", Path(scratch), *FIXED_TABLE_1)
         cold = run.start().seconds
         rows = [["change", "s", "of cold", "trained"], ["cold", f"{cold:.1f}", "1", "all"]]
         for name, override in CHANGES.items():

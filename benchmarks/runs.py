@@ -8,6 +8,7 @@ import pandas as pd
 from processes import DATA, ROOT, WHOSAID, Measured, measure, print_table
 
 from whosaid.config import Config, load_config
+from whosaid.config.method_registry import TABLE_1
 from whosaid.core.formats import read_json
 from whosaid.data.prepared import load_rows
 from whosaid.data.snapshot import Snapshot
@@ -15,6 +16,8 @@ from whosaid.data.stored_consensus import RunConsensus
 from whosaid.evaluation.stored_fits import StoredPredictions
 from whosaid.evaluation.validation import Candidates
 from whosaid.stages.evaluate import candidates_of
+
+FIXED_TABLE_1 = (f"methods=[{', '.join(TABLE_1)}]", "training.search=false")
 
 
 class Run:

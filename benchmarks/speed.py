@@ -7,24 +7,73 @@ from pathlib import Path
 import numpy as np
 from crowds import write_project
 from PIL import Image
-from processes import DATA, WHOSAID, chosen, job, measure, peer, print_ratio
-from runs import Run
+from processes import DATA, WHOSAID, Measured, chosen, job, measure, peer, print_ratio
+from runs import FIXED_TABLE_1, Run, table, written
+
+from whosaid.config.hyperparameters import CANDIDATES
+from whosaid.consensus.votes import Votes
 
 PICTURES = sorted((DATA / "labelme").glob("images-*.parquet"))
 
 
-def cold(folder: Path) -> None:
-    """Also an unchanged run, and serving."""
-    run = Run("labelme", folder)
-    theirs, ours = job("keras_hub", *PICTURES), run.start()
-    print_ratio("A cold run against keras-hub's embedding", ours.seconds, theirs.seconds, ours, theirs)
+def _answer_matrix(votes: Votes) -> np.ndarray:
+    """[images, graders], NaN where there is no grade. It has no room for repeats, so the last one stands."""
+    graders = np.unique(votes.grader, return_inverse=True)[1]
+    answers = np.full((votes.n_images, graders.max() + 1), np.nan)
+    answers[votes.image, graders] = votes.label
+    return answers
+
+
+def _cold(work: str, run: Run) -> Measured:
+    """The floor runs before and after, and its faster time counts."""
+    before, ours, after = job("embedding_alone", 112, *PICTURES), run.start(), job("embedding_alone", 112, *PICTURES)
+    floor = min(before, after, key=lambda own: own.seconds)
+    print_ratio(f"{work} against decoding and embedding alone", ours.seconds, floor.seconds, ours, floor)
     run.print_stage_costs()
+    return ours
+
+
+def cold(folder: Path) -> None:
+    """Also an unchanged run."""
+    run = Run("labelme", folder, *FIXED_TABLE_1)
+    first, again = _cold("Table 1 at fixed settings", run), run.start()
+    print_ratio("An unchanged run against the cold one", again.seconds, first.seconds, again, first)
+
+
+def default(folder: Path) -> None:
+    """Also serving its model."""
+    run = Run("labelme", folder)
+    _cold("The default config", run)
+    found = job("serving", run.results["model_uri"], PICTURES[0])
+    print_ratio(f"Serving {run.results['selected']} against the backbone", *found.figures, found)
+
+
+def retraining(folder: Path) -> None:
+    """The new grades are those of new images, which costs more than new grades of old ones."""
+    grades = table("labelme", "grades.csv").sort_values("image_id", key=lambda ids: ids.str[::-1], kind="stable")
+    run = Run("labelme", folder, *FIXED_TABLE_1, f"data.grades={folder / 'grades.csv'}")
+    written(grades[: round(len(grades) / 1.1)], folder / "grades.csv")
+    first = run.start()
+    written(grades, folder / "grades.csv")
     again = run.start()
-    print_ratio("An unchanged run against the cold one", again.seconds, ours.seconds, again, ours)
-    for overrides in ((), ("methods=[biwdn, embedding-em, dn-em, ensemble]",)):
-        run.start(*overrides)
-        found = job("serving", run.results["model_uri"], PICTURES[0])
-        print_ratio(f"Serving {run.results['selected']} against the backbone", *found.figures, found)
+    print_ratio("Retraining on 10% new grades against its cold run", again.seconds, first.seconds, again, first)
+    run.print_stage_costs()
+
+
+def music(folder: Path) -> None:
+    from accuracy_sets import load_set
+
+    data = load_set("music", folder)
+    votes, arrays = (
+        data.items.votes,
+        {"train": data.items.embeddings, "test": data.test, "test_labels": data.test_labels},
+    )
+    np.savez(
+        folder / "inputs.npz", **arrays, answers=_answer_matrix(votes), classes=votes.n_classes, candidates=CANDIDATES
+    )
+    ours, theirs = job("kernel_em", folder / "inputs.npz"), peer("annot_mix", folder / "inputs.npz")
+    print_ratio("kernel-em against tuned Annot-Mix", ours.figures[0], theirs.figures[0], ours, theirs)
+    print(f"Their accuracy is {ours.figures[1]:.1f}% and {theirs.figures[1]:.1f}%")
 
 
 def training(folder: Path) -> None:
@@ -35,7 +84,7 @@ def training(folder: Path) -> None:
     data = prepare(run.config, folder, folder / "cache")
     (mean, scale), votes = data.standardisation, data.train.votes()
     inputs = (data.train.views[0].per_image["embedding"] - mean) * scale
-    np.savez(folder / "inputs.npz", train=inputs, image=votes.image, grader=votes.grader, label=votes.label, classes=8)
+    np.savez(folder / "inputs.npz", train=inputs, answers=_answer_matrix(votes), classes=votes.n_classes)
     rounds = []
     for _ in range(3):
         with ThreadPoolExecutor(2) as pool:
@@ -55,7 +104,7 @@ def embedding(folder: Path) -> None:
 
 def fundus(folder: Path) -> None:
     found = job("fundus", *(f for f in (DATA / "fundus_raw" / "images").glob("*.jpg") if Image.open(f).width > 3000))
-    print_ratio("Fundus normalisation against decoding", *found.figures, found)
+    print_ratio("Fundus normalisation against reduced decoding", *found.figures, found)
 
 
 def consensus(folder: Path) -> None:
@@ -75,4 +124,5 @@ def consensus(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    chosen({part.__name__: part for part in (cold, training, embedding, fundus, consensus)}, __doc__)
+    parts = (cold, default, retraining, music, training, embedding, fundus, consensus)
+    chosen({part.__name__: part for part in parts}, __doc__)
