@@ -20,7 +20,7 @@ demo: install
 	$(BIN)/whosaid demo
 
 test: install
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 quick: install
 	$(BIN)/pytest -m quick --numprocesses=2 --dist=loadfile

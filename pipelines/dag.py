@@ -29,7 +29,7 @@ from whosaid.components.train_privileged import train_privileged
 from whosaid.config import Config
 from whosaid.config.method_registry import METHODS, Family
 from whosaid.core.errors import InputError
-from whosaid.pipelines.platform import Platform, pipeline_name
+from whosaid.pipelines.platform import Platform, pipeline, pipeline_name
 
 _LONGEST_CONFIG = 80_000  # it reaches a pod in one argument, which Linux limits to 128 KiB
 _TRAINERS: dict[Family, Any] = {
@@ -49,7 +49,7 @@ def build_pipeline(settings: Config, platform: Platform) -> Any:
         )
     place = platform.place
 
-    @dsl.pipeline(name=pipeline_name(settings))
+    @pipeline(pipeline_name(settings))
     def whosaid(
         grades: str = form.addresses["grades"],
         items: str = form.addresses["items"],

@@ -1,8 +1,10 @@
 """What differs between a run on this machine, on Kubeflow and on Vertex AI."""
 
 import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from kfp import dsl
 
@@ -26,6 +28,16 @@ def pipeline_name(config: Config) -> str:
     """Valid as a name on both platforms and as a label, and never the same for two models."""
     plain = re.sub(r"[^a-z0-9]+", "-", config.name.lower())[:40].strip("-")
     return f"whosaid-{plain}" if plain == config.name else f"whosaid-{plain}-{digest(config.name)[:6]}"
+
+
+def pipeline(name: str) -> Callable[[Callable[..., None]], Any]:
+    """`dsl.pipeline` on a new thread's short stack. KFP inspects every frame for each setting of each task."""
+
+    def traced(function: Callable[..., None]) -> Any:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(dsl.pipeline(name=name), function).result()
+
+    return traced
 
 
 def _groups(replicates: int, count: int) -> list[str]:

@@ -9,7 +9,7 @@ from whosaid.components.monitor_batch import monitor_batch
 from whosaid.components.predict_batch import predict_batch
 from whosaid.components.run_form import config_text
 from whosaid.config import Config
-from whosaid.pipelines.platform import Platform, pipeline_name
+from whosaid.pipelines.platform import Platform, pipeline, pipeline_name
 
 
 def prediction_name(config: Config) -> str:
@@ -22,7 +22,7 @@ def build_prediction_pipeline(settings: Config, platform: Platform) -> Any:
     config = config_text(settings.model_dump(mode="json"))
     patterns, folder = list(compiled.items), compiled.required_output()
 
-    @dsl.pipeline(name=prediction_name(settings))
+    @pipeline(prediction_name(settings))
     def prediction(items: list = patterns, output: str = folder, model: str = compiled.model or "") -> None:
         """Classify new items, and check them for drift.
 

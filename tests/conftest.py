@@ -6,10 +6,14 @@ import pytest
 from environments import unpack_wheel
 from project import Project
 from servers import gcs_emulator, seaweedfs
+from threadpoolctl import threadpool_limits
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+if "PYTEST_XDIST_WORKER" in os.environ:  # every core has a worker, and idle threads would spin on the other's
+    os.environ.update(dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1"))
+    threadpool_limits(1)
 
 # The files of `make quick`: each takes seconds.
 QUICK = {
@@ -17,9 +21,12 @@ QUICK = {
     *("ingest", "items", "methods", "metrics", "misreading", "peer_methods", "pictures", "promotion", "readers"),
     *("referral", "simulation", "tools", "unknowable_figures"),
 }
+# They start first, so that no worker is left with a long file while the other has finished.
+LONGEST = {"stages", "in_pods", "deployment", "reuse", "pipeline", "encoders", "finetuning", "released_output"}
 
 
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
     for item in items:
         if item.path.stem.removeprefix("test_") in QUICK:
             item.add_marker(pytest.mark.quick)
