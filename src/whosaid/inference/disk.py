@@ -5,6 +5,7 @@ edge that faces the centre. Straight cuts, bars and text therefore do not pull t
 if the retina ends at it: a wrong crop is worse than a picture set aside.
 """
 
+from functools import reduce
 from itertools import product
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ _FACING = np.cos(np.radians(15))
 _LONG_LINE = 50  # pixels; no arc that fits the picture stays this long within a pixel and a half of a line
 _SECTORS = 120
 _PROPOSALS, _REFINED = 3000, 6
+_CIRCLES_AT_ONCE = 32  # so that their distances stay in the processor's cache
 
 
 class Disk(NamedTuple):
@@ -53,7 +55,9 @@ def find_disk(picture: Image.Image) -> Disk:
     box = (0, 0, min(size[0] / scale, picture.width), min(size[1] / scale, picture.height))
     pixels = np.asarray(picture.resize(size, Image.Resampling.BILINEAR, box, reducing_gap=2), dtype=np.float32)
     corners = pixels[[1, 1, -2, -2], [1, -2, 1, -2]].min(axis=1)
-    brightness = (255 - pixels if np.median(corners) > 200 else pixels).max(axis=2)  # some exports have a white border
+    if np.median(corners) > 200:  # some exports have a white border
+        pixels = 255 - pixels
+    brightness = reduce(np.maximum, np.moveaxis(pixels, 2, 0))  # NumPy's own maximum is slow along a short last axis
     edges = _find_edges(brightness)
     straight = _straight(edges)
     curved = edges.where(~straight)
@@ -94,10 +98,13 @@ def _straight(edges: _Edges) -> np.ndarray:
 
 def _on_circle(circles: np.ndarray, edges: _Edges, tolerance: float) -> np.ndarray:
     """[circles, edge points]"""
-    toward_x, toward_y = (circles[:, axis, None] - edges.points[:, axis] for axis in (0, 1))
-    distance = np.hypot(toward_x, toward_y)
-    facing = toward_x * edges.inward[:, 0] + toward_y * edges.inward[:, 1] > _FACING * distance
-    return facing & (np.abs(distance - circles[:, 2, None]) < tolerance)
+    # As matrix products, which spare the many large temporary arrays of the differences.
+    centers, points = circles[:, :2], edges.points
+    squares = (centers**2).sum(axis=1)[:, None] - 2 * centers @ points.T + np.einsum("ij,ij->i", points, points)
+    distance = np.sqrt(np.abs(squares, out=squares), out=squares)
+    facing = centers @ edges.inward.T - np.einsum("ij,ij->i", points, edges.inward) > _FACING * distance
+    distance -= circles[:, 2, None]
+    return facing & (np.abs(distance, out=distance) < tolerance)
 
 
 def _proposals(edges: _Edges, size: tuple[int, int]) -> np.ndarray:
@@ -128,7 +135,8 @@ def _best_circle(edges: _Edges, size: tuple[int, int]) -> np.ndarray | None:
     circles = _proposals(edges, size)
     votes = np.minimum(edges.strength, 0.3)
     sample = slice(None, None, 1 + len(votes) // 1500)
-    support = _on_circle(circles, edges.where(sample), 3.0) @ votes[sample]
+    blocks, sampled = np.array_split(circles, 1 + len(circles) // _CIRCLES_AT_ONCE), edges.where(sample)
+    support = np.concatenate([_on_circle(block, sampled, 3.0) @ votes[sample] for block in blocks])
     refined = []
     for _ in range(_REFINED):
         if not support.any():
@@ -141,16 +149,19 @@ def _best_circle(edges: _Edges, size: tuple[int, int]) -> np.ndarray | None:
 
 
 def _refine(circle: np.ndarray, edges: _Edges) -> np.ndarray:
+    used = np.zeros(len(edges.points), dtype=bool)
     for tolerance in (4.0, 3.0, 2.0, _ON_CIRCLE, _ON_CIRCLE):
-        points = edges.points[_on_circle(circle[None], edges, tolerance)[0]]
-        if len(points) < 10:
+        near = _on_circle(circle[None], edges, tolerance)[0]
+        if np.count_nonzero(near) < 10:
             break
-        circle = _circle_through(points)
+        if (near != used).any():
+            circle, used = _circle_through(edges.points.compress(near, axis=0)), near
     return circle
 
 
 def _circle_through(points: np.ndarray) -> np.ndarray:
-    x, y, rest = np.linalg.lstsq(np.column_stack([2 * points, np.ones(len(points))]), (points**2).sum(axis=1))[0]
+    design = np.column_stack([2 * points, np.ones(len(points))])
+    x, y, rest = np.linalg.lstsq(design, np.einsum("ij,ij->i", points, points))[0]
     return np.array([x, y, np.sqrt(max(rest + x * x + y * y, 0))])
 
 
@@ -173,7 +184,7 @@ def _fault(circle: np.ndarray, edges: _Edges, cuts: np.ndarray, brightness: np.n
         return ndimage.map_coordinates(brightness, at, order=0, mode="grid-constant", cval=np.nan)
 
     height, width = brightness.shape
-    distance = np.hypot(np.arange(width) + 0.5 - x, np.arange(height)[:, None] + 0.5 - y) / radius
+    distance = np.sqrt((np.arange(width) + 0.5 - x) ** 2 + (np.arange(height)[:, None] + 0.5 - y) ** 2) / radius
     beside_arcs = ring(2.5)[seen]
     retina = np.median(brightness[distance < 0.9])
     border = np.nanmedian(beside_arcs) if np.isfinite(beside_arcs).any() else brightness.min()
@@ -185,9 +196,10 @@ def _fault(circle: np.ndarray, edges: _Edges, cuts: np.ndarray, brightness: np.n
     edge_due = (ring(-3) > lit) & np.isfinite(ring(1.5))
     edge_due[seen] = False
     edge_due[_sectors((cuts - (x, y))[np.abs(np.hypot(*(cuts - (x, y)).T) - radius + 2) < 3])] = False
-    parts = ndimage.label(brightness > lit)[0]
-    joined = np.isin(parts, np.setdiff1d(parts[distance < 0.95], [0]))
-    beyond = joined[(distance > 1.03) & (distance < 1.25)]
+    parts, count = ndimage.label(brightness > lit)
+    is_retina = np.bincount(parts[distance < 0.95], minlength=count + 1) > 0
+    is_retina[0] = False
+    beyond = is_retina[parts[(distance > 1.03) & (distance < 1.25)]]
     if edge_due.sum() > len(seen) / 3 or beyond.sum() > 0.03 * beyond.size:
         return "the retina does not end at one circle, as in a montage"
     return None

@@ -32,4 +32,5 @@ def normalize_fundus(content: bytes, size: int, depth: Depth = DECLARED_DEPTH) -
 @lru_cache(maxsize=4)
 def _inside_circle(size: int) -> np.ndarray:
     offsets = np.arange(size) + 0.5 - size / 2
-    return (np.hypot(offsets, offsets[:, None]) <= size / 2)[:, :, None]
+    inside = np.hypot(offsets, offsets[:, None]) <= size / 2
+    return np.dstack([inside] * 3).astype(np.uint8)  # in the crop's own shape and type, which multiplies far faster
