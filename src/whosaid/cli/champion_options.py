@@ -6,11 +6,10 @@ import os
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import unquote
 
 from whosaid.config import load_config
 from whosaid.core.formats import read_json
-from whosaid.core.mlflow_address import DATABASE, DEFAULT_OUTPUT, existing_registry
+from whosaid.core.mlflow_address import DATABASE, DEFAULT_OUTPUT, existing_registry, sqlite_file
 from whosaid.evaluation.report.standing import restate
 from whosaid.registry.tracking.client import MISSING, connect, reaching_mlflow, unless
 from whosaid.registry.versions import Act, Registry
@@ -47,7 +46,9 @@ def move_champion(arguments: argparse.Namespace, move: Move) -> None:
         with registry.locked(f"{act.by}-{uuid.uuid4().hex}", create=False):
             was, now = move(registry, arguments.to, act)
         why = f"{act.by} made version {now} the champion at {act.at} ({act.because})."
-        folders = {Path(output or DEFAULT_OUTPUT), Path(unquote(tracking_uri.removeprefix("sqlite:///"))).parent}
+        folders = {Path(output or DEFAULT_OUTPUT)}
+        if database := sqlite_file(tracking_uri):
+            folders.add(database.parent)
         for folder in folders:
             if _shows_a_run_of(folder_of(folder, name), registry):
                 restate(folder, folder_of(folder, name), name, now, why)

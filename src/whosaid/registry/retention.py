@@ -16,10 +16,8 @@ from whosaid.config.operations import Retention
 from whosaid.core import messages
 from whosaid.core.mlflow_address import without_password
 from whosaid.registry.tracking.client import MISSING, every_page, find_model, unless
-from whosaid.registry.tracking.runs import PARENT_TAG, RUN_KEY_TAG
+from whosaid.registry.tracking.runs import PARENT_TAG, RUN_KEY_TAG, TRAINED_TAG
 from whosaid.registry.versions import ROLLED_BACK, Registry
-
-_TRAINED_TAG = "whosaid.trained"
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ def recorded_runs(registry: Registry, keys: Collection[str] = ()) -> list[Record
     others = [version for version in every_version if "inputs" not in version.tags]
     recorded = []
     for run in children[None]:
-        if _TRAINED_TAG in run.data.tags or run.data.tags.get(RUN_KEY_TAG) in keys:
+        if TRAINED_TAG in run.data.tags or run.data.tags.get(RUN_KEY_TAG) in keys:
             own = children[run.info.run_id]
             its_versions = [found for child in own for found in versions[child.info.run_id]]
             its_models = [found for child in own for found in models[child.info.run_id]]

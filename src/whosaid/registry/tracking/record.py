@@ -10,7 +10,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Run, RunTag
 
 from whosaid.config import Config
 from whosaid.evaluation.stored_evaluation import StoredEvaluation
-from whosaid.registry.tracking.runs import PipelineRun, parameters
+from whosaid.registry.tracking.runs import TRAINED_TAG, PipelineRun, parameters
 
 _CONTEXTS = {"train": "training", "val": "validation", "test": "testing"}
 
@@ -105,7 +105,7 @@ def record_summary(run: PipelineRun, parent: Run, results: Mapping[str, Any]) ->
 
 def record_news(run: PipelineRun, parent: Run, news: Mapping[str, Any]) -> None:
     counts = {key: len(v) if isinstance(v, list) else int(v) for key, v in (news["changes"] or {}).items()}
-    tags = {"whosaid.trained": str(news["train"]).lower(), "whosaid.news": news["summary"][:5000]}
+    tags = {TRAINED_TAG: str(news["train"]).lower(), "whosaid.news": news["summary"][:5000]}
     if news["warnings"]:
         tags["whosaid.warning"] = "\n".join(news["warnings"])
     run.client.log_batch(

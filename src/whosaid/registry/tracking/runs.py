@@ -23,6 +23,7 @@ from whosaid.registry.tracking.client import (
 )
 
 RUN_KEY_TAG = "whosaid.run_key"
+TRAINED_TAG = "whosaid.trained"
 PARENT_TAG = "mlflow.parentRunId"
 _LONGEST_PARAMETER = 6000
 # MLflow refuses other names, so a mapping with a user's own text for keys becomes one value.
