@@ -108,6 +108,13 @@ def test_odd_pictures_get_a_reason_a_grade_and_a_referral(served, tmp_path, caps
     assert "abstained on 2 of 3" in capsys.readouterr().err
 
 
+def test_a_picture_that_cannot_be_read_is_referred(served, tmp_path):
+    (tmp_path / "a.png").write_bytes(encoded(digits()[0][0])[:60])
+    (tmp_path / "b.png").write_bytes(encoded(digits()[0][0]))
+    found = predict(served[0], tmp_path)
+    assert (found["error"].notna().tolist(), found["refer"].tolist()) == ([True, False], [True, False])
+
+
 def test_the_usual_share_of_ungradable_pictures_is_no_drift(served, tmp_path):
     project, _ = served
     for index in range(40):

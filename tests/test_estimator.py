@@ -58,6 +58,14 @@ def test_tables_are_matched_by_their_ids():
         assert model.consensus_[features.index.get_loc("item00")].tolist() == [0, 0, 1]
 
 
+def test_a_column_of_ids_is_no_grader_and_two_spellings_are_pointed_out():
+    names = pd.DataFrame(np.array(["cat", "dog", "eel"])[ANSWERS])
+    with pytest.raises(ValueError, match="Column 4 of y differs in every row, starting with 'item00'"):
+        whosaid.CrowdClassifier().fit(X, names.assign(image=IDS))
+    with pytest.warns(UserWarning, match="'Cat' and 'cat' are read as two classes"):
+        whosaid.CrowdClassifier().fit(X, names, trusted={3: "Cat"})
+
+
 def test_ids_that_match_only_in_part_are_never_paired_by_position():
     features, y = pd.DataFrame(X, index=IDS)[::-1], pd.DataFrame(Y, index=IDS)
     assert whosaid.CrowdClassifier().fit(features, y[5:]).score(X, TRUTH) > 0.9

@@ -190,7 +190,7 @@ def test_serving_over_http_with_only_the_models_own_requirements(cluster, tmp_pa
     with running([programs / "mlflow", *serve], answers(f"{address}/ping"), {"PATH": f"{programs}:/usr/bin:/bin"}):
         reply = requests.post(f"{address}/invocations", json={"dataframe_records": records}, timeout=300)
     *good, junk, empty = reply.json()["predictions"]
-    assert (junk["grade"], junk["refer"], empty["error"]) == (None, None, "the file is empty")
+    assert (junk["grade"], junk["refer"], empty["error"]) == (None, True, "the file is empty")
     truth = [row["grade"] for row in project.reference[160:]]
     wrong = sum(answer["grade"] != grade for answer, grade in zip(good, truth, strict=True))
     assert 100 * wrong / 60 == pytest.approx(results["registered"]["test"]["error"])

@@ -107,6 +107,13 @@ def test_a_feature_that_counts_the_rows_draws_a_warning(tmp_path):
     assert "'serial' counts the rows" in warning
 
 
+def test_texts_under_another_heading_are_not_taken_for_vectors(tmp_path):
+    reviews = ["[spoilers] dull", *(f"review {number}" for number in range(11))]
+    pd.DataFrame({"id": range(12), "review": reviews}).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(InputError, match=r"'review' holds no numbers.*data\.text_column"):
+        read(tmp_path / "t.csv")
+
+
 def test_columns_are_taken_by_name(tmp_path):
     COLUMNS.to_csv(tmp_path / "first.csv", index=False)
     COLUMNS.iloc[:, ::-1].assign(note="fine").to_parquet(tmp_path / "second.parquet")

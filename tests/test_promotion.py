@@ -13,7 +13,7 @@ from whosaid.evaluation.answers import Answers, Truth
 from whosaid.evaluation.learned import Learned
 from whosaid.evaluation.paired_tests import sign_flip_p, upper_bound
 from whosaid.evaluation.promotion import Rival, judge
-from whosaid.evaluation.served_figures import floor_figures, share_of
+from whosaid.evaluation.served_figures import chance_warnings, floor_figures, share_of
 from whosaid.inference.decision import Decision
 
 CLASSES = ["a", "b", "c"]
@@ -221,3 +221,19 @@ def test_an_interval_is_wilsons_for_what_the_groups_are_worth():
     for copies in (1, 2):
         found = share_of(np.repeat(hits, copies), np.repeat(np.arange(50), copies))
         assert found == pytest.approx((84, 100 * expected.low, 100 * expected.high), abs=0.01)
+
+
+@pytest.mark.parametrize("shares", [(1 / 3, 1 / 3, 1 / 3), (0.8, 0.15, 0.05)])
+@pytest.mark.parametrize("count", [20, 60, 400])
+def test_a_model_at_chance_draws_a_warning_and_a_fair_one_does_not(count, shares):
+    random = np.random.default_rng(0)
+
+    def warned(share_known, guesses):
+        labels = random.choice(3, count, p=shares)
+        said = np.where(random.random(count) < share_known, labels, random.choice(3, count, p=guesses))
+        answers = Answers(Decision(classes=CLASSES), np.eye(3)[said], np.full(count, ""))
+        return bool(chance_warnings(Truth(labels, CLASSES, [], [""] * count), answers)) or len(set(labels)) == 1
+
+    assert np.mean([warned(0, shares) for _ in range(1000)]) > 0.94
+    assert all(warned(0, (1, 0, 0)) for _ in range(20))
+    assert np.mean([warned(0.8, shares) for _ in range(200)]) < (0.35 if count == 20 else 0.02)

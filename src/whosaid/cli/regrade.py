@@ -69,7 +69,7 @@ def execute(arguments: argparse.Namespace) -> None:
     _check(arguments)
     arguments.paths[0], arguments.question = results_of(arguments.paths[0], arguments.model)
     if arguments.question:
-        print(f"The question is {arguments.question}")
+        print(f"The model is {arguments.question}")
     evidence, tested = _evidence(arguments)
     found = reliability(evidence)
     if arguments.adjudicate:
@@ -144,9 +144,14 @@ def _ask_for_true_classes(arguments: argparse.Namespace, evidence: Evidence, tes
         f"{len(sheet.test) + len(sheet.train):,} images to adjudicate are in {arguments.output}: {len(sheet.test):,} "
         f"drawn at random for testing, and the {len(sheet.train):,} most informative for training"
     )
+    if len(sheet.test) + len(sheet.train) < arguments.budget and arguments.test_share < 1:
+        print("The budget is not spent, because every other graded image has a label, or is in a test image's group")
+    if arguments.question and (learned := len(set(sheet.test) - evidence.backlog.held_out.keys())):
+        print(f"This run learned from {learned:,} of the test images, so the gate will not compare its model on those")
     keys = [key for key, images in (("data.reference", sheet.test), ("data.trusted", sheet.train)) if images]
     if keys:
         print(f"Fill in its grade column, and name the file as {' and as '.join(keys)}")
+        print("If you have labels from earlier rounds, keep all the files in one folder, and name that instead")
 
 
 def _ask_for_grades(arguments: argparse.Namespace, evidence: Evidence, found: Reliability) -> None:

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a table of image_id, grade and optionally split; or a folder with one subfolder a class",
     )
     parser.add_argument("--output", required=True, metavar="DIR", help="for grades.csv, reference.csv and config.yaml")
-    parser.add_argument("--images", help="the pictures of a table's ids, for the config")
+    parser.add_argument("--images", "--items", help="the items of a table's ids, for the config")
     parser.add_argument("--classes", nargs="+", default=[], help="in the scale's order (default: sorted)")
     parser.add_argument("--profile", choices=PROFILES, default="default", help="`paper` matches Guan et al.'s doctors")
     parser.add_argument(

@@ -144,7 +144,8 @@ class Backbone(Section):
         kinds = (self.own_class().kind,) if self.source == "own" else _KINDS[self.source]
         noun = _NOUNS[kind]
         if kind not in kinds:
-            raise InputError(f"{self.name} does not take {noun}. Remove the backbone section, or name another.")
+            texts = " If the items are texts, name their column in data.text_column." if kind == "features" else ""
+            raise InputError(f"{self.name} does not take {noun}. Remove the backbone section, or name another.{texts}")
         unfit = {"image": TEXT_KEYS, "text": {*PICTURE_KEYS, "mode"}, "features": {*PICTURE_KEYS, *TEXT_KEYS}}[kind]
         if stray := sorted(self.keys_in_use & unfit):
             raise InputError(f"backbone.{stray[0]} does not apply to {noun}. Remove it.")

@@ -64,7 +64,8 @@ def describe_files(files: Sequence[Mapping[str, Any]]) -> str:
     lines = []
     for (layout, taken, _), own in alike.items():
         more = f" and {len(own) - 1:,} more" if len(own) > 1 else ""
-        lines.append(f"{own[0]['file']}{more}: {layout}, {sum(file['rows'] for file in own):,} rows ({taken})")
+        count = f"{sum(file['rows'] for file in own):,} {'rows' if layout == 'long' else 'answers'}"
+        lines.append(f"{own[0]['file']}{more}: {layout}, {count} ({taken})")
     return f"Read:{bullet_list(lines)}"
 
 

@@ -33,6 +33,7 @@ class Answers:
 
     @property
     def referred(self) -> np.ndarray:
+        """Serving refers an unusable item too. Here that earns no sensitivity, or a broken model would have 100%."""
         return self.decision.refers(self.decision.risk(self.probabilities), self.abstained != "") & ~self.failed
 
     def referred_groups(self, unit: np.ndarray) -> np.ndarray:

@@ -220,8 +220,11 @@ def _objections(comparison: Comparison, version: int) -> list[str]:
 
 
 def _describe(found: Comparison, rival: Rival) -> list[str]:
+    ours, theirs = (
+        f"{own:.3f}" if found.metric == "nll" else f"{own:.2f}%" for own in (found.challenger, found.champion)
+    )
     sentences = [
-        f"Test {found.metric} is {found.challenger:.3f} against version {rival.version}'s {found.champion:.3f} on "
+        f"Test {found.metric} is {ours} against version {rival.version}'s {theirs} on "
         f"{found.images:,} images, which {'shows' if found.better else 'does not show'} that it is better "
         f"(p = {found.p_value:.2g})."
     ]

@@ -38,7 +38,7 @@ class OperatingPoint(BaseModel):
         return [
             f"validation has too few positive {what} ({self.positives:,.0f}) to promise a sensitivity of "
             f"{self.target:g}% with {self.confidence:.0%} confidence. The threshold is as low as they allow, which "
-            f"gives {self.confidence_reached:.0%}. {cure}."
+            f"gives {self.confidence_reached:.0%} confidence. {cure}."
         ]
 
 

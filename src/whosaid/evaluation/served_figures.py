@@ -11,6 +11,8 @@ from whosaid.evaluation import metrics
 from whosaid.evaluation.answers import Answers, Truth
 from whosaid.inference.groups import highest_of_group
 
+_ONE_SIDED_95 = 1.645
+
 
 class Share(NamedTuple):
     """In percent, with its 95% interval."""
@@ -74,6 +76,22 @@ def missed_target_warnings(referral: Mapping[str, Any] | None) -> list[str]:
                 f"target of {point['target']:g}%. {cause}. promotion.floors can keep such a model from being promoted."
             )
     return warnings
+
+
+def chance_warnings(truth: Truth, answers: Answers) -> list[str]:
+    """A one-sided test of Cohen's kappa, so that always naming the commonest class counts as chance too."""
+    labels = truth.is_positive.astype(int) if answers.binary else truth.labels
+    predicted, count = answers.probabilities.argmax(axis=1), len(labels)
+    true, said = (np.bincount(own, minlength=answers.probabilities.shape[1]) / count for own in (labels, predicted))
+    accuracy, chance = (predicted == labels).mean(), true @ said
+    variance = max(chance + chance**2 - (true * said) @ (true + said), 0) / count
+    if true.max() == 1 or accuracy - chance > _ONE_SIDED_95 * np.sqrt(variance) + 0.5 / count:
+        return []
+    return [
+        f"the model is not shown to be better than chance: it is right on {accuracy:.1%} of {count:,} test images, and "
+        f"the same answers in a random order on {chance:.1%}. Check that the ids match the items, try another "
+        "backbone, or test on more. promotion.floors can keep such a model from being promoted."
+    ]
 
 
 def count_abstentions(answers: Answers) -> dict[str, Any]:

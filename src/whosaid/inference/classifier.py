@@ -89,7 +89,7 @@ class Classifier:
             )
 
     def classify(self, items: Sequence[bytes | ItemError], onlooker: Onlooker | None = None) -> list[Row]:
-        """A row of `columns` an item. One that cannot be used gets an `error` and no grade; the others go on."""
+        """A row of `columns` an item. One that cannot be used gets an `error` and no grade, and is referred."""
         rows: list[Row] = [dict.fromkeys(self.columns) | {"model_version": self.version} for _ in items]
         errors: dict[int, str] = {}
         for batch in self._batches(items, errors):
@@ -100,6 +100,8 @@ class Classifier:
                 rows[index] |= answer
         for index, error in errors.items():
             rows[index]["error"] = error
+            if "refer" in rows[index]:
+                rows[index]["refer"] = True
         return rows
 
     def embed(self, items: Sequence[bytes | ItemError]) -> dict[int, np.ndarray]:

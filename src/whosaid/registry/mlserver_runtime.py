@@ -20,8 +20,7 @@ from whosaid.inference.serving import ServedModel
 from whosaid.registry.locate import classifier_folder
 
 _DATATYPES = {"string": "BYTES", "double": "FP64", "boolean": "BOOL"}
-# Tensors have no null. The only truth values are referrals, and an item without an answer needs a person.
-_MISSING = {"BYTES": "", "FP64": math.nan, "BOOL": True}
+_MISSING = {"BYTES": "", "FP64": math.nan, "BOOL": True}  # tensors have no null
 
 
 class Runtime(MLModel):

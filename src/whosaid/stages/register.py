@@ -20,7 +20,12 @@ from whosaid.evaluation.contest import Contest, truth_of
 from whosaid.evaluation.picture_scores import PictureScores
 from whosaid.evaluation.report import card
 from whosaid.evaluation.report.diagnosis import Diagnosis
-from whosaid.evaluation.served_figures import count_abstentions, missed_target_warnings, with_test_figures
+from whosaid.evaluation.served_figures import (
+    chance_warnings,
+    count_abstentions,
+    missed_target_warnings,
+    with_test_figures,
+)
 from whosaid.evaluation.stored_evaluation import StoredEvaluation, served_test_probabilities
 from whosaid.inference.classifier import VERSION_FILE
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
@@ -132,7 +137,8 @@ def _model_uri(model: LoggedModel, model_address: str) -> str:
 def _as_served(results: dict[str, Any], abstention: StoredAbstention, contest: Contest) -> dict[str, Any]:
     counted = abstention.model_dump(exclude={"enabled"}) | {"test": count_abstentions(contest.challenger)}
     referral = with_test_figures(results["referral"], contest.truth, contest.challenger)
-    missed = [] if contest.truth.provisional else missed_target_warnings(referral)
+    missed = chance_warnings(contest.truth, contest.challenger)
+    missed += [] if contest.truth.provisional else missed_target_warnings(referral)
     for warning in missed:
         messages.warning(warning)
     return results | {

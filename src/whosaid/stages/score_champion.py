@@ -42,7 +42,7 @@ def score_champion(
         gathered[number] = _describe(registry, number, champion_dir)
         decoded += _score(config, registry, gathered[number], snapshot, cache_uri, champion_dir)
     if champion:
-        messages.progress(f"comparing with version {champion}; {decoded:,} test pictures were new to it")
+        messages.progress(f"comparing with version {champion}; {decoded:,} test items were new to it")
     Contestants(
         challenger=gathered[challenger],
         champion=gathered.get(champion),

@@ -14,6 +14,8 @@ from whosaid.consensus.votes import Votes
 from whosaid.core.classes import class_key
 from whosaid.data.grades import Grades
 
+_ROWS_TO_TELL = 20  # a column of ids from a grader who happened to name each class once
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -28,6 +30,7 @@ def labels_of_rows(rows: pd.Index, y: Any, trusted: Any, missing: Sequence[objec
         return _from_grades(rows, y, trusted)
     table = _cells(rows, y, "y")
     item, grader, answers = _answers(table, missing)
+    _refuse_ids(grader, answers, len(rows))
     known_rows, known_answers = _trusted_answers(rows, trusted, missing, answers)
     every = pd.concat([answers, known_answers]).infer_objects()
     if every.empty:
@@ -41,9 +44,31 @@ def labels_of_rows(rows: pd.Index, y: Any, trusted: Any, missing: Sequence[objec
     elif kind.startswith("mixed"):
         raise ValueError("The grades mix numbers and text. Use one kind, and None or NaN for a gap.")
     classes, label = np.unique(every.to_numpy(), return_inverse=True)
+    _warn_of_spellings(classes)
     known = np.full(len(rows), UNKNOWN)
     known[known_rows] = label[len(item) :]
     return Labels(classes, Votes.collapsed(item, grader, label[: len(item)], len(rows), len(classes)), known)
+
+
+def _refuse_ids(column: np.ndarray, answers: pd.Series, n_rows: int) -> None:
+    """A spreadsheet's column of ids is easily passed along with its graders' columns."""
+    distinct = answers.groupby(column).nunique()
+    ids = distinct.index[distinct == n_rows]
+    if n_rows >= _ROWS_TO_TELL and len(ids) and distinct.min() < n_rows / 2:
+        raise ValueError(
+            f"Column {ids[0]} of y differs in every row, starting with {answers[column == ids[0]].iloc[0]!r}, so it "
+            "holds ids and no grades. Remove it, make it the index, or pass whosaid.read_grades(FILE)."
+        )
+
+
+def _warn_of_spellings(classes: np.ndarray) -> None:
+    first: dict[str, str] = {}
+    for name in classes.tolist():
+        if isinstance(name, str) and (other := first.setdefault(class_key(name), name)) != name:
+            warnings.warn(
+                f"{other!r} and {name!r} are read as two classes. Spell them alike if they are one.", stacklevel=4
+            )
+            return
 
 
 def _cells(rows: pd.Index, given: Any, name: str) -> np.ndarray:

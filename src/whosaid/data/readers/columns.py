@@ -34,7 +34,7 @@ NO_HEADER_CURE = (
     "Add a header, or name the columns by their place, as in --column image_id=#1 --column grader_id=#2 "
     "--column grade=#3"
 )
-_PICTURE = re.compile(rf"[^\s\[\]()\"']+({'|'.join(map(re.escape, (*SUFFIXES, '.dcm')))})(?![^\W_])", re.IGNORECASE)
+_PICTURE = re.compile(rf"[^\s\[\]()\"']+({'|'.join(map(re.escape, SUFFIXES))})(?![^\W_])", re.IGNORECASE)
 REFERENCE_GRADES = "gold goldlabel truth truelabel groundtruth gt reference adjudicated adjudicatedgrade finalgrade"
 _TOOL_MARKS = {"hitid", "assignmentstatus", "assignmentworkerid", "assignmenttaskid", "subjectids", "annotations"}
 _PUNCTUATION = re.compile(r"[\W_]+")
@@ -48,7 +48,7 @@ def squeezed(name: str) -> str:
 
 
 def is_picture(text: str) -> bool:
-    return text.lower().endswith((*SUFFIXES, ".dcm"))
+    return text.lower().endswith(SUFFIXES)
 
 
 def picture_in(heading: str) -> str | None:

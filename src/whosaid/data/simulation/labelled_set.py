@@ -78,7 +78,7 @@ def write_project(
     data = {"grades": "grades.csv", "reference": "reference.csv", "images": images or "name the pictures here"}
     settings = {"name": "simulated", "data": data, "classes": list(classes)}
     if grades.confidence is not None:
-        settings["privileged"] = ["grader_id", "confidence"]
+        settings |= {"privileged": ["grader_id", "confidence"], "methods": ["no-pi", "tram", "kernel-em"]}
     config = yaml.safe_dump(settings, sort_keys=False)
     storage.write_bytes(str(folder / "config.yaml"), f"# These graders are simulated.\n{config}".encode())
     votes = Votes.collapsed(grades.image, grades.grader, grades.label, len(truth), len(classes))

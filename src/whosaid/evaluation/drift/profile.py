@@ -82,7 +82,7 @@ class Profiler:
             np.array(list(self._appearance.values()), np.float32).reshape(-1, len(TRAITS)),
             np.bincount(np.array(graded, int), minlength=len(classes)),
             abstained=sum(bool(row["abstained"]) for row in answers),
-            referred=sum(bool(row.get("refer")) for row in answers),
+            referred=sum(bool(row.get("refer")) for row in answers if not row["error"]),
             unreadable=sum(bool(row["error"]) for row in answers),
         )
 
