@@ -9,6 +9,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import pandas as pd
 from common import scores_of
 from processes import DATA, ROOT, print_table
 from runs import part_of_cifar10n, table, written
@@ -23,16 +24,22 @@ TABLE = (
 Part = tuple[str, Path, tuple[str, ...]]  # a remark for its rows, a config and overrides
 
 
-def authors(scratch: Path) -> list[Part]:
-    config, grades = ROOT / "pipelines" / "cifar100n.yaml", table("cifar100n_subset", "grades.csv")
-    columns = ["grader_id", "batch_seconds"]
+def shuffled(file: Path, scratch: Path, *overrides: str) -> Part:
+    """TRAM with the same columns on the wrong rows, which tells their effect from that of its network."""
+    config = load_config(file)
+    grades, columns = pd.read_csv(config.data.grades[0], dtype=str), list(config.privileged)
     grades[columns] = grades[columns].sample(frac=1, random_state=0).to_numpy()
-    wide = "training.privileged_width=128"
+    own = ("methods=[tram]", f"data.grades={written(grades, scratch / 'shuffled.csv')}")
+    return "columns shuffled", file, (*overrides, *own)
+
+
+def authors(scratch: Path) -> list[Part]:
+    config, wide = ROOT / "pipelines" / "cifar100n.yaml", "training.privileged_width=128"
     return [
         ("", config, ("methods=[no-pi, tram, het-tram]",)),
         ("tower of 128", config, ("methods=[tram]", wide)),
         ("tower of 128, 256 samples", config, ("methods=[het-tram]", wide, "training.noise_samples=256")),
-        ("columns shuffled", config, ("methods=[tram]", f"data.grades={written(grades, scratch / 'shuffled.csv')}")),
+        shuffled(config, scratch),
     ]
 
 
@@ -42,11 +49,13 @@ def models(scratch: Path) -> list[Part]:
     labels = written(gold[gold["image_id"].isin(graded | test)], scratch / "labels.csv")
     crowd = ["--models=resnet18", "--image-size=64", "--graders=8", "--grades-per-image=1", "--workload-spread=0"]
     whosaid(["simulate", str(labels), f"--images={DATA}/cifar10n/images-*.parquet", f"--output={scratch}/s", *crowd])
-    return [("", scratch / "s" / "config.yaml", (TABLE, "backbone={name: small-cnn, mode: finetune}"))]
+    config, network = scratch / "s" / "config.yaml", "backbone={name: small-cnn, mode: finetune}"
+    return [("", config, (TABLE, network)), shuffled(config, scratch, network)]
 
 
 def text(scratch: Path) -> list[Part]:
-    return [("", ROOT / "pipelines" / "medrel.yaml", (TABLE,))]
+    config = ROOT / "pipelines" / "medrel.yaml"
+    return [("", config, (TABLE,)), shuffled(config, scratch)]
 
 
 def main() -> None:

@@ -96,3 +96,13 @@ def test_the_default_text_encoder_gives_its_publishers_similarities():
             raise
         pytest.skip(str(error))
     np.testing.assert_allclose((vectors @ vectors.T)[[0, 0, 1], [1, 2, 2]], [0.6660, 0.1046, 0.1411], atol=1e-4)
+
+
+def test_the_small_cnn_keeps_most_units_alive_under_noisy_labels(tmp_path):
+    random = np.random.default_rng(0)
+    pixels = random.integers(256, size=(640, 4, 4, 3)).repeat(8, axis=1).repeat(8, axis=2).astype(np.float32)
+    trunk = build_backbone(Backbone(name="small-cnn", mode="finetune"), tmp_path)
+    network = keras.Sequential([trunk, keras.layers.Dense(10, activation="softmax")])
+    network.compile(keras.optimizers.Adam(1e-3), "sparse_categorical_crossentropy", jit_compile=False)
+    network.fit(pixels, random.integers(10, size=640), epochs=3, verbose=0)
+    assert (np.array(trunk(pixels, training=True)) > 0).any(axis=0).mean() > 0.5

@@ -95,7 +95,10 @@ def _small_cnn(pixels: Any, backbone: Backbone, weights: Path) -> Any:
         values = keras.layers.MaxPooling2D()(values)
     if (excess := values.shape[1] // 8) > 1:
         values = keras.layers.AveragePooling2D(excess)(values)
-    return keras.layers.Dense(64, activation="relu")(keras.layers.Flatten()(values))
+    values = keras.layers.Dense(64)(keras.layers.Flatten()(values))
+    if backbone.mode == "finetune":  # without this, Adam's first steps on all-positive inputs kill nine units in ten
+        values = keras.layers.LayerNormalization(center=False, scale=False)(values)
+    return keras.layers.ReLU()(values)
 
 
 def _pixels(pixels: Any, backbone: Backbone, weights: Path) -> Any:
