@@ -20,7 +20,7 @@ from whosaid.evaluation.bootstrap import resampled_means
 
 OURS = "kernel-em"
 WITH_LABELS = "labelme+500"  # with its validation labels as trusted ones
-NETWORKS = ("majority", "crowd-layer", "annot-mix", "geocrowdnet", "coinnet")
+NETWORKS = ("majority", "dn", "crowd-layer", "annot-mix", "geocrowdnet", "coinnet")
 
 
 def paired(ours: np.ndarray, theirs: np.ndarray) -> str:

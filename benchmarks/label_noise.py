@@ -16,8 +16,7 @@ import keras
 import numpy as np
 from matplotlib.figure import Figure
 from processes import ROOT, print_table
-
-from whosaid.data.simulation.information import label_information
+from scipy.stats import entropy
 
 TRAINING, BATCH, LEARNING_RATES = 50_000, 200, (1e-4, 3e-4, 1e-3)
 
@@ -26,6 +25,11 @@ def read_set(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
     pixels = np.frombuffer(gzip.decompress((folder / f"{name}-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16)
     labels = np.frombuffer(gzip.decompress((folder / f"{name}-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8)
     return pixels.reshape(-1, 28, 28, 1).astype(np.float32) / 255, labels
+
+
+def label_information(noise: float) -> float:
+    """The mutual information, in nats, between ten equally likely classes and a label that is wrong at random."""
+    return float(np.log(10) - entropy([1 - noise, *[noise / 9] * 9]))
 
 
 def papers_network() -> keras.Model:
@@ -81,8 +85,8 @@ def main() -> None:
     rows, errors = [["noise", "nats a label", "test error %", "worth clean labels", "their test error %"]], []
     for noise in arguments.noise:
         errors.append(test_error(with_noise(noise)))
-        nats = label_information(noise, 10)
-        worth = max(1, round(TRAINING * nats / label_information(0, 10)))
+        nats = label_information(noise)
+        worth = max(1, round(TRAINING * nats / label_information(0)))
         clean = test_error(labels[:worth]) if noise else errors[-1]
         rows.append([f"{noise:.0%}", f"{nats:.3f}", f"{errors[-1]:.1f}", f"{worth:,}", f"{clean:.1f}"])
         print(*rows[-1], flush=True)

@@ -5,14 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from project import CLASSES, read_rows, write_rows
-from sklearn.metrics import mutual_info_score
 
 from whosaid.cli.main import main
 from whosaid.config import load_config
 from whosaid.consensus.agreement import agreement_between, agreement_within
 from whosaid.consensus.votes import Votes
 from whosaid.data.simulation.crowd import PROFILES, Crowd, simulate_grades
-from whosaid.data.simulation.information import label_information
 from whosaid.stages.ingest import ingest
 
 PAPER_SHARES = np.array([51.03, 24.75, 16.81, 4.17, 3.23]) / 99.99
@@ -83,12 +81,6 @@ def test_simulate_takes_class_folders_or_a_table_without_splits(project):
         )
         assert 25 < len(read_rows(output / "reference.csv")) < 65
         ingest(load_config(output / "config.yaml"), output / "snapshot", output / "labels")
-
-
-def test_the_information_in_a_noisy_label():
-    counts = np.full((10, 10), 8) + 10 * np.eye(10, dtype=int)  # right 18 times in 90
-    assert label_information(0.8, 10) == pytest.approx(mutual_info_score(None, None, contingency=counts))
-    assert round(label_information(0.8, 10), 3) == 0.044
 
 
 def test_models_grade_unequally_and_err_on_the_same_items(project, capsys):
