@@ -3,7 +3,7 @@
 #   whosaid tune pipelines/cifar100n.yaml
 #   whosaid run whosaid-output/best.yaml
 #
-# docs/results.md has the run time and the expected scores.
+# docs/results.md has scores of some of these methods, with the search of a plain run.
 name: cifar100n
 data:
   grades: ../../shared/data/cifar100n_subset/grades.csv
