@@ -48,6 +48,7 @@ def run(project, name, *overrides):
     assert main(["run", str(project.write()), f"--output={output}", *(f"--set={o}" for o in overrides)]) == 0
     cache = output / "cache"
     files = [path for part in ("entries", "shards") for path in cache.glob(f"pictures-v*/*/{part}/**/[!.]*.*")]
+    files = [path for path in files if path.suffix != ".sha256"]  # each also holds its shard's time of writing
     return read_json(output / "results.json"), {path.relative_to(cache): path.read_bytes() for path in files}
 
 

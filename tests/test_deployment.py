@@ -409,4 +409,6 @@ def test_every_documented_command(here, documented_files, command):
     assert program == "whosaid", "give it a test of its own, or say above why it is not run"
     if arguments[0] == "promote":  # the docs' earlier runs have made the champion the challenger again
         registry(here).set_registered_model_alias("eyes", "challenger", "2")
+    if "simulated/config.yaml" in arguments:  # the other pages speak of a folder with one model
+        arguments.append("--output=simulated/output")
     assert main(arguments + ON_CLUSTER if arguments[0] == "compile" else arguments) == 0
