@@ -4,7 +4,7 @@
 #   whosaid run pipelines/labelme.yaml
 #   whosaid run pipelines/labelme.yaml --set methods=all    # with TRAM and its peers
 #
-# docs/results.md has the run time and the expected scores.
+# docs/results.md has the expected scores.
 name: labelme
 data:
   grades: ../../shared/data/labelme/grades.csv
