@@ -63,11 +63,11 @@ def rightness(name: str, arguments: argparse.Namespace) -> dict[str, np.ndarray]
 
 
 def print_comparison(right: dict[str, dict[str, np.ndarray]]) -> None:
-    """Ranks and losses are over the sets learned from grades alone, among the methods that ran on them all."""
+    """Ranks and gaps are over the sets learned from grades alone, among the methods that ran on them all."""
     accuracy = pd.DataFrame({name: {m: 100 * r.mean() for m, r in own.items()} for name, own in right.items()})
     from_grades = accuracy.drop(columns=WITH_LABELS, errors="ignore").dropna()
     table = accuracy.assign(rank=from_grades.rank(ascending=False).mean(axis=1))
-    table["worst loss"] = (from_grades.drop(OURS).max() - from_grades).max(axis=1)
+    table["largest gap"] = (from_grades.drop(OURS).max() - from_grades).max(axis=1)
     rows = [["accuracy", *table.columns]]
     rows += [[method, *("" if np.isnan(x) else f"{x:.1f}" for x in own)] for method, own in table.iterrows()]
     print_table(rows)
