@@ -1,9 +1,11 @@
 """Fitting kernel EM, and cross-fitting it. The pipeline and `CrowdClassifier` both start here."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import log_softmax, softmax
+from threadpoolctl import threadpool_limits
 
 from whosaid.consensus.em import anchored
 from whosaid.consensus.kernel_em.correction import corrected
@@ -14,6 +16,7 @@ from whosaid.core.kernel_model import Expansion, Kernel, KernelModel, Scaling
 
 _NEVER_SEEN = -30.0  # the logit of a class that no grade or label names
 _FEW_ITEMS = 5000  # beyond this many, two folds hide little enough
+_FOLDS_AT_ONCE = 3
 
 
 @dataclass(frozen=True)
@@ -48,12 +51,18 @@ def fit_kernel_em(items: LabelledItems, seed: int = 0) -> KernelFit:
 def cross_fitted(items: LabelledItems, scored: np.ndarray, seed: int = 0) -> np.ndarray:
     """Probabilities for the `scored` items (a mask), each from a whole fit, choices and all, that lacked its group."""
     rows = np.flatnonzero(scored)
-    folds = folds_of(items.groups[rows], FOLDS if len(items) <= _FEW_ITEMS else 2, np.random.default_rng(seed))
+    few = len(items) <= _FEW_ITEMS
+    folds = folds_of(items.groups[rows], FOLDS if few else 2, np.random.default_rng(seed))
     probabilities = np.empty((len(rows), items.votes.n_classes))
-    for fold in np.unique(folds):
+
+    def predict_fold(fold: int) -> None:
         hidden = rows[folds == fold]
         model = fit_kernel_em(items.subset(~np.isin(items.groups, items.groups[hidden])), seed).model
         probabilities[folds == fold] = model.probabilities(items.embeddings[hidden])
+
+    # Small matrices gain nothing from BLAS's threads, so their folds run side by side. Large ones lack the memory.
+    with threadpool_limits(1 if few else None), ThreadPoolExecutor(_FOLDS_AT_ONCE if few else 1) as pool:
+        list(pool.map(predict_fold, np.unique(folds)))
     return probabilities
 
 
