@@ -84,7 +84,7 @@ def chance_warnings(truth: Truth, answers: Answers) -> list[str]:
     predicted, count = answers.probabilities.argmax(axis=1), len(labels)
     true, said = (np.bincount(own, minlength=answers.probabilities.shape[1]) / count for own in (labels, predicted))
     accuracy, chance = (predicted == labels).mean(), true @ said
-    variance = max(chance + chance**2 - (true * said) @ (true + said), 0) / count
+    variance = np.maximum(chance + chance**2 - (true * said) @ (true + said), 0) / count
     if true.max() == 1 or accuracy - chance > _ONE_SIDED_95 * np.sqrt(variance) + 0.5 / count:
         return []
     return [
