@@ -31,8 +31,10 @@ def feature_vectors(address: str, names: Sequence[str], columns: Sequence[pa.Arr
 def _holds_spelled_lists(name: str, column: pa.Array) -> bool:
     if column.type not in (pa.string(), TEXT):
         return False
+    if column_key(name) == "features":
+        return True
     bracketed = pc.mean(pc.starts_with(column.filter(pc.not_equal(column, "")), "[")).as_py() or 0
-    return column_key(name) == "features" or bracketed > 0.5  # a few texts may start with a bracket too
+    return bracketed > 0.5  # a few texts may start with a bracket too
 
 
 def _vector(cell: pa.Scalar) -> bytes | ItemError:

@@ -20,7 +20,7 @@ from whosaid.inference.serving import ServedModel
 from whosaid.registry.locate import classifier_folder
 
 _DATATYPES = {"string": "BYTES", "double": "FP64", "boolean": "BOOL"}
-_MISSING = {"BYTES": "", "FP64": math.nan, "BOOL": True}  # tensors have no null
+_MISSING = {"BYTES": "", "FP64": math.nan}  # tensors have no null; a referral is never missing
 
 
 class Runtime(MLModel):
