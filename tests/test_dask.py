@@ -14,6 +14,7 @@ from servers import free_ports, running
 from whosaid.cli.main import main
 from whosaid.core.errors import InputError, RunError
 from whosaid.core.formats import read_json
+from whosaid.core.integrity import CHECKSUM_SUFFIX
 from whosaid.data.items import PICTURES, Location
 from whosaid.registry.locate import classifier_folder
 from whosaid.stages.classifying import classify
@@ -43,13 +44,17 @@ def on_dask(address):
     return f"beam.options=[--runner=DaskRunner, --dask_client_address={address}]"
 
 
+def content_of(path):
+    """After its hash, a checksum file has its shard's time of writing, which differs between runs."""
+    return path.read_bytes().split()[0] if path.suffix == CHECKSUM_SUFFIX else path.read_bytes()
+
+
 def run(project, name, *overrides):
     output = project.folder / name
     assert main(["run", str(project.write()), f"--output={output}", *(f"--set={o}" for o in overrides)]) == 0
     cache = output / "cache"
     files = [path for part in ("entries", "shards") for path in cache.glob(f"pictures-v*/*/{part}/**/[!.]*.*")]
-    files = [path for path in files if path.suffix != ".sha256"]  # each also holds its shard's time of writing
-    return read_json(output / "results.json"), {path.relative_to(cache): path.read_bytes() for path in files}
+    return read_json(output / "results.json"), {path.relative_to(cache): content_of(path) for path in files}
 
 
 def champions_answers(project, results, *overrides):
