@@ -7,8 +7,11 @@ import pytest
 
 from whosaid.config import Config
 from whosaid.config.learning import Learning
+from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.votes import Votes
 from whosaid.data.simulation.crowd import Crowd, simulate_grades
+from whosaid.data.stored_consensus import RunConsensus
+from whosaid.training.cross_validation import Search
 from whosaid.training.dataset import Dataset
 from whosaid.training.devices import Devices
 from whosaid.training.fits import MethodFits
@@ -49,3 +52,29 @@ def test_the_search_frees_a_network_that_the_defaults_hold_back():
         found[search] = right, fitted.details.settings["backbone_dropout"]
     assert found[True][0] > max(0.88, found[False][0] + 0.05)
     assert (found[False][1], found[True][1]) == (0.5, 0.0)
+
+
+def test_the_search_does_not_reward_recognising_a_patient():
+    """Each patient has four nearly equal pictures and a random class, so training longer helps only to recall them."""
+    random = np.random.default_rng(0)
+    patient = np.repeat(np.arange(150), 4)
+    labels = random.integers(2, size=150)[patient]
+    points = random.normal(size=(150, 128))[patient] + 0.05 * random.normal(size=(600, 128))
+    grades = simulate_grades(labels, 2, Crowd(graders=6, accuracy=0.9, class_bias=0), seed=0)
+    votes = Votes.collapsed(grades.image, grades.grader, grades.label, 600, 2)
+    config = Learning.model_validate({"training": {"epochs": 20, "width": 32}})
+    data = Dataset.of_arrays(config, {"train": points, "val": points[:10]}, votes, labels[:10])
+    losses = {}
+    for name, groups in (("by picture", np.arange(600)), ("by patient", patient)):
+        items = replace(LabelledItems.graded(points, votes), groups=groups)
+        consensus = RunConsensus.of_embeddings(items, points[:10], config.embedding_em)
+        trials = []
+
+        def remember(_, trial, trials=trials):
+            trials.append(trial())
+            return trials[-1]
+
+        Search(config, replace(data, consensus=consensus, adjudicated_validation=False)).choose("bn", remember)
+        losses[name] = min(sum(map(min, curves)) for curves in trials) / 600
+    assert losses["by picture"] < np.log(2) / 2
+    assert losses["by patient"] == pytest.approx(np.log(2), abs=0.08)

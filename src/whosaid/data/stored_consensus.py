@@ -30,6 +30,7 @@ class RunConsensus:
     picture_logits: np.ndarray | None = None  # [training and then validation images, classes]
     kernel: np.ndarray | None = None  # with `bias`, that vote as a linear layer
     bias: np.ndarray | None = None
+    groups: np.ndarray | None = None  # of the training images, as that vote held them out; the search does the same
 
     @classmethod
     def of_grades(cls, votes: Votes, known: np.ndarray) -> "RunConsensus":
@@ -37,12 +38,11 @@ class RunConsensus:
 
     @classmethod
     def of_embeddings(cls, train: LabelledItems, val: np.ndarray, settings: EmbeddingEm) -> "RunConsensus":
-        found = embedding_em(
-            train.embeddings, train.votes, train.known, train.separable_groups(), **settings.model_dump()
-        )
+        groups = train.separable_groups()
+        found = embedding_em(train.embeddings, train.votes, train.known, groups, **settings.model_dump())
         logits = np.concatenate([found.picture_logits, val @ found.kernel.astype(np.float32) + found.bias])
         manifest = ConsensusManifest(method="embedding-em", rounds=len(found.agreements))
-        return cls(manifest, found.posterior, logits, found.kernel, found.bias)
+        return cls(manifest, found.posterior, logits, found.kernel, found.bias, groups)
 
     @classmethod
     def load(cls, folder: Path) -> "RunConsensus":

@@ -15,6 +15,7 @@ from whosaid.config.hyperparameters import CANDIDATES, SEARCHED
 from whosaid.config.learning import Learning
 from whosaid.consensus.confusion import grade_evidence
 from whosaid.consensus.em import Tally, normalised
+from whosaid.consensus.kernel_em.voters import folds_of
 from whosaid.consensus.posterior import AUTO, class_posterior
 from whosaid.evaluation.calibration import likelihoods
 from whosaid.inference.recipe import tempered
@@ -84,12 +85,14 @@ class Search:
         return curves
 
     def _folds(self) -> Iterator[np.ndarray]:
-        count = len(self._data.train)
-        order = np.random.default_rng(self._config.seed).permutation(count)
-        scored: float = len(self._data.val) if self._data.adjudicated_validation else 0
-        for fold in range(_FOLDS):
-            yield order % _FOLDS == fold
-            scored += count / _FOLDS
+        """Groups stay whole, or a network would be rewarded for recognising a patient."""
+        data = self._data
+        groups = np.arange(len(data.train)) if data.consensus.groups is None else data.consensus.groups
+        folds = folds_of(groups, _FOLDS, np.random.default_rng(self._config.seed))
+        scored = len(data.val) if data.adjudicated_validation else 0
+        for fold in np.unique(folds):
+            yield folds == fold
+            scored += np.count_nonzero(folds == fold)
             if scored >= _ENOUGH_HELD_OUT:
                 return
 
