@@ -148,3 +148,27 @@ def test_labels_adjudicated_where_the_model_is_wrong_do_no_harm():
     known = np.where(np.isin(np.arange(400), disputed), own_truth, UNKNOWN)
     model = fit_kernel_em(replace(items, known=known)).model
     assert accuracy(model.probabilities(new), truth) > accuracy(alone.model.probabilities(new), truth) - 0.015
+
+
+def leaning_crowd(shares, spammers=0, n=900):
+    """Features that say little. Twelve graders each favour a class; the first `spammers` always name the first."""
+    random, classes = np.random.default_rng(0), len(shares)
+    truth = random.choice(classes, n + 3000, p=shares)
+    embeddings = 0.4 * np.eye(8)[truth] + random.normal(size=(len(truth), 8))
+    item, grader = np.repeat(np.arange(n), 4), random.random((n, 12)).argsort(axis=1)[:, :4].ravel()
+    label = np.where(random.random(len(item)) < 0.55, truth[item], grader % classes)
+    votes = Votes.collapsed(item, grader, np.where(grader < spammers, 0, label), n, classes)
+    return LabelledItems.graded(embeddings[:n], votes), embeddings[n:], truth[n:]
+
+
+@pytest.mark.parametrize("shares", [(0.68, 0.32), (0.12, 0.46, 0.3, 0.12)])
+def test_with_weak_features_it_is_no_worse_than_naming_the_commonest_class(shares):
+    items, new, truth = leaning_crowd(shares)
+    assert accuracy(fit_kernel_em(items).model.probabilities(new), truth) > np.bincount(truth).max() / len(truth) - 0.02
+
+
+@pytest.mark.parametrize("shares, spammers", [((0.5, 0.5), 4), ((0.95, 0.05), 0)], ids=["spammers", "rare class"])
+def test_a_class_that_is_named_too_often_does_not_become_common(shares, spammers):
+    items, new, _ = leaning_crowd(shares, spammers)
+    named, predicted = items.votes.mean_opinions().mean(axis=0), fit_kernel_em(items).model.probabilities(new)
+    assert abs(predicted[:, 0].mean() - shares[0]) < abs(named[0] - shares[0]) / 2

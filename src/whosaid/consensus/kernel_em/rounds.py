@@ -1,6 +1,6 @@
 """Expectation maximisation in which each item's embedding votes beside its graders."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -11,6 +11,7 @@ from whosaid.consensus.kernel_em.annotators import Annotators
 from whosaid.consensus.kernel_em.kernels import suitable_ridges
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.kernel_em.ridge import Ridge
+from whosaid.consensus.kernel_em.shares import credence, share_shift
 from whosaid.consensus.kernel_em.stacking import stack
 from whosaid.consensus.kernel_em.voters import FOLDS, Lesson, best_voters, folds_of
 from whosaid.consensus.posterior import AUTO, class_posterior
@@ -65,7 +66,8 @@ def _rounds(
     """The regressions start from `targets`, and the model of the graders from `posterior`."""
     votes, trusted = items.votes, items.trusted
     certain = np.where(targets[trusted] > 0, 0, -np.inf)
-    log_prior = np.log(posterior.mean(axis=0, keepdims=True) + 1e-9)
+    first_shares = posterior.mean(axis=0)
+    log_prior = np.log(first_shares[None] + 1e-9)
     # A label would echo back through its neighbours' posteriors, so each fold has an EM that never sees its labels.
     own_fold = np.arange(len(items)), folds
     blind_targets = np.repeat(targets[:, None], FOLDS, axis=1)
@@ -82,8 +84,8 @@ def _rounds(
 
         log_shares = np.log(posterior.sum(axis=0) + 1)
         if index < _CHOOSING_ROUNDS[-1]:  # later shares have been evened out already
-            credence = _credence(log_shares, annotators.bias_variance() * np.mean(~trusted) ** 2)
-        lesson = Lesson(targets, softmax(credence * log_shares), folds)
+            believed = credence(log_shares, annotators.bias_variance() * np.mean(~trusted) ** 2)
+        lesson = Lesson(targets, softmax(believed * log_shares), folds)
         if index in _CHOOSING_ROUNDS:
             voters = [voter for ridge in ridges for voter in best_voters(ridge, lesson, evidence)]
         each_blind = [voter.blind_votes(blind_targets, lesson) for voter in voters]
@@ -98,13 +100,7 @@ def _rounds(
         blind_targets[own_fold] = softmax(logits, axis=1)
         log_prior = log_softmax(logits, axis=1)
         targets = posterior = normalised(log_prior + log_evidence)
-    mean_terms = weighted_sum(kept_terms, [1 / len(kept_logits)] * len(kept_terms))
-    return CrowdVote(np.mean(kept_logits, axis=0), mean_terms, log_grades)
-
-
-def _credence(log_shares: np.ndarray, bias_variance: float) -> float:
-    """The part of the classes' unevenness that the graders' own leanings cannot explain (James-Stein shrinkage).
-
-    A class that graders neglect would otherwise be thought rare, be predicted still less, and die out.
-    """
-    return max(1 - bias_variance / max(float(log_shares.var(ddof=1)), 1e-9), 0.0)
+    first, *others = weighted_sum(kept_terms, [1 / len(kept_logits)] * len(kept_terms))
+    logits = np.mean(kept_logits, axis=0)
+    shift = share_shift(logits, first_shares)
+    return CrowdVote(logits + shift, [replace(first, bias=first.bias + shift), *others], log_grades)
