@@ -1,6 +1,7 @@
 """Kernel EM beside its peers on eight public sets, with the same embeddings, labels and criterion for tuning.
 
 Finished work is kept in --output and reused. Test labels are read only when the table is printed.
+With --held-out, the graded items are cross-validated and scored by their true labels, and no test label counts.
 """
 
 import argparse
@@ -49,16 +50,18 @@ def methods_for(data: CrowdSet, replicates: int) -> dict[str, Callable[[], np.nd
 
 def rightness(name: str, arguments: argparse.Namespace) -> dict[str, np.ndarray]:
     data = load_set(name.partition("+")[0], arguments.output, validation_labels=name == WITH_LABELS)
-    right = {}
-    for method, fit in methods_for(data, arguments.replicates).items():
-        file = arguments.output / name / f"{method}.npy"
+    parts = data.folds() if arguments.held_out else [data]
+    folder = arguments.output / (f"{name}-held-out" if arguments.held_out else name)
+    each, right = [methods_for(part, arguments.replicates) for part in parts], {}
+    for method in each[0]:
+        file = folder / f"{method}.npy"
         if not file.exists() and method in (arguments.methods or [method]):
-            file.parent.mkdir(exist_ok=True)
+            folder.mkdir(exist_ok=True)
             started = time.process_time()
-            np.save(file, fit())
+            np.save(file, np.concatenate([methods[method]() for methods in each]))
             print(f"{name}, {method}: {time.process_time() - started:.0f} CPU s", flush=True)
         if file.exists():
-            right[method] = np.load(file).argmax(axis=1) == data.test_labels
+            right[method] = np.load(file).argmax(axis=1) == np.concatenate([part.test_labels for part in parts])
     return right
 
 
@@ -71,7 +74,7 @@ def print_comparison(right: dict[str, dict[str, np.ndarray]]) -> None:
     rows = [["accuracy", *table.columns]]
     rows += [[method, *("" if np.isnan(x) else f"{x:.1f}" for x in own)] for method, own in table.iterrows()]
     print_table(rows)
-    rows = [["set", "test items", "best peer", f"{OURS} minus it", "minus majority"]]
+    rows = [["set", "items scored", "best peer", f"{OURS} minus it", "minus majority"]]
     for name, own in right.items():
         if peers := [method for method in own if method != OURS]:
             best = max(peers, key=lambda method: own[method].mean())
@@ -84,6 +87,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", default=[*SETS, WITH_LABELS])
     parser.add_argument("--methods", nargs="+", help=f"fit only these, {OURS} among them")
+    parser.add_argument("--held-out", action="store_true", help="score graded items in place of the test set")
     parser.add_argument("--replicates", type=int, default=3, help="averaged for each network")
     parser.add_argument("--output", type=Path, default=Path("whosaid-output/accuracy"))
     arguments = parser.parse_args()

@@ -40,6 +40,16 @@ class CrowdSet:
         known[rows] = self.truth[rows]
         return replace(self, items=replace(self.items, known=known))
 
+    def folds(self) -> list["CrowdSet"]:
+        """Each third of the items is the test set in turn, as far as their truth is known."""
+        thirds = np.random.default_rng(0).permutation(len(self.items)) % 3
+        parts = []
+        for held_out in thirds == np.arange(3)[:, None]:
+            scored = held_out & (self.truth != UNKNOWN)
+            learned = self.items.subset(~held_out), self.truth[~held_out]
+            parts.append(CrowdSet(*learned, self.items.embeddings[scored], self.truth[scored]))
+        return parts
+
     def trusted_alone(self) -> LabelledItems:
         own = self.items.subset(self.items.trusted)
         nobody = np.zeros(0, int)
