@@ -51,6 +51,12 @@ RIGHT = {
     "the highest and lowest grade": wide(max=lambda i: max(MATRIX[i]), min=lambda i: min(MATRIX[i])),
     "worked out from the grades": wide(MV=lambda i: i % 3, worst_grade=lambda i: max(MATRIX[i])),
     "a count of each class": wide() + text_of([f"Grade {k}", *(own.count(k) for own in BY_GRADER)] for k in "012"),
+    "a result": wide(Verdict=lambda i: i % 3, Overall=lambda i: i % 3, adjudication=lambda i: i % 3),
+    "the commonest grade in another language": wide()
+    + text_of([["Modus", *(max("012", key=own.count) for own in BY_GRADER)]]),
+    "long, with a mean on the scale": text_of(
+        [("image", "rater", "grade"), *ROWS, ("Mean", "ana", 1.08), ("Mean", "ben", 1), ("Mean", "cho", 0.83)]
+    ),
     "total": wide() + "Total,13,13,10\n",
     "a row of units": wide().replace("\n", "\n(file),(0-2),(0-2),(0-2)\n", 1),
     "mean on the scale": wide() + "Mean,1,1,1\n",
@@ -152,6 +158,9 @@ def test_read_rightly(read, case):
         ["quality_ana", "quality_ben", "quality_cho"],
         ["doctor", "expert", "nurse"],
         ["rater 1", "rater 2", "Smith"],
+        ["Dr. Gold", "Dr Weight", "Prof. Lee"],
+        ["a.gold@site.org", "ben@clinic.org", "cho@uni.edu"],
+        ["Grader 1 (final year)", "Grader 2", "Grader 3"],
     ],
 )
 def test_graders_with_odd_names_are_kept(read, graders):
@@ -332,3 +341,66 @@ def test_decoys_summaries_and_stray_quotes_give_the_right_result_or_a_refusal(re
             results += 1
             assert found == sorted((i, j, k) for (i, j), k in said.items()), text
     assert results >= 20
+
+
+def with_a_derived_column(graders, heading, derive, classes=3):
+    chance = random.Random(0)
+    rows = [[n % classes if chance.random() < 0.7 else chance.randrange(classes) for _ in graders] for n in range(90)]
+    return text_of([["image", *graders, heading], *([f"im{n}", *row, derive(row)] for n, row in enumerate(rows))])
+
+
+@pytest.mark.parametrize(
+    ("graders", "derive", "reason"),
+    [
+        (GRADERS, lambda row: max(row, key=row.count), "sides with the majority"),
+        (GRADERS, max, "highest or lowest"),
+        (["rater1", "rater2", "rater3"], lambda row: row[0], "not headed as a grader"),
+    ],
+)
+@pytest.mark.parametrize("layout", ["auto", "wide"])
+def test_a_derived_column_of_an_unknown_name_draws_a_warning(read, graders, derive, reason, layout):
+    text = with_a_derived_column(graders, "Ergebnis", derive)
+    [warning] = read(text, layout=layout).warnings
+    assert "Ergebnis is read as a grader" in warning and reason in warning
+    assert read(text, columns={"graders": [*graders, "Ergebnis"]}).warnings == []
+
+
+def test_a_count_of_positive_votes_is_no_grader(read):
+    assert read(with_a_derived_column(GRADERS, "positives", sum, classes=2)).grader_ids == GRADERS
+
+
+def test_a_forms_other_question_is_no_image_although_it_has_a_number(read):
+    eyes = [f"Eye {number}" for number in range(12)]
+    form = transposed(["Timestamp", "Name", "How hard was it (0-2)?"], eyes, lambda name: ["1/2/2024 9:15", name, 2])
+    assert sorted(read(form).image_ids) == sorted(eyes)
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ([("id", "frame", "rater", "label"), *((n, *row) for n, row in enumerate(ROWS))], "Is it frame?"),
+        ([("image", "rater", "score", "class"), *((*row, n // 3 % 3) for n, row in enumerate(ROWS))], "Is it score?"),
+        (
+            [("image", "rater", "label"), *((i, j.replace("cho", "consensus"), k) for i, j, k in ROWS)],
+            "'consensus' is read as a grader",
+        ),
+    ],
+)
+def test_a_long_table_with_a_misleading_name_draws_a_warning(read, rows, expected):
+    [warning] = read(text_of(rows)).warnings
+    assert expected in warning
+
+
+def test_one_column_does_not_play_two_roles(read):
+    text = text_of([("stimulus", "subject", "response"), *ROWS])
+    with pytest.raises(InputError, match=r"subject would be both .*--column image_id=NAME"):
+        read(text, columns={"grader_id": "subject"})
+    assert grade_rows(read(text, columns={"grader_id": "subject", "image_id": "stimulus"})) == ROWS
+
+
+def test_objects_in_a_wide_table_are_refused_with_a_cure_that_works(read):
+    rows = [[image, *(str({"label": k, "t": 1}) for k in own)] for image, own in zip(IMAGES, MATRIX, strict=True)]
+    text = text_of([["image", *GRADERS], *rows], ";")
+    with pytest.raises(InputError, match=r"--column graders=COLUMN\.label"):
+        read(text)
+    assert len(read(text, columns={"graders": [f"{name}.label" for name in GRADERS]})) == 36

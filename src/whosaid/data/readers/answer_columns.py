@@ -14,6 +14,7 @@ from whosaid.data.readers.headings import (
     GRADES,
     MEASURES,
     PLACES,
+    is_a_numbered_grader,
     names_a_class,
     names_a_grader,
     names_a_repeat,
@@ -52,7 +53,9 @@ def without_side_columns(grid: AnswerGrid, headings: Mapping[str, str]) -> Answe
     words = _own_words(grid, headings)
     if named_so := _with_any(words, frozenset({"max", "min"})):  # these are names too
         grid = grid.without(list(set(named_so).intersection(grid.extremes())))
-    grid = grid.without(_with_any(words, ABOUT_A_GRADE))
+    if described := set(_with_any(words, ABOUT_A_GRADE)):
+        grid = grid.without(list(described - _numbered_graders(grid, words)))
+    grid = grid.without([key for key in grid.sums() if not names_a_grader(words[key])])
     words = _own_words(grid, headings)
     graded = set(_with_any(words, GRADES))
     if len(graded) < 2:
@@ -67,6 +70,27 @@ def without_side_columns(grid: AnswerGrid, headings: Mapping[str, str]) -> Answe
     times = Counter(further.values())
     side = [key for key, word in further.items() if times[word] > 1]
     return grid.without(side) if side and not _is_one_question(grid, words) else grid
+
+
+def _numbered_graders(grid: AnswerGrid, words: Words) -> set[str]:
+    """Such as `Grader 1 (final year)`: the only column of that grader, and it agrees with the others."""
+    users = Counter(word for own in words.values() for word in set(own))
+    named = {key for key, own in words.items() if any(users[word] == 1 and is_a_numbered_grader(word) for word in own)}
+    return named.intersection(grid.agreeing()) if len(named) >= 2 else set()
+
+
+def perhaps_no_graders(grid: AnswerGrid, headings: Mapping[str, str]) -> dict[str, str]:
+    """The columns that agree with the graders but may be worked out from them, or be a reference; and why."""
+    words = {key: words_of(headings.get(key, "")) for key in grid.keys}
+    others = [key for key, own in words.items() if not people_in(own)]
+    if not headings or not others or len(words) < 3:
+        return {}
+    reasons: dict[str, str] = {}
+    if sum(map(names_a_grader, words.values())) >= max(3, 2 * len(others)):
+        reasons |= dict.fromkeys(others, "is not headed as a grader, as the others are")
+    reasons |= dict.fromkeys(grid.never_outvoted(), "always sides with the majority, as a consensus does")
+    reasons |= dict.fromkeys(grid.extremes(fewest_rows=10), "always repeats its row's highest or lowest grade")
+    return {key: reasons[key] for key in others if key in reasons}
 
 
 def _is_one_question(grid: AnswerGrid, words: Words) -> bool:

@@ -16,6 +16,7 @@ from whosaid.data.readers.table import TEXT, TextTable
 
 BLANK = -1
 _CLEAR_AGREEMENT = 0.4  # of kappa
+_SELDOM = 0.05
 
 
 def stacked(table: TextTable, keys: Sequence[str]) -> tuple[list[str], np.ndarray]:
@@ -127,7 +128,7 @@ class AnswerGrid:
     def all_agree(self, kappa: float = _CLEAR_AGREEMENT) -> bool:
         return len(self.agreeing(kappa)) >= max(2, len(self.answered()))
 
-    def extremes(self) -> list[str]:
+    def extremes(self, fewest_rows: int = 3) -> list[str]:
         """The columns that repeat every row's highest number, or its lowest, although the rows vary."""
         numbers = self.numbers()
         highest, lowest = np.fmax.reduce(numbers), np.fmin.reduce(numbers)
@@ -136,7 +137,27 @@ class AnswerGrid:
         for extreme in (highest, lowest):
             holds = (numbers == extreme)[:, varied]
             repeats |= (holds & (holds.sum(axis=0) > 1)).all(axis=1)
-        return self._where(repeats) if varied.sum() >= 3 else []
+        return self._where(repeats) if varied.sum() >= fewest_rows else []
+
+    def sums(self) -> list[str]:
+        """The column that adds up the others in every row, as a count of votes for the class 1 does."""
+        numbers = np.nan_to_num(self.numbers())
+        is_telling = ((numbers != 0).sum(axis=0) > 2).sum() >= 5
+        return self._where((2 * numbers == numbers.sum(axis=0)).all(axis=1)) if is_telling else []
+
+    def never_outvoted(self) -> list[str]:
+        """The one column that always has its row's commonest answer, where luck would seldom bring that about."""
+        column, row = np.nonzero(self.codes != BLANK)
+        pairs = row * len(self.answers) + self.codes[column, row]
+        _, cell, counts = np.unique(pairs, return_inverse=True, return_counts=True)
+        votes, most = counts[cell], np.zeros(self.codes.shape[1], int)
+        np.maximum.at(most, row, votes)
+        outvoted = votes < most[row]
+        # How often each column would be outvoted, if that befell all of a row's cells alike.
+        risk = np.bincount(row, outvoted)[row] / np.bincount(row)[row]
+        luck = np.exp(np.bincount(column, np.log1p(-risk), len(self.keys)))
+        found = self._where((np.bincount(column, outvoted, len(self.keys)) == 0) & (luck * len(self.keys) < _SELDOM))
+        return found if len(found) == 1 else []
 
     def looks_transposed(self) -> bool:
         """Many columns whose cells agree with each other, far more than those of a row do."""

@@ -52,8 +52,10 @@ def describe_answers(answers: Sequence[Any]) -> str:
     return f"holds {next(kinds, 'structured answers')}"
 
 
-def with_plain_grades(table: TextTable, heading: str, classes: Sequence[str]) -> tuple[TextTable, np.ndarray]:
+def with_plain_grades(table: TextTable, heading: str | None, classes: Sequence[str]) -> tuple[TextTable, np.ndarray]:
     """For a table of no tool. Also returns the rows that are not one class; their grade stays as it was."""
+    cure = f"grade={heading}" if heading else "graders=COLUMN"  # a wide table has no one column of grades
+    heading = heading or "the grade"
     listed = set(map(class_key, classes))
     answers = {text: own for text, own in classes_by_text(table, "grade").items() if class_key(text) not in listed}
     plain = {text: answer for text, answer in answers.items() if isinstance(answer, str)}
@@ -66,7 +68,7 @@ def with_plain_grades(table: TextTable, heading: str, classes: Sequence[str]) ->
         fields = list(others[objects[0]])[:10]
         raise UnclearGrades(
             f"{table.place(table.among('grade', objects).argmax())}: {heading} holds JSON objects, with the fields "
-            f"{', '.join(fields)}. Name the one with the class, as in --column grade={heading}.{fields[0]}."
+            f"{', '.join(fields)}. Name the one with the class, as in --column {cure}.{fields[0]}."
         )
     if others and not one_class:
         raise UnclearGrades(

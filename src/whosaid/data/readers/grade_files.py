@@ -24,7 +24,7 @@ from whosaid.data.readers.layouts import read_layout
 from whosaid.data.readers.repeats import coinciding_graders, exported_twice
 from whosaid.data.readers.table import TextTable, joined
 from whosaid.data.readers.tools import WORKER_RESPONSES
-from whosaid.data.readers.warning_signs import chance_agreement, graders_spelt_alike
+from whosaid.data.readers.warning_signs import chance_agreement, graders_spelt_alike, results_as_graders
 
 _A_COLUMN_EACH = ("wide", "transposed", "Qualtrics")
 _SHARED_ACCOUNTS = (label_studio.NAME, "CVAT")
@@ -116,7 +116,7 @@ def combine(layouts: list[Layout], reading: Reading, classes: Sequence[str], pro
     table = read.leave_out(table, masks)
     read.table = read.leave_out(table, {"exported_twice": exported_twice(table) & table.filled("grade")})
     read.warnings += warnings + doubts + coinciding_graders(read.table) + graders_spelt_alike(read.table)
-    read.warnings += chance_agreement(read.table, reading)
+    read.warnings += results_as_graders(read.table, reading) + chance_agreement(read.table, reading)
     return read
 
 

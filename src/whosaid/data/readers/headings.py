@@ -12,7 +12,8 @@ def _words(text: str) -> frozenset[str]:
 _NEVER_A_GRADER = re.compile(
     f"({REFERENCE_GRADES.replace(' ', '|')}|consensus|majority(vote)?|final|true|split|fold|patient|site|camera|eye|sex"
     "|age|date|notes?|comments?|mean|median|total|count|n|target|expected|actual|mv|aggregated?|worst|highest|lowest"
-    "|maximum|minimum|range|variance|unanimous|disagree|n?votes|round|session|set|year|(in|ex)cluded?|redcap.*)"
+    "|maximum|minimum|range|variance|unanimous|disagree|n?votes|round|session|set|year|(in|ex)cluded?|redcap.*"
+    "|resolved|overall|combined|merged|pooled|verdict|outcome|result|winner|any|most(common|frequent)|maj(vote)?)"
     "(id|grade|label|standard|no|code)?"
 )
 # Said of a grade or of the grading, or worked out from the grades.
@@ -22,7 +23,11 @@ ABOUT_A_GRADE = _words(
     "gradability ungradable comment comments note notes remark remarks flag flagged reviewed checked verified valid "
     "gold truth gt reference consensus majority final adjudicated agreement agree agreed disagreement discordant "
     "correct match diff difference mean median average avg std sum total prob probability entropy "
-    "mode true prediction predicted pred num raters graders annotators readers"
+    "mode true prediction predicted pred num raters graders annotators readers "
+    "adjudication arbitrated arbitration modal plurality votes tally conflict discrepancy"
+)
+_NO_PERSON = re.compile(
+    f"({REFERENCE_GRADES.replace(' ', '|')}|consensus|majority(vote)?|final|aggregated?)(grade|label|standard)?"
 )
 # Where a picture comes from, or a grader.
 PLACES = _words("site centre center hospital clinic batch cohort group arm")
@@ -42,6 +47,8 @@ COUNTS = _words("count counts votes n num freq frequency prob probability pct pe
 _MEANINGFUL = ABOUT_A_GRADE | MEASURES | GRADES
 _PERSON = f"({GRADER_WORDS.replace(' ', '|')})"
 _BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z\d])(?=[A-Z][a-z])")
+# In capitals, DR is a disease.
+_ADDRESS_OR_TITLED_NAME = re.compile(r"[\w.+-]{1,64}@[\w-]+(\.[^\W_]+)+|\b(Dr|Prof|Mrs?|Ms)(\. ?| )[A-Z][a-z]+")
 _PERSON_AND_NUMBER = re.compile(rf"\b{_PERSON} (\d+|[a-z])\b")
 _NUMBERED_PERSON = re.compile(f"{_PERSON}(\\d+|[a-z])?|([rgaw]|doc|obs|ann|rad)\\d+")
 _PROFESSIONS = _words("specialist ophthalmologist optometrist clinician resident fellow consultant nurse prof reading")
@@ -54,7 +61,8 @@ _ITEM = re.compile(r"(q|qid|question|item|image|img|picture|pic|photo|case|slide
 
 
 def words_of(heading: str) -> tuple[str, ...]:
-    """`Rater 1` and `rater_1` are the one word rater1, and `conf2` is two."""
+    """`Rater 1` and `rater_1` are the one word rater1, and `conf2` is two. So is `Dr. Gold confidence`."""
+    heading = _ADDRESS_OR_TITLED_NAME.sub(lambda name: squeezed(name[0]), heading)
     spaced = _BETWEEN_WORDS.sub(" ", heading).casefold()
     if " " in spaced:
         spaced = _PERSON_AND_NUMBER.sub(r"\1\2", spaced)
@@ -67,6 +75,11 @@ def words_of(heading: str) -> tuple[str, ...]:
 
 def is_never_a_grader(heading: str) -> bool:
     return bool(_NEVER_A_GRADER.fullmatch(squeezed(heading)))
+
+
+def names_a_result(grader: str) -> bool:
+    """Such as `consensus`, but not the initials GT."""
+    return len(grader) > 2 and bool(_NO_PERSON.fullmatch(squeezed(grader)))
 
 
 def says_what_it_is(heading: str) -> bool:

@@ -1,11 +1,12 @@
 """Which kind of table a file is."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 from whosaid.config.reading import Reading
 from whosaid.core.errors import InputError
 from whosaid.data.readers.cell_classes import with_plain_grades
-from whosaid.data.readers.columns import GRADE_COLUMNS, ONE_FILE_A_GRADER, find_column, no_such_column
+from whosaid.data.readers.columns import GRADE_COLUMNS, ONE_FILE_A_GRADER, find_column, naming_cure, no_such_column
 from whosaid.data.readers.crowds import is_argilla, is_mturk, is_toloka, read_argilla, read_mturk, read_toloka
 from whosaid.data.readers.described import read_described, tool_of, unread_tool
 from whosaid.data.readers.exports import Layout
@@ -15,6 +16,7 @@ from whosaid.data.readers.nested import side_by_side, with_named_paths
 from whosaid.data.readers.summary_rows import summary_rows
 from whosaid.data.readers.table import TextTable, UnclearGrades, column_key
 from whosaid.data.readers.transposed import is_qualtrics, is_transposed, read_transposed, without_further_headers
+from whosaid.data.readers.warning_signs import likelier_columns
 from whosaid.data.readers.wide import read_wide
 from whosaid.data.readers.zooniverse import is_zooniverse, read_zooniverse
 
@@ -58,7 +60,7 @@ def _table_of_no_tool(table: TextTable, reading: Reading, classes: Sequence[str]
     unread = unread_tool(table) if reading.layout == "auto" else None
     try:
         layout = _plain_table(table, reading, classes, may_guess=not unread)
-        heading = layout.took.get("grade", "the grade")
+        heading = layout.took.get("grade")
         names = [*classes, *reading.class_aliases, *reading.ungradable, *reading.missing]
         layout.table, layout.left_out["not_one_class"] = with_plain_grades(layout.table, heading, names)
     except InputError as error:
@@ -95,6 +97,13 @@ def _long_table(table: TextTable, reading: Reading) -> Layout:
             cure = f". If each file is one grader's, {ONE_FILE_A_GRADER}; if each column is, set the layout to wide"
             raise no_such_column(table, role, _path_hint(table) or (cure if role == "grader_id" else ""))
     took = {role: table.heading(key) for role, key in keys.items()}
+    for role, other in combinations(keys, 2):
+        if keys[role] == keys[other]:
+            unnamed = other if getattr(reading.columns, role) else role
+            raise UnclearGrades(
+                f"{table.sources[0]}: {took[role]} would be both the {role} and the {other}. {naming_cure(unnamed)}."
+            )
+    warnings = likelier_columns(table, keys, reading.columns)
     table = with_roles(table, keys)
     if "grader_id" in keys and table.matching("grader_id", r"""^\[\s*(["'\d].*)?\]$"""):
         table = side_by_side(table, ["grader_id", "image_id", "grade"])
@@ -105,5 +114,6 @@ def _long_table(table: TextTable, reading: Reading) -> Layout:
                 f"--column {role}={took[role]}.id."
             )
     layout = Layout("long", table, took=took)
+    layout.warnings += warnings
     layout.left_out["summary_row"] = summary_rows(table, "image_id", ["grade"], labelled_only=True)
     return layout

@@ -14,7 +14,8 @@ from whosaid.data.readers.table import TextTable
 _SURE = r"(?i)^((grand|sub|column)\W?)?(totals?|sum|average|gesamt|summe|totaal|totale)\W*$"
 _LIKELY = (
     r"(?i)^([^\d.]*[ %#])?(totals?|sum|average|avg|mean|median|mode|count|n|all|overall|sd|std|stdev|variance|min|max|"
-    r"minimum|maximum|agreement|accuracy|kappa|percent|summary|missing|most common|majority)"
+    r"minimum|maximum|agreement|accuracy|kappa|percent|summary|missing|most (common|frequent)|majority|"
+    r"highest|lowest)"
     r"([ :(=][^.]*)?$|^.* (sub)?total$"
 )
 _LAST_ROWS = 5
@@ -51,10 +52,21 @@ def summary_rows(table: TextTable, id_key: str | None, keys: Sequence[str], labe
             found[row] = odd_numbers or ((odd_name and is_sure) if labelled_only else (odd_name or is_sure))
         elif odd_name:
             found[row] = odd_numbers or unseen[codes[:, row]].all()
+            if not found[row] and shapes == {"picture"} and shape(name) == name and not labelled_only:
+                found[row] = _are_commonest(codes[:, row], codes[:, :row][:, ~found[:row]])
         elif odd_numbers and row > 0:
             sums = np.nansum(numbers[codes[:, :row][:, ~found[:row]]], axis=1)
             found[row] = np.array_equal(sums, numbers[codes[:, row]])
+    if labelled_only and id_key and found.any():  # one grader's mean may lie on the scale
+        found = table.among(id_key, table.where(found).distinct(id_key))
     return found
+
+
+def _are_commonest(cells: np.ndarray, columns: np.ndarray) -> bool:
+    """Whether each cell is its column's mode."""
+    return min(columns.shape) > 1 and all(
+        (own == cell).sum() == np.bincount(own).max() for cell, own in zip(cells, columns, strict=True)
+    )
 
 
 def _tally(table: TextTable, id_key: str, keys: Sequence[str]) -> slice:

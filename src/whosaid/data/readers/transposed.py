@@ -146,11 +146,19 @@ def _by_picture(layout: Layout, fields: list[str], texts: dict[str, str], readin
 
 
 def _outside_the_series(keys: list[str], texts: dict[str, str]) -> list[str]:
-    """Such as `Years of experience` beside `Eye 1`, `Eye 2` and so on."""
+    """Such as `Years of experience` or `How hard was it (1-5)?` beside `Eye 1`, `Eye 2` and so on."""
     stems = {key: re.sub(r"\d+", "9", texts[key]) for key in keys}
-    [(stem, count)] = Counter(stems.values()).most_common(1)
-    is_a_series = "9" in stem and count >= max(3, 0.6 * len(keys))
-    return [key for key in keys if is_a_series and "9" not in stems[key]]
+    users = Counter(stems.values())
+    [(stem, count)] = users.most_common(1)
+    if "9" not in stem or count < max(3, 0.6 * len(keys)):
+        return []
+    usual = set(words_of(stem.replace("9", " ")))
+
+    def is_another_question(own: str) -> bool:
+        words = set(words_of(own.replace("9", " ")))
+        return users[own] == 1 and len(words - usual) > max(2, len(words & usual))
+
+    return [key for key in keys if "9" not in stems[key] or is_another_question(stems[key])]
 
 
 def _by_scale(table: TextTable, fields: list[str], texts: dict[str, str], reading: Reading) -> dict[str, str]:

@@ -4,17 +4,20 @@ from collections import defaultdict
 
 import numpy as np
 
-from whosaid.config.reading import Reading
+from whosaid.config.reading import Columns, Reading
 from whosaid.consensus.agreement import krippendorff_alpha
 from whosaid.consensus.votes import Votes
 from whosaid.core.classes import class_key
 from whosaid.core.errors import bullet_list
 from whosaid.data.readers.answer_columns import NEAR_CHANCE
+from whosaid.data.readers.columns import naming_cure, usual_columns
+from whosaid.data.readers.headings import names_a_result, says_what_it_is
 from whosaid.data.readers.table import TextTable
 
 _GRADES_COMPARED = 50_000
 _FEWEST_IMAGES = 4
 _FEWEST_OPINIONS = 20  # where the images are fewer
+_COLUMNS_TRIED = 20
 
 
 def chance_agreement(table: TextTable, reading: Reading) -> list[str]:
@@ -37,6 +40,44 @@ def chance_agreement(table: TextTable, reading: Reading) -> list[str]:
     return [
         f"the graders' agreement is near chance (Krippendorff's alpha is {alpha:.2f}). Check that the columns that "
         "were read are graders and grades, and that all graders use the same codes."
+    ]
+
+
+def likelier_columns(table: TextTable, keys: dict[str, str], columns: Columns) -> list[str]:
+    """In a long table, a usual name may head the row's own number, or the image's true class."""
+    if "grader_id" not in keys or len(table) < _FEWEST_OPINIONS:
+        return []
+    image, grader, grade = keys["image_id"], keys["grader_id"], keys["grade"]
+    others = [key for key in table.keys if key not in keys.values()][:_COLUMNS_TRIED]
+    if not others:
+        return []
+
+    def kinds(*own: str) -> int:
+        return int(table.row_codes(own).max()) + 1
+
+    images, rows = kinds(image), len(table)
+    if images == rows and image in ("id", "record_id") and not columns.image_id:
+        role, sign = "image_id", "differs in every row, so no image has two grades"
+        unknown = (key for key in others if not says_what_it_is(table.heading(key)))
+        likelier = [key for key in unknown if kinds(key) <= 0.7 * rows and kinds(key, grader) >= 0.9 * rows]
+    elif images <= 0.7 * rows and not columns.grade and kinds(image, grade) == images:
+        role, sign = "grade", "never differs between the graders of an image, as a true class would not"
+        likelier = [key for key in usual_columns(table, "grade") if key in others and kinds(image, key) > images]
+    else:
+        return []
+    return [
+        f"{table.sources[0]}: {table.heading(keys[role])} is read as the {role}, but {sign}. Is it "
+        f"{table.heading(key)}? {naming_cure(role)}."
+        for key in likelier[:1]
+    ]
+
+
+def results_as_graders(table: TextTable, reading: Reading) -> list[str]:
+    names = set(table.distinct("grader_id")).difference(reading.exclude_graders, reading.columns.graders)
+    return [
+        f"{name!r} is read as a grader. If it is a consensus or a reference, leave it out with --exclude-grader "
+        "(data.exclude_graders)."
+        for name in sorted(filter(names_a_result, names))
     ]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from whosaid.data.readers.answer_columns import (
     check_as_graders,
     listed,
     one_question,
+    perhaps_no_graders,
     require_no_counts,
     without_side_columns,
 )
@@ -87,8 +88,9 @@ def _grader_columns(
 ) -> list[str] | None:
     grid = AnswerGrid.of(table, candidates, reading)
     if reading.layout == "wide":
-        plain = without_side_columns(grid, table.headings).keys
-        return plain if len(plain) >= 2 else candidates
+        plain = without_side_columns(grid, table.headings)
+        layout.warnings += _doubtful_graders(table, plain)
+        return plain.keys if len(plain.keys) >= 2 else candidates
     grid = grid.sharing_a_scale()
     if any(answer.startswith(("{", "[{")) for answer in grid.answers):
         grid = grid.without([key for key in grid.keys if table.matching(key, _OBJECTS)])
@@ -112,7 +114,16 @@ def _grader_columns(
             f"{table.sources[0]}: {listed(list(map(table.heading, outliers)))} agree with the other graders little "
             "more than by chance. If they are no graders, name those who are in data.columns.graders."
         )
+    layout.warnings += _doubtful_graders(table, chosen.without(outliers))
     return chosen.keys
+
+
+def _doubtful_graders(table: TextTable, grid: AnswerGrid) -> list[str]:
+    return [
+        f"{table.sources[0]}: {table.heading(key)} is read as a grader, but {reason}. If it is no grader, name those "
+        "who are in data.columns.graders."
+        for key, reason in islice(perhaps_no_graders(grid, table.headings).items(), 8)
+    ]
 
 
 def _require_not_long(table: TextTable, id_key: str | None, grid: AnswerGrid) -> None:
