@@ -92,7 +92,7 @@ class Search:
         scored = len(data.val) if data.adjudicated_validation else 0
         for fold in np.unique(folds):
             yield folds == fold
-            scored += np.count_nonzero(folds == fold)
+            scored += int((folds == fold).sum())
             if scored >= _ENOUGH_HELD_OUT:
                 return
 
