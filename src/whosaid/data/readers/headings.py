@@ -13,7 +13,7 @@ _NEVER_A_GRADER = re.compile(
     f"({REFERENCE_GRADES.replace(' ', '|')}|consensus|majority(vote)?|final|true|split|fold|patient|site|camera|eye|sex"
     "|age|date|notes?|comments?|mean|median|total|count|n|target|expected|actual|mv|aggregated?|worst|highest|lowest"
     "|maximum|minimum|range|variance|unanimous|disagree|n?votes|round|session|set|year|(in|ex)cluded?|redcap.*"
-    "|resolved|overall|combined|merged|pooled|verdict|outcome|result|winner|any|most(common|frequent)|maj(vote)?)"
+    "|resolved|overall|combined|merged|pooled|verdict|outcome|result|winner|most(common|frequent)|maj(vote)?)"
     "(id|grade|label|standard|no|code)?"
 )
 # Said of a grade or of the grading, or worked out from the grades.
@@ -24,7 +24,7 @@ ABOUT_A_GRADE = _words(
     "gold truth gt reference consensus majority final adjudicated agreement agree agreed disagreement discordant "
     "correct match diff difference mean median average avg std sum total prob probability entropy "
     "mode true prediction predicted pred num raters graders annotators readers "
-    "adjudication arbitrated arbitration modal plurality votes tally conflict discrepancy"
+    "adjudication arbitrated arbitration modal plurality votes conflict discrepancy"
 )
 _NO_PERSON = re.compile(
     f"({REFERENCE_GRADES.replace(' ', '|')}|consensus|majority(vote)?|final|aggregated?)(grade|label|standard)?"
