@@ -143,3 +143,12 @@ def test_the_example_runs():
 def test_it_loads_neither_tensorflow_nor_mlflow():
     code = "import sys, whosaid; whosaid.CrowdClassifier; assert not {'tensorflow', 'mlflow'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("miscoded", [False, True])
+def test_trusted_labels_that_contradict_the_graders_draw_a_warning(miscoded, recwarn):
+    random, truth = np.random.default_rng(0), np.arange(150) % 3
+    features = 3 * np.eye(3)[truth] + random.normal(size=(150, 3))
+    grades = np.where(random.random((150, 3)) < 0.7, truth[:, None], random.integers(3, size=(150, 3)))
+    whosaid.CrowdClassifier().fit(features, grades, trusted={row: (truth[row] + miscoded) % 3 for row in range(45)})
+    assert ["contradicts" in str(warning.message) for warning in recwarn] == [True] * miscoded

@@ -1,5 +1,6 @@
 """Kernel EM as a scikit-learn estimator. It needs no TensorFlow, MLflow or files."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -10,8 +11,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from whosaid.consensus.contradiction import contradiction_warning, contradictions
 from whosaid.consensus.kernel_em.fit import fit_kernel_em
 from whosaid.consensus.kernel_em.labelled import LabelledItems
+from whosaid.consensus.posterior import AUTO, class_posterior
 from whosaid.training.grade_arrays import labels_of_rows
 
 
@@ -53,6 +56,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         features = self._features(X, reset=True)
         labels = labels_of_rows(_index(X, len(features)), y, trusted, self.missing)
         items = LabelledItems(features, labels.votes, labels.known, _group_numbers(groups, len(features)))
+        _warn_of_contradictions(items, labels.classes)
         found = fit_kernel_em(items, check_random_state(self.random_state).randint(2**31))
         self.classes_ = labels.classes
         self.consensus_ = found.posterior
@@ -85,6 +89,15 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def _warn_of_contradictions(items: LabelledItems, classes: np.ndarray) -> None:
+    """Trusted labels overrule the graders, so miscoded ones would ruin the model without a word."""
+    graded = items.votes.graders_per_image() > 0
+    if (graded & items.trusted).any():
+        consensus = class_posterior(items.votes.of_images(graded), AUTO)
+        if phrases := contradictions(consensus, items.known[graded], list(map(str, classes))):
+            warnings.warn(contradiction_warning(phrases), stacklevel=3)
 
 
 def _index(features: Any, count: int) -> pd.Index:
