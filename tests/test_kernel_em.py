@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 from whosaid.consensus.em import UNKNOWN
 from whosaid.consensus.kernel_em.fit import cross_fitted, fit_kernel_em
@@ -150,12 +151,12 @@ def test_labels_adjudicated_where_the_model_is_wrong_do_no_harm():
     assert accuracy(model.probabilities(new), truth) > accuracy(alone.model.probabilities(new), truth) - 0.015
 
 
-def leaning_crowd(shares, spammers=0, n=900):
+def leaning_crowd(shares, spammers=0, n=900, each=4):
     """Features that say little. Twelve graders each favour a class; the first `spammers` always name the first."""
     random, classes = np.random.default_rng(0), len(shares)
     truth = random.choice(classes, n + 3000, p=shares)
     embeddings = 0.4 * np.eye(8)[truth] + random.normal(size=(len(truth), 8))
-    item, grader = np.repeat(np.arange(n), 4), random.random((n, 12)).argsort(axis=1)[:, :4].ravel()
+    item, grader = np.repeat(np.arange(n), each), random.random((n, 12)).argsort(axis=1)[:, :each].ravel()
     label = np.where(random.random(len(item)) < 0.55, truth[item], grader % classes)
     votes = Votes.collapsed(item, grader, np.where(grader < spammers, 0, label), n, classes)
     return LabelledItems.graded(embeddings[:n], votes), embeddings[n:], truth[n:]
@@ -172,3 +173,16 @@ def test_a_class_that_is_named_too_often_does_not_become_common(shares, spammers
     items, new, _ = leaning_crowd(shares, spammers)
     named, predicted = items.votes.mean_opinions().mean(axis=0), fit_kernel_em(items).model.probabilities(new)
     assert abs(predicted[:, 0].mean() - shares[0]) < abs(named[0] - shares[0]) / 2
+
+
+def test_spammers_whom_no_second_grade_exposes_do_not_set_the_shares():
+    items, new, _ = leaning_crowd((0.4, 0.6), spammers=8, each=1)
+    assert items.votes.mean_opinions()[:, 0].mean() > 0.8
+    assert fit_kernel_em(items).model.probabilities(new)[:, 0].mean() < 0.6  # the others alone name it half the time
+
+
+def test_a_group_with_nearly_every_item_does_not_starve_the_tuning():
+    items, _, new, truth = crowd(apart=1.5)
+    lopsided = replace(items, groups=(np.arange(len(items)) < 2).astype(int))
+    plain, found = (log_loss(truth, fit_kernel_em(own).model.probabilities(new)) for own in (items, lopsided))
+    assert found < plain + 0.03

@@ -87,8 +87,6 @@ def suitable_ridges(
     """The linear one, then the Gaussian one."""
     order = random.permutation(len(embeddings))
     trial = _Trial(embeddings, targets, groups).part(order[:_TRIAL_ITEMS])
-    if len(np.unique(trial.groups)) < 2:  # one group has nearly every item
-        trial = replace(trial, groups=np.arange(len(trial.groups)))
     scalings = _scalings(embeddings[order[: 10 * _TRIAL_ITEMS]])
     gaussian = trial.best(scalings, _SHARPNESSES)
     if trial.relevance_helps(*gaussian):

@@ -33,5 +33,6 @@ class LabelledItems:
         return LabelledItems(self.embeddings[mask], self.votes.of_images(mask), self.known[mask], self.groups[mask])
 
     def separable_groups(self) -> np.ndarray:
-        """A lone group cannot be held out, so then its items are."""
-        return self.groups if len(np.unique(self.groups)) > 1 else np.arange(len(self))
+        """Without a group of over two thirds of the items, too little is left to learn from, so its items part."""
+        _, group, sizes = np.unique(self.groups, return_inverse=True, return_counts=True)
+        return np.where(3 * sizes[group] > 2 * len(self), len(sizes) + np.arange(len(self)), group)

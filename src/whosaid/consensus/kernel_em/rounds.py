@@ -11,7 +11,7 @@ from whosaid.consensus.kernel_em.annotators import Annotators
 from whosaid.consensus.kernel_em.kernels import suitable_ridges
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.kernel_em.ridge import Ridge
-from whosaid.consensus.kernel_em.shares import credence, share_shift
+from whosaid.consensus.kernel_em.shares import consensus_shares, credence, share_shift
 from whosaid.consensus.kernel_em.stacking import stack
 from whosaid.consensus.kernel_em.voters import FOLDS, Lesson, best_voters, folds_of
 from whosaid.consensus.posterior import AUTO, class_posterior
@@ -66,8 +66,7 @@ def _rounds(
     """The regressions start from `targets`, and the model of the graders from `posterior`."""
     votes, trusted = items.votes, items.trusted
     certain = np.where(targets[trusted] > 0, 0, -np.inf)
-    first_shares = posterior.mean(axis=0)
-    log_prior = np.log(first_shares[None] + 1e-9)
+    consensus, log_prior = posterior, np.log(posterior.mean(axis=0, keepdims=True) + 1e-9)
     # A label would echo back through its neighbours' posteriors, so each fold has an EM that never sees its labels.
     own_fold = np.arange(len(items)), folds
     blind_targets = np.repeat(targets[:, None], FOLDS, axis=1)
@@ -102,5 +101,5 @@ def _rounds(
         targets = posterior = normalised(log_prior + log_evidence)
     first, *others = weighted_sum(kept_terms, [1 / len(kept_logits)] * len(kept_terms))
     logits = np.mean(kept_logits, axis=0)
-    shift = share_shift(logits, first_shares)
+    shift = share_shift(logits, consensus_shares(items, consensus, posterior))
     return CrowdVote(logits + shift, [replace(first, bias=first.bias + shift), *others], log_grades)

@@ -3,6 +3,9 @@
 import numpy as np
 from scipy.special import entr, softmax
 
+from whosaid.consensus.em import Tally
+from whosaid.consensus.kernel_em.labelled import LabelledItems
+
 
 def credence(log_shares: np.ndarray, bias_variance: float) -> float:
     """The part of the classes' unevenness that the graders' own leanings cannot explain (James-Stein shrinkage).
@@ -12,14 +15,30 @@ def credence(log_shares: np.ndarray, bias_variance: float) -> float:
     return max(1 - bias_variance / max(float(log_shares.var(ddof=1)), 1e-9), 0.0)
 
 
+def consensus_shares(items: LabelledItems, consensus: np.ndarray, posterior: np.ndarray) -> np.ndarray:
+    """Of the grades' own `consensus`, in which an item counts by its graders' squared kappa with the `posterior`.
+
+    Where items have one grade, that consensus believes even a grader who always names the same class.
+    """
+    votes, tally = items.votes, Tally(items.votes)
+    counts = tally.counts(posterior)
+    by_class = tally.of_graders(counts)
+    graded, right = by_class.sum(axis=1), tally.of_graders(counts[tally.on_diagonal])
+    by_chance = tally.of_graders(counts.sum(axis=1) * by_class[tally.grader, tally.label]) / np.maximum(graded, 1e-9)
+    kappa = np.maximum((right - by_chance) / (graded - by_chance + 1), 0)
+    weights = tally.by_image @ kappa[tally.grader] ** 2 / np.maximum(votes.graders_per_image(), 1)
+    counted = np.where(items.trusted, 1, weights) @ consensus + 1
+    return counted / counted.sum()
+
+
 def share_shift(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """What to add to the logits, so that a model that the items tell little falls back on the commoner classes.
 
-    `shares` are those of the grades' own consensus. They count by the part of the classes' entropy that the items
-    leave unexplained, and only where they are the more uneven.
+    The `shares` count by the part of the classes' entropy that the items leave unexplained, and only where they are
+    more uneven than the model's.
     """
     probabilities = softmax(logits, axis=1)
     predicted = probabilities.mean(axis=0)
-    shift = np.log(shares + 1e-9) - np.log(predicted + 1e-9)
+    shift = np.log(shares) - np.log(predicted + 1e-9)
     shift[shift * (shares - 1 / len(shares)) < 0] = 0
     return shift * entr(probabilities).sum(axis=1).mean() / max(entr(predicted).sum(), 1e-9)
