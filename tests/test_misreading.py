@@ -159,6 +159,8 @@ def test_read_rightly(read, case):
         ["doctor", "expert", "nurse"],
         ["rater 1", "rater 2", "Smith"],
         ["Dr. Gold", "Dr Weight", "Prof. Lee"],
+        ["DR. GOLD", "dr. weight", "PROF. LEE"],
+        ["Tally", "Any", "Ben"],
         ["a.gold@site.org", "ben@clinic.org", "cho@uni.edu"],
         ["Grader 1 (final year)", "Grader 2", "Grader 3"],
     ],

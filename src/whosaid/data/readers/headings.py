@@ -47,8 +47,10 @@ COUNTS = _words("count counts votes n num freq frequency prob probability pct pe
 _MEANINGFUL = ABOUT_A_GRADE | MEASURES | GRADES
 _PERSON = f"({GRADER_WORDS.replace(' ', '|')})"
 _BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z\d])(?=[A-Z][a-z])")
-# In capitals, DR is a disease.
-_ADDRESS_OR_TITLED_NAME = re.compile(r"[\w.+-]{1,64}@[\w-]+(\.[^\W_]+)+|\b(Dr|Prof|Mrs?|Ms)(\. ?| )[A-Z][a-z]+")
+# In capitals and without a full stop, DR is a disease.
+_ADDRESS_OR_TITLED_NAME = re.compile(
+    r"[\w.+-]{1,64}@[\w-]+(\.[^\W_]+)+|\b(Dr|Prof|Mrs?|Ms)(\. ?| )[A-Z][a-z]+|(?i:\b(dr|prof|mrs?|ms)\. [a-z]+)"
+)
 _PERSON_AND_NUMBER = re.compile(rf"\b{_PERSON} (\d+|[a-z])\b")
 _NUMBERED_PERSON = re.compile(f"{_PERSON}(\\d+|[a-z])?|([rgaw]|doc|obs|ann|rad)\\d+")
 _PROFESSIONS = _words("specialist ophthalmologist optometrist clinician resident fellow consultant nurse prof reading")
