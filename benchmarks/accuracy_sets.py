@@ -12,6 +12,7 @@ from processes import DATA, WHOSAID, measure
 from whosaid.config import Config
 from whosaid.consensus.em import UNKNOWN
 from whosaid.consensus.kernel_em.labelled import LabelledItems
+from whosaid.consensus.kernel_em.voters import folds_of
 from whosaid.consensus.votes import Votes
 
 _CIFAR = {"backbone": {"name": "resnet18", "image_size": 64}}
@@ -42,7 +43,7 @@ class CrowdSet:
 
     def folds(self) -> list["CrowdSet"]:
         """Each third of the items is the test set in turn, as far as their truth is known."""
-        thirds = np.random.default_rng(0).permutation(len(self.items)) % 3
+        thirds = folds_of(self.items.groups, 3, np.random.default_rng(0))
         parts = []
         for held_out in thirds == np.arange(3)[:, None]:
             scored = held_out & (self.truth != UNKNOWN)

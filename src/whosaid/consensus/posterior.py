@@ -67,11 +67,14 @@ def class_posterior(votes: Votes, method: str, known: np.ndarray | None = None) 
     return anchored(posterior, known)
 
 
-def consensus_warnings(votes: Votes, method: str, known: np.ndarray, classes: Sequence[str]) -> list[str]:
-    warnings = unmeasured_warnings(votes, known)
+def contradicted_warnings(votes: Votes, method: str, known: np.ndarray, classes: Sequence[str]) -> list[str]:
     if (known != UNKNOWN).any() and (phrases := contradictions(class_posterior(votes, method), known, classes)):
-        warnings.append(contradiction_warning(phrases))
-    return warnings
+        return [contradiction_warning(phrases)]
+    return []
+
+
+def consensus_warnings(votes: Votes, method: str, known: np.ndarray, classes: Sequence[str]) -> list[str]:
+    return unmeasured_warnings(votes, known) + contradicted_warnings(votes, method, known, classes)
 
 
 def most_likely(posterior: np.ndarray, keys: Sequence[object]) -> tuple[np.ndarray, np.ndarray]:

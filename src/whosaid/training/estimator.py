@@ -11,10 +11,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from whosaid.consensus.contradiction import contradiction_warning, contradictions
 from whosaid.consensus.kernel_em.fit import fit_kernel_em
 from whosaid.consensus.kernel_em.labelled import LabelledItems
-from whosaid.consensus.posterior import AUTO, class_posterior
+from whosaid.consensus.posterior import AUTO, contradicted_warnings
 from whosaid.training.grade_arrays import labels_of_rows
 
 
@@ -94,10 +93,10 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
 def _warn_of_contradictions(items: LabelledItems, classes: np.ndarray) -> None:
     """Trusted labels overrule the graders, so miscoded ones would ruin the model without a word."""
     graded = items.votes.graders_per_image() > 0
-    if (graded & items.trusted).any():
-        consensus = class_posterior(items.votes.of_images(graded), AUTO)
-        if phrases := contradictions(consensus, items.known[graded], list(map(str, classes))):
-            warnings.warn(contradiction_warning(phrases), stacklevel=3)
+    for text in contradicted_warnings(
+        items.votes.of_images(graded), AUTO, items.known[graded], list(map(str, classes))
+    ):
+        warnings.warn(text, stacklevel=3)
 
 
 def _index(features: Any, count: int) -> pd.Index:

@@ -33,6 +33,6 @@ class LabelledItems:
         return LabelledItems(self.embeddings[mask], self.votes.of_images(mask), self.known[mask], self.groups[mask])
 
     def separable_groups(self) -> np.ndarray:
-        """Without a group of over two thirds of the items, too little is left to learn from, so its items part."""
+        """A group with over two thirds of the items is split up: holding it out would leave too little."""
         _, group, sizes = np.unique(self.groups, return_inverse=True, return_counts=True)
         return np.where(3 * sizes[group] > 2 * len(self), len(sizes) + np.arange(len(self)), group)

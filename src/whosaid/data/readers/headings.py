@@ -9,9 +9,10 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+_RESULTS = f"{REFERENCE_GRADES.replace(' ', '|')}|consensus|majority(vote)?|final|aggregated?"
 _NEVER_A_GRADER = re.compile(
-    f"({REFERENCE_GRADES.replace(' ', '|')}|consensus|majority(vote)?|final|true|split|fold|patient|site|camera|eye|sex"
-    "|age|date|notes?|comments?|mean|median|total|count|n|target|expected|actual|mv|aggregated?|worst|highest|lowest"
+    f"({_RESULTS}|true|split|fold|patient|site|camera|eye|sex"
+    "|age|date|notes?|comments?|mean|median|total|count|n|target|expected|actual|mv|worst|highest|lowest"
     "|maximum|minimum|range|variance|unanimous|disagree|n?votes|round|session|set|year|(in|ex)cluded?|redcap.*"
     "|resolved|overall|combined|merged|pooled|verdict|outcome|result|winner|most(common|frequent)|maj(vote)?)"
     "(id|grade|label|standard|no|code)?"
@@ -26,9 +27,7 @@ ABOUT_A_GRADE = _words(
     "mode true prediction predicted pred num raters graders annotators readers "
     "adjudication arbitrated arbitration modal plurality votes conflict discrepancy"
 )
-_NO_PERSON = re.compile(
-    f"({REFERENCE_GRADES.replace(' ', '|')}|consensus|majority(vote)?|final|aggregated?)(grade|label|standard)?"
-)
+_NO_PERSON = re.compile(f"({_RESULTS})(grade|label|standard)?")
 # Where a picture comes from, or a grader.
 PLACES = _words("site centre center hospital clinic batch cohort group arm")
 # Said of the picture or the patient.

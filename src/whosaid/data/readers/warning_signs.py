@@ -49,20 +49,22 @@ def likelier_columns(table: TextTable, keys: dict[str, str], columns: Columns) -
         return []
     image, grader, grade = keys["image_id"], keys["grader_id"], keys["grade"]
     others = [key for key in table.keys if key not in keys.values()][:_COLUMNS_TRIED]
-    if not others:
+    may_number_rows = bool(others) and image in ("id", "record_id") and not columns.image_id
+    other_grades = [] if columns.grade else [key for key in usual_columns(table, "grade") if key in others]
+    if not may_number_rows and not other_grades:
         return []
 
     def kinds(*own: str) -> int:
         return int(table.row_codes(own).max()) + 1
 
     images, rows = kinds(image), len(table)
-    if images == rows and image in ("id", "record_id") and not columns.image_id:
+    if may_number_rows and images == rows:
         role, sign = "image_id", "differs in every row, so no image has two grades"
         unknown = (key for key in others if not says_what_it_is(table.heading(key)))
         likelier = [key for key in unknown if kinds(key) <= 0.7 * rows and kinds(key, grader) >= 0.9 * rows]
-    elif images <= 0.7 * rows and not columns.grade and kinds(image, grade) == images:
+    elif other_grades and images <= 0.7 * rows and kinds(image, grade) == images:
         role, sign = "grade", "never differs between the graders of an image, as a true class would not"
-        likelier = [key for key in usual_columns(table, "grade") if key in others and kinds(image, key) > images]
+        likelier = [key for key in other_grades if kinds(image, key) > images]
     else:
         return []
     return [
