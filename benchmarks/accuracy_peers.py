@@ -23,8 +23,8 @@ from whosaid.config.learning import Learning
 from whosaid.consensus.confusion import grade_evidence
 from whosaid.consensus.em import Tally, anchored
 from whosaid.consensus.kernel_em.stacking import stack
+from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import AUTO, class_posterior, most_likely
-from whosaid.consensus.votes import Votes
 
 _FOLDS = 3
 Logits = Callable[[np.ndarray, np.ndarray, float], np.ndarray]  # from the rows learned, those scored, and a strength
@@ -34,8 +34,8 @@ class Peers:
     def __init__(self, data: CrowdSet) -> None:
         self._items, self._count = data.items, len(data.items)
         votes, known, trusted = data.items.votes, data.items.known, np.flatnonzero(data.items.trusted)
-        columns = (votes.image, trusted), (votes.grader, np.full(len(trusted), votes.n_graders))
-        self._votes = Votes.collapsed(
+        columns = (votes.item, trusted), (votes.grader, np.full(len(trusted), votes.n_graders))
+        self._votes = Opinions.collapsed(
             *map(np.concatenate, (*columns, (votes.label, known[trusted]))), self._count, votes.n_classes
         )
         evidence = grade_evidence(Tally(self._votes), class_posterior(self._votes, AUTO, known))
@@ -82,7 +82,7 @@ class Peers:
 
     @cached_property
     def aggregated(self) -> dict[str, np.ndarray]:
-        grades = {"image": self._votes.image, "grader": self._votes.grader, "label": self._votes.label}
+        grades = {"image": self._votes.item, "grader": self._votes.grader, "label": self._votes.label}
         with tempfile.TemporaryDirectory() as scratch:
             inputs, outputs = Path(scratch, "inputs.npz"), Path(scratch, "outputs.npz")
             np.savez(inputs, **grades, majority=self.majority, held_out=self.on_majority[0])

@@ -13,7 +13,7 @@ from whosaid.config import Config
 from whosaid.consensus.em import UNKNOWN
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.kernel_em.voters import folds_of
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 
 _CIFAR = {"backbone": {"name": "resnet18", "image_size": 64}}
 SETS = {  # the folder, and how its items are encoded
@@ -54,7 +54,7 @@ class CrowdSet:
     def trusted_alone(self) -> LabelledItems:
         own = self.items.subset(self.items.trusted)
         nobody = np.zeros(0, int)
-        return replace(own, votes=Votes.collapsed(nobody, nobody, nobody, len(own), own.votes.n_classes))
+        return replace(own, votes=Opinions.collapsed(nobody, nobody, nobody, len(own), own.votes.n_classes))
 
 
 def _part(ids: pd.Series, most: int) -> list[str]:
@@ -97,7 +97,7 @@ def load_set(name: str, output: Path, validation_labels: bool = False) -> CrowdS
 
     grades = grades[grades["image_id"].isin(graded)]
     columns = learned.get_indexer(grades["image_id"]), pd.factorize(grades["grader_id"])[0]
-    votes = Votes.collapsed(*columns, classes.get_indexer(grades["grade"]), len(learned), len(classes))
+    votes = Opinions.collapsed(*columns, classes.get_indexer(grades["grade"]), len(learned), len(classes))
     test, test_labels = embeddings[len(learned) :], labels[len(learned) :]
     items = LabelledItems.graded(embeddings[: len(learned)], votes)
     copies = np.isin([row.tobytes().hex() for row in items.embeddings], [row.tobytes().hex() for row in test])

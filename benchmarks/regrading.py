@@ -25,8 +25,8 @@ from whosaid.consensus.embedding_em import embedding_em
 from whosaid.consensus.graders.evidence import Evidence, Names
 from whosaid.consensus.graders.queue import priorities
 from whosaid.consensus.graders.reliability import reliability
+from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import most_likely
-from whosaid.consensus.votes import Votes
 from whosaid.data.snapshot import Snapshot
 
 # Grades an image: at the start, in each step, and at the end; and the number of random starts.
@@ -34,14 +34,14 @@ PLANS = {"dogs": (2, 0.25, 10, 20), "bluebirds": (2, 0.5, 20, 50), "cifar10n": (
 NO_NAMES = Names([], [], [], [])
 
 
-def evidence_of(votes: Votes, embeddings: np.ndarray | None) -> Evidence:
+def evidence_of(votes: Opinions, embeddings: np.ndarray | None) -> Evidence:
     if embeddings is None:
         return Evidence.of_grades(votes, NO_NAMES)
     found = embedding_em(embeddings, votes, **EmbeddingEm().model_dump())
     return Evidence(votes, found.picture_logits, found.posterior, NO_NAMES)
 
 
-def with_pictures(example: str, name: str, cache: Path) -> tuple[Votes, np.ndarray, np.ndarray]:
+def with_pictures(example: str, name: str, cache: Path) -> tuple[Opinions, np.ndarray, np.ndarray]:
     with tempfile.TemporaryDirectory() as scratch:
         overrides = part_of_cifar10n(Path(scratch)) if name == "cifar10n" else ()
         train = prepare(
@@ -60,7 +60,7 @@ def with_pictures(example: str, name: str, cache: Path) -> tuple[Votes, np.ndarr
     )
 
 
-def without_pictures(name: str) -> tuple[Votes, np.ndarray, None]:
+def without_pictures(name: str) -> tuple[Opinions, np.ndarray, None]:
     grades = read_grades(DATA / "label_only" / name / "grades.csv")
     gold = table(f"label_only/{name}", "gold.csv").set_index("image_id")["grade"][grades.image_ids]
     return grades.votes, np.array([grades.classes.index(grade) for grade in gold]), None
@@ -68,17 +68,17 @@ def without_pictures(name: str) -> tuple[Votes, np.ndarray, None]:
 
 def replay(name: str, data: tuple, strategy: str, seed: int, active_lab: Callable) -> list[float]:
     (pool, truth, embeddings), (first, step, last, _), random = data, PLANS[name], np.random.default_rng(seed)
-    luck = random.random(len(pool.image))
-    order = np.lexsort((luck, pool.image))
+    luck = random.random(len(pool.item))
+    order = np.lexsort((luck, pool.item))
     bought = np.zeros(len(order), bool)
-    bought[order[np.arange(len(order)) - np.searchsorted(pool.image[order], pool.image[order]) < first]] = True
+    bought[order[np.arange(len(order)) - np.searchsorted(pool.item[order], pool.item[order]) < first]] = True
     accuracies = []
     for spent in np.arange(first, last + step / 2, step):
         present, grader = np.unique(pool.grader[bought], return_inverse=True)
-        votes = Votes.collapsed(pool.image[bought], grader, pool.label[bought], pool.n_images, pool.n_classes)
+        votes = Opinions.collapsed(pool.item[bought], grader, pool.label[bought], pool.n_items, pool.n_classes)
         evidence = evidence_of(votes, embeddings)
         accuracies.append(100 * (most_likely(evidence.posterior, range(len(truth)))[0] == truth).mean())
-        need, merit = random.random(len(truth)) - np.bincount(votes.image), luck
+        need, merit = random.random(len(truth)) - np.bincount(votes.item), luck
         if strategy == "ActiveLab":
             need = -active_lab(votes, evidence.posterior if embeddings is None else softmax(evidence.log_prior, axis=1))
         elif strategy == "whosaid":
@@ -87,9 +87,9 @@ def replay(name: str, data: tuple, strategy: str, seed: int, active_lab: Callabl
             known[present] = found.accuracy.value
             need, merit = priorities(evidence), known[pool.grader]
         left = np.flatnonzero(~bought)[np.argsort(-merit[~bought], kind="stable")]
-        best = left[np.unique(pool.image[left], return_index=True)[1]]
+        best = left[np.unique(pool.item[left], return_index=True)[1]]
         wanted = max(0, round((spent + step) * len(truth)) - bought.sum())
-        bought[best[np.argsort(-need[pool.image[best]], kind="stable")[:wanted]]] = True
+        bought[best[np.argsort(-need[pool.item[best]], kind="stable")[:wanted]]] = True
     return accuracies
 
 
@@ -97,7 +97,7 @@ def labelme(cache: Path) -> None:
     votes, truth, embeddings = with_pictures("labelme", "labelme", cache)
     wrong = most_likely(votes.mean_opinions(), range(len(truth)))[0] != truth
     workload = np.bincount(votes.grader)
-    accuracy, busy = np.bincount(votes.grader, votes.label == truth[votes.image]) / workload, workload >= 20
+    accuracy, busy = np.bincount(votes.grader, votes.label == truth[votes.item]) / workload, workload >= 20
     rows = [["LabelMe", "wrong votes in the first 100", "rank correlation", "intervals that hold the true share"]]
     for title, own in (("with the pictures", embeddings), ("grades alone", None)):
         evidence = evidence_of(votes, own)
@@ -122,9 +122,9 @@ def main() -> None:
     labelme(cache)
     with subprocess.Popen(peer_command("active_lab"), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as service:
 
-        def active_lab(votes: Votes, probabilities: np.ndarray) -> np.ndarray:
-            answers = np.full((votes.n_images, votes.n_graders), np.nan)
-            answers[votes.image, votes.grader] = votes.label
+        def active_lab(votes: Opinions, probabilities: np.ndarray) -> np.ndarray:
+            answers = np.full((votes.n_items, votes.n_graders), np.nan)
+            answers[votes.item, votes.grader] = votes.label
             pickle.dump((answers, probabilities), service.stdin)
             service.stdin.flush()
             return pickle.load(service.stdout)

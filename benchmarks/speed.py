@@ -11,16 +11,16 @@ from processes import DATA, WHOSAID, Measured, chosen, job, measure, peer, print
 from runs import FIXED_TABLE_1, Run, table, written
 
 from whosaid.config.hyperparameters import CANDIDATES
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 
 PICTURES = sorted((DATA / "labelme").glob("images-*.parquet"))
 
 
-def _answer_matrix(votes: Votes) -> np.ndarray:
+def _answer_matrix(votes: Opinions) -> np.ndarray:
     """[images, graders], NaN where there is no grade. It has no room for repeats, so the last one stands."""
     graders = np.unique(votes.grader, return_inverse=True)[1]
-    answers = np.full((votes.n_images, graders.max() + 1), np.nan)
-    answers[votes.image, graders] = votes.label
+    answers = np.full((votes.n_items, graders.max() + 1), np.nan)
+    answers[votes.item, graders] = votes.label
     return answers
 
 

@@ -8,8 +8,8 @@ from sklearn.metrics import cohen_kappa_score
 
 from whosaid.config.hyperparameters import EmbeddingEm
 from whosaid.consensus.embedding_em import embedding_em
+from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import class_posterior
-from whosaid.consensus.votes import Votes
 from whosaid.evaluation.calibration import fit_mixture, fit_temperature
 from whosaid.evaluation.metrics import ece, quadratic_kappa
 from whosaid.evaluation.selection import clearly_better
@@ -18,7 +18,7 @@ from whosaid.evaluation.selection import clearly_better
 def graded(truth, confusion, per_image, random):
     image = np.repeat(np.arange(len(truth)), per_image)
     label = (confusion[truth[image]].cumsum(axis=1) > random.random((len(image), 1))).argmax(axis=1)
-    return Votes.collapsed(image, np.arange(len(image)) % 11, label, len(truth), len(confusion))
+    return Opinions.collapsed(image, np.arange(len(image)) % 11, label, len(truth), len(confusion))
 
 
 def accuracy(scores, truth):
@@ -53,7 +53,7 @@ def test_its_classifier_is_linear_discriminant_analysis_and_its_votes_are_held_o
     random = np.random.default_rng(0)
     labels = random.integers(3, size=200)
     embeddings = 5 + random.normal(size=(3, 6))[labels] + random.normal(size=(200, 6)) @ random.normal(size=(6, 6))
-    votes = Votes.collapsed(np.arange(200), np.zeros(200), labels, 200, 3)
+    votes = Opinions.collapsed(np.arange(200), np.zeros(200), labels, 200, 3)
     found = embedding_em(embeddings, votes, **EmbeddingEm(picture_weight=1, ridge=1e-9, rounds=1).model_dump())
     expected = LinearDiscriminantAnalysis("lsqr").fit(embeddings, labels).predict_proba(embeddings)
     np.testing.assert_allclose(softmax(embeddings @ found.kernel + found.bias, axis=1), expected, atol=1e-3)

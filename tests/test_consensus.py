@@ -17,8 +17,8 @@ from whosaid.cli.main import main
 from whosaid.consensus.agreement import krippendorff_alpha
 from whosaid.consensus.em import run_em
 from whosaid.consensus.grader_models import PRIOR_RIGHT, PRIOR_WRONG, dawid_skene, welinder_perona
+from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import METHODS
-from whosaid.consensus.votes import Votes
 from whosaid.data.simulation.crowd import Crowd, simulate_grades
 
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -27,13 +27,13 @@ every_method = pytest.mark.parametrize("method", METHODS)
 def simulated(classes, seed, images=40):
     labels = np.random.default_rng(seed).integers(classes, size=images)
     grades = simulate_grades(labels, classes, Crowd(graders=6, repeat_share=0.3), seed=seed)
-    return Votes.collapsed(grades.image, grades.grader, grades.label, images, classes)
+    return Opinions.collapsed(grades.image, grades.grader, grades.label, images, classes)
 
 
 def plain_em(votes, iterations, model):
     """The same models with dense matrices and products of probabilities, a grade at a time."""
     k, eye = votes.n_classes, np.eye(votes.n_classes)
-    grades = list(zip(votes.image, votes.grader, votes.label, votes.weight, strict=True))
+    grades = list(zip(votes.item, votes.grader, votes.label, votes.weight, strict=True))
     posterior = votes.mean_opinions()
     for _ in range(iterations):
         counts = np.zeros((votes.n_graders, k, k))
@@ -45,7 +45,7 @@ def plain_em(votes, iterations, model):
             right, seen = (x.sum(axis=(1, 2) if k > 2 else 2, keepdims=True) for x in (counts * eye, counts))
             accuracy = (right + PRIOR_RIGHT) / (seen + PRIOR_RIGHT + PRIOR_WRONG)
             confusion = accuracy * eye + (1 - accuracy) * (1 - eye) / (k - 1)
-        joint = np.tile(posterior.sum(axis=0) + 1, (votes.n_images, 1))
+        joint = np.tile(posterior.sum(axis=0) + 1, (votes.n_items, 1))
         for image, grader, label, weight in grades:
             joint[image] *= confusion[grader, :, label] ** weight
         posterior = joint / joint.sum(axis=1, keepdims=True)
@@ -69,7 +69,7 @@ def test_the_estimates_of_1979(real_data):
     votes = replace(votes, weight=np.ones(315))  # their assumptions: each repeat counts, and nothing is smoothed
     posterior = run_em(votes, partial(dawid_skene, smoothing=0), class_pseudo_count=0)
     counts = np.zeros((5, 4, 4))
-    np.add.at(counts, (votes.grader, slice(None), votes.label), posterior[votes.image])
+    np.add.at(counts, (votes.grader, slice(None), votes.label), posterior[votes.item])
     np.testing.assert_allclose(posterior.mean(axis=0), expected["class_priors"], atol=0.0051)
     rates = counts / counts.sum(axis=2, keepdims=True)
     np.testing.assert_allclose(rates, expected["error_rates[observer][true][observed]"], atol=0.0051)
@@ -184,7 +184,7 @@ def test_known_answers_unmask_a_majority_that_is_wrong():
 @pytest.mark.parametrize("seed", range(4))
 def test_row_order_layout_and_graders_names_change_nothing(tmp_path, seed):
     votes, chance = simulated(3, seed), random.Random(seed)
-    cells = {(f"i{i}", j): f"c{k}" for i, j, k in zip(votes.image, votes.grader, votes.label, strict=True)}
+    cells = {(f"i{i}", j): f"c{k}" for i, j, k in zip(votes.item, votes.grader, votes.label, strict=True)}
     rows = [(image, grader, grade) for (image, grader), grade in cells.items()]
     names = chance.sample("uvwxyz", 6)
     renamed = chance.sample([(image, names[grader], grade) for image, grader, grade in rows], len(rows))

@@ -14,7 +14,7 @@ from whosaid.consensus.agreement import self_agreements
 from whosaid.consensus.graders.evidence import Evidence, Names
 from whosaid.consensus.graders.queue import plan
 from whosaid.consensus.graders.reliability import reliability, wilson
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 
 
 def crowd(seed, classes, accuracy, images=500, per_image=3):
@@ -27,7 +27,7 @@ def crowd(seed, classes, accuracy, images=500, per_image=3):
     accuracy, upward = accuracy[present], random.uniform(0.2, 0.8, len(present))
     # A mistake goes up or down the scale, and round at its ends.
     step = np.where(random.random(len(image)) < upward[grader], 1, -1) * (random.random(len(image)) > accuracy[grader])
-    votes = Votes.collapsed(image, grader, (truth[image] + step) % classes, images, classes)
+    votes = Opinions.collapsed(image, grader, (truth[image] + step) % classes, images, classes)
     names = Names(
         *([str(n) for n in range(size)] for size in (images, len(present), classes)), [], list(range(classes))
     )
@@ -71,7 +71,7 @@ def test_three_grades_brand_nobody_and_sixty_do(tmp_path):
 
 
 def test_self_agreement_and_wilsons_interval():
-    votes = Votes.collapsed([0, 0, 0, 1, 1, 2, 0], [0, 0, 0, 0, 0, 0, 1], [1, 1, 0, 1, 1, 0, 1], 3, 2)
+    votes = Opinions.collapsed([0, 0, 0, 1, 1, 2, 0], [0, 0, 0, 0, 0, 0, 1], [1, 1, 0, 1, 1, 0, 1], 3, 2)
     np.testing.assert_allclose(self_agreements(votes), [[1 / 3 + 1, 0], [2, 0]])
     assert wilson(np.array(3), np.array(11)) == pytest.approx(binomtest(3, 11).proportion_ci(method="wilson"), abs=1e-4)
 
@@ -83,7 +83,7 @@ def test_the_queue_never_asks_who_has_graded_or_is_excluded(seed):
     queue = plan(evidence, found, budget=50, per_grader=12)
     asked = [(image, grader) for image, grader in zip(queue.images, queue.graders, strict=True) if grader is not None]
     assert (len(queue.images), found.status[0]) == (50, "exclude")
-    assert not set(asked) & set(zip(votes.image, votes.grader, strict=True))
+    assert not set(asked) & set(zip(votes.item, votes.grader, strict=True))
     loads = np.bincount([grader for _, grader in asked])
     assert (loads[0], loads.max(), loads[found.accuracy.value.argmax()]) == (0, 12, 12)
     assert list(queue.priority[queue.images]) == sorted(queue.priority, reverse=True)[:50]

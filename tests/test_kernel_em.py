@@ -10,7 +10,7 @@ from whosaid.consensus.em import UNKNOWN
 from whosaid.consensus.kernel_em.fit import cross_fitted, fit_kernel_em
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.kernel_em.ridge import Ridge
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 from whosaid.core.kernel_model import Kernel, KernelModel, Scaling
 
 
@@ -22,7 +22,7 @@ def crowd(seed=0, n=240, classes=3, apart=2.5, right=(0.8, 0.7, 0.6), shares=Non
     item, grader = np.divmod(np.arange(n * len(right)), len(right))
     wrong = (truth[item] + random.integers(1, classes, len(item))) % classes
     label = np.where(random.random(len(item)) < np.array(right)[grader], truth[item], wrong)
-    votes = Votes.collapsed(item, grader, label, n, classes)
+    votes = Opinions.collapsed(item, grader, label, n, classes)
     return LabelledItems(embeddings[:n], votes, np.full(n, UNKNOWN), np.arange(n)), truth[:n], embeddings[n:], truth[n:]
 
 
@@ -78,7 +78,7 @@ def test_no_item_sees_its_own_label_nor_its_groups():
     """The features say nothing, and each item stands twice."""
     items, truth, _, _ = crowd(n=200, apart=0.0, right=(1.0,), width=30)
     copies = np.repeat(np.arange(200), 2)
-    votes = Votes.collapsed(np.arange(400), np.zeros(400), truth[copies], 400, 3)
+    votes = Opinions.collapsed(np.arange(400), np.zeros(400), truth[copies], 400, 3)
     grouped = LabelledItems(items.embeddings[copies], votes, np.full(400, UNKNOWN), copies)
     assert accuracy(fit_kernel_em(grouped).log_votes, truth[copies]) < 0.45
     assert accuracy(fit_kernel_em(replace(grouped, groups=np.arange(400))).log_votes, truth[copies]) > 0.8
@@ -87,9 +87,7 @@ def test_no_item_sees_its_own_label_nor_its_groups():
 def test_trusted_labels_undo_a_mistake_that_all_graders_share():
     items, own_truth, new, truth = crowd(n=400, apart=3.0)
     mistaken = (own_truth == 0) & (items.embeddings[:, 7] > 0)
-    items = replace(
-        items, votes=replace(items.votes, label=np.where(mistaken[items.votes.image], 1, items.votes.label))
-    )
+    items = replace(items, votes=replace(items.votes, label=np.where(mistaken[items.votes.item], 1, items.votes.label)))
     known = np.where(np.arange(400) < 80, own_truth, UNKNOWN)
     found = fit_kernel_em(replace(items, known=known))
     assert (found.posterior[:80, :].argmax(axis=1) == known[:80]).all()
@@ -112,7 +110,7 @@ def test_cross_fitted_error_is_not_optimistic():
 @pytest.mark.parametrize("spread", [0.0, 1.0])
 def test_degenerate_sets_give_probabilities_of_the_named_classes(labels, spread):
     n = len(labels) + 1  # the last item has no grade
-    votes = Votes.collapsed(np.arange(n - 1), np.zeros(n - 1), np.array(labels), n, 4)
+    votes = Opinions.collapsed(np.arange(n - 1), np.zeros(n - 1), np.array(labels), n, 4)
     embeddings = spread * np.random.default_rng(0).normal(size=(n, 2))
     found = fit_kernel_em(LabelledItems(embeddings, votes, np.full(n, UNKNOWN), np.zeros(n, int)))
     for probabilities in (found.model.probabilities(embeddings + 1), found.posterior, np.exp(found.log_votes)):
@@ -130,7 +128,7 @@ def test_a_stored_model_answers_as_before(tmp_path):
 def test_a_few_relevant_features_are_found_among_many():
     embeddings = np.random.default_rng(0).normal(size=(900, 60))
     truth = np.digitize(embeddings[:, 0] + embeddings[:, 1], [-0.7, 0.7])
-    votes = Votes.collapsed(np.arange(400), np.zeros(400), truth[:400], 400, 3)
+    votes = Opinions.collapsed(np.arange(400), np.zeros(400), truth[:400], 400, 3)
     model = fit_kernel_em(LabelledItems(embeddings[:400], votes, np.full(400, UNKNOWN), np.arange(400))).model
     assert accuracy(model.probabilities(embeddings[400:]), truth[400:]) > 0.93
 
@@ -158,7 +156,7 @@ def leaning_crowd(shares, spammers=0, n=900, each=4):
     embeddings = 0.4 * np.eye(8)[truth] + random.normal(size=(len(truth), 8))
     item, grader = np.repeat(np.arange(n), each), random.random((n, 12)).argsort(axis=1)[:, :each].ravel()
     label = np.where(random.random(len(item)) < 0.55, truth[item], grader % classes)
-    votes = Votes.collapsed(item, grader, np.where(grader < spammers, 0, label), n, classes)
+    votes = Opinions.collapsed(item, grader, np.where(grader < spammers, 0, label), n, classes)
     return LabelledItems.graded(embeddings[:n], votes), embeddings[n:], truth[n:]
 
 

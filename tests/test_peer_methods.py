@@ -23,7 +23,7 @@ def opened(prepared, data):
     return opened
 
 
-def by_image(batch, term_losses):
+def by_item(batch, term_losses):
     return np.bincount(batch["term_image"], batch["term_weight"] * term_losses)
 
 
@@ -42,7 +42,7 @@ def test_crowd_layer(opened):
     method, batch, losses = opened("crowd-layer")
     p = softmax(linear(method.head, batch["representation"]), axis=1)[batch["term_image"]]
     matrices = np.eye(4) + method.offsets.numpy()[batch["term_grader"]]
-    close(losses, by_image(batch, picked(batch, log_softmax(np.einsum("tk,tky->ty", p, matrices), axis=1))))
+    close(losses, by_item(batch, picked(batch, log_softmax(np.einsum("tk,tky->ty", p, matrices), axis=1))))
 
 
 def two_grades(method, p, labels, **more):
@@ -114,7 +114,7 @@ def test_pi_dual(opened):
         for first, last in ((method.noise_hidden, method.noise), (method.gate_hidden, method.gate))
     )
     gate, f = 1 / (1 + np.exp(-gate)), linear(method.head, batch["representation"])[batch["term_image"]]
-    close(losses, by_image(batch, picked(batch, log_softmax((1 - gate) * f + gate * noise, axis=1))))
+    close(losses, by_item(batch, picked(batch, log_softmax((1 - gate) * f + gate * noise, axis=1))))
 
 
 def test_tram_plus_has_a_wide_tower_and_a_fixed_code_for_each_grade(opened):
@@ -131,7 +131,7 @@ def test_the_taught_methods_mix_the_grade_and_the_posterior(opened, data):
 
     method, batch, losses = opened("dn-em")
     logits = linear(method.heads, batch["representation"]).reshape(120, -1, 4)[batch["term_image"], batch["term_head"]]
-    close(losses, by_image(batch, -(mixture(batch) * log_softmax(logits, axis=1)).sum(axis=1)))
+    close(losses, by_item(batch, -(mixture(batch) * log_softmax(logits, axis=1)).sum(axis=1)))
     method, batch, _ = opened("tram-em")
     close(method.labels(batch), mixture(batch))
 

@@ -41,7 +41,7 @@ class Run:
         )
         self.snapshot = Snapshot(pa.table(images), pa.table(table), manifest)
         self.embeddings = 2 * np.eye(8)[truth] + np.random.default_rng(0).standard_normal((count, 8))
-        votes = self.snapshot.votes[0].of_images(np.arange(count) < count - VALIDATION)
+        votes = self.snapshot.votes[0].of_items(np.arange(count) < count - VALIDATION)
         found = embedding_em(self.embeddings[:-VALIDATION].astype(np.float32), votes, **EmbeddingEm().model_dump())
         logits = np.concatenate([found.picture_logits, self.embeddings[-VALIDATION:] @ found.kernel + found.bias])
         order = [1, 0, *range(2, classes)] if inverted else slice(None)

@@ -8,7 +8,7 @@ import pytest
 from whosaid.config import Config
 from whosaid.config.learning import Learning
 from whosaid.consensus.kernel_em.labelled import LabelledItems
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 from whosaid.data.simulation.crowd import Crowd, simulate_grades
 from whosaid.data.stored_consensus import RunConsensus
 from whosaid.training.cross_validation import Search
@@ -40,7 +40,7 @@ def test_the_search_frees_a_network_that_the_defaults_hold_back():
     points = np.random.default_rng(0).normal(size=(900, 2))
     labels = (points.prod(axis=1) > 0).astype(int)
     grades = simulate_grades(labels[:400], 2, Crowd(graders=6, accuracy=0.8, class_bias=0), seed=0)
-    votes = Votes.collapsed(grades.image, grades.grader, grades.label, 400, 2)
+    votes = Opinions.collapsed(grades.image, grades.grader, grades.label, 400, 2)
     splits = {"train": points[:400], "val": points[400:410], "test": points[410:]}
     found = {}
     for search in (False, True):
@@ -61,7 +61,7 @@ def test_the_search_does_not_reward_recognising_a_patient():
     labels = random.integers(2, size=150)[patient]
     points = random.normal(size=(150, 128))[patient] + 0.05 * random.normal(size=(600, 128))
     grades = simulate_grades(labels, 2, Crowd(graders=6, accuracy=0.9, class_bias=0), seed=0)
-    votes = Votes.collapsed(grades.image, grades.grader, grades.label, 600, 2)
+    votes = Opinions.collapsed(grades.image, grades.grader, grades.label, 600, 2)
     config = Learning.model_validate({"training": {"epochs": 20, "width": 32}})
     data = Dataset.of_arrays(config, {"train": points, "val": points[:10]}, votes, labels[:10])
     losses = {}

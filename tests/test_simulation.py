@@ -9,7 +9,7 @@ from project import CLASSES, read_rows, write_rows
 from whosaid.cli.main import main
 from whosaid.config import load_config
 from whosaid.consensus.agreement import agreement_between, agreement_within
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 from whosaid.data.simulation.crowd import PROFILES, Crowd, simulate_grades
 from whosaid.stages.ingest import ingest
 
@@ -19,7 +19,7 @@ PAPER_SHARES = np.array([51.03, 24.75, 16.81, 4.17, 3.23]) / 99.99
 def simulated(crowd, images, seed=0):
     labels = np.random.default_rng(seed).choice(5, images, p=PAPER_SHARES)
     grades = simulate_grades(labels, 5, crowd, seed)
-    return labels, grades, Votes.collapsed(grades.image, grades.grader, grades.label, images, 5)
+    return labels, grades, Opinions.collapsed(grades.image, grades.grader, grades.label, images, 5)
 
 
 def test_agreement_against_counting_pairs():
@@ -30,7 +30,7 @@ def test_agreement_against_counting_pairs():
     between = [np.equal.outer(a, b).mean() for image in readings.values() for a, b in combinations(image.values(), 2)]
     within = [a == b for image in readings.values() for own in image.values() for a, b in combinations(own, 2)]
     assert (agreement_between(votes), agreement_within(votes)) == pytest.approx((np.mean(between), np.mean(within)))
-    alone = Votes.collapsed([0, 1], [0, 1], [0, 0], 2, 2)
+    alone = Opinions.collapsed([0, 1], [0, 1], [0, 0], 2, 2)
     assert (agreement_between(alone), agreement_within(alone)) == (None, None)
 
 

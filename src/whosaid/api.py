@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from whosaid.config.reading import Reading
 from whosaid.config.section import suggestion
 from whosaid.consensus.em import UNKNOWN
-from whosaid.consensus.posterior import AUTO, METHODS, class_posterior, compared_images, consensus_warnings, most_likely
+from whosaid.consensus.posterior import AUTO, METHODS, class_posterior, compared_items, consensus_warnings, most_likely
 from whosaid.core import limits
 from whosaid.core.classes import class_key
 from whosaid.core.errors import InputError, Problems
@@ -98,11 +98,11 @@ def find_consensus(
     size = len(grades.image_ids) * len(grades.classes)
     limits.require_at_most(size, limits.CELLS, grades.table.sources[0], "images times classes", "Split the images up")
     votes = grades.votes
-    anchors = np.full(votes.n_images, UNKNOWN) if known is None else known_labels(known, grades)
+    anchors = np.full(votes.n_items, UNKNOWN) if known is None else known_labels(known, grades)
     posterior = class_posterior(votes, method, anchors)
     labels, tied = most_likely(posterior, grades.image_ids)
-    weights = votes.weight * compared_images(votes, anchors)[votes.image]
-    right, seen = (np.bincount(votes.grader, w) for w in (weights * posterior[votes.image, votes.label], weights))
+    weights = votes.weight * compared_items(votes, anchors)[votes.item]
+    right, seen = (np.bincount(votes.grader, w) for w in (weights * posterior[votes.item, votes.label], weights))
     reliability = {name: float(r / n) if n else None for name, r, n in zip(grades.grader_ids, right, seen, strict=True)}
     names = np.array(grades.classes, object)[labels].tolist()
     warnings = consensus_warnings(votes, method, anchors, grades.classes)

@@ -48,7 +48,7 @@ def execute(arguments: argparse.Namespace) -> None:
         known = {image_id: grades.classes[label] for image_id, label in labels if label != UNKNOWN} or None
     found = find_consensus(grades, arguments.method, known)
     warn(*found.warnings)
-    write_consensus(arguments.output, found.image_ids, found.classes, found.posterior, grades.votes.graders_per_image())
+    write_consensus(arguments.output, found.image_ids, found.classes, found.posterior, grades.votes.graders_per_item())
     if arguments.graders:
         columns = {"grader_id": grades.grader_ids, "grades": np.bincount(grades.votes.grader)}
         write_columns(arguments.graders, columns | {"reliability": np.array([*found.reliability.values()], float)})

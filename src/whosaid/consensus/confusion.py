@@ -23,4 +23,4 @@ def shrunk_confusion(tally: Tally, counts: np.ndarray) -> np.ndarray:
 
 def grade_evidence(tally: Tally, posterior: np.ndarray) -> np.ndarray:
     """[images, classes]: the log-likelihood of each image's grades. Rows of zeros in `posterior` teach nothing."""
-    return tally.by_image @ np.log(shrunk_confusion(tally, tally.counts(posterior)))
+    return tally.by_item @ np.log(shrunk_confusion(tally, tally.counts(posterior)))

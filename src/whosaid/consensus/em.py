@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 
 UNKNOWN = -1
 PRIOR_ACCURACY = 0.8  # what is believed of a grader before any of their grades is seen
@@ -16,15 +16,15 @@ _ROWS_AT_A_TIME = 1024
 
 
 class Tally:
-    """Votes by answer: a grader together with a class that they have named."""
+    """Opinions by answer: a grader together with a class that they have named."""
 
-    def __init__(self, votes: Votes) -> None:
+    def __init__(self, votes: Opinions) -> None:
         self.votes = votes
         cells = votes.grader * votes.n_classes + votes.label
         used = np.bincount(cells, minlength=1) > 0
         self.grader, self.label = np.divmod(np.flatnonzero(used), votes.n_classes)
-        places = (votes.image.astype(np.int32), (np.cumsum(used, dtype=np.int32) - 1)[cells])
-        self.by_image = scipy.sparse.csr_array((votes.weight, places), shape=(votes.n_images, len(self.grader)))
+        places = (votes.item.astype(np.int32), (np.cumsum(used, dtype=np.int32) - 1)[cells])
+        self.by_item = scipy.sparse.csr_array((votes.weight, places), shape=(votes.n_items, len(self.grader)))
         ones = np.ones(len(self.grader))
         self._by_grader = scipy.sparse.csr_array(
             (ones, (self.grader, np.arange(len(ones)))), (votes.n_graders, len(ones))
@@ -33,7 +33,7 @@ class Tally:
 
     def counts(self, posterior: np.ndarray) -> np.ndarray:
         """[answers, classes]: how often each answer was given to an image of each class."""
-        return self.by_image.T @ posterior
+        return self.by_item.T @ posterior
 
     def answers_of(self, grades: np.ndarray | slice) -> np.ndarray:
         classes = self.votes.n_classes
@@ -82,7 +82,7 @@ class GraderFit:
 
 def _posterior(tally: Tally, likelihoods: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
     floored = np.maximum(likelihoods, 1e-300)
-    scores = tally.by_image @ np.log(floored, out=floored)
+    scores = tally.by_item @ np.log(floored, out=floored)
     scores += log_prior
     return normalised(scores)
 
@@ -116,7 +116,7 @@ def fit_graders(
 
 
 def run_em(
-    votes: Votes,
+    votes: Opinions,
     model: GraderModel,
     known: np.ndarray | None = None,
     max_iterations: int = 200,
@@ -124,6 +124,6 @@ def run_em(
     class_pseudo_count: float = 1.0,
 ) -> np.ndarray:
     """The posterior, [images, classes], of one model that starts from the vote."""
-    known = np.full(votes.n_images, UNKNOWN) if known is None else known
+    known = np.full(votes.n_items, UNKNOWN) if known is None else known
     start = votes.mean_opinions()
     return fit_graders(Tally(votes), model, start, known, max_iterations, tolerance, class_pseudo_count).posterior

@@ -17,8 +17,8 @@ from whosaid.consensus.confusion import grade_evidence
 from whosaid.consensus.em import UNKNOWN, Tally, normalised
 from whosaid.consensus.kernel_em.annotators import Annotators
 from whosaid.consensus.kernel_em.stacking import stack
+from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import AUTO, class_posterior
-from whosaid.consensus.votes import Votes
 
 _FOLDS = 5
 _CAUTIOUS_WEIGHT, _CAUTIOUS_RIDGE = 0.3, 1.0
@@ -84,7 +84,7 @@ class _Gaussians:
 
 def embedding_em(
     embeddings: np.ndarray,
-    votes: Votes,
+    votes: Opinions,
     known: np.ndarray | None = None,
     groups: np.ndarray | None = None,
     *,
@@ -93,11 +93,11 @@ def embedding_em(
     rounds: int,
 ) -> PictureConsensus:
     """A weight or ridge of None is chosen by the likelihood of the grades. `known` has trusted classes, or UNKNOWN."""
-    known = np.full(votes.n_images, UNKNOWN) if known is None else known
-    groups = np.arange(votes.n_images) if groups is None else groups
+    known = np.full(votes.n_items, UNKNOWN) if known is None else known
+    groups = np.arange(votes.n_items) if groups is None else groups
     # The default consensus undoes a busy grader's swapped codes. A set weight starts from the vote, as in release 0.1.
     posterior = opinions = class_posterior(votes, "majority" if picture_weight else AUTO, known)
-    if ((votes.graders_per_image() > 1) | (known != UNKNOWN)).mean() < 0.5:
+    if ((votes.graders_per_item() > 1) | (known != UNKNOWN)).mean() < 0.5:
         # Single grades are as likely under bad graders and telling pictures as under the reverse, and cannot choose.
         picture_weight, ridge = picture_weight or _CAUTIOUS_WEIGHT, ridge or _CAUTIOUS_RIDGE
     gaussians, tally = _Gaussians(embeddings, groups, standardised=ridge is None), Tally(votes)

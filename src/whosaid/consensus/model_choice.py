@@ -12,7 +12,7 @@ import numpy as np
 
 from whosaid.consensus.em import FEWEST_COMPARED, UNKNOWN, GraderFit, GraderModel, Tally, fit_graders, normalised
 from whosaid.consensus.grader_models import skill_and_habit
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 
 # From a nearly free confusion matrix to none at all.
 _MODELS: list[GraderModel] = [partial(skill_and_habit, strength=strength) for strength in (2, 8, 32, np.inf)]
@@ -31,10 +31,10 @@ class _HeldOut:
     others: np.ndarray  # how many graders of its image were not held out
 
 
-def chosen_posterior(votes: Votes, known: np.ndarray) -> np.ndarray:
+def chosen_posterior(votes: Opinions, known: np.ndarray) -> np.ndarray:
     """[images, classes]. `known` has each image's class, or UNKNOWN."""
     tally = Tally(votes)
-    graders = votes.graders_per_image()
+    graders = votes.graders_per_item()
     fits = [_first_fit(tally, known)]
     for model in _MODELS[1:]:
         fits.append(_fit(tally, model, fits[-1].posterior, known))
@@ -62,14 +62,14 @@ def _start(tally: Tally, known: np.ndarray) -> np.ndarray:
     top = vote >= vote.max(axis=1, keepdims=True) - 1e-9
     tied = np.flatnonzero(top.sum(axis=1) > 1)
     voice = 1 / np.bincount(votes.grader, votes.weight)[tally.grader, None]
-    voices = top[tied] * (tally.by_image[tied] @ (voice * tally.on_diagonal))
+    voices = top[tied] * (tally.by_item[tied] @ (voice * tally.on_diagonal))
     share = (top[tied] * vote[tied]).sum(axis=1, keepdims=True)
     vote[tied] = np.where(top[tied], share * voices / voices.sum(axis=1, keepdims=True), vote[tied])
 
-    compared = (votes.graders_per_image() > 1) | (known != UNKNOWN)
-    if not FEWEST_COMPARED <= compared.sum() < votes.n_images / 2:
+    compared = (votes.graders_per_item() > 1) | (known != UNKNOWN)
+    if not FEWEST_COMPARED <= compared.sum() < votes.n_items / 2:
         return vote
-    of_compared = Tally(replace(votes, weight=votes.weight * compared[votes.image]))
+    of_compared = Tally(replace(votes, weight=votes.weight * compared[votes.item]))
     return _fit(of_compared, _MODELS[0], vote, known).from_grades(tally)
 
 
@@ -102,7 +102,7 @@ def _held_out(tally: Tally, fits: list[GraderFit], known: np.ndarray) -> _HeldOu
     """Ten folds of the grades; or, of many grades, as few and as small folds as give enough."""
     votes = tally.votes
     # By image and grader, so that the order of the rows does not matter and a grader's repeats stay together.
-    pair = votes.image * votes.n_graders + votes.grader
+    pair = votes.item * votes.n_graders + votes.grader
     folds = max(_FOLDS, len(pair) // _ENOUGH_HELD_OUT)
     fold_of = _scrambled(pair) % np.uint64(folds)
     posteriors, likelihoods, others = [], [], []
@@ -113,14 +113,14 @@ def _held_out(tally: Tally, fits: list[GraderFit], known: np.ndarray) -> _HeldOu
         held = held[np.lexsort((votes.label[held], pair[held]))]
         rest = replace(votes, weight=votes.weight * (fold_of != fold))
         rest_tally = Tally(rest)
-        images, answers = votes.image[held], tally.answers_of(held)
+        images, answers = votes.item[held], tally.answers_of(held)
         posteriors.append(np.empty((len(fits), len(held), votes.n_classes)))
         likelihoods.append(np.empty_like(posteriors[-1]))
         for index, (model, fit) in enumerate(zip(_MODELS, fits, strict=True)):
             refit = _fit(rest_tally, model, fit.from_grades(rest_tally), known)
             posteriors[-1][index] = refit.posterior[images]
             likelihoods[-1][index] = refit.likelihoods[answers]
-        others.append(rest.graders_per_image()[images])
+        others.append(rest.graders_per_item()[images])
     if not others:
         nothing = np.zeros((len(fits), 0, votes.n_classes))
         return _HeldOut(nothing, nothing, np.zeros(0))
@@ -133,7 +133,7 @@ def _scrambled(numbers: np.ndarray) -> np.ndarray:
     return mixed * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)
 
 
-def _weights(held_out: _HeldOut, graders_per_image: float) -> np.ndarray:
+def _weights(held_out: _HeldOut, graders_per_item: float) -> np.ndarray:
     """Of the matrices, only the freest one that is not surely worse than the best has a weight.
 
     It shares with the last model in proportion to the probability of a typical image's grades. That of all the grades
@@ -144,7 +144,7 @@ def _weights(held_out: _HeldOut, graders_per_image: float) -> np.ndarray:
     behind = each[each[:-1].sum(axis=1).argmax()] - each[:-1]
     matrix = int(np.argmax(behind.sum(axis=1) <= 2 * np.sqrt((behind**2).sum(axis=1))))
     scores = np.full(len(each), -np.inf)
-    scores[[matrix, -1]] = graders_per_image * each[[matrix, -1]].sum(axis=1) / count
+    scores[[matrix, -1]] = graders_per_item * each[[matrix, -1]].sum(axis=1) / count
     return normalised(scores[None])[0]
 
 

@@ -11,7 +11,7 @@ from whosaid.consensus.contradiction import contradiction_warning, contradiction
 from whosaid.consensus.em import FEWEST_COMPARED, PRIOR_ACCURACY, UNKNOWN, GraderModel, anchored, run_em
 from whosaid.consensus.grader_models import dawid_skene, welinder_perona
 from whosaid.consensus.model_choice import chosen_posterior
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 from whosaid.core.spreadsheet import write_columns
 
 _MODELS: dict[str, GraderModel] = {"welinder": welinder_perona, "dawid-skene": dawid_skene}
@@ -19,14 +19,14 @@ AUTO = "auto"
 METHODS = (AUTO, "majority", *_MODELS)
 
 
-def compared_images(votes: Votes, known: np.ndarray) -> np.ndarray:
+def compared_items(votes: Opinions, known: np.ndarray) -> np.ndarray:
     """Those on which a grade can be compared with another grader's, or with a known answer."""
-    graders = votes.graders_per_image()
+    graders = votes.graders_per_item()
     return (graders > 1) | ((graders == 1) & (known != UNKNOWN))
 
 
-def unmeasured_warnings(votes: Votes, known: np.ndarray) -> list[str]:
-    compared = compared_images(votes, known)
+def unmeasured_warnings(votes: Opinions, known: np.ndarray) -> list[str]:
+    compared = compared_items(votes, known)
     cure = "Have some images graded twice, or adjudicated."
     if not compared.any():
         return [
@@ -35,23 +35,23 @@ def unmeasured_warnings(votes: Votes, known: np.ndarray) -> list[str]:
         ]
     if compared.sum() < FEWEST_COMPARED <= (~compared).sum():
         return [
-            f"the graders' accuracy is barely measurable: of {votes.n_images:,} graded images, a second grader or an "
+            f"the graders' accuracy is barely measurable: of {votes.n_items:,} graded images, a second grader or an "
             f"adjudicated label is on only {compared.sum():,}. The consensus's confidences may be far off. {cure}"
         ]
     return []
 
 
-def class_posterior(votes: Votes, method: str, known: np.ndarray | None = None) -> np.ndarray:
+def class_posterior(votes: Opinions, method: str, known: np.ndarray | None = None) -> np.ndarray:
     """[images, classes]. `known` has each image's class, or UNKNOWN. A class that nobody named gets zero."""
-    known = np.full(votes.n_images, UNKNOWN) if known is None else known
+    known = np.full(votes.n_items, UNKNOWN) if known is None else known
     posterior = anchored(votes.mean_opinions(), known)
     used = np.union1d(np.flatnonzero(np.bincount(votes.label)), known[known != UNKNOWN])
     if method == "majority" or len(used) < 2:
         return posterior
 
     # Nothing can be learned about a grader who shares no image, and EM would let their rare classes die out.
-    linked = np.bincount(votes.grader, compared_images(votes, known)[votes.image], votes.n_graders) > 0
-    in_em = np.bincount(votes.image, linked[votes.grader], votes.n_images) > 0
+    linked = np.bincount(votes.grader, compared_items(votes, known)[votes.item], votes.n_graders) > 0
+    in_em = np.bincount(votes.item, linked[votes.grader], votes.n_items) > 0
     alone = np.ix_(~in_em, used)
     posterior[alone] = PRIOR_ACCURACY * posterior[alone] + (1 - PRIOR_ACCURACY) * (1 - posterior[alone]) / (
         len(used) - 1
@@ -61,19 +61,19 @@ def class_posterior(votes: Votes, method: str, known: np.ndarray | None = None) 
         # Graders are ordered by their work, so that renaming them changes not even the rounding.
         own = replace(votes, grader=votes.grader_ranks()[votes.grader], label=place[votes.label], n_classes=len(used))
         own_known = np.where(known == UNKNOWN, UNKNOWN, place[known])[in_em]
-        own = own if in_em.all() else own.of_images(in_em)
+        own = own if in_em.all() else own.of_items(in_em)
         found = chosen_posterior(own, own_known) if method == AUTO else run_em(own, _MODELS[method], own_known)
         posterior[np.ix_(in_em, used)] = found
     return anchored(posterior, known)
 
 
-def contradicted_warnings(votes: Votes, method: str, known: np.ndarray, classes: Sequence[str]) -> list[str]:
+def contradicted_warnings(votes: Opinions, method: str, known: np.ndarray, classes: Sequence[str]) -> list[str]:
     if (known != UNKNOWN).any() and (phrases := contradictions(class_posterior(votes, method), known, classes)):
         return [contradiction_warning(phrases)]
     return []
 
 
-def consensus_warnings(votes: Votes, method: str, known: np.ndarray, classes: Sequence[str]) -> list[str]:
+def consensus_warnings(votes: Opinions, method: str, known: np.ndarray, classes: Sequence[str]) -> list[str]:
     return unmeasured_warnings(votes, known) + contradicted_warnings(votes, method, known, classes)
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from whosaid.config.reading import Reading
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 from whosaid.core.errors import Problems
 from whosaid.data.exclusions import exclude_grades
 from whosaid.data.labels import answers_among, classes_in, labels_of, stray_class_warnings
@@ -33,9 +33,9 @@ class Grades:
         return len(self.table)
 
     @cached_property
-    def votes(self) -> Votes:
+    def votes(self) -> Opinions:
         image, grader = self.table.codes("image_id", self.image_ids), self.table.codes("grader_id", self.grader_ids)
-        return Votes.collapsed(
+        return Opinions.collapsed(
             image, grader, labels_of(self.table, self.classes), len(self.image_ids), len(self.classes)
         )
 

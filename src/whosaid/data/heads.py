@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 
 PAPER_MIN_IMAGES = 1000
 
@@ -18,12 +18,12 @@ class HeadAssignment:
     has_composite: bool  # the last head, where it exists
 
 
-def default_min_images(n_images: int, n_classes: int) -> int:
+def default_min_images(n_items: int, n_classes: int) -> int:
     """Enough images to see each class a few times, rising with the data to the paper's threshold."""
-    return min(PAPER_MIN_IMAGES, max(4 * n_classes, n_images // 100))
+    return min(PAPER_MIN_IMAGES, max(4 * n_classes, n_items // 100))
 
 
-def assign_heads(votes: Votes, in_training: np.ndarray, min_images: int) -> HeadAssignment:
+def assign_heads(votes: Opinions, in_training: np.ndarray, min_images: int) -> HeadAssignment:
     """`in_training` marks the grades of training images; only those count."""
     grader = votes.grader[in_training]
     images = np.rint(np.bincount(grader, votes.weight[in_training], votes.n_graders)).astype(int)

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from whosaid.config import Config
+from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import AUTO, class_posterior, most_likely
-from whosaid.consensus.votes import Votes
 from whosaid.data.exclusions import exclude_grades
 from whosaid.data.labels import classes_in, labels_of
 from whosaid.data.readers.table import TextTable, column_key
@@ -38,7 +38,7 @@ def provisional_reference(
     held_out = np.array([unit not in learned and draw(unit) >= lowest for unit in units], bool)
     consensus = np.zeros(len(image_ids), int)
     if held_out.any():
-        votes = Votes.collapsed(image, grades.codes("grader_id", grader_ids), label, len(image_ids), len(classes))
+        votes = Opinions.collapsed(image, grades.codes("grader_id", grader_ids), label, len(image_ids), len(classes))
         consensus = most_likely(class_posterior(votes, AUTO), image_ids)[0]
     held_out &= np.isin(consensus, label[~held_out[image]])  # or its class would be unknown to the run
 

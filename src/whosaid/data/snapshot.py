@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from whosaid.consensus.kernel_em.labelled import LabelledItems
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 from whosaid.core.formats import Manifest
 from whosaid.data.hashing import fingerprint
 from whosaid.data.items import Location
@@ -96,12 +96,12 @@ class Snapshot:
         return np.flatnonzero(pc.equal(self.images["split"], split).to_numpy())
 
     @cached_property
-    def votes(self) -> tuple[Votes, list[str]]:
+    def votes(self) -> tuple[Opinions, list[str]]:
         """Every grade, in the order of `grades`, and the graders' ids."""
         graders = pc.unique(self.grades["grader_id"]).sort()
         grader = pc.index_in(self.grades["grader_id"], graders).to_numpy()
         image, label = self.grades["row"].to_numpy(), self.grades["label"].to_numpy()
-        return Votes.collapsed(image, grader, label, len(self.images), len(self.classes)), graders.to_pylist()
+        return Opinions.collapsed(image, grader, label, len(self.images), len(self.classes)), graders.to_pylist()
 
     def targets(self) -> np.ndarray:
         """Each image's reference class where validation has one, else its mean opinion. Zero for test images."""
@@ -113,7 +113,7 @@ class Snapshot:
 
     def labelled_items(self, rows: np.ndarray, embeddings: np.ndarray) -> LabelledItems:
         """`rows` ascend. An image without a group is one by itself."""
-        votes = self.votes[0].of_images(np.isin(np.arange(len(self.images)), rows))
+        votes = self.votes[0].of_items(np.isin(np.arange(len(self.images)), rows))
         numbers: dict[str | int, int] = {}
         names = enumerate(self.images["group"].take(rows).to_pylist())
         groups = [numbers.setdefault(group or place, len(numbers)) for place, group in names]

@@ -8,8 +8,8 @@ import numpy as np
 from whosaid.config.hyperparameters import EmbeddingEm
 from whosaid.consensus.embedding_em import embedding_em
 from whosaid.consensus.kernel_em.labelled import LabelledItems
+from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import AUTO, class_posterior
-from whosaid.consensus.votes import Votes
 from whosaid.core.formats import Manifest
 
 _FILE = "consensus.npz"
@@ -33,7 +33,7 @@ class RunConsensus:
     groups: np.ndarray | None = None  # of the training images, as that vote held them out; the search does the same
 
     @classmethod
-    def of_grades(cls, votes: Votes, known: np.ndarray) -> "RunConsensus":
+    def of_grades(cls, votes: Opinions, known: np.ndarray) -> "RunConsensus":
         return cls(ConsensusManifest(method=AUTO), class_posterior(votes, AUTO, known))
 
     @classmethod

@@ -21,8 +21,8 @@ _GIVES_THE_ANSWER = re.compile(r"(^|_)(gold|truth|true|gt|reference|adjudicated|
 
 def summarise(grades: Grades) -> dict[str, Any]:
     votes = grades.votes
-    per_image = votes.graders_per_image()
-    shares_an_image = np.bincount(votes.grader, per_image[votes.image] > 1) > 0
+    per_image = votes.graders_per_item()
+    shares_an_image = np.bincount(votes.grader, per_image[votes.item] > 1) > 0
     return {
         "grades": len(grades),
         "images": len(grades.image_ids),

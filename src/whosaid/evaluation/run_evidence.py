@@ -10,8 +10,8 @@ from whosaid.consensus.confusion import grade_evidence
 from whosaid.consensus.contradiction import contradiction_warning, contradictions, renaming
 from whosaid.consensus.em import FEWEST_COMPARED, UNKNOWN, Tally, anchored, normalised
 from whosaid.consensus.graders.evidence import Backlog, Evidence, Names, certain, scale_of
-from whosaid.consensus.posterior import AUTO, class_posterior, compared_images, consensus_warnings, unmeasured_warnings
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
+from whosaid.consensus.posterior import AUTO, class_posterior, compared_items, consensus_warnings, unmeasured_warnings
 from whosaid.core import storage
 from whosaid.data.items import WHOLE_FILE, Location
 from whosaid.data.set_aside import SetAside
@@ -33,13 +33,13 @@ def validation_is_measured(snapshot: Snapshot) -> bool:
     """Whether `validation_evidence` rests on adjudicated labels or measured graders, and not on an assumed accuracy."""
     if snapshot.manifest.validation == "reference":
         return True
-    return bool(compared_images(snapshot.votes[0], _known(snapshot)).sum() >= FEWEST_COMPARED)
+    return bool(compared_items(snapshot.votes[0], _known(snapshot)).sum() >= FEWEST_COMPARED)
 
 
-def _grade_evidence(votes: Votes, known: np.ndarray, training_rows: np.ndarray, training: np.ndarray) -> np.ndarray:
+def _grade_evidence(votes: Opinions, known: np.ndarray, training_rows: np.ndarray, training: np.ndarray) -> np.ndarray:
     """For every image. A lone grade mostly agrees with itself, so the others measure the graders if they can."""
-    compared = compared_images(votes, known)
-    teacher = np.zeros((votes.n_images, votes.n_classes))
+    compared = compared_items(votes, known)
+    teacher = np.zeros((votes.n_items, votes.n_classes))
     teacher[training_rows] = training
     if compared.sum() >= FEWEST_COMPARED:
         if compared[training_rows].sum() < FEWEST_COMPARED:
@@ -63,19 +63,19 @@ def run_evidence(
     """Of the graded training and validation images. `served` is the chosen model's probabilities for them."""
     both = np.concatenate([rows["train"], rows["val"]])
     votes, grader_ids = snapshot.votes
-    votes, known = votes.of_images(np.isin(np.arange(votes.n_images), both)), _known(snapshot)[both]
+    votes, known = votes.of_items(np.isin(np.arange(votes.n_items), both)), _known(snapshot)[both]
     training, log_prior = consensus.posterior, consensus.picture_logits
     if log_prior is None:
         # A fine-tuned model has seen the training grades, so it gets half a vote; a binary one gets none.
         log_prior = np.tile(np.log(training.mean(axis=0) + 1e-9), (len(both), 1))
         log_prior = (log_prior + np.log(served + 1e-9)) / 2 if served.shape == log_prior.shape else log_prior
 
-    graded = votes.graders_per_image() > 0
+    graded = votes.graders_per_item() > 0
     # What the items alone say was learned from the consensus, so even ungraded validation images test it. Trusted
     # labels do not: they may have been chosen for contradicting it.
     validated = np.where(np.arange(len(both)) < len(training), UNKNOWN, known)
     if snapshot.manifest.validation != "reference" or (order := renaming(log_prior, validated)) is None:
-        warnings = consensus_warnings(votes.of_images(graded), AUTO, known[graded], snapshot.classes)
+        warnings = consensus_warnings(votes.of_items(graded), AUTO, known[graded], snapshot.classes)
     else:
         contradiction = contradiction_warning(contradictions(log_prior, validated, snapshot.classes))
         warnings = [f"{contradiction} {_RENAMED}", *unmeasured_warnings(votes, known)]
@@ -86,7 +86,7 @@ def run_evidence(
     log_prior = certain(log_prior, known)
     validation = normalised(_grade_evidence(votes, known, np.arange(len(training)), training) + log_prior)
     teacher = anchored(np.concatenate([training, validation[len(training) :]]), known)
-    votes = votes.of_images(graded)
+    votes = votes.of_items(graded)
     present, grader = np.unique(votes.grader, return_inverse=True)
     images = snapshot.images.take(both[graded])
     names = Names(

@@ -46,7 +46,7 @@ def binary_grades(snapshot: Snapshot, rows: np.ndarray) -> BinaryGrades:
     votes, positive = snapshot.votes[0], snapshot.manifest.positive_labels
     said_positive, labels = np.isin(votes.label, positive), snapshot.images["label"].to_numpy()[rows]
     for_it, against = (
-        np.bincount(votes.image, votes.weight * side, votes.n_images)[rows] for side in (said_positive, ~said_positive)
+        np.bincount(votes.item, votes.weight * side, votes.n_items)[rows] for side in (said_positive, ~said_positive)
     )
     return BinaryGrades(for_it, against, np.where(labels == NO_LABEL, UNKNOWN, np.isin(labels, positive)))
 

@@ -108,7 +108,7 @@ def evaluate(
     evaluation_dir.mkdir(parents=True, exist_ok=True)
     storage.copy(features_dir / "set_aside.csv", evaluation_dir / "set_aside.csv")
     evidence.save(evaluation_dir / "evidence.npz")
-    graders = evidence.votes.graders_per_image()
+    graders = evidence.votes.graders_per_item()
     write_consensus(
         evaluation_dir / "consensus.csv", evidence.names.images, snapshot.classes, evidence.posterior, graders
     )

@@ -200,7 +200,7 @@ def _mostly_called_ungradable(snapshot: Snapshot) -> np.ndarray:
     ids = snapshot.images["image_id"]
     rows = pc.index_in(pa.array([image for image, _ in snapshot.manifest.passed], ids.type), ids).drop_null()
     passes = np.bincount(rows.to_numpy(), minlength=len(ids))
-    return (passes > snapshot.votes[0].graders_per_image()) & (snapshot.images["label"].to_numpy() == NO_LABEL)
+    return (passes > snapshot.votes[0].graders_per_item()) & (snapshot.images["label"].to_numpy() == NO_LABEL)
 
 
 def _unless_none(kept: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from whosaid.config.learning import Learning
 from whosaid.config.method_registry import METHODS
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 from whosaid.core.arrays import packed
 from whosaid.data.simulation.crowd import Crowd, simulate_grades
 from whosaid.evaluation.metrics import fold
@@ -40,7 +40,7 @@ def _simulated(config: Learning) -> tuple[Dataset, np.ndarray]:
     centres = 3 * random.normal(size=(_CLASSES, _WIDTH))
     embeddings = {split: centres[own] + random.normal(size=(len(own), _WIDTH)) for split, own in labels.items()}
     grades = simulate_grades(labels["train"], _CLASSES, Crowd(graders=8, accuracy=0.75), seed=0)
-    votes = Votes.collapsed(grades.image, grades.grader, grades.label, _SIZES["train"], _CLASSES)
+    votes = Opinions.collapsed(grades.image, grades.grader, grades.label, _SIZES["train"], _CLASSES)
     return Dataset.of_arrays(config, embeddings, votes, labels["val"]), labels["test"]
 
 

@@ -78,7 +78,7 @@ class Search:
         for fold, held_out in enumerate(self._folds()):
             seed = replicate_seed(self._config.seed, fold)
             try:
-                fit = fitter.trainer.fit(examples.of_images(~held_out), self._validation(fitter, held_out), seed)
+                fit = fitter.trainer.fit(examples.of_items(~held_out), self._validation(fitter, held_out), seed)
             except DivergedError:
                 return []
             curves.append([point["val_error"] for point in fit.curve])

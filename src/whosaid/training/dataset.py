@@ -9,7 +9,7 @@ import numpy as np
 
 from whosaid.config.learning import Learning
 from whosaid.consensus.kernel_em.labelled import LabelledItems
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 from whosaid.data.heads import assign_heads, default_min_images
 from whosaid.data.stored_consensus import RunConsensus
 from whosaid.evaluation.scoring import Targets
@@ -27,9 +27,9 @@ class Split:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def votes(self) -> Votes:
+    def votes(self) -> Opinions:
         grades = self.grades.columns
-        return Votes.collapsed(self.grades.image, grades["grader"], grades["label"], *self.target.shape)
+        return Opinions.collapsed(self.grades.image, grades["grader"], grades["label"], *self.target.shape)
 
 
 @dataclass(frozen=True)
@@ -82,17 +82,17 @@ class Dataset:
 
     @classmethod
     def of_arrays(
-        cls, settings: Learning, embeddings: Mapping[str, np.ndarray], votes: Votes, val_labels: np.ndarray
+        cls, settings: Learning, embeddings: Mapping[str, np.ndarray], votes: Opinions, val_labels: np.ndarray
     ) -> "Dataset":
         """`embeddings` has `train`, whose grades are `votes`, `val` and any other split. `a` is the grader's id."""
         classes = settings.classes or tuple(map(str, range(votes.n_classes)))
-        min_images = settings.heads.min_images or default_min_images(votes.n_images, votes.n_classes)
-        heads = assign_heads(votes, np.ones(len(votes.image), bool), min_images)
+        min_images = settings.heads.min_images or default_min_images(votes.n_items, votes.n_classes)
+        heads = assign_heads(votes, np.ones(len(votes.item), bool), min_images)
         grader = heads.rank_of_grader[votes.grader]
-        order = np.lexsort((votes.label, grader, votes.image))
+        order = np.lexsort((votes.label, grader, votes.item))
         grades = {"grader": grader, "head": heads.head_of_grader[votes.grader], "label": votes.label}
         grades |= {"weight": votes.weight.astype(np.float32), "privileged": grader[:, None]}
-        graded = Terms(np.bincount(votes.image, minlength=votes.n_images), {n: c[order] for n, c in grades.items()})
+        graded = Terms(np.bincount(votes.item, minlength=votes.n_items), {n: c[order] for n, c in grades.items()})
         targets = {"train": votes.mean_opinions(), "val": np.eye(votes.n_classes)[val_labels]}
         splits = {}
         for name, values in embeddings.items():

@@ -92,10 +92,8 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
 
 def _warn_of_contradictions(items: LabelledItems, classes: np.ndarray) -> None:
     """Trusted labels overrule the graders, so miscoded ones would ruin the model without a word."""
-    graded = items.votes.graders_per_image() > 0
-    for text in contradicted_warnings(
-        items.votes.of_images(graded), AUTO, items.known[graded], list(map(str, classes))
-    ):
+    graded = items.votes.graders_per_item() > 0
+    for text in contradicted_warnings(items.votes.of_items(graded), AUTO, items.known[graded], list(map(str, classes))):
         warnings.warn(text, stacklevel=3)
 
 

@@ -17,7 +17,7 @@ class Terms:
     def image(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.counts)), self.counts)
 
-    def of_images(self, mask: np.ndarray) -> "Terms":
+    def of_items(self, mask: np.ndarray) -> "Terms":
         kept = np.repeat(mask, self.counts)
         return Terms(self.counts[mask], {name: column[kept] for name, column in self.columns.items()})
 
@@ -52,10 +52,10 @@ class Examples:
     def joined(self, other: "Examples") -> "Examples":
         return Examples(self.count, {**self.per_image, **other.per_image}, self.terms or other.terms, self.pictures)
 
-    def of_images(self, mask: np.ndarray) -> "Examples":
+    def of_items(self, mask: np.ndarray) -> "Examples":
         assert self.pictures is None, "a stream cannot be subset"
         per_image = {name: column[mask] for name, column in self.per_image.items()}
-        return Examples(int(mask.sum()), per_image, self.terms and self.terms.of_images(mask))
+        return Examples(int(mask.sum()), per_image, self.terms and self.terms.of_items(mask))
 
 
 Views = dict[str, list[Examples]]  # a network's inputs, by split and view

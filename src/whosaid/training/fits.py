@@ -117,7 +117,7 @@ class MethodFits:
         warnings: list[str] = []
         if entry.base:
             split_name, split, usable = _images_to_weigh_on(data, warnings)
-            examples = fitter.examples(views[split_name][0], split).of_images(usable)
+            examples = fitter.examples(views[split_name][0], split).of_items(usable)
         else:
             if name not in self._examples:
                 self._examples[name] = fitter.examples(views["train"][0], data.train)
@@ -170,6 +170,6 @@ def _images_to_weigh_on(data: Dataset, warnings: list[str]) -> tuple[str, Split,
         "fitted on the validation split, and these methods' validation figures are too good."
     )
     # No head was trained on a validation image, so none has to be left out.
-    nobody = opinions.of_images(np.zeros(len(usable), dtype=bool))
+    nobody = opinions.of_items(np.zeros(len(usable), dtype=bool))
     split = replace(data.val, opinions=replace(nobody, counts=np.zeros(len(data.val), dtype=np.int64)))
     return "val", split, np.ones(len(split), dtype=bool)

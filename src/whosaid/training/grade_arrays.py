@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from whosaid.consensus.em import UNKNOWN
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 from whosaid.core.classes import class_key
 from whosaid.data.grades import Grades
 
@@ -20,7 +20,7 @@ _ROWS_TO_TELL = 20  # a column of ids from a grader who happened to name each cl
 @dataclass(frozen=True)
 class Labels:
     classes: np.ndarray
-    votes: Votes
+    votes: Opinions
     known: np.ndarray
 
 
@@ -47,7 +47,7 @@ def labels_of_rows(rows: pd.Index, y: Any, trusted: Any, missing: Sequence[objec
     _warn_of_spellings(classes)
     known = np.full(len(rows), UNKNOWN)
     known[known_rows] = label[len(item) :]
-    return Labels(classes, Votes.collapsed(item, grader, label[: len(item)], len(rows), len(classes)), known)
+    return Labels(classes, Opinions.collapsed(item, grader, label[: len(item)], len(rows), len(classes)), known)
 
 
 def _refuse_ids(column: np.ndarray, answers: pd.Series, n_rows: int) -> None:
@@ -194,5 +194,5 @@ def _from_grades(rows: pd.Index, grades: Grades, trusted: Any) -> Labels:
         )
     known = np.full(len(rows), UNKNOWN)
     known[known_rows] = labels
-    votes = replace(grades.votes, image=places[grades.votes.image], n_images=len(rows))
+    votes = replace(grades.votes, item=places[grades.votes.item], n_items=len(rows))
     return Labels(np.array(grades.classes), votes, known)

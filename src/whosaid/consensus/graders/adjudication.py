@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 
 
-def adjudication_order(votes: Votes, posterior: np.ndarray, item_votes: np.ndarray | None = None) -> np.ndarray:
+def adjudication_order(votes: Opinions, posterior: np.ndarray, item_votes: np.ndarray | None = None) -> np.ndarray:
     """Every image's number, the most informative first.
 
     `item_votes` are probabilities from the item alone, by a model fitted without it. The best labels lie where these
@@ -15,13 +15,13 @@ def adjudication_order(votes: Votes, posterior: np.ndarray, item_votes: np.ndarr
     """
     belief = (votes.mean_opinions() + posterior) / 2 if item_votes is None else item_votes
     if votes.n_classes < 2:
-        return np.arange(votes.n_images)
+        return np.arange(votes.n_items)
     second, first = np.argsort(belief, axis=1, kind="stable")[:, -2:].T
-    rows = np.arange(votes.n_images)
+    rows = np.arange(votes.n_items)
     doubt = 1 - belief[rows, first] + belief[rows, second]
 
     pair = first * votes.n_classes + second
     by_pair = np.lexsort((-doubt, pair))
-    ahead = np.empty(votes.n_images)
+    ahead = np.empty(votes.n_items)
     ahead[by_pair] = rows - np.searchsorted(pair[by_pair], pair[by_pair])
     return np.argsort(-doubt / np.sqrt(1 + ahead), kind="stable")

@@ -10,8 +10,8 @@ import numpy as np
 
 from whosaid.consensus.confusion import grade_evidence
 from whosaid.consensus.em import UNKNOWN, Tally, normalised
+from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import AUTO, class_posterior
-from whosaid.consensus.votes import Votes
 from whosaid.core import storage
 from whosaid.core.arrays import packed
 from whosaid.core.formats import checked, stamped
@@ -46,14 +46,14 @@ class Backlog:
 
 @dataclass(frozen=True)
 class Evidence:
-    votes: Votes
+    votes: Opinions
     log_prior: np.ndarray  # [images or 1, classes]: what is believed before an image's grades are seen
     teacher: np.ndarray  # [images, classes]: the posterior against which the graders are measured
     names: Names
     backlog: Backlog = field(default_factory=Backlog)
 
     @classmethod
-    def of_grades(cls, votes: Votes, names: Names, known: np.ndarray | None = None) -> "Evidence":
+    def of_grades(cls, votes: Opinions, names: Names, known: np.ndarray | None = None) -> "Evidence":
         teacher = class_posterior(votes, AUTO, known)
         log_prior = np.log(teacher.mean(axis=0, keepdims=True) + 1e-9)
         return _GradesAlone(votes, log_prior if known is None else certain(log_prior, known), teacher, names)
@@ -62,7 +62,7 @@ class Evidence:
     def known(self) -> np.ndarray:
         """Each image's adjudicated class, or UNKNOWN."""
         adjudicated = (self.log_prior == _RULED_OUT).any(axis=1)
-        return np.broadcast_to(np.where(adjudicated, self.log_prior.argmax(axis=1), UNKNOWN), self.votes.n_images)
+        return np.broadcast_to(np.where(adjudicated, self.log_prior.argmax(axis=1), UNKNOWN), self.votes.n_items)
 
     @cached_property
     def item_votes(self) -> np.ndarray | None:
@@ -85,7 +85,7 @@ class Evidence:
 
     def save(self, path: Path) -> None:
         votes = self.votes
-        grades = np.stack([votes.image, votes.grader, votes.label]).astype(np.int32)
+        grades = np.stack([votes.item, votes.grader, votes.label]).astype(np.int32)
         described = {"names": vars(self.names), "backlog": vars(self.backlog)}
         manifest = np.frombuffer(json.dumps(stamped("evidence", described)).encode(), np.uint8)
         content = packed(manifest=manifest, grades=grades, log_prior=self.log_prior, teacher=self.teacher)
@@ -97,7 +97,7 @@ class Evidence:
             described = checked(json.loads(stored["manifest"].tobytes()), "evidence", address)
             names, backlog = Names(**described["names"]), Backlog(**described.get("backlog", {}))
             image, grader, label = stored["grades"]
-            votes = Votes.collapsed(image, grader, label, len(names.images), len(names.classes))
+            votes = Opinions.collapsed(image, grader, label, len(names.images), len(names.classes))
             return cls(votes, stored["log_prior"], stored["teacher"], names, backlog)
 
     def with_ungraded(self, image_ids: list[str], pictures: list[str], probabilities: np.ndarray) -> "Evidence":
@@ -109,7 +109,7 @@ class Evidence:
             pictures=(graded.pictures or [""] * len(graded.images)) + pictures,
         )
         log_prior = np.concatenate([np.broadcast_to(self.log_prior, self.teacher.shape), np.log(probabilities + 1e-9)])
-        votes = replace(self.votes, n_images=len(names.images))
+        votes = replace(self.votes, n_items=len(names.images))
         return replace(
             self, votes=votes, log_prior=log_prior, teacher=np.vstack([self.teacher, probabilities]), names=names
         )

@@ -11,7 +11,7 @@ import numpy as np
 from whosaid.consensus.agreement import self_agreements
 from whosaid.consensus.graders.evidence import Evidence
 from whosaid.consensus.graders.reliability import Estimate, Reliability, wilson
-from whosaid.consensus.posterior import compared_images
+from whosaid.consensus.posterior import compared_items
 
 Profile = dict[str, Any]
 _SMALLEST_COUNT = 0.25
@@ -82,7 +82,7 @@ def confusion_cells(evidence: Evidence) -> dict[str, np.ndarray]:
     Only the images count on which a grade can be compared, as for the reliabilities.
     """
     tally = evidence.tally
-    counts = tally.counts(evidence.posterior * compared_images(evidence.votes, evidence.known)[:, None])
+    counts = tally.counts(evidence.posterior * compared_items(evidence.votes, evidence.known)[:, None])
     answer, truth = np.nonzero(counts >= _SMALLEST_COUNT)
     order = np.lexsort((tally.label[answer], truth, tally.grader[answer]))
     answer, truth = answer[order], truth[order]

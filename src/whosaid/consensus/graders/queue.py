@@ -24,7 +24,7 @@ def priorities(evidence: Evidence) -> np.ndarray:
     posterior, opinions = evidence.posterior, evidence.votes.mean_opinions()
     voted = opinions >= opinions.max(axis=1, keepdims=True) - 1e-9
     best, vote_right = posterior.max(axis=1), (posterior * voted).sum(axis=1) / voted.sum(axis=1)
-    graders = evidence.votes.graders_per_image()
+    graders = evidence.votes.graders_per_item()
     lead = np.where(graders > 0, best - vote_right, 0) / np.sqrt(np.maximum(graders, 1))
     return np.where(evidence.known == UNKNOWN, 1 - best + lead, 0)
 
@@ -48,7 +48,7 @@ def plan(
 ) -> Queue:
     """`first_grades` is the share of the requests that goes to ungraded images, while there are both kinds."""
     priority = priorities(evidence)
-    graders = evidence.votes.graders_per_image()
+    graders = evidence.votes.graders_per_item()
     status = np.select(
         [graders == 0, priority <= 1 - confidence, graders >= max_graders], ["ungraded", "settled", "capped"], "open"
     )
@@ -64,8 +64,8 @@ def plan(
 def _assign(evidence: Evidence, found: Reliability, images: np.ndarray, per_grader: int | None) -> list[int | None]:
     """Experts first, then by reliability. Without `per_grader`, nobody gets over a fifth while others are free."""
     names, votes, seen = evidence.names, evidence.votes, defaultdict(set)
-    asked = np.isin(votes.image, images)
-    for image, grader in zip(votes.image[asked].tolist(), votes.grader[asked].tolist(), strict=True):
+    asked = np.isin(votes.item, images)
+    for image, grader in zip(votes.item[asked].tolist(), votes.grader[asked].tolist(), strict=True):
         seen[names.images[image]].add(names.graders[grader])
     for image_id, grader_id in names.passed:
         seen[image_id].add(grader_id)

@@ -13,7 +13,7 @@ import scipy.sparse
 from whosaid.consensus.confusion import crowd_confusion, shrunk_confusion
 from whosaid.consensus.em import normalised
 from whosaid.consensus.graders.evidence import Evidence
-from whosaid.consensus.posterior import compared_images
+from whosaid.consensus.posterior import compared_items
 
 Z = 1.96  # for 95% intervals
 FEWEST_FOR_A_STATUS = 10  # compared images
@@ -54,19 +54,19 @@ def _without_own_grades(evidence: Evidence) -> Iterator[tuple[slice, np.ndarray]
     """For a few grades at a time: their image's posterior, had that grader not graded it."""
     votes, tally = evidence.votes, evidence.tally
     log_likelihoods = np.log(shrunk_confusion(tally, tally.counts(evidence.teacher)))
-    pair = np.unique(votes.image * votes.n_graders + votes.grader, return_inverse=True)[1]
+    pair = np.unique(votes.item * votes.n_graders + votes.grader, return_inverse=True)[1]
     answer = np.searchsorted(tally.grader * votes.n_classes + tally.label, votes.grader * votes.n_classes + votes.label)
     by_pair = scipy.sparse.csr_array((votes.weight, (pair, answer)))
     step = max(1, _CELLS_AT_ONCE // votes.n_classes)
     for start in range(0, len(pair), step):
         part = slice(start, start + step)
-        yield part, normalised(evidence.log_posterior[votes.image[part]] - by_pair[pair[part]] @ log_likelihoods)
+        yield part, normalised(evidence.log_posterior[votes.item[part]] - by_pair[pair[part]] @ log_likelihoods)
 
 
 def reliability(evidence: Evidence) -> Reliability:
     """A grader is right with probability a, and otherwise makes the crowd's mistakes; a's posterior is on a grid."""
     votes, scale = evidence.votes, np.array(evidence.names.scale or np.zeros(evidence.votes.n_classes))
-    weight = votes.weight * compared_images(votes, evidence.known)[votes.image]
+    weight = votes.weight * compared_items(votes, evidence.known)[votes.item]
     images = np.bincount(votes.grader, weight)
     if not images.any():
         nothing = Estimate(*np.full((3, votes.n_graders), np.nan))
@@ -80,7 +80,7 @@ def reliability(evidence: Evidence) -> Reliability:
         if_right, if_wrong = others[np.arange(len(label)), label], np.einsum("ij,ij->i", others, mistakes[label])
         support[part], offset[part] = if_right / (if_right + if_wrong + 1e-300), scale[label] - others @ scale
 
-    crowd = float(np.average(evidence.posterior[votes.image, votes.label], weights=weight))
+    crowd = float(np.average(evidence.posterior[votes.item, votes.label], weights=weight))
     levels = np.rint(support * (len(_SUPPORT) - 1)).astype(int)
     counts = scipy.sparse.csr_array((weight, (votes.grader, levels)), (votes.n_graders, len(_SUPPORT)))
     log_density = counts @ np.log(np.outer(_SUPPORT, _ACCURACIES) + np.outer(1 - _SUPPORT, 1 - _ACCURACIES))

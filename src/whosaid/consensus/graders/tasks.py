@@ -24,7 +24,7 @@ def image_columns(evidence: Evidence, queue: Queue, rows: np.ndarray) -> dict[st
         "priority": queue.priority[rows],
         "consensus": np.array(names.classes, object)[most_likely(posterior, names.images)[0][rows]],
         "confidence": posterior.max(axis=1)[rows],
-        "graders": evidence.votes.graders_per_image()[rows],
+        "graders": evidence.votes.graders_per_item()[rows],
     }
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,12 @@ def _summing(index: np.ndarray, size: int, weights: np.ndarray) -> scipy.sparse.
 class Annotators:
     """Every array of a grade's counts leaves that grade's item out."""
 
-    def __init__(self, votes: Votes, posterior: np.ndarray) -> None:
+    def __init__(self, votes: Opinions, posterior: np.ndarray) -> None:
         self._votes = votes
         n_classes, ones = votes.n_classes, np.ones(len(votes.label), np.float32)
-        self._by_item = _summing(votes.image, votes.n_images, votes.weight)
+        self._by_item = _summing(votes.item, votes.n_items, votes.weight)
         self._named = votes.label[:, None] == np.arange(n_classes)
-        self._posterior = posterior[votes.image].astype(np.float32)
+        self._posterior = posterior[votes.item].astype(np.float32)
         own = self._posterior * votes.weight[:, None].astype(np.float32)
 
         def others(index: np.ndarray, amounts: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ def _filling_sample(items: LabelledItems, crowd: CrowdVote, random: np.random.Ge
 
     Labels are often adjudicated where the model and the graders disagree. By those alone, it would seem always wrong.
     """
-    graded = np.flatnonzero(items.votes.graders_per_image() > 0)
+    graded = np.flatnonzero(items.votes.graders_per_item() > 0)
     agreement = (softmax(crowd.logits, axis=1) * softmax(crowd.log_grades, axis=1)).sum(axis=1)
     strata = np.array_split(graded[np.argsort(agreement[graded])], _STRATA)
     counts = [items.trusted[stratum].sum() for stratum in strata]

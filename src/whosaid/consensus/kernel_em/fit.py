@@ -28,7 +28,7 @@ class KernelFit:
 
 def fit_kernel_em(items: LabelledItems, seed: int = 0) -> KernelFit:
     """Items with neither a grade nor a trusted label teach nothing, and get the model's prediction."""
-    labelled = items.trusted | (items.votes.graders_per_image() > 0)
+    labelled = items.trusted | (items.votes.graders_per_item() > 0)
     named = np.union1d(items.votes.label, items.known[items.trusted])
     widen = np.eye(items.votes.n_classes)[named]  # from the named classes to all
     unseen = np.where(widen.any(axis=0), 0, _NEVER_SEEN)

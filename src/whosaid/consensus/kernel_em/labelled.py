@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from whosaid.consensus.em import UNKNOWN
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 
 
 @dataclass(frozen=True)
 class LabelledItems:
     embeddings: np.ndarray  # [items, width]
-    votes: Votes
+    votes: Opinions
     known: np.ndarray  # each item's trusted class, or UNKNOWN
     groups: np.ndarray  # a number for each item; those that share one are held out together
 
     @classmethod
-    def graded(cls, embeddings: np.ndarray, votes: Votes) -> "LabelledItems":
+    def graded(cls, embeddings: np.ndarray, votes: Opinions) -> "LabelledItems":
         """Without trusted labels or groups."""
         return cls(embeddings, votes, np.full(len(embeddings), UNKNOWN), np.arange(len(embeddings)))
 
@@ -30,7 +30,7 @@ class LabelledItems:
     def subset(self, mask: np.ndarray) -> "LabelledItems":
         if mask.all():
             return self
-        return LabelledItems(self.embeddings[mask], self.votes.of_images(mask), self.known[mask], self.groups[mask])
+        return LabelledItems(self.embeddings[mask], self.votes.of_items(mask), self.known[mask], self.groups[mask])
 
     def separable_groups(self) -> np.ndarray:
         """A group with over two thirds of the items is split up: holding it out would leave too little."""

@@ -26,7 +26,7 @@ def consensus_shares(items: LabelledItems, consensus: np.ndarray, posterior: np.
     graded, right = by_class.sum(axis=1), tally.of_graders(counts[tally.on_diagonal])
     by_chance = tally.of_graders(counts.sum(axis=1) * by_class[tally.grader, tally.label]) / np.maximum(graded, 1e-9)
     kappa = np.maximum((right - by_chance) / (graded - by_chance + 1), 0)
-    weights = tally.by_image @ kappa[tally.grader] ** 2 / np.maximum(votes.graders_per_image(), 1)
+    weights = tally.by_item @ kappa[tally.grader] ** 2 / np.maximum(votes.graders_per_item(), 1)
     counted = np.where(items.trusted, 1, weights) @ consensus + 1
     return counted / counted.sum()
 

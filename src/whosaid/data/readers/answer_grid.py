@@ -172,7 +172,7 @@ class AnswerGrid:
         return len(self.keys) > max(7, self.codes.shape[1]) and agreement(column) > agreement(row) + 0.2
 
     def looks_like_counts(self, only_if_sure: bool = False) -> bool:
-        """Graders' grades rise and fall together. Votes for one class are votes that the others lack."""
+        """Graders' grades rise and fall together. Opinions for one class are votes that the others lack."""
         filled = self.codes != BLANK
         numbers = np.where(filled, self.numbers(), 0)[:, filled.any(axis=0)]
         rows, totals = numbers.shape[1], numbers.sum(axis=0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from whosaid.config.reading import Columns, Reading
 from whosaid.consensus.agreement import krippendorff_alpha
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 from whosaid.core.classes import class_key
 from whosaid.core.errors import bullet_list
 from whosaid.data.readers.answer_columns import NEAR_CHANCE
@@ -31,8 +31,8 @@ def chance_agreement(table: TextTable, reading: Reading) -> list[str]:
     if not len(table):
         return []
     image, grader, label = (table.row_codes([key]) for key in ("image_id", "grader_id", "grade"))
-    votes = Votes.collapsed(image, grader, label, image.max() + 1, label.max() + 1)
-    compared = votes.graders_per_image()[votes.graders_per_image() > 1]
+    votes = Opinions.collapsed(image, grader, label, image.max() + 1, label.max() + 1)
+    compared = votes.graders_per_item()[votes.graders_per_item() > 1]
     is_enough = len(compared) >= _FEWEST_IMAGES or (len(compared) > 1 and compared.sum() >= _FEWEST_OPINIONS)
     alpha = krippendorff_alpha(votes) if is_enough else None
     if alpha is None or alpha >= NEAR_CHANCE:

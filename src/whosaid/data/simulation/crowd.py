@@ -87,16 +87,16 @@ def simulate_grades(labels: np.ndarray, n_classes: int, crowd: Crowd, seed: int)
     return SimulatedGrades(image[readings], grader[readings], label, seconds.round(2))
 
 
-def assign_graders(n_images: int, crowd: Crowd, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def assign_graders(n_items: int, crowd: Crowd, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Distinct graders for each image, drawn in proportion to log-normal workloads."""
     if crowd.grades_per_image > crowd.graders:
         raise InputError(
             f"{crowd.graders} graders cannot give {crowd.grades_per_image:g} opinions an image. Add graders."
         )
     log_workload = crowd.workload_spread * ndtri((np.arange(crowd.graders, 0, -1) - 0.5) / crowd.graders)
-    counts = np.floor(crowd.grades_per_image + random.random(n_images)).astype(int)
+    counts = np.floor(crowd.grades_per_image + random.random(n_items)).astype(int)
     chosen = [np.argsort(-(log_workload + random.gumbel(size=crowd.graders)))[:count].copy() for count in counts]
-    return np.repeat(np.arange(n_images), counts), np.concatenate(chosen)
+    return np.repeat(np.arange(n_items), counts), np.concatenate(chosen)
 
 
 def _confusions(n_classes: int, crowd: Crowd, random: np.random.Generator) -> Callable[[float], np.ndarray]:

@@ -7,8 +7,8 @@ from sklearn.datasets import load_digits
 
 from whosaid.consensus.kernel_em.fit import fit_kernel_em
 from whosaid.consensus.kernel_em.labelled import LabelledItems
+from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import most_likely
-from whosaid.consensus.votes import Votes
 from whosaid.core import storage
 from whosaid.core.spreadsheet import write_csv
 from whosaid.data.simulation.crowd import Crowd, SimulatedGrades, simulate_grades
@@ -45,10 +45,10 @@ def errors_without_and_with_graders() -> list[float]:
     """Kernel EM's test error from the majority vote, and from who said what. Nothing else differs."""
     pixels, labels, grades = _graded_digits()
     features, graded, tested = pixels.reshape(len(labels), -1).astype(float), _SIZES["train"], _SIZES["test"]
-    individual = Votes.collapsed(grades.image, grades.grader, grades.label, graded, 10)
+    individual = Opinions.collapsed(grades.image, grades.grader, grades.label, graded, 10)
     winners = most_likely(individual.mean_opinions(), range(graded))[0]
     errors = []
-    for votes in (Votes.collapsed(np.arange(graded), np.zeros(graded), winners, graded, 10), individual):
+    for votes in (Opinions.collapsed(np.arange(graded), np.zeros(graded), winners, graded, 10), individual):
         model = fit_kernel_em(LabelledItems.graded(features[:graded], votes)).model
         errors.append(100 * np.mean(model.probabilities(features[-tested:]).argmax(axis=1) != labels[-tested:]))
     return errors

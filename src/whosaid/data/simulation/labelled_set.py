@@ -8,7 +8,7 @@ import yaml
 
 from whosaid.config.reading import Reading
 from whosaid.consensus.agreement import agreement_between, agreement_within
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 from whosaid.core import storage
 from whosaid.core.classes import infer_classes
 from whosaid.core.errors import InputError
@@ -81,7 +81,7 @@ def write_project(
         settings |= {"privileged": ["grader_id", "confidence"], "methods": ["no-pi", "tram", "kernel-em"]}
     config = yaml.safe_dump(settings, sort_keys=False)
     storage.write_bytes(str(folder / "config.yaml"), f"# These graders are simulated.\n{config}".encode())
-    votes = Votes.collapsed(grades.image, grades.grader, grades.label, len(truth), len(classes))
+    votes = Opinions.collapsed(grades.image, grades.grader, grades.label, len(truth), len(classes))
     return {
         "grades": len(grades.label),
         "graders": len(np.unique(grades.grader)),

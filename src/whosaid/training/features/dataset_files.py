@@ -58,7 +58,7 @@ def _read_split(files: list[str], rows: np.ndarray, n_classes: int, views: list[
         prefix: Terms(
             records[f"{prefix}_label"].row_lengths().numpy(),
             {name: records[f"{prefix}_{name}"].values.numpy() for name in columns},
-        ).of_images(usable)
+        ).of_items(usable)
         for prefix, columns in _TERM_COLUMNS.items()
     }
     return Split(rows, records["target"].numpy()[usable], terms["opinion"], terms["grade"], views)

@@ -30,7 +30,7 @@ def write_grade_records(config: Config, snapshot: Snapshot, records_dir: Path) -
     votes, grader_ids = snapshot.votes
     training_rows = snapshot.rows("train")
     min_images = config.heads.min_images or default_min_images(len(training_rows), votes.n_classes)
-    heads = assign_heads(votes, np.isin(votes.image, training_rows), min_images)
+    heads = assign_heads(votes, np.isin(votes.item, training_rows), min_images)
     grades = (
         snapshot.grades.drop_columns([name for name in snapshot.grades.column_names if name.startswith(USER_COLUMN)])
         .append_column("grader", pa.array(heads.rank_of_grader[votes.grader]))

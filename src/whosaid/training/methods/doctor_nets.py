@@ -5,7 +5,7 @@ import scipy.sparse
 import tensorflow as tf
 
 from whosaid.config.hyperparameters import Training
-from whosaid.consensus.votes import Votes
+from whosaid.consensus.opinions import Opinions
 from whosaid.inference.graphs import Tensors
 from whosaid.training.dataset import Dataset, Split
 from whosaid.training.examples import Examples
@@ -44,12 +44,12 @@ class DoctorNet(Method):
         return {"probabilities": tf.reduce_mean(by_head, axis=1), "head_probabilities": by_head}
 
 
-def noise_matrix(votes: Votes) -> np.ndarray:
+def noise_matrix(votes: Opinions) -> np.ndarray:
     """θ[k, y]: each grader's row-normalised confusion against the mean opinion, averaged over those who met class k."""
     classes = votes.n_classes
     answers = scipy.sparse.csr_array(
-        (votes.weight, (votes.grader * classes + votes.label, votes.image)),
-        shape=(votes.n_graders * classes, votes.n_images),
+        (votes.weight, (votes.grader * classes + votes.label, votes.item)),
+        shape=(votes.n_graders * classes, votes.n_items),
     )
     confusion = (answers @ votes.mean_opinions()).reshape(-1, classes, classes).transpose(0, 2, 1)
     totals = confusion.sum(axis=2, keepdims=True)
