@@ -17,7 +17,7 @@ from accuracy_sets import SETS, CrowdSet, load_set
 from processes import print_table
 
 from whosaid.consensus.kernel_em.fit import fit_kernel_em
-from whosaid.evaluation.bootstrap import resampled_means
+from whosaid.evaluation.uncertainty import resampled_means
 
 OURS = "kernel-em"
 WITH_LABELS = "labelme+500"  # with its validation labels as trusted ones

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from whosaid.evaluation.results_table import aligned
+from whosaid.evaluation.results import aligned
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"

@@ -13,8 +13,8 @@ from whosaid.core.formats import read_json
 from whosaid.data.prepared import load_rows
 from whosaid.data.snapshot import Snapshot
 from whosaid.data.stored_consensus import RunConsensus
+from whosaid.evaluation.selection import Candidates
 from whosaid.evaluation.stored_fits import StoredPredictions
-from whosaid.evaluation.validation import Candidates
 from whosaid.stages.evaluate import candidates_of
 
 FIXED_TABLE_1 = (f"methods=[{', '.join(TABLE_1)}]", "training.search=false")

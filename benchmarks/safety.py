@@ -11,8 +11,8 @@ from accuracy_sets import load_set
 from whosaid.config.operations import Referral
 from whosaid.consensus.kernel_em.fit import fit_kernel_em
 from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades
-from whosaid.evaluation.results_table import aligned
-from whosaid.evaluation.run_referral import choose_operating_point
+from whosaid.evaluation.referral import choose_operating_point
+from whosaid.evaluation.results import aligned
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from safety_draws import SHAPES, TARGET, Screening, promotion_rate

@@ -188,7 +188,7 @@ class Project:
     def package(self, evaluation, method, replicate=0):
         """The model of any method, as if validation had chosen it. It does not abstain."""
         from whosaid.config.method_registry import METHODS
-        from whosaid.evaluation.stored_evaluation import StoredEvaluation
+        from whosaid.evaluation.results import StoredEvaluation
         from whosaid.registry.package import package_model
 
         results, served = (

@@ -9,7 +9,7 @@ from scipy import optimize, special, stats
 from whosaid.config.operations import Promotion
 from whosaid.evaluation.answers import Answers, Truth
 from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades
-from whosaid.evaluation.promotion import Rival, judge
+from whosaid.evaluation.promotion import Incumbent, judge
 from whosaid.evaluation.referral import cautious_threshold, choose_threshold
 from whosaid.inference.decision import Decision
 
@@ -83,6 +83,6 @@ def promotion_rate(images, disagreement, won, draws, group_size=1, margin=0, see
     passed = []
     for own in counts:
         kind = np.repeat([0, 1, 2], own * group_size)
-        champion = Rival(1, answers_wrong_on(kind == 0), np.ones(images, bool))
+        champion = Incumbent(1, answers_wrong_on(kind == 0), np.ones(images, bool))
         passed.append(judge(settings, truth, {}, answers_wrong_on(kind == 1), champion).passed)
     return 100 * np.average(passed, weights=times)

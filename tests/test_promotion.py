@@ -11,9 +11,9 @@ from scipy import stats
 from whosaid.config.operations import Promotion
 from whosaid.evaluation.answers import Answers, Truth
 from whosaid.evaluation.learned import Learned
-from whosaid.evaluation.paired_tests import sign_flip_p, upper_bound
-from whosaid.evaluation.promotion import Rival, judge
+from whosaid.evaluation.promotion import Incumbent, judge
 from whosaid.evaluation.served_figures import chance_warnings, floor_figures, share_of
+from whosaid.evaluation.uncertainty import sign_flip_p, upper_bound
 from whosaid.inference.decision import Decision
 
 CLASSES = ["a", "b", "c"]
@@ -33,7 +33,7 @@ def wrong_on(images=(), abstained=(), **decision):
 
 
 def verdict(challenger, champion, truth=TRUTH, unseen=IMAGES >= 0, anchor=None, **settings):
-    rivals = [answers and Rival(number, answers, unseen) for number, answers in ((7, champion), (3, anchor))]
+    rivals = [answers and Incumbent(number, answers, unseen) for number, answers in ((7, champion), (3, anchor))]
     return judge(Promotion(**settings), truth, floor_figures(truth, challenger), challenger, *rivals)
 
 

@@ -9,8 +9,7 @@ from sklearn.metrics import roc_curve
 from whosaid.config.operations import Referral
 from whosaid.evaluation.answers import Answers, Truth
 from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades, shares_hard_images
-from whosaid.evaluation.referral import cautious_threshold, choose_threshold, operating_point
-from whosaid.evaluation.run_referral import choose_operating_point
+from whosaid.evaluation.referral import cautious_threshold, choose_operating_point, choose_threshold, operating_point
 from whosaid.evaluation.served_figures import describe_serving, missed_target_warnings, with_test_figures
 from whosaid.inference.decision import Decision
 

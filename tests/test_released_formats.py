@@ -20,7 +20,7 @@ from whosaid.cli.main import main
 from whosaid.consensus.graders.profiles import with_changes
 from whosaid.core.formats import VERSIONS, read_json, read_manifest
 from whosaid.core.mlflow_address import sqlite_uri
-from whosaid.evaluation.picture_scores import PictureScores
+from whosaid.evaluation.answers import ItemScores
 from whosaid.stages.evaluate import evaluate
 from whosaid.stages.fit_consensus import fit_consensus
 from whosaid.stages.retraining.changes import compare
@@ -84,7 +84,7 @@ def test_stored_caches_and_ledgers_spare_a_new_run_its_work(stored):
     assert stored.preprocess(*stored.overrides).pictures_decoded == 0
     changes = compare(before, Ledger.of(stored.config(*stored.overrides), *stored.at("snapshot", "test_labels")))
     assert (changes.grades_added, changes.grades_removed, changes.images_moved, changes.reference) == (0, 0, 0, False)
-    assert len(PictureScores.load(next(Path("cache").glob("test-scores-*/*"))).by_hash) == 60
+    assert len(ItemScores.load(next(Path("cache").glob("test-scores-*/*"))).by_hash) == 60
 
 
 def test_every_format_has_an_archive():

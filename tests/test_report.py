@@ -12,10 +12,9 @@ from whosaid.cli.main import main
 from whosaid.consensus.graders.profiles import pseudonym
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.evaluation.answers import Answers, Truth
-from whosaid.evaluation.contest import Contest
-from whosaid.evaluation.promotion import Rival
-from whosaid.evaluation.report.comparisons import REGISTERED, compare_models
-from whosaid.evaluation.report.diagnosis import Diagnosis
+from whosaid.evaluation.holdout import Holdout
+from whosaid.evaluation.promotion import Incumbent
+from whosaid.evaluation.report.diagnosis import REGISTERED, Diagnosis, compare_models
 from whosaid.inference.decision import Decision
 
 HOSTILE = {"g0": "<script>window.owned = 1</script>", "g1": "=1+1", "two": "</td><img src=x> *two*"}
@@ -127,7 +126,8 @@ def test_a_lead_within_one_patient_is_a_tie():
     outcomes = []
     for groups in ([""] * 200, [str(n // 12) for n in range(200)]):
         found = compare_models(
-            Contest(labels, Truth(labels, "ab", [], groups), right, Rival(1, right, labels >= 0)), {"bn": 1.0 - wrong}
+            Holdout(labels, Truth(labels, "ab", [], groups), right, Incumbent(1, right, labels >= 0)),
+            {"bn": 1.0 - wrong},
         )
         outcomes.append(found.against_baseline[REGISTERED].outcome)
         assert (found.against_baseline[REGISTERED].value, found.against_champion[REGISTERED].outcome) == (-6, "tie")
@@ -137,7 +137,7 @@ def test_a_lead_within_one_patient_is_a_tie():
 def test_a_named_column_of_numbers_is_cut_into_quartiles():
     labels = np.zeros(100, int)
     answers = Answers(Decision(classes=["a", "b"]), np.eye(2)[(np.arange(100) >= 75).astype(int)], np.full(100, ""))
-    diagnosis, ages = Diagnosis(Contest(labels, Truth(labels, "ab", [], []), answers, None)), list(map(str, range(100)))
+    diagnosis, ages = Diagnosis(Holdout(labels, Truth(labels, "ab", [], []), answers, None)), list(map(str, range(100)))
     assert diagnosis.by_columns({"age": ages}, []) == {}
     assert [(row["images"], row["error"]) for row in diagnosis.by_columns({"age": ages}, ["Age"])["age"]] == [
         (25, 0)

@@ -16,7 +16,7 @@ from whosaid.data.prepared import load_rows
 from whosaid.data.simulation.crowd import Crowd
 from whosaid.data.snapshot import Snapshot
 from whosaid.data.stored_consensus import RunConsensus
-from whosaid.evaluation.results_table import format_table
+from whosaid.evaluation.results import format_table
 from whosaid.evaluation.stored_fits import StoredPredictions
 from whosaid.inference.classifier import Classifier
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL

@@ -9,8 +9,8 @@ from whosaid.config.method_registry import TABLE_1
 from whosaid.core.errors import InputError
 from whosaid.data.snapshot import NO_LABEL
 from whosaid.evaluation.scoring import Targets
+from whosaid.evaluation.selection import Candidates
 from whosaid.evaluation.stored_fits import FitDetails, Fitted
-from whosaid.evaluation.validation import Candidates
 from whosaid.inference.classifier import Classifier
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 

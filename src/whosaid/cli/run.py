@@ -6,7 +6,7 @@ from pathlib import Path
 from whosaid.cli.options import add_config, add_output_folder, add_pipeline
 from whosaid.config import Config, load_config
 from whosaid.core.mlflow_address import without_password
-from whosaid.evaluation.results_table import format_table
+from whosaid.evaluation.results import format_table
 from whosaid.stages.output.shown import folder_of
 
 

@@ -2,7 +2,7 @@ import argparse
 
 from whosaid.cli.cluster import Target, add_target
 from whosaid.core.errors import InputError
-from whosaid.evaluation.results_table import aligned
+from whosaid.evaluation.results import aligned
 from whosaid.pipelines.clusters import schedules
 from whosaid.pipelines.clusters.cron import checked_cron
 

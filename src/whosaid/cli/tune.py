@@ -5,7 +5,7 @@ from whosaid.cli.options import add_config, add_output_folder
 from whosaid.cli.quiet import stderr_into
 from whosaid.config import load_config
 from whosaid.core import storage
-from whosaid.evaluation.results_table import aligned
+from whosaid.evaluation.results import aligned
 from whosaid.stages.output.locks import using_cache
 from whosaid.stages.output.shown import best_file
 from whosaid.stages.tuning.space import plan_searches

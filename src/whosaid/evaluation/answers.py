@@ -1,13 +1,19 @@
-"""What a served model says of the test images, beside what is true of them."""
+"""What a served model says of the test items, beside what is true of them."""
 
+import io
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
+from whosaid.core import storage
+from whosaid.core.arrays import packed
 from whosaid.core.classes import class_key
+from whosaid.core.formats import VERSIONS
+from whosaid.core.integrity import read_archive
 from whosaid.evaluation.metrics import fold
 from whosaid.inference.decision import Decision
 from whosaid.inference.groups import group_codes
@@ -76,3 +82,42 @@ class Truth:
         if metric == "nll":
             return -np.log(np.maximum(of_truth, 1e-12))
         return 100.0 * ((probabilities.argmax(axis=1) != labels) | (of_truth == 0))
+
+
+@dataclass(frozen=True)
+class ItemScores:
+    by_hash: dict[str, np.ndarray] = field(default_factory=dict)  # zeros for a picture that the model cannot use
+    abstained: dict[str, str] = field(default_factory=dict)  # the reason, where there is one
+
+    @staticmethod
+    def address(cache_uri: str, model_key: str) -> str:
+        return storage.join(cache_uri, f"test-scores-v{VERSIONS['test-scores']}", f"{model_key}.npz")
+
+    @classmethod
+    def load(cls, address: str | Path) -> "ItemScores":
+        return cls._unpacked(storage.read_bytes(str(address)))
+
+    @classmethod
+    def _unpacked(cls, content: bytes) -> "ItemScores":
+        with np.load(io.BytesIO(content)) as stored:
+            by_hash = dict(zip(stored["hashes"].tolist(), stored["probabilities"], strict=True))
+            return cls(by_hash, dict(stored["abstained"].tolist()) if "abstained" in stored else {})
+
+    @classmethod
+    def cached(cls, address: str) -> "ItemScores":
+        """Empty where the cache has none, or damaged ones."""
+        return cls._unpacked(content) if (content := read_archive(address)) else cls()
+
+    def save(self, address: str | Path) -> None:
+        hashes, probabilities = list(self.by_hash), list(self.by_hash.values())
+        content = packed(hashes=hashes, probabilities=probabilities, abstained=list(self.abstained.items()))
+        storage.write_bytes(str(address), content)
+
+    def add(self, sha256: str, probabilities: np.ndarray, abstained: str | None = None) -> None:
+        self.by_hash[sha256] = probabilities
+        if abstained:
+            self.abstained[sha256] = abstained
+
+    def answers(self, decision: Decision, hashes: Sequence[str]) -> Answers:
+        probabilities = np.reshape([self.by_hash[sha256] for sha256 in hashes], (-1, len(decision.classes)))
+        return Answers(decision, probabilities, np.array([self.abstained.get(sha256, "") for sha256 in hashes], str))

@@ -10,7 +10,7 @@ from whosaid.config.operations import Promotion
 from whosaid.core.classes import class_key
 from whosaid.core.formats import Manifest
 from whosaid.evaluation.answers import Answers, Truth
-from whosaid.evaluation.paired_tests import sign_flip_p, upper_bound
+from whosaid.evaluation.uncertainty import sign_flip_p, upper_bound
 from whosaid.inference.groups import highest_of_group
 
 _ABSTENTIONS = "share of abstentions"
@@ -67,7 +67,7 @@ class Verdict(Manifest):
 
 
 @dataclass(frozen=True)
-class Rival:
+class Incumbent:
     version: int
     answers: Answers
     unseen: np.ndarray  # the test images that neither it nor the challenger learned from
@@ -79,8 +79,8 @@ def judge(
     truth: Truth,
     figures: Mapping[str, float | None],
     challenger: Answers,
-    champion: Rival | None,
-    anchor: Rival | None = None,
+    champion: Incumbent | None,
+    anchor: Incumbent | None = None,
 ) -> Verdict:
     """`figures` are the challenger's own on the test set, under the floors' names.
 
@@ -113,9 +113,9 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:30]) or "none"
 
 
-def incomparable(truth: Truth, rival: Rival) -> str | None:
+def incomparable(truth: Truth, incumbent: Incumbent) -> str | None:
     """Why its answers say nothing about today's question, if so."""
-    decision, positive = rival.answers.decision, [truth.classes[label] for label in truth.positive]
+    decision, positive = incumbent.answers.decision, [truth.classes[label] for label in truth.positive]
     its_positive = decision.binary_positive_classes if decision.binary else decision.positive_classes
     if not decision.binary and _keys(decision.classes) != _keys(truth.classes):
         return f"that version's classes are {_listed(decision.classes)}, and today's are {_listed(truth.classes)}"
@@ -127,15 +127,15 @@ def incomparable(truth: Truth, rival: Rival) -> str | None:
         )
     if truth.provisional or not len(truth.labels):
         return "there is no adjudicated test image"
-    if not rival.unseen.any():
+    if not incumbent.unseen.any():
         return "one of the two learned from every test image, or from its group"
-    if rival.answers.failed.mean() > 0.5:
+    if incumbent.answers.failed.mean() > 0.5:
         return "that version cannot read most of today's test items"
     return None
 
 
 def _against_champion(
-    settings: Promotion, truth: Truth, challenger: Answers, champion: Rival, anchor: Rival | None
+    settings: Promotion, truth: Truth, challenger: Answers, champion: Incumbent, anchor: Incumbent | None
 ) -> Verdict:
     comparison = compare(settings, truth, challenger, champion)
     objections = _objections(comparison, champion.version)
@@ -154,11 +154,11 @@ def _against_champion(
     )
 
 
-def compare(settings: Promotion, truth: Truth, challenger: Answers, rival: Rival) -> Comparison:
+def compare(settings: Promotion, truth: Truth, challenger: Answers, incumbent: Incumbent) -> Comparison:
     truth, challenger, champion = (
-        truth.where(rival.unseen),
-        challenger.where(rival.unseen),
-        rival.answers.where(rival.unseen),
+        truth.where(incumbent.unseen),
+        challenger.where(incumbent.unseen),
+        incumbent.answers.where(incumbent.unseen),
     )
     metric = "binary_error" if challenger.binary or champion.binary else settings.metric
     ours, theirs = truth.losses(challenger, metric), truth.losses(champion, metric)
@@ -174,7 +174,7 @@ def compare(settings: Promotion, truth: Truth, challenger: Answers, rival: Rival
     return Comparison(
         metric=metric,
         images=len(ours),
-        images_left_out=int((~rival.unseen).sum()),
+        images_left_out=int((~incumbent.unseen).sum()),
         challenger=ours.mean(),
         champion=theirs.mean(),
         p_value=p_value,
@@ -219,12 +219,12 @@ def _objections(comparison: Comparison, version: int) -> list[str]:
     ]
 
 
-def _describe(found: Comparison, rival: Rival) -> list[str]:
+def _describe(found: Comparison, incumbent: Incumbent) -> list[str]:
     ours, theirs = (
         f"{own:.3f}" if found.metric == "nll" else f"{own:.2f}%" for own in (found.challenger, found.champion)
     )
     sentences = [
-        f"Test {found.metric} is {ours} against version {rival.version}'s {theirs} on "
+        f"Test {found.metric} is {ours} against version {incumbent.version}'s {theirs} on "
         f"{found.images:,} images, which {'shows' if found.better else 'does not show'} that it is better "
         f"(p = {found.p_value:.2g})."
     ]
@@ -240,6 +240,6 @@ def _describe(found: Comparison, rival: Rival) -> list[str]:
             f"{found.images_left_out:,} test images were left out, because one of the two learned from them or from "
             "their group."
         )
-    if not rival.learning_known:
-        sentences.append(f"What version {rival.version} learned from is not on record, which can only flatter it.")
+    if not incumbent.learning_known:
+        sentences.append(f"What version {incumbent.version} learned from is not on record, which can only flatter it.")
     return sentences

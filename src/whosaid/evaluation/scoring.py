@@ -1,7 +1,9 @@
 """How one method's predictions are corrected and scored. Early stopping and evaluation share it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,19 @@ from whosaid.config.learning import Learning
 from whosaid.config.method_registry import KERNEL_EM, METHODS
 from whosaid.evaluation import metrics
 from whosaid.inference.prior import log_prior_shifts, shifted
+
+Scores = Mapping[str, Any]
+
+
+def rank(scores: Sequence[Scores]) -> tuple[float, float]:
+    """Of the scores' mean; lower is better. Error, then NLL; for a binary method, AUC, then binary error."""
+
+    def mean(metric: str) -> float:
+        return round(fmean(score[metric] or 0 for score in scores), 6)  # rounded, so that equal error counts tie
+
+    if "error" in scores[0]:
+        return mean("error"), mean("nll")
+    return 100 - mean("binary_auc"), mean("binary_error")
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,17 @@
-"""The epoch, replicate and method that validation prefers. Nothing here sees a test figure."""
+"""Fits, calibrated, combined and chosen among on the validation split. Evaluation and tuning start here."""
 
 from collections.abc import Mapping, Sequence
-from statistics import NormalDist, fmean
-from typing import Any
+from dataclasses import replace
+from statistics import NormalDist
 
 import numpy as np
 
-Scores = Mapping[str, Any]
-
-
-def rank(scores: Sequence[Scores]) -> tuple[float, float]:
-    """Of the scores' mean; lower is better. Error, then NLL; for a binary method, AUC, then binary error."""
-
-    def mean(metric: str) -> float:
-        return round(fmean(score[metric] or 0 for score in scores), 6)  # rounded, so that equal error counts tie
-
-    if "error" in scores[0]:
-        return mean("error"), mean("nll")
-    return 100 - mean("binary_auc"), mean("binary_error")
+from whosaid.config.learning import Learning
+from whosaid.config.method_registry import ENSEMBLE, KERNEL_EM, METHODS
+from whosaid.evaluation.calibration import fit_temperature, likelihoods, weighted_members
+from whosaid.evaluation.scoring import Scorer, Scores, Targets, rank
+from whosaid.evaluation.stored_fits import Fitted
+from whosaid.inference.recipe import Member, Recipe
 
 
 def best_replicate(validation: Sequence[Scores]) -> int:
@@ -38,3 +32,79 @@ def clearly_better(right: np.ndarray, others_right: np.ndarray, rivals: int) -> 
     # One image's worth of doubt, so that a lead in a few images is never clear.
     standard_error = np.sqrt((gain.var() + 1 / len(gain)) / len(gain))
     return bool(gain.mean() > NormalDist().inv_cdf(1 - 0.05 / rivals) * standard_error)
+
+
+ScoresByMethod = dict[str, list[dict[str, float | None]]]
+
+
+class Candidates:
+    """A recipe for every fit of the config's methods. Nothing here has a test label until `score` is given them."""
+
+    def __init__(
+        self, config: Learning, fits: Mapping[str, Sequence[Fitted]], targets: Targets, evidence: np.ndarray
+    ) -> None:
+        """`evidence` is [validation images, classes]: the likelihood of what is known of each under each class."""
+        self.fits = {name: fits[name] for name in config.method_names() if name in fits}
+        self.scorers = {name: Scorer(config, name, targets) for name in config.method_names()}
+        self.val_target, self.evidence = targets.val, evidence
+        self._settings = config.evaluation
+        self.recipes = {
+            name: [Recipe([self._member(name, [fit.replicate])]) for fit in fits] for name, fits in self.fits.items()
+        }
+        if ENSEMBLE in config.method_names() and (graded := [name for name in self.fits if not METHODS[name].binary]):
+            self.recipes[ENSEMBLE] = [self._ensemble(graded)]
+        self.validation = self.score("val", self.val_target)
+        joint = evidence * (targets.consensus.sum(axis=0) + 1)
+        self._val_posterior = joint / joint.sum(axis=1, keepdims=True)
+        # A network is chosen on the validation split alone, and learns nothing from it. Kernel EM is chosen by
+        # cross-validation over every item, unless a tuned network has learned their grades into its embeddings.
+        self.leader = ENSEMBLE if ENSEMBLE in self.recipes else None
+        if KERNEL_EM in self.recipes and config.backbone.mode == "frozen":
+            self.leader = KERNEL_EM
+
+    def probabilities(self, recipe: Recipe, split: str, shift: str = "test") -> np.ndarray:
+        def of_fit(method: str, replicate: int) -> np.ndarray:
+            return next(fit for fit in self.fits[method] if fit.replicate == replicate).probabilities(split)
+
+        return recipe.probabilities(of_fit, shift)
+
+    def _temperature(self, recipe: Recipe, method: str) -> float:
+        """Under the correction that is served."""
+        if not self._settings.calibrate:
+            return 1.0
+        return fit_temperature(self.probabilities(recipe, "val"), self.scorers[method].as_predicted(self.evidence))
+
+    def _member(self, method: str, replicates: list[int]) -> Member:
+        member = Member(method, replicates, {split: own.tolist() for split, own in self.scorers[method].shifts.items()})
+        return replace(member, temperature=self._temperature(Recipe([member]), method))
+
+    def _ensemble(self, methods: Sequence[str]) -> Recipe:
+        members = [self._member(name, [fit.replicate for fit in self.fits[name]]) for name in methods]
+        each = [likelihoods(self.probabilities(Recipe([member]), "val"), self.evidence) for member in members]
+        recipe = Recipe(weighted_members(members, np.array(each), self._settings.ensemble_prior))
+        return replace(recipe, temperature=self._temperature(recipe, ENSEMBLE))
+
+    def score(self, split: str, target: np.ndarray) -> ScoresByMethod:
+        return {
+            name: [self.scorers[name].score(target, self.probabilities(recipe, split, split)) for recipe in recipes]
+            for name, recipes in self.recipes.items()
+        }
+
+    def rightness(self, name: str, split: str, target: np.ndarray) -> np.ndarray:
+        """For each image, as the mean over the method's replicates."""
+        predicted = [self.probabilities(recipe, split, split).argmax(axis=1) for recipe in self.recipes[name]]
+        return self.scorers[name].as_predicted(target)[np.arange(len(target)), predicted].mean(axis=0)
+
+    def _expected_rightness(self, name: str) -> np.ndarray:
+        """On validation, against each image's true class as far as the model of the graders can tell it."""
+        return self.rightness(name, "val", self._val_posterior)
+
+    def choose(self) -> tuple[str, int]:
+        """A method and the index of its recipe. The lowest of many errors is partly luck, so it must be clear."""
+        name = best_method(self.validation)
+        if self.leader:
+            leading = self._expected_rightness(self.leader)
+            rivals = {own: self._expected_rightness(own) for own in self.recipes if not METHODS[own].binary}
+            better = [own for own, right in rivals.items() if clearly_better(right, leading, max(len(rivals) - 1, 1))]
+            name = max(better, key=lambda own: rivals[own].mean(), default=self.leader)
+        return name, best_replicate(self.validation[name])

@@ -18,7 +18,7 @@ from whosaid.config.method_registry import KERNEL_EM, METHODS
 from whosaid.core import storage
 from whosaid.core.formats import digest
 from whosaid.data.prepared import Features
-from whosaid.evaluation.stored_evaluation import StoredEvaluation
+from whosaid.evaluation.results import StoredEvaluation
 from whosaid.evaluation.stored_fits import Models
 from whosaid.inference import abstention
 from whosaid.inference.classifier import GROUP_COLUMNS, ClassifierManifest

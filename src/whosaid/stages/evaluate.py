@@ -17,13 +17,12 @@ from whosaid.data.snapshot import HeldBackLabels, Snapshot, labels_of_test_rows
 from whosaid.data.splits import SPLITS
 from whosaid.data.stored_consensus import RunConsensus
 from whosaid.evaluation.metrics import fold
+from whosaid.evaluation.referral import binary_grades, choose_operating_point, decision_of
+from whosaid.evaluation.results import MethodTraining, StoredEvaluation
 from whosaid.evaluation.run_evidence import run_evidence, validation_evidence, validation_is_measured, with_backlog
-from whosaid.evaluation.run_referral import binary_grades, choose_operating_point, decision_of
 from whosaid.evaluation.scoring import Targets
-from whosaid.evaluation.selection import best_replicate
-from whosaid.evaluation.stored_evaluation import MethodTraining, StoredEvaluation
+from whosaid.evaluation.selection import Candidates, best_replicate
 from whosaid.evaluation.stored_fits import Fitted, StoredPredictions, embeddings_address
-from whosaid.evaluation.validation import Candidates
 
 
 def candidates_of(

@@ -27,7 +27,7 @@ from whosaid.data.snapshot import NO_LABEL, Snapshot, SnapshotManifest
 from whosaid.data.splits import SPLITS, TRUSTED
 from whosaid.evaluation import abstention_fitting
 from whosaid.evaluation.abstention_fitting import FEWEST_UNGRADABLE, Embedded
-from whosaid.evaluation.stored_evaluation import StoredEvaluation
+from whosaid.evaluation.results import StoredEvaluation
 from whosaid.evaluation.stored_fits import read_split
 from whosaid.inference.abstention import FILE as ABSTENTION_FILE
 from whosaid.inference.abstention import Abstention

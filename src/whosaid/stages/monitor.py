@@ -11,7 +11,7 @@ from whosaid.evaluation.drift.profile import Profiles
 from whosaid.inference.classifier import REGISTRY_NOTE
 from whosaid.registry.notices import tell
 from whosaid.registry.tracking.client import FORBIDDEN, connect, reaching_mlflow, unless
-from whosaid.registry.tracking.monitoring import record_drift
+from whosaid.registry.tracking.record import record_drift
 from whosaid.registry.versions import Registry
 
 NO_PROFILES = (

@@ -5,7 +5,7 @@ from pathlib import Path
 from whosaid.config import Config
 from whosaid.core import messages
 from whosaid.data.snapshot import Snapshot
-from whosaid.evaluation.contest import Contest
+from whosaid.evaluation.holdout import Holdout
 from whosaid.evaluation.promotion import judge
 from whosaid.evaluation.served_figures import floor_figures
 from whosaid.registry.notices import Event, tell
@@ -27,9 +27,9 @@ def promote(
     verdict_dir: Path,
 ) -> None:
     registration = Registration.load(registration_dir)
-    contest = Contest.load(Snapshot.load(snapshot_dir), test_labels_dir, evaluation_dir, champion_dir)
-    figures = floor_figures(contest.truth, contest.challenger)
-    verdict = judge(config.promotion, contest.truth, figures, contest.challenger, contest.champion, contest.anchor)
+    holdout = Holdout.load(Snapshot.load(snapshot_dir), test_labels_dir, evaluation_dir, champion_dir)
+    figures = floor_figures(holdout.truth, holdout.challenger)
+    verdict = judge(config.promotion, holdout.truth, figures, holdout.challenger, holdout.champion, holdout.anchor)
     if not registration.is_own:
         note = f"Version {registration.version} has the same data, config and code, and was judged in this run's place."
         verdict = verdict.model_copy(update={"reason": f"{note} {verdict.reason}"})

@@ -15,18 +15,17 @@ from whosaid.core.formats import Manifest
 from whosaid.data.prepared import Features
 from whosaid.data.snapshot import Snapshot
 from whosaid.evaluation import learned
-from whosaid.evaluation.answers import Answers
-from whosaid.evaluation.contest import Contest, truth_of
-from whosaid.evaluation.picture_scores import PictureScores
-from whosaid.evaluation.report import card
+from whosaid.evaluation.answers import Answers, ItemScores
+from whosaid.evaluation.holdout import Holdout, truth_of
+from whosaid.evaluation.report import page
 from whosaid.evaluation.report.diagnosis import Diagnosis
+from whosaid.evaluation.results import StoredEvaluation, served_test_probabilities
 from whosaid.evaluation.served_figures import (
     chance_warnings,
     count_abstentions,
     missed_target_warnings,
     with_test_figures,
 )
-from whosaid.evaluation.stored_evaluation import StoredEvaluation, served_test_probabilities
 from whosaid.inference.classifier import VERSION_FILE
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 from whosaid.registry.package import package_model
@@ -75,8 +74,8 @@ def register(
     abstention = StoredAbstention.load(inputs.abstention)
     rows, probabilities = served_test_probabilities(inputs.evaluation)
     answers = Answers(evaluation.served, probabilities, np.array([abstention.test.get(row, "") for row in rows], str))
-    contest = Contest(rows, truth_of(snapshot, inputs.test_labels, rows), answers)
-    results = _as_served(evaluation.results, abstention, contest)
+    holdout = Holdout(rows, truth_of(snapshot, inputs.test_labels, rows), answers)
+    results = _as_served(evaluation.results, abstention, holdout)
 
     run = PipelineRun(config, run_key)
     parent, registry = run.open(), Registry(run.client, config.name)
@@ -89,11 +88,11 @@ def register(
         inputs.abstention / SAMPLE, inputs.evaluation, config.name, identity.weights, model_dir / CLASSIFIER_IN_MODEL
     )
     learned.Learned.of(snapshot.images, ungradable_ids(inputs.snapshot)).save(model_dir / learned.FILE)
-    _scores(snapshot, contest).save(PictureScores.address(cache_uri, identity.weights))
+    _scores(snapshot, holdout).save(ItemScores.address(cache_uri, identity.weights))
     encoder = Features.load(inputs.features).encoder
-    model_card = card.model_card(config, results, Diagnosis(contest), encoder)
+    model_card = page.model_card(config, results, Diagnosis(holdout), encoder)
     for folder in (model_dir, registration_dir):
-        storage.write_bytes(str(folder / card.FILE), model_card.encode())
+        storage.write_bytes(str(folder / page.CARD_FILE), model_card.encode())
 
     tags = {
         "method": evaluation.method,
@@ -134,11 +133,11 @@ def _model_uri(model: LoggedModel, model_address: str) -> str:
     return registered if registered.startswith("/") and storage.is_folder(registered) else model_address
 
 
-def _as_served(results: dict[str, Any], abstention: StoredAbstention, contest: Contest) -> dict[str, Any]:
-    counted = abstention.model_dump(exclude={"enabled"}) | {"test": count_abstentions(contest.challenger)}
-    referral = with_test_figures(results["referral"], contest.truth, contest.challenger)
-    missed = chance_warnings(contest.truth, contest.challenger)
-    missed += [] if contest.truth.provisional else missed_target_warnings(referral)
+def _as_served(results: dict[str, Any], abstention: StoredAbstention, holdout: Holdout) -> dict[str, Any]:
+    counted = abstention.model_dump(exclude={"enabled"}) | {"test": count_abstentions(holdout.challenger)}
+    referral = with_test_figures(results["referral"], holdout.truth, holdout.challenger)
+    missed = chance_warnings(holdout.truth, holdout.challenger)
+    missed += [] if holdout.truth.provisional else missed_target_warnings(referral)
     for warning in missed:
         messages.warning(warning)
     return results | {
@@ -148,11 +147,11 @@ def _as_served(results: dict[str, Any], abstention: StoredAbstention, contest: C
     }
 
 
-def _scores(snapshot: Snapshot, contest: Contest) -> PictureScores:
+def _scores(snapshot: Snapshot, holdout: Holdout) -> ItemScores:
     """Pictures that the model could not use are included, so that it never has to try them again."""
-    hashes, answers, scores = snapshot.images["sha256"], contest.challenger, PictureScores()
+    hashes, answers, scores = snapshot.images["sha256"], holdout.challenger, ItemScores()
     for sha256 in hashes.take(snapshot.rows("test")).to_pylist():
         scores.add(sha256, np.zeros(len(answers.classes)))
-    for own in zip(hashes.take(contest.rows).to_pylist(), answers.probabilities, answers.abstained, strict=True):
+    for own in zip(hashes.take(holdout.rows).to_pylist(), answers.probabilities, answers.abstained, strict=True):
         scores.add(*own)
     return scores

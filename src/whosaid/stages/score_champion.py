@@ -15,8 +15,8 @@ from whosaid.core.formats import MANIFEST, digest
 from whosaid.data.items import Location
 from whosaid.data.snapshot import Snapshot
 from whosaid.evaluation import learned
-from whosaid.evaluation.contest import Contestant, Contestants
-from whosaid.evaluation.picture_scores import PictureScores
+from whosaid.evaluation.answers import ItemScores
+from whosaid.evaluation.holdout import ScoredModel, ScoredModels
 from whosaid.inference.classifier import ClassifierManifest
 from whosaid.inference.decision import Decision
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
@@ -35,7 +35,7 @@ def score_champion(
     registry, snapshot = Registry(connect(config.tracking_uri), config.name), Snapshot.load(snapshot_dir)
     challenger, champion = Registration.load(registration_dir).version, registry.champion()
     anchor = registry.anchor(champion) if champion else None
-    gathered: dict[int | None, Contestant] = {}
+    gathered: dict[int | None, ScoredModel] = {}
     decoded = 0
     for number in {challenger, champion, anchor} - {None}:
         assert number
@@ -43,7 +43,7 @@ def score_champion(
         decoded += _score(config, registry, gathered[number], snapshot, cache_uri, champion_dir)
     if champion:
         messages.progress(f"comparing with version {champion}; {decoded:,} test items were new to it")
-    Contestants(
+    ScoredModels(
         challenger=gathered[challenger],
         champion=gathered.get(champion),
         anchor=gathered.get(anchor),
@@ -51,7 +51,7 @@ def score_champion(
     ).save(champion_dir)
 
 
-def _describe(registry: Registry, number: int, folder: Path) -> Contestant:
+def _describe(registry: Registry, number: int, folder: Path) -> ScoredModel:
     """Also stores what it learned from."""
     with tempfile.TemporaryDirectory() as scratch:
         if not (manifest := registry.fetch(number, CLASSIFIER_IN_MODEL / MANIFEST, Path(scratch))):
@@ -66,10 +66,10 @@ def _describe(registry: Registry, number: int, folder: Path) -> Contestant:
             record = learned.Learned.of_ledger(ledger.images)
             positive = ledger.manifest.settings["positive_classes"] if decision.binary else None
             decision = decision.model_copy(update={"binary_positive_classes": positive})
-    contestant = Contestant(version=number, decision=decision)
+    scored = ScoredModel(version=number, decision=decision)
     if record:
-        record.save(contestant.learned_file(folder))
-    return contestant
+        record.save(scored.learned_file(folder))
+    return scored
 
 
 def _ledger_of(registry: Registry, number: int, scratch: Path) -> Ledger | None:
@@ -80,12 +80,12 @@ def _ledger_of(registry: Registry, number: int, scratch: Path) -> Ledger | None:
 
 
 def _score(
-    config: Config, registry: Registry, contestant: Contestant, snapshot: Snapshot, cache_uri: str, folder: Path
+    config: Config, registry: Registry, scored: ScoredModel, snapshot: Snapshot, cache_uri: str, folder: Path
 ) -> int:
     """Returns the number of pictures whose answers the cache lacked."""
-    version = registry.client.get_model_version(registry.name, str(contestant.version))
-    address = PictureScores.address(cache_uri, version.tags.get("weights") or digest(version.source))
-    scores = PictureScores.cached(address)
+    version = registry.client.get_model_version(registry.name, str(scored.version))
+    address = ItemScores.address(cache_uri, version.tags.get("weights") or digest(version.source))
+    scores = ItemScores.cached(address)
     wanted = {
         Location(image["source"], image["position"]): image["sha256"]
         for image in snapshot.images.take(snapshot.rows("test")).to_pylist()
@@ -93,9 +93,9 @@ def _score(
     }
     if wanted:
         with tempfile.TemporaryDirectory() as scratch:
-            model = registry.fetch(contestant.version, CLASSIFIER_IN_MODEL, Path(scratch)) or Path(scratch)
+            model = registry.fetch(scored.version, CLASSIFIER_IN_MODEL, Path(scratch)) or Path(scratch)
             for answer in classify(config, cache_uri, model, list(wanted), snapshot.manifest.items.form):
                 scores.add(wanted[answer.location], np.array(answer.probabilities), answer.abstained)
         scores.save(address)
-    scores.save(contestant.scores_file(folder))
+    scores.save(scored.scores_file(folder))
     return len(wanted)

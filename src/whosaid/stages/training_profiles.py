@@ -24,7 +24,7 @@ from whosaid.data.prepared import Features, load_rows
 from whosaid.data.set_aside import load_set_aside
 from whosaid.data.snapshot import Snapshot, locations_of
 from whosaid.evaluation.drift.profile import TRAITS, Profile, Profiles, appearance_of
-from whosaid.evaluation.stored_evaluation import StoredEvaluation
+from whosaid.evaluation.results import StoredEvaluation
 from whosaid.inference.abstention import Abstention
 from whosaid.inference.contents import ItemError
 from whosaid.inference.encoder import EncoderSpec

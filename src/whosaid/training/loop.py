@@ -11,7 +11,7 @@ import tensorflow as tf
 from whosaid.config.hyperparameters import Optimisation
 from whosaid.core import messages
 from whosaid.core.errors import RunError
-from whosaid.evaluation.selection import rank
+from whosaid.evaluation.scoring import rank
 from whosaid.inference.graphs import Tensors
 from whosaid.training.checkpoints import Checkpoint, Fit
 from whosaid.training.devices import Devices

@@ -1,4 +1,4 @@
-"""Where the registered model is right and wrong on the test set."""
+"""Where the registered model is right and wrong on the test set, and which differences between models are real."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,32 +7,36 @@ from typing import Any
 
 import numpy as np
 
+from whosaid.config.method_registry import METHODS
 from whosaid.consensus.graders.reliability import wilson
 from whosaid.data.readers.table import column_key
 from whosaid.data.values import parse_numbers
 from whosaid.evaluation import metrics
-from whosaid.evaluation.contest import Contest
+from whosaid.evaluation.holdout import Holdout
+from whosaid.evaluation.promotion import incomparable
+from whosaid.evaluation.report.standing import NOT_PROMOTED, PROMOTED
 from whosaid.evaluation.served_figures import referral_shares
+from whosaid.evaluation.uncertainty import resampled_means
 
 _MOST_VALUES, _ROC_POINTS = 30, 200
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    contest: Contest
+    holdout: Holdout
 
     @property
     def classes(self) -> Sequence[str]:
-        return self.contest.challenger.classes
+        return self.holdout.challenger.classes
 
     @property
     def probabilities(self) -> np.ndarray:
-        return self.contest.challenger.probabilities
+        return self.holdout.challenger.probabilities
 
     @cached_property
     def labels(self) -> np.ndarray:
-        truth = self.contest.truth
-        return np.isin(truth.labels, truth.positive).astype(int) if self.contest.challenger.binary else truth.labels
+        truth = self.holdout.truth
+        return np.isin(truth.labels, truth.positive).astype(int) if self.holdout.challenger.binary else truth.labels
 
     @cached_property
     def _target(self) -> np.ndarray:
@@ -45,7 +49,7 @@ class Diagnosis:
     @cached_property
     def roc(self) -> tuple[list[float], list[float], list[float]] | None:
         """False positive rates, true positive rates and thresholds, thinned to points that are evenly far apart."""
-        positive = [1] if self.contest.challenger.binary else self.contest.truth.positive
+        positive = [1] if self.holdout.challenger.binary else self.holdout.truth.positive
         risk = metrics.fold(self.probabilities, positive)[:, 1]
         if not (curve := metrics.roc_curve(metrics.fold(self._target, positive), risk)):
             return None
@@ -78,7 +82,7 @@ class Diagnosis:
         return found
 
     def _served_on(self, images: np.ndarray) -> dict[str, Any]:
-        truth, answers = self.contest.truth, self.contest.challenger
+        truth, answers = self.holdout.truth, self.holdout.challenger
         figures: dict[str, Any] = {"abstained": int((answers.abstained[images] != "").sum())}
         if truth.positive:
             figures |= referral_shares(truth.is_positive[images], answers.referred[images], truth.unit[images])
@@ -96,3 +100,73 @@ def _grouped(texts: list[str]) -> list[str]:
         return [names[np.searchsorted(edges[1:-1], x)] if np.isfinite(x) else "(empty)" for x in numbers]
     common = set(values[np.argsort(-counts, kind="stable")[:_MOST_VALUES]])
     return [(text or "(empty)") if text in common else "(others)" for text in texts]
+
+
+REGISTERED = "registered model"
+_BASELINES = ("bn", "majority", "no-pi")
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float
+    high: float
+
+    @property
+    def outcome(self) -> str:
+        """Of a difference in error."""
+        return "better" if self.high < 0 else "worse" if self.low > 0 else "tie"
+
+
+@dataclass(frozen=True)
+class Comparisons:
+    metric: str
+    baseline: str
+    errors: dict[str, Interval]
+    against_baseline: dict[str, Interval]
+    against_champion: dict[str, Interval]
+
+
+def compare_models(holdout: Holdout, rightness: Mapping[str, np.ndarray]) -> Comparisons:
+    """`rightness` has each method's, image by image. Only models that answer the same question are compared."""
+    binary = holdout.challenger.binary
+    metric = "binary_error" if binary else "error"
+    losses = {name: 100 * (1 - own) for name, own in rightness.items() if METHODS[name].binary == binary}
+    baseline = next(name for name in (*_BASELINES, *losses) if name in losses)
+    losses[REGISTERED] = holdout.truth.losses(holdout.challenger, metric)
+    values = np.stack(list(losses.values()), axis=1)
+    names, against_champion = list(losses), {}
+    champion = holdout.champion
+    if champion and not incomparable(holdout.truth, champion) and (binary or not champion.answers.binary):
+        # On the images that the gate compares.
+        differences = (values - holdout.truth.losses(champion.answers, metric)[:, None])[champion.unseen]
+        draws = resampled_means(differences, holdout.truth.where(champion.unseen).groups)
+        against_champion = _intervals(names, differences.mean(axis=0), draws)
+    means, draws = values.mean(axis=0), resampled_means(values, holdout.truth.groups)
+    base = names.index(baseline)
+    against_baseline = _intervals(names, means - means[base], draws - draws[:, [base]])
+    return Comparisons(metric, baseline, _intervals(names, means, draws), against_baseline, against_champion)
+
+
+def _intervals(names: list[str], means: np.ndarray, draws: np.ndarray) -> dict[str, Interval]:
+    low, high = np.quantile(draws, [0.025, 0.975], axis=0).round(9)
+    return {name: Interval(means[i], low[i], high[i]) for i, name in enumerate(names)}
+
+
+def verdict_sentence(results: Mapping, found: Comparisons) -> str:
+    def against(difference: Interval, whom: str) -> str:
+        if difference.outcome == "tie":
+            return f"ties with {whom}"
+        return f"is {abs(difference.value):.1f} points {difference.outcome} than {whom}"
+
+    promotion, version = results["promotion"], results["mlflow"]["model_version"]
+    parts = []
+    if results["selected"] != found.baseline:
+        parts.append(against(found.against_baseline[REGISTERED], f"the baseline {found.baseline}"))
+    if found.against_champion and promotion["champion"] != version:
+        parts.append(against(found.against_champion[REGISTERED], f"version {promotion['champion']}"))
+    role = PROMOTED if promotion["promoted"] else NOT_PROMOTED
+    error = f"{found.errors[REGISTERED].value:.1f}% {found.metric.replace('_', ' ')}"
+    return f"Version {version} ({results['selected']}) {role}: it has {error} on the test set" + (
+        f", which {' and '.join(parts)}." if parts else "."
+    )

@@ -1,4 +1,4 @@
-"""report.html, from a run's artifacts."""
+"""report.html and the model card, from a run's artifacts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,19 +9,22 @@ import numpy as np
 
 from whosaid.config import Config
 from whosaid.consensus.graders import evidence
+from whosaid.consensus.graders.reliability import wilson
 from whosaid.core import storage
+from whosaid.core.code_version import code_version
 from whosaid.data.readers.table import column_key
 from whosaid.data.set_aside import load_set_aside
 from whosaid.data.snapshot import USER_COLUMN, Snapshot, labels_of_test_rows
-from whosaid.evaluation.contest import Contest
-from whosaid.evaluation.flips import Flips
-from whosaid.evaluation.report.comparisons import REGISTERED, compare_models, verdict_sentence
-from whosaid.evaluation.report.diagnosis import Diagnosis
-from whosaid.evaluation.report.grader_section import grader_section
+from whosaid.evaluation.holdout import Holdout
+from whosaid.evaluation.report.diagnosis import REGISTERED, Diagnosis, compare_models, verdict_sentence
+from whosaid.evaluation.report.flips import Flips
+from whosaid.evaluation.report.graders import grader_section
 from whosaid.evaluation.report.render import render
 from whosaid.evaluation.report.thumbnails import Preview, previews
+from whosaid.evaluation.results import StoredEvaluation
 from whosaid.evaluation.served_figures import describe_serving
-from whosaid.evaluation.stored_evaluation import StoredEvaluation
+from whosaid.inference.contents import NOUNS
+from whosaid.inference.encoder import EncoderSpec
 
 FILE = "report.html"
 _MISTAKES, _CURVES, _SET_ASIDE = 24, 4, 100
@@ -31,7 +34,7 @@ _MISTAKES, _CURVES, _SET_ASIDE = 24, 4, 100
 class Report:
     config: Config
     snapshot: Snapshot
-    contest: Contest
+    holdout: Holdout
     evaluation: StoredEvaluation
     results: Mapping[str, Any]
     cache_uri: str
@@ -45,10 +48,10 @@ class Report:
         earlier_graders: Path | None,
         folder: Path,
     ) -> None:
-        settings, diagnosis = self.config.report, Diagnosis(self.contest)
+        settings, diagnosis = self.config.report, Diagnosis(self.holdout)
         with np.load(evaluation_dir / "rightness.npz") as stored:
-            comparisons = compare_models(self.contest, dict(stored))
-        reference = labels_of_test_rows(test_labels_dir, self.snapshot, self.contest.rows)
+            comparisons = compare_models(self.holdout, dict(stored))
+        reference = labels_of_test_rows(test_labels_dir, self.snapshot, self.holdout.rows)
         columns = {
             n.removeprefix(USER_COLUMN): reference[n].to_pylist()
             for n in reference.column_names
@@ -66,7 +69,7 @@ class Report:
             serving=describe_serving(self.results),
             comparisons=comparisons,
             REGISTERED=REGISTERED,
-            by_group=any(self.contest.truth.groups),
+            by_group=any(self.holdout.truth.groups),
             diagnosis=diagnosis,
             curves=self._curves(comparisons.baseline, comparisons.metric),
             slices=diagnosis.by_columns(columns, settings.columns),
@@ -91,7 +94,7 @@ class Report:
 
     def _mistakes(self, diagnosis: Diagnosis) -> list[dict[str, Any]]:
         worst = diagnosis.worst_mistakes(_MISTAKES)
-        images = self.snapshot.images.take(self.contest.rows[worst])
+        images = self.snapshot.images.take(self.holdout.rows[worst])
         shown = [Preview()] * len(worst)
         if self.config.report.thumbnails:
             shown = previews(images, self.snapshot.manifest.items.form, self.cache_uri)
@@ -106,3 +109,26 @@ class Report:
             }
             for row, image_id, preview in zip(worst, images["image_id"].to_pylist(), shown, strict=True)
         ]
+
+
+CARD_FILE = "MODEL_CARD.md"
+_FEW_IMAGES = 20
+
+
+def model_card(config: Config, results: Mapping[str, Any], diagnosis: Diagnosis, encoder: EncoderSpec) -> str:
+    confusion, classes = diagnosis.confusion, np.array(diagnosis.classes, object)
+    images, right = confusion.sum(axis=1), confusion.diagonal()
+    weakest = min(np.flatnonzero(images), key=lambda label: right[label] / images[label])
+    return render(
+        "card.md.jinja",
+        config=config,
+        results=results,
+        encoder=encoder,
+        noun=NOUNS[encoder.kind],
+        serving=describe_serving(results),
+        code_version=code_version(),
+        error_interval=wilson(images.sum() - right.sum(), images.sum()),
+        weakest=(classes[weakest], right[weakest], images[weakest]),
+        scarce=classes[images < _FEW_IMAGES].tolist(),
+        few=_FEW_IMAGES,
+    )

@@ -1,16 +1,22 @@
-"""An evaluation as MLflow runs: one child a method, with the same metric names in each."""
+"""Evaluations, tuning trials and drift checks as MLflow runs. Each method's run has the same metric names."""
 
 import json
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from statistics import fmean
 from typing import Any
 
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Run, RunTag
+from mlflow import MlflowClient
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
+from mlflow.utils.time import get_current_time_millis
 
 from whosaid.config import Config
-from whosaid.evaluation.stored_evaluation import StoredEvaluation
-from whosaid.registry.tracking.runs import TRAINED_TAG, PipelineRun, parameters
+from whosaid.core.mlflow_address import without_password
+from whosaid.evaluation.drift.outcome import Drift
+from whosaid.evaluation.results import StoredEvaluation
+from whosaid.registry.tracking.client import EXISTING, unless
+from whosaid.registry.tracking.runs import PARENT_TAG, RUN_KEY_TAG, TRAINED_TAG, PipelineRun, code_tags, parameters
 
 _CONTEXTS = {"train": "training", "val": "validation", "test": "testing"}
 
@@ -113,3 +119,54 @@ def record_news(run: PipelineRun, parent: Run, news: Mapping[str, Any]) -> None:
         as_metrics({f"changes/{key}": count for key, count in counts.items()}),
         tags=[RunTag(*tag) for tag in tags.items()],
     )
+
+
+def record_trial(
+    run: PipelineRun, parent: Run, name: str, settings: Mapping[str, Any], scores: Mapping[str, Any], failure: str
+) -> None:
+    """`scores` has each method's replicates on validation; where it is empty, the trial failed for `failure`."""
+    tags = {PARENT_TAG: parent.info.run_id, **code_tags()} | ({} if scores else {"whosaid.failure": failure[:5000]})
+    run_id = run.client.create_run(parent.info.experiment_id, tags=tags, run_name=name).info.run_id
+    values: dict[str, list[float]] = {}
+    for replicate in (replicate for replicates in scores.values() for replicate in replicates):
+        for metric, value in replicate.items():
+            if value is not None:
+                values.setdefault(f"val_{metric}", []).append(value)
+    run.client.log_batch(
+        run_id, as_metrics({name: fmean(own) for name, own in values.items()}), list(parameters(settings))
+    )
+    run.client.set_terminated(run_id, "FINISHED" if scores else "FAILED")
+
+
+_LONGEST_TEXT = 5000
+
+
+def record_drift(client: MlflowClient, drift: Drift, items: str, run_key: str) -> str:
+    """Returns the run's id. A retried task fills the run that it began."""
+    name = f"{drift.model.name or 'whosaid'} monitoring"
+    if not client.get_experiment_by_name(name):
+        with unless(EXISTING):
+            client.create_experiment(name, tags={"mlflow.experimentKind": "custom_model_development"})
+    experiment_id = client.get_experiment_by_name(name).experiment_id
+    earlier = client.search_runs([experiment_id], f"tags.`{RUN_KEY_TAG}` = '{run_key}'")
+    tags = {RUN_KEY_TAG: run_key, **code_tags(), "drifted": json.dumps(drift.drifted)}
+    tags["mlflow.note.content"] = f"{drift.headline()}\n\n```\n{drift.table()}\n```"[:_LONGEST_TEXT]
+    run = earlier[0] if earlier else client.create_run(experiment_id, tags=tags, run_name=f"monitor {run_key}")
+    given = {"model": drift.model.uri, "model_version": drift.model.version, "items": items}
+    params = [Param(key, without_password(str(value))[:_LONGEST_TEXT]) for key, value in given.items() if value]
+    now = get_current_time_millis()
+    client.log_batch(run.info.run_id, [Metric(key, value, now, 0) for key, value in _figures(drift).items()], params)
+    client.set_terminated(run.info.run_id)
+    return run.info.run_id
+
+
+def _figures(drift: Drift) -> dict[str, float]:
+    figures = {"drifted": float(drift.drifted), "items": float(drift.items)}
+    for name, finding in drift.checks.items():
+        figures |= {f"drifted/{name}": float(finding.drifted), f"p_value/{name}": finding.p_value}
+        for side, value in (("new", finding.new), ("reference", finding.reference)):
+            if isinstance(value, float):
+                figures[f"{side}/{name}"] = value
+            elif value and name == "appearance":  # MLflow refuses many a class's name
+                figures |= {f"{side}/{trait}": mean for trait, mean in value.items()}
+    return figures

@@ -19,9 +19,9 @@ from whosaid.core import messages, storage
 from whosaid.core.errors import InputError, RunError
 from whosaid.core.formats import digest
 from whosaid.core.mlflow_address import local_artifact_root, sqlite_uri, without_password
-from whosaid.evaluation.selection import rank
+from whosaid.evaluation.scoring import rank
+from whosaid.registry.tracking.record import record_trial
 from whosaid.registry.tracking.runs import PipelineRun
-from whosaid.registry.tracking.trials import record_trial
 from whosaid.stages.output.shown import best_file
 from whosaid.stages.tuning.space import Search, plan_searches, takes_whole_numbers
 from whosaid.stages.tuning.workspace import Workspace

@@ -7,7 +7,7 @@ from whosaid.config import Config
 from whosaid.config.method_registry import METHODS
 from whosaid.data.prepared import Features, load_rows
 from whosaid.data.snapshot import Snapshot, SnapshotManifest
-from whosaid.evaluation.validation import ScoresByMethod
+from whosaid.evaluation.selection import ScoresByMethod
 from whosaid.stages.evaluate import candidates_of
 from whosaid.stages.in_process import InProcess
 from whosaid.training.dataset import Dataset

@@ -1,4 +1,4 @@
-"""The challenger, its rivals and the test labels, read from their stages' artifacts and lined up by image."""
+"""The test set with the answers of the challenger and of earlier champions, lined up by item."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,15 +9,14 @@ from pydantic import BaseModel
 
 from whosaid.core.formats import Manifest
 from whosaid.data.snapshot import Snapshot, labels_of_test_rows
-from whosaid.evaluation.answers import Answers, Truth
+from whosaid.evaluation.answers import Answers, ItemScores, Truth
 from whosaid.evaluation.learned import Learned
-from whosaid.evaluation.picture_scores import PictureScores
-from whosaid.evaluation.promotion import Rival
-from whosaid.evaluation.stored_evaluation import served_test_probabilities
+from whosaid.evaluation.promotion import Incumbent
+from whosaid.evaluation.results import served_test_probabilities
 from whosaid.inference.decision import Decision
 
 
-class Contestant(BaseModel):
+class ScoredModel(BaseModel):
     version: int
     decision: Decision
 
@@ -29,12 +28,12 @@ class Contestant(BaseModel):
         return folder / f"{self.version}-learned.npz"
 
 
-class Contestants(Manifest):
+class ScoredModels(Manifest):
     FORMAT = "champion"
 
-    challenger: Contestant
-    champion: Contestant | None
-    anchor: Contestant | None  # the last champion that did not need the margin, if that is an earlier one
+    challenger: ScoredModel
+    champion: ScoredModel | None
+    anchor: ScoredModel | None  # the last champion that did not need the margin, if that is an earlier one
     pictures_decoded: int
 
 
@@ -45,31 +44,31 @@ def truth_of(snapshot: Snapshot, test_labels_dir: Path, rows: np.ndarray) -> Tru
 
 
 @dataclass(frozen=True)
-class Contest:
+class Holdout:
     rows: np.ndarray  # of the snapshot
     truth: Truth
     challenger: Answers
-    champion: Rival | None = None
-    anchor: Rival | None = None
+    champion: Incumbent | None = None
+    anchor: Incumbent | None = None
 
     @classmethod
     def load(cls, snapshot: Snapshot, test_labels_dir: Path, evaluation_dir: Path, champion_dir: Path) -> Self:
-        rows, stored = served_test_probabilities(evaluation_dir)[0], Contestants.load(champion_dir)
+        rows, stored = served_test_probabilities(evaluation_dir)[0], ScoredModels.load(champion_dir)
         hashes, new = (
             snapshot.images["sha256"].take(rows).to_pylist(),
             ~Learned.of(snapshot.images).seen(snapshot.images),
         )
 
-        def answers(own: Contestant) -> Answers:
-            return PictureScores.load(own.scores_file(champion_dir)).answers(own.decision, hashes)
+        def answers(own: ScoredModel) -> Answers:
+            return ItemScores.load(own.scores_file(champion_dir)).answers(own.decision, hashes)
 
-        def rival(own: Contestant | None) -> Rival | None:
+        def incumbent(own: ScoredModel | None) -> Incumbent | None:
             if own is None:
                 return None
             if not own.learned_file(champion_dir).is_file():
-                return Rival(own.version, answers(own), new[rows], learning_known=False)
+                return Incumbent(own.version, answers(own), new[rows], learning_known=False)
             seen = Learned.load(own.learned_file(champion_dir)).seen(snapshot.images)
-            return Rival(own.version, answers(own), (new & ~seen)[rows])
+            return Incumbent(own.version, answers(own), (new & ~seen)[rows])
 
         truth = truth_of(snapshot, test_labels_dir, rows)
-        return cls(rows, truth, answers(stored.challenger), rival(stored.champion), rival(stored.anchor))
+        return cls(rows, truth, answers(stored.challenger), incumbent(stored.champion), incumbent(stored.anchor))

@@ -12,8 +12,8 @@ import numpy as np
 from whosaid.core.classes import class_key
 from whosaid.core.spreadsheet import write_columns, write_csv
 from whosaid.evaluation.answers import Answers
-from whosaid.evaluation.contest import Contest
-from whosaid.evaluation.promotion import Rival
+from whosaid.evaluation.holdout import Holdout
+from whosaid.evaluation.promotion import Incumbent
 
 PREDICTIONS_FILE, FILE = "test_predictions.csv", "flips.csv"
 CONSENSUS, GRADE, REFERRAL = "consensus", "grade", "referral"
@@ -34,8 +34,8 @@ def _grades(answers: Answers) -> np.ndarray:
     return np.where(answers.failed, _NO_ANSWER, np.array(answers.classes)[answers.probabilities.argmax(axis=1)])
 
 
-def write_test_predictions(path: Path, image_ids: Sequence[str], contest: Contest) -> None:
-    answers, truth = contest.challenger, contest.truth
+def write_test_predictions(path: Path, image_ids: Sequence[str], holdout: Holdout) -> None:
+    answers, truth = holdout.challenger, holdout.truth
     columns = {
         "image_id": image_ids,
         "grade": _grades(answers),
@@ -54,20 +54,20 @@ class Flips:
     compared: dict[str, int]  # images, by kind. A kind that cannot be compared is absent
 
     @classmethod
-    def of(cls, image_ids: Sequence[str], contest: Contest, consensus: Path, champions_consensus: Path | None) -> Self:
-        champion = contest.champion
+    def of(cls, image_ids: Sequence[str], holdout: Holdout, consensus: Path, champions_consensus: Path | None) -> Self:
+        champion = holdout.champion
         assert champion
         found, compared = [], {}
         if champions_consensus:
             before, now = _read_consensus(champions_consensus), _read_consensus(consensus)
             compared[CONSENSUS] = len(before.keys() & now.keys())
             found += _consensus_flips(before, now)
-        if champion.answers.binary == contest.challenger.binary:
+        if champion.answers.binary == holdout.challenger.binary:
             compared[GRADE] = len(image_ids)
-            found += _grade_flips(image_ids, contest, champion)
-        if None not in (own.decision.referral_threshold for own in (champion.answers, contest.challenger)):
+            found += _grade_flips(image_ids, holdout, champion)
+        if None not in (own.decision.referral_threshold for own in (champion.answers, holdout.challenger)):
             compared[REFERRAL] = len(image_ids)
-            found += _referral_flips(image_ids, contest, champion)
+            found += _referral_flips(image_ids, holdout, champion)
         return cls(champion.version, found, compared)
 
     def of_kind(self, kind: str) -> list[Flip]:
@@ -106,28 +106,28 @@ def _consensus_flips(before: dict[str, _Label], now: dict[str, _Label]) -> list[
     return flips
 
 
-def _grade_flips(image_ids: Sequence[str], contest: Contest, champion: Rival) -> list[Flip]:
-    metric = "binary_error" if contest.challenger.binary else "error"
-    both = champion.answers, contest.challenger
+def _grade_flips(image_ids: Sequence[str], holdout: Holdout, champion: Incumbent) -> list[Flip]:
+    metric = "binary_error" if holdout.challenger.binary else "error"
+    both = champion.answers, holdout.challenger
     before, now = map(_grades, both)
-    was_right, is_right = (contest.truth.losses(answers, metric) == 0 for answers in both)
+    was_right, is_right = (holdout.truth.losses(answers, metric) == 0 for answers in both)
     flips = []
     for row, image_id in enumerate(image_ids):
         if class_key(before[row]) != class_key(now[row]):
             detail = "confidence: {:.0%}, now {:.0%}".format(*(own.probabilities[row].max() for own in both))
-            truth, outcome = contest.truth.classes[contest.truth.labels[row]], _outcome(was_right[row], is_right[row])
+            truth, outcome = holdout.truth.classes[holdout.truth.labels[row]], _outcome(was_right[row], is_right[row])
             flips.append(Flip(GRADE, image_id, str(before[row]), str(now[row]), truth, outcome, detail))
     return sorted(flips, key=lambda flip: flip.outcome)
 
 
-def _referral_flips(image_ids: Sequence[str], contest: Contest, champion: Rival) -> list[Flip]:
+def _referral_flips(image_ids: Sequence[str], holdout: Holdout, champion: Incumbent) -> list[Flip]:
     """A positive that is no longer referred comes first."""
-    truth, before, now = contest.truth, champion.answers.referred, contest.challenger.referred
+    truth, before, now = holdout.truth, champion.answers.referred, holdout.challenger.referred
     positive, words = truth.is_positive, {True: "referred", False: "not referred"}
     flips = []
     for row in sorted(np.flatnonzero(before != now).tolist(), key=lambda row: (now[row] == positive[row], now[row])):
         outcome = _outcome(before[row] == positive[row], now[row] == positive[row])
-        abstains = contest.challenger.abstained[row]
+        abstains = holdout.challenger.abstained[row]
         detail = f"abstains: {abstains}" if abstains else "it had abstained" if champion.answers.abstained[row] else ""
         name = truth.classes[truth.labels[row]]
         flips.append(Flip(REFERRAL, image_ids[row], words[before[row]], words[now[row]], name, outcome, detail))

@@ -19,7 +19,7 @@ from whosaid.consensus.graders.reliability import FEWEST_FOR_A_STATUS, NOT_MEASU
 from whosaid.core.formats import checked, read_json, stamped, write_json
 from whosaid.core.spreadsheet import write_columns, write_records
 from whosaid.evaluation.report.thumbnails import data_uri
-from whosaid.evaluation.stored_evaluation import StoredEvaluation
+from whosaid.evaluation.results import StoredEvaluation
 
 STORED = "graders.json"
 _MOST_ROWS, _MOST_MATRIX_CELLS, _LARGEST_DOWNLOAD = 3000, 40_000, 700_000
