@@ -31,7 +31,7 @@ SETTINGS = (
     "methods=[wdn, embedding-em, ensemble]",
     "privileged=[seconds]",
     "replicates=1",
-    # docs/upgrading.md names these for the behaviour of release 0.1.
+    # The behaviour of release 0.1.
     "evaluation.ensemble_prior=consensus",
     "embedding_em={picture_weight: 0.3, ridge: 1}",
 )
