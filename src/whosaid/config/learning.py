@@ -1,7 +1,7 @@
 """The part of the config that training sees. It names no data file, and nothing outside it can decide a fit."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self, cast
+from typing import Any, Literal, Self, cast
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
@@ -9,9 +9,10 @@ from whosaid.config.backbone import Backbone
 from whosaid.config.defaults import with_defaults
 from whosaid.config.hyperparameters import Augmentation, Averaging, EmbeddingEm, Training
 from whosaid.config.method_registry import ALL, ENSEMBLE, KERNEL_EM, METHODS, TABLE_1, Family
-from whosaid.config.section import Names, Section, require_known
-from whosaid.core import limits
+from whosaid.config.question_settings import AnswerSettings, QuestionSettings
+from whosaid.config.section import Names, Section, Text, require_known
 from whosaid.core.classes import class_key, looks_ordinal
+from whosaid.core.question import Question
 
 
 class Devices(Section):
@@ -32,11 +33,9 @@ class Evaluation(Section):
     ensemble_prior: Literal["equal", "consensus"] = "equal"
 
 
-class Learning(Section):
+class Learning(AnswerSettings):
     preset: str | None = None
-    classes: Annotated[Names, Field(max_length=limits.CLASSES)] = ()
-    ordinal: bool | None = None
-    positive_classes: Names = ()
+    questions: dict[Text, QuestionSettings] = {}  # noqa: RUF012 - pydantic copies it
     privileged: Names = ()
     methods: Names = (*TABLE_1, KERNEL_EM)
     replicates: int = Field(10, ge=1, le=1000)
@@ -100,6 +99,10 @@ class Learning(Section):
                 given = "" if isinstance(fault["input"], dict) else f", not {fault['input']!r}"
                 raise ValueError(f"{place}: {fault['msg']}{given}.") from None
         return self
+
+    def question(self, name: str = "") -> Question:
+        """As it is declared: its own settings, over those for every question."""
+        return self.questions.get(name, QuestionSettings()).over(self).declared(name)
 
     def positive_labels(self, classes: tuple[str, ...]) -> list[int]:
         keys = [class_key(name) for name in classes]

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from whosaid.config.backbone import is_path as names_a_path
 from whosaid.config.backbone_table import BACKBONES, HASHING, RANDOM_WEIGHTS
 from whosaid.config.model import Config, with_items_as_images
+from whosaid.config.question_settings import QuestionSettings
 from whosaid.config.section import suggestion
 from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list
@@ -131,6 +132,8 @@ def _without_nulls(settings: Any, prefix: str = "") -> Any:
     """Null asks for the default, except where it is a value."""
     if not isinstance(settings, dict):
         return settings
+    if prefix == "questions.":  # a name alone asks for that question
+        settings = {name: {} if own is None else own for name, own in settings.items()}
     return {
         key: _without_nulls(value, f"{prefix}{key}.")
         for key, value in settings.items()
@@ -181,7 +184,7 @@ def all_keys(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]
     for name, field in model.model_fields.items():
         yield prefix + name
         for kind in (field.annotation, *get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, BaseModel):
+            if isinstance(kind, type) and issubclass(kind, BaseModel) and name != "questions":
                 yield from all_keys(kind, f"{prefix}{name}.")
 
 
@@ -189,6 +192,8 @@ def _explain(fault: Any) -> str:
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
         parent, _, last = key.rpartition(".")
+        if fault["loc"][0] == "questions" and parent:
+            return f"{key}: unknown key. {suggestion(last, all_keys(QuestionSettings))}"
         elsewhere = [known for known in all_keys() if known.rpartition(".")[2] == last]
         siblings = [known.rpartition(".")[2] for known in all_keys() if known.rpartition(".")[0] == parent]
         return f"{key}: unknown key. " + (

@@ -9,6 +9,7 @@ from whosaid.config.batch_settings import Monitoring, Prediction
 from whosaid.config.cluster_settings import Beam, Cluster
 from whosaid.config.learning import Learning
 from whosaid.config.operations import Abstaining, Promotion, Referral, Report, Retention, Retrain
+from whosaid.config.question_settings import QuestionSettings, require_consistent
 from whosaid.config.reading import Reading
 from whosaid.config.search_space import Tuning
 from whosaid.config.section import Names, Section, Text
@@ -77,13 +78,22 @@ class Config(Learning):
         keys = [class_key(name) for name in (*self.classes, *self.data.ungradable)]
         if repeated := sorted({key for key, n in Counter(keys).items() if n > 1}):
             raise ValueError(f"{repeated[0]!r} stands twice in classes and data.ungradable. Keep one.")
-        if len(self.classes) == 1:
+        if len(self.classes) == 1 and self.answer_type != "tags":
             raise ValueError("classes has one entry. List at least two.")
-        if self.classes:
+        if self.classes and self.answer_type == "class":
             self.positive_labels(self.classes)
-        if self.promotion.needs_positive_classes and not self.positive_classes:
+        questions = [self.question(name) for name in self.questions or [""]]
+        for question in questions:
+            require_consistent(question)
+        if self.promotion.needs_positive_classes and not any(question.refers for question in questions):
             raise ValueError("promotion names a binary metric, which needs positive_classes. Add that key.")
         return self
+
+    def for_question(self, name: str) -> Self:
+        """The config of that question alone, with its own settings at the top."""
+        own = self.questions.get(name, QuestionSettings())
+        referral = self.referral.model_copy(update=own.referral.model_dump(exclude_none=True))
+        return self.model_copy(update={**dict(own.over(self)), "referral": referral, "questions": {}})
 
     @property
     def shared_cache(self) -> str | None:

@@ -1,11 +1,13 @@
 """When two answers name the same class."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,15}([.,]0{1,2})?", re.ASCII)
 _EXPONENT = re.compile(r"[+-]?\d(\.\d+)?e[+-]0\d", re.ASCII)  # as numpy.savetxt writes whole numbers
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)(e[+-]?\d{1,2})?", re.ASCII)
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
 MISSING_MARKS = frozenset(
     {"na", "n/a", "<na>", "nan", "null", "?", "-", "--", "\u2013", "\u2014", *_SPREADSHEET_ERRORS}
@@ -18,6 +20,14 @@ def class_key(answer: str) -> str:
     if _EXPONENT.fullmatch(key) and float(key).is_integer():
         return str(int(float(key)))
     return str(int(re.split("[.,]", key)[0])) if _WHOLE_NUMBER.fullmatch(key) else key
+
+
+def number_in(answer: str) -> float:
+    """NaN unless the answer is one number. A comma is a decimal mark, but 1,000 could be either, and is no number."""
+    key = class_key(answer)
+    if not _NUMBER.fullmatch(key) or re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", key):
+        return math.nan
+    return float(key.replace(",", "."))
 
 
 def infer_classes(answer_counts: Mapping[str, int]) -> tuple[str, ...]:
