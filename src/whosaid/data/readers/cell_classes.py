@@ -33,6 +33,11 @@ def class_in(value: Any) -> Any:
     return value or ""
 
 
+def tags_joined(answer: Any) -> Any:
+    is_tags = isinstance(answer, list) and all(isinstance(tag, str) for tag in answer)
+    return "|".join(answer) if is_tags else answer
+
+
 def classes_by_text(table: TextTable, key: str) -> dict[str, Any]:
     """For the cells that start as a list or an object does."""
     found = {text: parsed(text) for text in table.matching(key, r"^[\[{]")}
@@ -58,6 +63,7 @@ def with_plain_grades(table: TextTable, heading: str | None, classes: Sequence[s
     heading = heading or "the grade"
     listed = set(map(class_key, classes))
     answers = {text: own for text, own in classes_by_text(table, "grade").items() if class_key(text) not in listed}
+    answers = {text: tags_joined(own) if parsed(text) != [] else "[]" for text, own in answers.items()}
     plain = {text: answer for text, answer in answers.items() if isinstance(answer, str)}
     others = {text: answer for text, answer in answers.items() if text not in plain}
     several = table.among("grade", list(others))
@@ -80,9 +86,10 @@ def with_plain_grades(table: TextTable, heading: str | None, classes: Sequence[s
 
 def with_short_paths(table: TextTable) -> TextTable:
     """A taxonomy's path is called by its last level, unless another path ends the same."""
-    if not (paths := table.matching("grade", _LEVEL)):
+    if not (cells := table.matching("grade", _LEVEL)):
         return table
+    paths = {path for cell in cells for path in cell.split("|")}
     last = {path: path.rpartition(_LEVEL)[2] for path in paths}
     users = Counter(last.values())
     names = {path: last[path] if users[last[path]] == 1 else path[1:].replace(_LEVEL, " / ") for path in paths}
-    return table.translated("grade", names)
+    return table.translated("grade", {cell: "|".join(map(names.__getitem__, cell.split("|"))) for cell in cells})

@@ -11,7 +11,7 @@ import numpy as np
 
 from whosaid.config.reading import Columns
 from whosaid.core.errors import InputError
-from whosaid.data.readers.cell_classes import class_in, classes_by_text, describe_answers
+from whosaid.data.readers.cell_classes import class_in, classes_by_text, describe_answers, tags_joined
 from whosaid.data.readers.columns import naming_cure, squeezed
 from whosaid.data.readers.nested import reached
 from whosaid.data.readers.table import TextTable, UnclearGrades, column_key
@@ -36,9 +36,9 @@ class Layout:
 def _answers(table: TextTable, key: str, path: str = "") -> list[Any]:
     texts = table.texts(key)
     if path:
-        return [class_in(reached(text, path)) for text in texts]
+        return [tags_joined(class_in(reached(text, path))) for text in texts]
     classes = classes_by_text(table, key)
-    return [classes.get(text, text) for text in texts]
+    return [tags_joined(classes.get(text, text)) for text in texts]
 
 
 def _named_answers(table: TextTable, questions: Mapping[str, str], wanted: str) -> dict[str, list[Any]]:

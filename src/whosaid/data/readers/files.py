@@ -14,6 +14,7 @@ from whosaid.config.reading import Columns, Reading
 from whosaid.core import limits, storage
 from whosaid.core.errors import InputError
 from whosaid.core.text import decode_text
+from whosaid.data.readers.answers import with_tags_joined
 from whosaid.data.readers.cell_classes import with_plain_grades, with_short_paths
 from whosaid.data.readers.columns import find_column, header_words, no_such_column, squeezed, with_places_named
 from whosaid.data.readers.cvat import cvat_records
@@ -142,4 +143,4 @@ def read_table(pattern: str, roles: Sequence[str], setting: str, reading: Readin
     table, several = with_plain_grades(table, "grade", classes=table.matching("grade", _INTERVAL))
     if several.any():
         raise InputError(f"Some rows of {setting} hold several classes. Keep one:{table.places(several)}")
-    return with_short_paths(table)
+    return with_tags_joined(with_short_paths(table), reading, ())

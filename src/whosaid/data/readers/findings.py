@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from whosaid.data.readers.repeats import is_repeated
+from whosaid.data.readers.repeats import is_repeated, pair_of
 from whosaid.data.readers.table import TextTable
 
 _PLACE = re.compile(
@@ -16,7 +16,7 @@ _ENOUGH = 4
 
 def findings(table: TextTable) -> tuple[dict[str, np.ndarray], list[str]]:
     """The rows to leave out, by reason; and warnings."""
-    pairs = table.row_codes(["image_id", "grader_id", *filter(OCCASION.fullmatch, table.keys)])
+    pairs = table.row_codes([*pair_of(table), *filter(OCCASION.fullmatch, table.keys)])
     rows = np.flatnonzero(is_repeated(pairs) & table.filled("grade"))
     if not len(rows):
         return {}, []
@@ -32,12 +32,7 @@ def findings(table: TextTable) -> tuple[dict[str, np.ndarray], list[str]]:
     drawn = kinds(*filter(_PLACE.fullmatch, table.keys)) > 1
     never_alike = (size > 1).sum() >= _ENOUGH and (classes == size).all()
     warnings = []
-    if repeats.has("question") and (asked := kinds("question") > 1).any():
-        warnings.append(
-            "the column question differs between one grader's rows for one image, and such rows count as regrades. "
-            f"Keep the rows of one question:{repeats.places(asked[group])}"
-        )
-    elif never_alike and not drawn.any() and _others_give_the_same(repeats):
+    if never_alike and not drawn.any() and _others_give_the_same(repeats):
         drawn = size > 1
     elif never_alike and not drawn.any():
         warnings.append(

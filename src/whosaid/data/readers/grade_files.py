@@ -15,6 +15,7 @@ from whosaid.core import limits
 from whosaid.core.errors import InputError, Problems, bullet_list
 from whosaid.data.readers import label_studio
 from whosaid.data.readers.aliases import with_aliases_resolved, with_marks_emptied
+from whosaid.data.readers.answers import with_probabilities_checked, with_tags_joined
 from whosaid.data.readers.cell_classes import with_short_paths
 from whosaid.data.readers.columns import GRADE_COLUMNS, ONE_FILE_A_GRADER, squeezed
 from whosaid.data.readers.exports import Layout
@@ -24,7 +25,7 @@ from whosaid.data.readers.layouts import read_layout
 from whosaid.data.readers.repeats import coinciding_graders, exported_twice
 from whosaid.data.readers.table import TextTable, joined
 from whosaid.data.readers.tools import WORKER_RESPONSES
-from whosaid.data.readers.warning_signs import chance_agreement, graders_spelt_alike, results_as_graders
+from whosaid.data.readers.warning_signs import graders_spelt_alike, results_as_graders
 
 _A_COLUMN_EACH = ("wide", "transposed", "Qualtrics")
 _SHARED_ACCOUNTS = (label_studio.NAME, "CVAT")
@@ -102,6 +103,9 @@ def combine(layouts: list[Layout], reading: Reading, classes: Sequence[str], pro
             f"{layouts[0].table.sources[0]}: SageMaker's worker responses repeat its manifest's grades under other "
             "image ids. Name only the manifest, or only the folder worker-response."
         )
+    for one in layouts:
+        with problems.noting():
+            one.table = with_probabilities_checked(one.table, reading)
     files = [
         {"file": source, "layout": one.name, "rows": int(rows), "columns": one.took}
         for one in layouts
@@ -112,11 +116,12 @@ def combine(layouts: list[Layout], reading: Reading, classes: Sequence[str], pro
     read.warnings += _different_questions(layouts)
     table = _with_usable_names(joined([read.leave_out(one.table, one.left_out) for one in layouts]), problems)
     table, warnings = with_marks_emptied(with_aliases_resolved(with_short_paths(table), reading), reading, classes)
+    table = with_tags_joined(table, reading, classes)
     masks, doubts = findings(table)
     table = read.leave_out(table, masks)
     read.table = read.leave_out(table, {"exported_twice": exported_twice(table) & table.filled("grade")})
     read.warnings += warnings + doubts + coinciding_graders(read.table) + graders_spelt_alike(read.table)
-    read.warnings += results_as_graders(read.table, reading) + chance_agreement(read.table, reading)
+    read.warnings += results_as_graders(read.table, reading)
     return read
 
 
@@ -187,7 +192,7 @@ def _name_graders(layouts: list[Layout], reading: Reading, problems: Problems) -
 
 def _with_usable_names(table: TextTable, problems: Problems) -> TextTable:
     graded, usable = table.filled("grade"), np.ones(len(table), bool)
-    for column in GRADE_COLUMNS:
+    for column in filter(table.has, (*GRADE_COLUMNS, "question")):
         lengths = pc.utf8_length(table.cells[column]).to_numpy()
         for faulty, fault in (
             (graded & (lengths == 0), f"have no {column}. Fill it in or remove the row"),

@@ -14,7 +14,7 @@ _NEVER_A_GRADER = re.compile(
     f"({_RESULTS}|true|split|fold|patient|site|camera|eye|sex"
     "|age|date|notes?|comments?|mean|median|total|count|n|target|expected|actual|mv|worst|highest|lowest"
     "|maximum|minimum|range|variance|unanimous|disagree|n?votes|round|session|set|year|(in|ex)cluded?|redcap.*"
-    "|resolved|overall|combined|merged|pooled|verdict|outcome|result|winner|most(common|frequent)|maj(vote)?)"
+    "|graderkind|graderfamily|resolved|overall|combined|merged|pooled|verdict|outcome|result|winner|most(common|frequent)|maj(vote)?)"
     "(id|grade|label|standard|no|code)?"
 )
 # Said of a grade or of the grading, or worked out from the grades.

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import combinations
+from pathlib import PurePosixPath
 
 from whosaid.config.reading import Reading
 from whosaid.core.errors import InputError
+from whosaid.data.readers.answers import probability_columns
 from whosaid.data.readers.cell_classes import with_plain_grades
 from whosaid.data.readers.columns import GRADE_COLUMNS, ONE_FILE_A_GRADER, find_column, naming_cure, no_such_column
 from whosaid.data.readers.crowds import is_argilla, is_mturk, is_toloka, read_argilla, read_mturk, read_toloka
@@ -75,6 +77,13 @@ def _table_of_no_tool(table: TextTable, reading: Reading, classes: Sequence[str]
 
 def _plain_table(table: TextTable, reading: Reading, classes: Sequence[str], may_guess: bool) -> Layout:
     questions: dict[str, str] = {}
+    if reading.layout in ("auto", "long") and probability_columns(table) and not reading.columns.graders:
+        graded = find_column(table, "grade", reading.columns)
+        if not graded or (graded == "grade" and table.has("confidence")):  # as `predict` writes them
+            table = table if graded else table.with_columns({"grade": [""] * len(table)})
+            if not find_column(table, "grader_id", reading.columns):
+                table = table.with_columns({"grader_id": [PurePosixPath(table.sources[0]).stem] * len(table)})
+            return _long_table(table, reading)
     if is_qualtrics(table):
         table, questions = without_further_headers(table)
     said_wide = reading.layout == "wide" or any(table.has(column_key(name)) for name in reading.columns.graders)

@@ -6,8 +6,12 @@ import numpy as np
 
 from whosaid.data.readers.table import TextTable
 
-_PAIR = ("image_id", "grader_id")
 _TIME_OF_DAY = r"\d:\d\d:\d\d|^\d{10}"
+
+
+def pair_of(table: TextTable) -> list[str]:
+    """The columns in which a regrade equals the first grade."""
+    return ["image_id", "grader_id", *filter(table.has, ["question"])]
 
 
 def is_repeated(codes: np.ndarray) -> np.ndarray:
@@ -25,13 +29,13 @@ def exported_twice(table: TextTable) -> np.ndarray:
     drop = np.zeros(len(table), bool)
     if not (table.has("annotation_id") or table.has("timestamp") or len(table.sources) > 1):
         return drop
-    suspects = np.flatnonzero(is_repeated(table.row_codes(_PAIR)))
+    suspects = np.flatnonzero(is_repeated(table.row_codes(pair_of(table))))
     table = table.take(suspects)
     numbered = table.filled("annotation_id")
     timed = _timed(table) & ~numbered
     for rows, identity in ((numbered, ["annotation_id"]), (timed, ["timestamp", "grade"])):
         if rows.any():
-            drop[suspects[rows]] = _superseded(table.where(rows), [*_PAIR, *identity])
+            drop[suspects[rows]] = _superseded(table.where(rows), [*pair_of(table), *identity])
     unmarked = ~numbered & ~timed
     drop[suspects[unmarked]] = _in_an_earlier_file(table.where(unmarked))
     return drop
@@ -52,7 +56,7 @@ def _superseded(table: TextTable, identity: list[str]) -> np.ndarray:
 def _in_an_earlier_file(table: TextTable) -> np.ndarray:
     """With no id and no time, a file repeats earlier ones if it says just the same wherever they overlap."""
     drop = np.zeros(len(table), bool)
-    pairs, contents = table.row_codes(_PAIR), table.row_codes(table.keys)
+    pairs, contents = table.row_codes(pair_of(table)), table.row_codes(table.keys)
     kept_pairs, kept_contents = np.zeros((2, len(table)), int)
     order = np.argsort(table.source_of_row, kind="stable")
     for own in np.split(order, np.flatnonzero(np.diff(table.source_of_row[order])) + 1):

@@ -167,7 +167,8 @@ def cell_too_long(place: str) -> InputError:
 
 def column_key(name: str) -> str:
     """`Image ID`, `image-id` and `image_id` are one column."""
-    return re.sub(r"[\s_-]+", "_", name.strip(PADDING).casefold())
+    folded = name.strip(PADDING).casefold()
+    return folded if re.match(r"p_-\d", folded) else re.sub(r"[\s_-]+", "_", folded)  # p_-1 is not p_1
 
 
 def as_text(column: pa.ChunkedArray | pa.Array | Sequence[str]) -> pa.ChunkedArray:
