@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 from whosaid.config.backbone import Backbone
-from whosaid.data.item_tables import ItemForm
+from whosaid.data.items import ItemForm
 from whosaid.data.screening import ItemTraits
 from whosaid.training.features.embedding import loaded_encoder
 

@@ -47,9 +47,9 @@ def kernel_em(file: str) -> None:
 
 def beam_embedding(file: str, size: str) -> None:
     from whosaid.config.backbone import Backbone
-    from whosaid.data.encoder_archive import store_encoder
     from whosaid.data.item_search import find_items
     from whosaid.data.items import PICTURES, item_key, read_items
+    from whosaid.data.prepared import store_encoder
     from whosaid.data.screening import ItemTraits
     from whosaid.training.features.cache import PictureCache
     from whosaid.training.features.encoders import plan_encoder

@@ -17,7 +17,7 @@ from common import scores_of
 from digits import Digits
 from processes import print_table
 
-from whosaid.data.simulation.crowd import Crowd, simulate_grades
+from whosaid.data.simulation import Crowd, simulate_grades
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits
 from whosaid.config import load_config
 from whosaid.core.formats import read_json, read_manifest
 from whosaid.data.prepared import Features, Records
-from whosaid.data.simulation.crowd import Crowd, simulate_grades
+from whosaid.data.simulation import Crowd, simulate_grades
 from whosaid.data.snapshot import Snapshot
 from whosaid.stages.aggregate import aggregate
 from whosaid.stages.in_process import InProcess

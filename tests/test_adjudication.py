@@ -16,7 +16,7 @@ from whosaid.consensus.graders.evidence import Backlog, Evidence, Names
 from whosaid.consensus.graders.queue import plan
 from whosaid.consensus.graders.reliability import reliability
 from whosaid.data.adjudication_sheet import AdjudicationSheet
-from whosaid.data.reference import read_reference
+from whosaid.data.splits import read_reference
 
 
 def evidence_of(rows, known=None):

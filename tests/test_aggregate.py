@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from whosaid.data.heads import default_min_images
+from whosaid.data.prepared import default_min_images
 from whosaid.training.features import grade_records
 from whosaid.training.features.records import shard_files
 

@@ -9,7 +9,7 @@ import pytest
 
 from whosaid.config.backbone import Backbone
 from whosaid.core.errors import InputError
-from whosaid.data.item_tables import ItemForm
+from whosaid.data.items import ItemForm
 from whosaid.data.screening import ItemTraits
 from whosaid.training.features.backbones import build_backbone, frozen_backbone
 from whosaid.training.features.embedding import loaded_encoder

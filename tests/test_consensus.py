@@ -19,7 +19,7 @@ from whosaid.consensus.em import run_em
 from whosaid.consensus.grader_models import PRIOR_RIGHT, PRIOR_WRONG, dawid_skene, welinder_perona
 from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import METHODS
-from whosaid.data.simulation.crowd import Crowd, simulate_grades
+from whosaid.data.simulation import Crowd, simulate_grades
 
 every_method = pytest.mark.parametrize("method", METHODS)
 

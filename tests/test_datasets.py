@@ -17,9 +17,9 @@ from project import encoded, read_rows
 
 from whosaid.cli.main import main
 from whosaid.config import load_config
-from whosaid.data.datasets import archives
-from whosaid.data.datasets.catalogue import CATALOGUE
-from whosaid.data.datasets.download import Archive
+from whosaid.data import archives
+from whosaid.data.archives import Archive
+from whosaid.data.public_sets import CATALOGUE
 from whosaid.data.snapshot import Snapshot
 from whosaid.inference.decode import decode
 from whosaid.stages.ingest import ingest

@@ -7,7 +7,7 @@ from project import CLASSES, Project, digits, read_rows, write_rows
 from whosaid import InputError
 from whosaid.cli.main import main
 from whosaid.core.mlflow_address import sqlite_uri
-from whosaid.data.simulation.crowd import Crowd
+from whosaid.data.simulation import Crowd
 from whosaid.data.snapshot import labels_of_test_rows
 
 

@@ -20,7 +20,7 @@ from whosaid.cli.main import main
 from whosaid.config.backbone import Backbone
 from whosaid.config.plugins import advertised, package_code
 from whosaid.core.mlflow_address import sqlite_uri
-from whosaid.data.item_tables import ItemForm
+from whosaid.data.items import ItemForm
 from whosaid.data.screening import ItemTraits
 from whosaid.training.features.embedding import loaded_encoder
 

@@ -10,13 +10,11 @@ from project import drawn_camera, encoded, read_rows
 
 from whosaid.cli.main import main
 from whosaid.core.errors import InputError
-from whosaid.data.item_ids import match_items, shortest_ids
-from whosaid.data.item_search import find_items
-from whosaid.data.item_tables import ItemForm
-from whosaid.data.items import try_items
+from whosaid.data.item_search import find_items, match_items, shortest_ids
+from whosaid.data.items import ItemForm, try_items
 from whosaid.inference.decode import FORMATS
 from whosaid.inference.encoder import EncoderSpec
-from whosaid.inference.request_items import request_items
+from whosaid.inference.serving import request_items
 
 IDS = [f"a{index}" for index in range(12)]
 VECTORS = np.random.default_rng(0).integers(-999, 999, (12, 3)) / 8

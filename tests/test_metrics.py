@@ -5,7 +5,7 @@ from sklearn import metrics as oracle
 
 from whosaid.evaluation import metrics
 from whosaid.evaluation.selection import best_method, best_replicate
-from whosaid.inference.prior import log_prior_shifts, shifted
+from whosaid.inference.recipe import log_prior_shifts, shifted
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -6,8 +6,7 @@ from PIL import Image
 from project import encoded
 
 from whosaid.core.errors import InputError
-from whosaid.data.item_ids import match_items, shortest_ids
-from whosaid.data.item_search import find_items
+from whosaid.data.item_search import find_items, match_items, shortest_ids
 from whosaid.data.items import PICTURES, Location, read_items
 from whosaid.inference.decode import PictureError, decode
 

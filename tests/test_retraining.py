@@ -13,7 +13,7 @@ from project import CLASSES, Project, digits, encoded
 from whosaid.cli.main import main
 from whosaid.core.errors import RunError
 from whosaid.core.formats import read_manifest
-from whosaid.data import item_hashes
+from whosaid.data import screening
 from whosaid.evaluation.promotion import Verdict
 from whosaid.registry import lock
 from whosaid.registry.publish import add_challenger, carry_out
@@ -136,8 +136,8 @@ def test_grades_gather_until_the_threshold(tomorrow):
 def test_ingestion_reads_only_pictures_that_changed(project, monkeypatch):
     project.ingest()
     project.picture("im003").write_bytes(b"junk")
-    seen, read = [], item_hashes.try_items
-    monkeypatch.setattr(item_hashes, "try_items", lambda places, *rest: read(seen.extend(places) or places, *rest))
+    seen, read = [], screening.try_items
+    monkeypatch.setattr(screening, "try_items", lambda places, *rest: read(seen.extend(places) or places, *rest))
     assert project.ingest().manifest.images["train"] == 119
     assert [place.source for place in seen] == [str(project.picture("im003"))]
 

@@ -9,7 +9,7 @@ from whosaid.config import Config
 from whosaid.config.learning import Learning
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.opinions import Opinions
-from whosaid.data.simulation.crowd import Crowd, simulate_grades
+from whosaid.data.simulation import Crowd, simulate_grades
 from whosaid.data.stored_consensus import RunConsensus
 from whosaid.training.cross_validation import Search
 from whosaid.training.dataset import Dataset

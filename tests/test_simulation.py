@@ -10,7 +10,7 @@ from whosaid.cli.main import main
 from whosaid.config import load_config
 from whosaid.consensus.agreement import agreement_between, agreement_within
 from whosaid.consensus.opinions import Opinions
-from whosaid.data.simulation.crowd import PROFILES, Crowd, simulate_grades
+from whosaid.data.simulation import PROFILES, Crowd, simulate_grades
 from whosaid.stages.ingest import ingest
 
 PAPER_SHARES = np.array([51.03, 24.75, 16.81, 4.17, 3.23]) / 99.99

@@ -13,7 +13,7 @@ from whosaid.cli.main import main
 from whosaid.config.method_registry import METHODS
 from whosaid.core.errors import RunError
 from whosaid.data.prepared import load_rows
-from whosaid.data.simulation.crowd import Crowd
+from whosaid.data.simulation import Crowd
 from whosaid.data.snapshot import Snapshot
 from whosaid.data.stored_consensus import RunConsensus
 from whosaid.evaluation.results import format_table

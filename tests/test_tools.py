@@ -10,7 +10,7 @@ from project import grade_rows
 
 from whosaid import InputError, read_grades
 from whosaid.config.reading import Reading
-from whosaid.data.reference import read_answers
+from whosaid.data.splits import read_answers
 
 STUDY = {
     "a.jpg": {"ana": "cat", "ben": "cat"},

@@ -5,8 +5,8 @@ from pathlib import Path
 from whosaid.cli.options import staged_folder
 from whosaid.core import storage
 from whosaid.core.errors import InputError
-from whosaid.data.datasets.catalogue import CATALOGUE, PublicSet
-from whosaid.data.datasets.download import Archive, download, verify
+from whosaid.data.archives import Archive, download, verify
+from whosaid.data.public_sets import CATALOGUE, PublicSet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

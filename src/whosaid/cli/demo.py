@@ -3,7 +3,7 @@ import argparse
 from whosaid.cli.options import add_output_folder, add_overrides
 from whosaid.cli.run import run_and_report
 from whosaid.config import load_config
-from whosaid.data.simulation.demo import errors_without_and_with_graders, write_demo
+from whosaid.data.simulated_projects import errors_without_and_with_graders, write_demo
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,6 @@
 import json
 import os
 from collections.abc import Sequence
-from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -14,10 +12,8 @@ from whosaid.consensus.graders.evidence import Evidence
 from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.formats import checked
-from whosaid.data.item_ids import shortest_ids
-from whosaid.data.item_search import find_items
-from whosaid.data.item_tables import ItemForm
-from whosaid.data.items import Location, try_items
+from whosaid.data.item_search import find_items, shortest_ids
+from whosaid.data.items import ItemForm, Location, try_items
 from whosaid.data.screening import unnamed_items
 from whosaid.data.splits import draw
 from whosaid.evaluation.run_evidence import task_picture
@@ -72,14 +68,11 @@ def _probabilities(
 ) -> dict[Location, np.ndarray]:
     """Of the items that can be read."""
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    answers: dict[Location, dict[str, Any]] = {}
     with held_back_stderr(), classifier_folder(model, None) as folder:
         classifier = Classifier(folder)
         if list(classifier.classes) != list(classes):
             raise InputError("It predicts other classes than the graders name.")
-        contents = try_items(locations, form)
-        while batch := dict(islice(contents, classifier.encoder.batch_size)):
-            answers.update(zip(batch, classifier.classify(list(batch.values())), strict=True))
+        answers = dict(classifier.classify_each(try_items(locations, form)))
     if failures := [f"{location}: {answer['error']}" for location, answer in answers.items() if answer["error"]]:
         warn(f"these ungraded items cannot be read, and are left out:{bullet_list(failures)}")
     return {

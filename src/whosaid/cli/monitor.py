@@ -10,13 +10,12 @@ from whosaid.cli.overwriting import require_replaceable
 from whosaid.cli.quiet import held_back_stderr
 from whosaid.core.errors import InputError
 from whosaid.core.mlflow_address import DATABASE, existing_registry, sqlite_uri
-from whosaid.data.model_items import ModelItems
 from whosaid.evaluation.drift.outcome import Drift
 from whosaid.evaluation.drift.profile import Profile, Profiler, Profiles
 from whosaid.inference.classifier import Classifier
 from whosaid.registry.locate import classifier_folder
 from whosaid.stages.monitor import NO_PROFILES, identify, publish_drift
-from whosaid.stages.predict import answer_warnings, classify_items
+from whosaid.stages.predict import ModelItems, answer_warnings, classify_items
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,10 +5,8 @@ from whosaid.cli.console import warn
 from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.spreadsheet import write_csv
-from whosaid.data.item_ids import shortest_ids
-from whosaid.data.item_search import find_items
-from whosaid.data.item_tables import ItemForm
-from whosaid.data.items import WHOLE_FILE, try_items
+from whosaid.data.item_search import find_items, shortest_ids
+from whosaid.data.items import WHOLE_FILE, ItemForm, try_items
 from whosaid.data.screening import describe_doubts
 from whosaid.inference.contents import ItemError
 from whosaid.inference.decode import Depth, encode_png, picture_warning

@@ -5,10 +5,10 @@ from whosaid.cli.console import warn
 from whosaid.cli.options import add_model_and_items
 from whosaid.cli.overwriting import require_replaceable
 from whosaid.cli.quiet import held_back_stderr
-from whosaid.data.model_items import ModelItems
 from whosaid.inference.classifier import Classifier
 from whosaid.registry.locate import classifier_folder
 from whosaid.stages.predict import (
+    ModelItems,
     answer_warnings,
     classify_items,
     describe_predictions,

@@ -11,8 +11,8 @@ from whosaid.config.loading import validate
 from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.data.screening import screen_items
-from whosaid.data.simulation.crowd import PROFILES, Crowd, SimulatedGrades, simulate_grades
-from whosaid.data.simulation.labelled_set import LabelledSet, read_labelled_set, write_project
+from whosaid.data.simulated_projects import LabelledSet, read_labelled_set, write_project
+from whosaid.data.simulation import PROFILES, Crowd, SimulatedGrades, simulate_grades
 
 _OF_MODELS = ("graders", "grades_per_image", "workload_spread")
 _FEWEST_OF_A_CLASS = 20
@@ -61,7 +61,7 @@ def _crowd(arguments: argparse.Namespace) -> Crowd:
 def _grades_by_models(
     labelled: LabelledSet, crowd: Crowd, items: str, arguments: argparse.Namespace
 ) -> SimulatedGrades:
-    from whosaid.data.simulation.model_graders import grades_by_models
+    from whosaid.data.simulation import grades_by_models
     from whosaid.training.features.embedding import embed_items
 
     backbone = {"name": arguments.models or None, "image_size": arguments.image_size}

@@ -13,10 +13,11 @@ def task_texts(backlog: Backlog, image_ids: Sequence[str]) -> dict[str, str] | N
         return {image_id: image_id for image_id in image_ids}
     if kind != "text":
         return None
-    from whosaid.data.item_ids import match_items  # these load the picture decoders, which grades alone do without
-    from whosaid.data.item_search import find_items
-    from whosaid.data.item_tables import ItemForm
-    from whosaid.data.items import read_items
+    from whosaid.data.item_search import (
+        find_items,
+        match_items,  # these load the picture decoders, which grades alone do without
+    )
+    from whosaid.data.items import ItemForm, read_items
 
     found = find_items([str(backlog.items)], ItemForm(**backlog.item_form))
     items = match_items(image_ids, found.items)

@@ -8,10 +8,10 @@ from typing import Any
 from whosaid.config.reading import Reading
 from whosaid.consensus.opinions import Opinions
 from whosaid.core.errors import Problems
-from whosaid.data.exclusions import exclude_grades
 from whosaid.data.labels import answers_among, classes_in, labels_of, stray_class_warnings
 from whosaid.data.readers.grade_files import GradeFiles
 from whosaid.data.readers.table import TextTable
+from whosaid.data.set_aside import exclude_grades
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,6 @@ import pyarrow as pa
 from whosaid.config import Config
 from whosaid.config.method_registry import KERNEL_EM
 from whosaid.core.errors import InputError, Problems, bullet_list
-from whosaid.data.exclusions import Exclusions, exclude_grades
-from whosaid.data.item_hashes import Spread
 from whosaid.data.labels import (
     answers_among,
     classes_in,
@@ -19,14 +17,27 @@ from whosaid.data.labels import (
     scale_hints,
     stray_class_warnings,
 )
-from whosaid.data.leakage import leak_warnings
-from whosaid.data.privileged import typed_columns, with_privileged_columns
+from whosaid.data.privileged import leak_warnings, typed_columns, with_privileged_columns
 from whosaid.data.provisional import NOTICE, provisional_reference
 from whosaid.data.readers.grade_files import GradeFiles
 from whosaid.data.readers.table import TextTable, column_key
-from whosaid.data.reference import read_reference
-from whosaid.data.screening import ItemTraits, ScreenedItem, Screening, screen_items, unnamed_items
-from whosaid.data.set_aside import DUPLICATE_PICTURE, SetAside, describe_unusable, require_few_unusable
+from whosaid.data.screening import (
+    ItemTraits,
+    ScreenedItem,
+    Screening,
+    Spread,
+    screen_items,
+    script_warnings,
+    unnamed_items,
+)
+from whosaid.data.set_aside import (
+    DUPLICATE_PICTURE,
+    Exclusions,
+    SetAside,
+    describe_unusable,
+    exclude_grades,
+    require_few_unusable,
+)
 from whosaid.data.splits import (
     SPLITS,
     STORED_SPLITS,
@@ -34,9 +45,9 @@ from whosaid.data.splits import (
     assign_splits,
     patients_in,
     read_groups,
+    read_reference,
     require_filled_splits,
 )
-from whosaid.data.text_scripts import script_warnings
 from whosaid.data.trusted import Trusted, read_trusted
 
 

@@ -14,7 +14,7 @@ from whosaid.data.grades import Grades
 from whosaid.data.labels import answers_among, labels_of
 from whosaid.data.readers.aliases import with_aliases_resolved
 from whosaid.data.readers.table import TextTable
-from whosaid.data.reference import read_answers, read_reference
+from whosaid.data.splits import read_answers, read_reference
 from whosaid.data.trusted import read_trusted
 
 

@@ -1,17 +1,27 @@
-"""What the stages between ingestion and training say of their artifacts. Reading it needs no TensorFlow."""
+"""What the stages between ingestion and training leave: graders' heads, features and the encoder's archive.
 
+Reading it needs no TensorFlow.
+"""
+
+import tempfile
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, model_validator
 
+from whosaid.consensus.opinions import Opinions
+from whosaid.core import storage
 from whosaid.core.formats import Manifest
 from whosaid.data.snapshot import PrivilegedColumn, Validation
 from whosaid.inference.encoder import EncoderSpec
 
 SHARD_LIST = "picture_shards.json"
 _ROWS = "rows.npz"
+PAPER_MIN_IMAGES = 1000
 
 
 class GraderHead(BaseModel):
@@ -62,3 +72,44 @@ def load_rows(features_dir: Path) -> dict[str, np.ndarray]:
     """Each split's usable rows of the snapshot."""
     with np.load(features_dir / _ROWS) as stored:
         return dict(stored)
+
+
+@dataclass(frozen=True)
+class HeadAssignment:
+    head_of_grader: np.ndarray  # -1 for a grader without training grades
+    rank_of_grader: np.ndarray  # by workload; renaming graders does not change it
+    images_of_grader: np.ndarray
+    own_heads: int
+    has_composite: bool  # the last head, where it exists
+
+
+def default_min_images(n_items: int, n_classes: int) -> int:
+    """Enough images to see each class a few times, rising with the data to the paper's threshold."""
+    return min(PAPER_MIN_IMAGES, max(4 * n_classes, n_items // 100))
+
+
+def assign_heads(votes: Opinions, in_training: np.ndarray, min_images: int) -> HeadAssignment:
+    """`in_training` marks the grades of training images; only those count."""
+    grader = votes.grader[in_training]
+    images = np.rint(np.bincount(grader, votes.weight[in_training], votes.n_graders)).astype(int)
+    rank = votes.grader_ranks(in_training)
+    own_heads = int((images >= min_images).sum())
+    head = np.where(images > 0, np.minimum(rank, own_heads), -1)
+    return HeadAssignment(head, rank, images, own_heads, has_composite=bool((head == own_heads).any()))
+
+
+def store_encoder(write: Callable[[Path], object], archive: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "encoder")
+        folder.mkdir()
+        write(folder)
+        with zipfile.ZipFile(Path(scratch, "archive"), "w", strict_timestamps=False) as packed:
+            for path in sorted(folder.rglob("*")):
+                packed.write(path, path.relative_to(folder))
+        storage.copy(Path(scratch, "archive"), archive)
+
+
+def unpack_encoder(archive: str, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with storage.open_file(archive) as file, zipfile.ZipFile(file) as packed:
+        packed.extractall(folder)

@@ -7,9 +7,9 @@ import numpy as np
 from whosaid.config import Config
 from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import AUTO, class_posterior, most_likely
-from whosaid.data.exclusions import exclude_grades
 from whosaid.data.labels import classes_in, labels_of
 from whosaid.data.readers.table import TextTable, column_key
+from whosaid.data.set_aside import exclude_grades
 from whosaid.data.splits import SPLITS, draw
 
 NOTICE = (

@@ -1,21 +1,39 @@
-"""What can be known about items without encoding them: missing, unusable, or a copy of a held-out one."""
+"""What can be known about items without encoding them: missing, unusable, or a copy of a held-out one.
 
+Each item's key and faults are remembered by its file's version, so that a nightly run reads only new files.
+"""
+
+import json
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from whosaid.config.backbone import Backbone
 from whosaid.config.model import Data
 from whosaid.config.section import Section
+from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list
-from whosaid.data.item_hashes import Spread, inspect_items
-from whosaid.data.item_ids import match_items, shortest_ids
-from whosaid.data.item_search import find_items
-from whosaid.data.item_tables import ItemForm
-from whosaid.data.items import PICTURES, Item, Location
+from whosaid.core.formats import VERSIONS, digest
+from whosaid.core.integrity import read_sealed, sealed
+from whosaid.data.item_search import find_items, match_items, shortest_ids
+from whosaid.data.items import PICTURES, Content, Item, ItemForm, Location, item_key, read_items, try_items
 from whosaid.data.set_aside import BAD_PICTURE, DUPLICATE_PICTURE, MISSING_PICTURE, SetAside
 from whosaid.data.splits import SPLITS, TRUSTED
-from whosaid.inference.contents import NOUNS, Kind, wrong_length
+from whosaid.inference.contents import NOUNS, ItemError, Kind, is_dicom, text_of, vector_of, wrong_length
+from whosaid.inference.decode import Depth, picture_warning
+
+_PICTURES_PER_TASK = 1024
+
+Spread = Callable[[Callable[[Any], bytes], Sequence[Any]], Iterable[bytes]]  # `map` on other machines
+_TEXTS_READ = 100
+_CHARACTERS_READ = 200
 
 
 class ItemTraits(Section):
@@ -118,3 +136,98 @@ def _copies_of_held_out(items: Mapping[str, ScreenedItem], splits: Mapping[str, 
             detail = f"identical to {kept!r} ({splits[kept]})"
             copies.append(SetAside(image_id, splits[image_id], DUPLICATE_PICTURE, detail))
     return copies
+
+
+class Inspection(NamedTuple):
+    version: str
+    sha256: str = ""
+    fault: str = ""  # why the item cannot be used
+    warning: str = ""
+    width: int = 0  # of a feature vector
+    dicom: bool = False
+
+
+def inspect_items(
+    items: Collection[Item],
+    form: ItemForm,
+    pattern: str,
+    cache_uri: str | None,
+    warnings: list[str],
+    spread: Spread | None = None,
+) -> dict[Location, Inspection]:
+    """`pattern` is the address under which the items were found."""
+    name = f"picture-hashes-v{VERSIONS['picture-hashes']}/{digest([pattern, form.model_dump()])[:24]}.parquet"
+    address = cache_uri and storage.join(cache_uri, name)
+    known = _load(address) if address else {}
+    versions = {item.location: item.version for item in items}
+    # A fault may pass without a change to the file, as a missing permission does.
+    stale = [
+        place
+        for place, version in versions.items()
+        if place not in known or known[place].version != version or known[place].fault
+    ]
+    if spread and form.kind == "image":
+        known |= _inspect_elsewhere({place: versions[place] for place in stale}, form, spread)
+    else:
+        for location, content in try_items(stale, form, warnings):
+            known[location] = _inspect(content, form, versions[location])
+    found = {location: known[location] for location in versions}
+    if address and stale:
+        _save(address, found)
+    return found
+
+
+def _inspect_elsewhere(versions: dict[Location, str], form: ItemForm, spread: Spread) -> dict[Location, Inspection]:
+    ordered = sorted(versions.items())
+    parts = [dict(ordered[start : start + _PICTURES_PER_TASK]) for start in range(0, len(ordered), _PICTURES_PER_TASK)]
+    answers = spread(partial(_inspect_part, form), parts)
+    return {Location(*place): Inspection(*found) for answer in answers for place, found in json.loads(answer)}
+
+
+def _inspect_part(form: ItemForm, versions: dict[Location, str]) -> bytes:
+    found = [(place, _inspect(content, form, versions[place])) for place, content in try_items(versions, form)]
+    return json.dumps(found).encode()
+
+
+def _inspect(content: Content, form: ItemForm, version: str) -> Inspection:
+    if isinstance(content, ItemError):
+        return Inspection(version, fault=str(content))
+    usable = Inspection(version, item_key(content, form))
+    try:
+        if form.kind == "features":
+            return usable._replace(width=len(vector_of(content)))
+        if form.kind == "text":
+            text_of(content)
+            return usable
+        return usable._replace(warning=picture_warning(content, Depth(form.bit_depth)), dicom=is_dicom(content))
+    except ItemError as error:
+        return Inspection(version, fault=str(error))
+
+
+def _load(address: str) -> dict[Location, Inspection]:
+    if (content := read_sealed(address)) is None:
+        return {}
+    columns = [column.to_pylist() for column in pq.ParquetFile(pa.BufferReader(content)).read().columns]
+    return dict(zip(map(Location, *columns[:2]), map(Inspection, *columns[2:]), strict=True))
+
+
+def _save(address: str, inspections: dict[Location, Inspection]) -> None:
+    columns = {name: [place[i] for place in inspections] for i, name in enumerate(Location._fields)}
+    columns |= {name: [found[i] for found in inspections.values()] for i, name in enumerate(Inspection._fields)}
+    content = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns), content)
+    storage.write_bytes(address, sealed(content.getvalue().to_pybytes()))
+
+
+def script_warnings(backbone: Backbone, screening: Screening) -> list[str]:
+    if backbone.name or screening.traits.kind != "text":
+        return []
+    locations = [item.location for item in islice(screening.usable.values(), _TEXTS_READ)]
+    starts = (content.decode()[:_CHARACTERS_READ] for _, content in read_items(locations, screening.traits.form))
+    latin = ["LATIN" in unicodedata.name(letter, "") for start in starts for letter in start if letter.isalpha()]
+    if 2 * sum(latin) >= len(latin):
+        return []
+    return [
+        "the texts are mostly not in the Latin alphabet, and the default encoder knows English alone. Set "
+        "backbone.name to sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2, or to hashing."
+    ]

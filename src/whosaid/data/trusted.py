@@ -8,7 +8,7 @@ from whosaid.core.classes import class_key
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.data.labels import answers_among
 from whosaid.data.readers.table import TextTable
-from whosaid.data.reference import read_answers, splits_of
+from whosaid.data.splits import read_answers, splits_of
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,7 @@ from whosaid.core.classes import class_key
 from whosaid.core.formats import VERSIONS
 from whosaid.core.integrity import read_archive
 from whosaid.evaluation.metrics import fold
-from whosaid.inference.decision import Decision
-from whosaid.inference.groups import group_codes
+from whosaid.inference.decision import Decision, group_codes
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from whosaid.core import storage
 from whosaid.core.arrays import packed
 from whosaid.core.formats import VERSIONS, checked
-from whosaid.data.hashing import cell_hashes
+from whosaid.data.snapshot import cell_hashes
 
 FILE = "learned.npz"
 

@@ -11,7 +11,7 @@ from whosaid.core.classes import class_key
 from whosaid.core.formats import Manifest
 from whosaid.evaluation.answers import Answers, Truth
 from whosaid.evaluation.uncertainty import sign_flip_p, upper_bound
-from whosaid.inference.groups import highest_of_group
+from whosaid.inference.decision import highest_of_group
 
 _ABSTENTIONS = "share of abstentions"
 

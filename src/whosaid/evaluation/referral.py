@@ -12,8 +12,7 @@ from scipy.special import bdtrc, expit, logit
 from whosaid.config.operations import Referral
 from whosaid.data.snapshot import NO_LABEL, Snapshot
 from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades, positive_draws, shares_hard_images
-from whosaid.inference.decision import Decision
-from whosaid.inference.groups import group_codes, highest_of_group
+from whosaid.inference.decision import Decision, group_codes, highest_of_group
 
 _DRAWS = 1000
 

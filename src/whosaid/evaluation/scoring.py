@@ -10,7 +10,7 @@ import numpy as np
 from whosaid.config.learning import Learning
 from whosaid.config.method_registry import KERNEL_EM, METHODS
 from whosaid.evaluation import metrics
-from whosaid.inference.prior import log_prior_shifts, shifted
+from whosaid.inference.recipe import log_prior_shifts, shifted
 
 Scores = Mapping[str, Any]
 

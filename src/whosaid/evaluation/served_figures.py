@@ -9,7 +9,7 @@ import numpy as np
 from whosaid.consensus.graders.reliability import wilson
 from whosaid.evaluation import metrics
 from whosaid.evaluation.answers import Answers, Truth
-from whosaid.inference.groups import highest_of_group
+from whosaid.inference.decision import highest_of_group
 
 _ONE_SIDED_95 = 1.645
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from whosaid.inference.groups import group_codes
+from whosaid.inference.decision import group_codes
 
 DRAWS = 2000
 

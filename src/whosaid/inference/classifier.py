@@ -1,8 +1,9 @@
 """The served model: items in, class probabilities out, by the same steps that evaluation scored."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import yaml
@@ -12,9 +13,8 @@ from whosaid.core.formats import Manifest
 from whosaid.core.kernel_model import KernelModel
 from whosaid.inference.abstention import Abstention
 from whosaid.inference.contents import ItemError
-from whosaid.inference.decision import Decision
+from whosaid.inference.decision import Decision, group_codes
 from whosaid.inference.encoder import Embedder, EncoderSpec
-from whosaid.inference.groups import group_codes
 from whosaid.inference.prepare import flipped
 from whosaid.inference.recipe import Recipe, graph_folder, replicate_file
 
@@ -22,6 +22,7 @@ VERSION_FILE = "version.txt"
 REGISTRY_NOTE = "registered_model_meta"  # at the top of a model that was fetched from a registry
 GROUP_COLUMNS = {"group_referral_probability": "double", "group_refer": "boolean"}
 
+Key = TypeVar("Key")
 Row = dict[str, Any]
 Onlooker = Callable[[Sequence[Any], np.ndarray], None]  # is shown prepared items and their embeddings
 
@@ -88,27 +89,34 @@ class Classifier:
                 ]
             )
 
-    def classify(self, items: Sequence[bytes | ItemError], onlooker: Onlooker | None = None) -> list[Row]:
-        """A row of `columns` an item. One that cannot be used gets an `error` and no grade, and is referred."""
-        rows: list[Row] = [dict.fromkeys(self.columns) | {"model_version": self.version} for _ in items]
-        errors: dict[int, str] = {}
-        for batch in self._batches(items, errors):
-            probabilities, embeddings = self._outputs(list(batch.values()))
-            if onlooker:
-                onlooker(list(batch.values()), embeddings)
-            for index, answer in zip(batch, self._answers(probabilities, embeddings), strict=True):
-                rows[index] |= answer
-        for index, error in errors.items():
-            rows[index]["error"] = error
-            if "refer" in rows[index]:
-                rows[index]["refer"] = True
-        return rows
+    def classify_each(
+        self, items: Iterable[tuple[Key, bytes | ItemError]], onlooker: Onlooker | None = None
+    ) -> Iterator[tuple[Key, Row]]:
+        """A row of `columns` an item, in their order. One that cannot be used gets an `error`, and is referred."""
+        blank: Row = dict.fromkeys(self.columns) | {"model_version": self.version}
+        failed = {"refer": True} if "refer" in blank else {}
+        waiting = iter(items)
+        while batch := list(islice(waiting, self.encoder.batch_size)):
+            prepared, answers = {}, {}
+            for place, (_, content) in enumerate(batch):
+                try:
+                    prepared[place] = self.encoder.prepare(content)
+                except ItemError as error:
+                    answers[place] = {**failed, "error": str(error)}
+            if prepared:
+                probabilities, embeddings = self._outputs(list(prepared.values()))
+                if onlooker:
+                    onlooker(list(prepared.values()), embeddings)
+                answers.update(zip(prepared, self._answers(probabilities, embeddings), strict=True))
+            yield from ((key, blank | answers[place]) for place, (key, _) in enumerate(batch))
 
-    def embed(self, items: Sequence[bytes | ItemError]) -> dict[int, np.ndarray]:
-        """The vectors that abstention reads, by the place of each item that can be used."""
-        vectors: dict[int, np.ndarray] = {}
-        for batch in self._batches(items, {}):
-            vectors.update(zip(batch, self._outputs(list(batch.values()))[1], strict=True))
+    def classify(self, items: Iterable[bytes | ItemError], onlooker: Onlooker | None = None) -> list[Row]:
+        return [row for _, row in self.classify_each(enumerate(items), onlooker)]
+
+    def embed(self, items: Iterable[bytes | ItemError]) -> list[np.ndarray]:
+        """The vectors that abstention reads, of the items that can be used."""
+        vectors: list[np.ndarray] = []
+        self.classify(items, lambda _, embeddings: vectors.extend(embeddings))
         return vectors
 
     def decide_groups(self, rows: Sequence[Row], groups: Sequence[str]) -> list[Row]:
@@ -118,18 +126,6 @@ class Classifier:
         unit = group_codes(groups)
         highest, referred = (column[unit].tolist() for column in self.manifest.of_groups(risk, unsure, unit))
         return [dict(zip(GROUP_COLUMNS, pair, strict=True)) for pair in zip(highest, referred, strict=True)]
-
-    def _batches(self, items: Sequence[bytes | ItemError], errors: dict[int, str]) -> Iterator[dict[int, Any]]:
-        size = self.encoder.batch_size
-        for start in range(0, len(items), size):
-            prepared = {}
-            for index, content in enumerate(items[start : start + size], start):
-                try:
-                    prepared[index] = self.encoder.prepare(content)
-                except ItemError as error:
-                    errors[index] = str(error)
-            if prepared:
-                yield prepared
 
     def _answers(self, probabilities: np.ndarray, embeddings: np.ndarray) -> Iterator[Row]:
         reasons = self._abstention.reasons(embeddings) if self._abstention else np.full(len(probabilities), "")

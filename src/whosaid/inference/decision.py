@@ -1,9 +1,9 @@
-"""From a model's probabilities to a referral. Serving, the gate and the report share this."""
+"""From a model's probabilities to the referral of an item or a group. Serving, the gate and the report share this."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
-
-from whosaid.inference.groups import highest_of_group
 
 
 class Decision(BaseModel):
@@ -29,3 +29,17 @@ class Decision(BaseModel):
         threshold = self.referral_threshold if self.group_threshold is None else self.group_threshold
         highest = highest_of_group(risk, unit)
         return highest, (highest >= threshold) | highest_of_group(unsure, unit)
+
+
+def group_codes(groups: Sequence[str]) -> np.ndarray:
+    """Numbers from 0 on. An image without a group is one of its own."""
+    names = np.array(groups, dtype=str)
+    codes = np.where(names == "", -1 - np.arange(len(names)), np.unique(names, return_inverse=True)[1])
+    return np.unique(codes, return_inverse=True)[1]
+
+
+def highest_of_group(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Of values that are not negative. For truth values, whether any is true."""
+    highest = np.zeros(codes.max(initial=-1) + 1, values.dtype)
+    np.maximum.at(highest, codes, values)
+    return highest

@@ -25,11 +25,6 @@ def export_graph(
     tf.saved_model.save(module, str(folder), signatures={})
 
 
-def save_weights(path: Path, weights: Sequence[np.ndarray]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    np.savez(path, *weights)
-
-
 class Graph:
     def __init__(self, folder: Path, weights: Path | None = None) -> None:
         self._module = tf.saved_model.load(str(folder))

@@ -1,13 +1,10 @@
-"""How a model's probabilities follow from those of its networks. Evaluation and the served model share this."""
+"""How a model's probabilities follow from those of its fits. Evaluation and the served model share this."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-
-from whosaid.inference.prior import shifted
 
 
 def replicate_file(folder: Path, method: str, replicate: int) -> Path:
@@ -41,10 +38,6 @@ class Recipe:
     members: list[Member]
     temperature: float = 1.0
 
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Recipe":
-        return cls([Member(**member) for member in stored["members"]], stored["temperature"])
-
     def probabilities(self, of_fit: Callable[[str, int], np.ndarray], shift: str = "test") -> np.ndarray:
         """`of_fit` gives the probabilities of a method's replicate."""
         total = np.zeros(())
@@ -53,3 +46,26 @@ class Recipe:
             corrected = shifted(mean, np.array(member.log_prior_shifts[shift]))
             total = total + member.weight * tempered(corrected, member.temperature)
         return tempered(total, self.temperature)
+
+
+def _shares(counts: np.ndarray) -> np.ndarray:
+    return (counts + 1) / (counts + 1).sum()
+
+
+def log_prior_shifts(
+    train_target: np.ndarray, val_target: np.ndarray, enabled: bool, balanced: bool = False
+) -> dict[str, np.ndarray]:
+    """What is added to the logits of each split. The test split's is the one served; no test label enters it.
+
+    A network trained with class balancing has learned equal shares, whatever the training split's are.
+    """
+    train, val = (target.sum(axis=0, dtype=np.float64) for target in (train_target, val_target))
+    learned = _shares(np.zeros_like(train) if balanced else train)
+    return {
+        split: enabled * np.log(_shares(counts) / learned) for split, counts in (("val", val), ("test", train + val))
+    }
+
+
+def shifted(probabilities: np.ndarray, log_shift: np.ndarray) -> np.ndarray:
+    scaled = probabilities * np.exp(log_shift)
+    return scaled / scaled.sum(axis=1, keepdims=True)

@@ -6,8 +6,7 @@ from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
 
 from whosaid.core import storage
-from whosaid.data.encoder_archive import unpack_encoder
-from whosaid.data.prepared import Features
+from whosaid.data.prepared import Features, unpack_encoder
 from whosaid.inference.encoder import EncoderSpec
 from whosaid.inference.serving import ID_COLUMNS
 

@@ -8,13 +8,19 @@ from whosaid.core import messages, storage
 from whosaid.core.formats import Manifest, digest
 from whosaid.core.mlflow_address import existing_registry
 from whosaid.data.items import Item
-from whosaid.data.model_items import ModelItems
 from whosaid.evaluation.drift.outcome import Drift, MonitoredModel
 from whosaid.evaluation.drift.profile import Profiler, Profiles
 from whosaid.inference.classifier import Classifier, ClassifierManifest
 from whosaid.registry.locate import classifier_folder
 from whosaid.stages.monitor import NO_PROFILES, identify, publish_drift
-from whosaid.stages.predict import answer_warnings, classify_items, describe_predictions, find_groups, write_predictions
+from whosaid.stages.predict import (
+    ModelItems,
+    answer_warnings,
+    classify_items,
+    describe_predictions,
+    find_groups,
+    write_predictions,
+)
 
 PREDICTIONS, DRIFT = "predictions.csv", "drift.json"
 _DONE = "items.done"  # a hash of each item's address and version, written last

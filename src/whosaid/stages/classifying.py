@@ -5,15 +5,13 @@ import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from whosaid.config import Config
 from whosaid.core import storage
-from whosaid.data.encoder_archive import store_encoder, unpack_encoder
-from whosaid.data.item_tables import ItemForm
-from whosaid.data.items import Location, try_items
+from whosaid.data.items import ItemForm, Location, try_items
+from whosaid.data.prepared import store_encoder, unpack_encoder
 from whosaid.inference.classifier import Classifier, probability_columns
 from whosaid.stages.workers import on_workers
 
@@ -61,7 +59,6 @@ def _answers(folder: Path, locations: Sequence[Location], form: ItemForm) -> Ite
     classifier = Classifier(folder)
     if sorted(form.columns) == sorted(classifier.encoder.columns):  # a later export may order them otherwise
         form = form.model_copy(update={"columns": classifier.encoder.columns})
-    columns, items = probability_columns(classifier.classes), try_items(locations, form)
-    while batch := dict(islice(items, classifier.encoder.batch_size)):
-        for location, row in zip(batch, classifier.classify(list(batch.values())), strict=True):
-            yield Answer(location, [float(row[name] or 0) for name in columns], row["abstained"])
+    columns = probability_columns(classifier.classes)
+    for location, row in classifier.classify_each(try_items(locations, form)):
+        yield Answer(location, [float(row[name] or 0) for name in columns], row["abstained"])

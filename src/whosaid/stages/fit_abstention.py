@@ -6,7 +6,6 @@ The same embeddings give the monitor its sample.
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +16,8 @@ from whosaid.config import Config
 from whosaid.core import messages, storage
 from whosaid.core.code_version import code_version
 from whosaid.core.formats import Manifest, digest
-from whosaid.data.item_ids import match_items
-from whosaid.data.item_search import find_items
-from whosaid.data.item_tables import Content
-from whosaid.data.items import Location, try_items
+from whosaid.data.item_search import find_items, match_items
+from whosaid.data.items import Content, Location, try_items
 from whosaid.data.prepared import Features, load_rows
 from whosaid.data.set_aside import load_set_aside
 from whosaid.data.snapshot import NO_LABEL, Snapshot, SnapshotManifest
@@ -32,7 +29,7 @@ from whosaid.evaluation.stored_fits import read_split
 from whosaid.inference.abstention import FILE as ABSTENTION_FILE
 from whosaid.inference.abstention import Abstention
 from whosaid.inference.classifier import Classifier
-from whosaid.inference.groups import group_codes
+from whosaid.inference.decision import group_codes
 from whosaid.stages.reuse import StageCache
 from whosaid.stages.training_profiles import sample_splits
 
@@ -85,7 +82,7 @@ class _ChosenModel:
 
         return {split: read_embeddings(self.features_dir, split)[:, 0] for split in splits}
 
-    def embed(self, contents: Iterator[tuple[Location, Content]]) -> Iterator[np.ndarray]:
+    def embed(self, contents: Iterator[tuple[Location, Content]]) -> list[np.ndarray]:
         """By the served model's own steps, which leave out what they cannot read."""
         from whosaid.registry.model_inputs import copy_encoder
         from whosaid.registry.package import write_classifier
@@ -93,9 +90,7 @@ class _ChosenModel:
         with tempfile.TemporaryDirectory() as scratch:
             write_classifier(self.evaluation, self.features_dir, self.models_dirs, None, Path(scratch))
             copy_encoder(self.features, self.features_dir, Path(scratch))
-            classifier = Classifier(Path(scratch))
-            while batch := dict(islice(contents, classifier.encoder.batch_size)):
-                yield from classifier.embed(list(batch.values())).values()
+            return Classifier(Path(scratch)).embed(content for _, content in contents)
 
 
 def fit_abstention(
@@ -177,7 +172,7 @@ def _sample_for_monitor(
     form = SnapshotManifest.load(snapshot_dir).items.form
 
     def embed(locations: Sequence[Location]) -> list[np.ndarray]:
-        return list(model.embed(try_items(locations, form)))
+        return model.embed(try_items(locations, form))
 
     embeddings = model.embeddings()
     if model.is_tuned:  # it has drawn its own training items together, so every new item would differ from them

@@ -11,7 +11,6 @@ from whosaid.config import Config
 from whosaid.core import messages
 from whosaid.core.errors import Problems
 from whosaid.core.formats import digest
-from whosaid.data.hashing import cell_hashes, row_hashes, unordered_digest
 from whosaid.data.inputs import Inputs, gather_inputs
 from whosaid.data.labels import labels_of
 from whosaid.data.readers.grade_files import GRADE_COLUMNS, read_grade_files
@@ -24,7 +23,10 @@ from whosaid.data.snapshot import (
     PrivilegedColumn,
     Snapshot,
     SnapshotManifest,
+    cell_hashes,
+    row_hashes,
     save_test_labels,
+    unordered_digest,
 )
 from whosaid.data.splits import TRUSTED
 from whosaid.data.summary import describe_files

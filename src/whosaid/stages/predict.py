@@ -1,21 +1,59 @@
-"""Classify items into a CSV file, for `whosaid predict` and for the prediction pipeline."""
+"""Classify items with a stored model, for the commands and for the prediction pipeline."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from whosaid.config.reading import Reading
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.spreadsheet import write_csv
-from whosaid.data.item_ids import match_items
-from whosaid.data.items import Location
-from whosaid.data.model_items import ModelItems
+from whosaid.data.item_search import find_items, match_items, shortest_ids
+from whosaid.data.items import Content, Item, ItemForm, Location, try_items
 from whosaid.data.readers.files import read_table
 from whosaid.data.readers.table import column_key
+from whosaid.data.screening import describe_doubts
 from whosaid.data.splits import read_groups
 from whosaid.evaluation.drift.profile import Profiler
 from whosaid.inference.abstention import MANY_ABSTENTIONS
 from whosaid.inference.classifier import GROUP_COLUMNS, Classifier, Row
+from whosaid.inference.contents import ItemError
+from whosaid.inference.decode import picture_warning
+from whosaid.inference.encoder import EncoderSpec
+
+
+class ModelItems:
+    """The model's encoder says which kind of item is looked for, and in which columns."""
+
+    def __init__(
+        self, patterns: Sequence[str], encoder: EncoderSpec, id_column: str | None, encoding: str | None
+    ) -> None:
+        self._encoder = encoder
+        self._doubts: list[str] = []
+        form = ItemForm(kind=encoder.kind, columns=encoder.columns, id_column=id_column, encoding=encoding)
+        self.found = find_items(patterns, form)
+        self.items = self.found.items  # those to read; a caller may narrow them
+
+    @cached_property
+    def _ids(self) -> dict[Item, str]:
+        return dict(zip(self.found.items, shortest_ids(self.found.items), strict=True))
+
+    def id_of(self, item: Item) -> str:
+        return self._ids[item]
+
+    def contents(self) -> Iterator[tuple[Location, Content]]:
+        for location, content in try_items((item.location for item in self.items), self.found.form, self._doubts):
+            if self._encoder.preparation and isinstance(content, bytes):
+                with suppress(ItemError):  # the model will tell
+                    if doubt := picture_warning(content, self._encoder.preparation.depth):
+                        self._doubts.append(f"{location}: {doubt}")
+            yield location, content
+
+    @property
+    def warnings(self) -> list[str]:
+        """Complete once all contents are read."""
+        return self.found.warnings + describe_doubts(self._doubts, self.found.noun)
 
 
 class Groups(NamedTuple):
@@ -25,9 +63,7 @@ class Groups(NamedTuple):
 
 def classify_items(classifier: Classifier, given: ModelItems, profiler: Profiler | None = None) -> list[Row]:
     """An answer for each of `given.items`, of which at least one is no error."""
-    answers: dict[Location, Row] = {}
-    for batch in given.batches():
-        answers.update(zip(batch, classifier.classify(list(batch.values()), profiler), strict=True))
+    answers = dict(classifier.classify_each(given.contents(), profiler))
     rows = [answers[item.location] for item in given.items]
     if len(failures := _failures(given, rows)) == len(rows):
         noun = given.found.noun.removesuffix("s")

@@ -16,13 +16,11 @@ from whosaid.core import storage
 from whosaid.core.arrays import packed
 from whosaid.core.formats import VERSIONS, digest
 from whosaid.core.integrity import read_sealed, sealed
-from whosaid.data.hashing import cell_hashes
-from whosaid.data.item_ids import match_items
-from whosaid.data.item_search import find_items
+from whosaid.data.item_search import find_items, match_items
 from whosaid.data.items import Item, Location, try_items
 from whosaid.data.prepared import Features, load_rows
 from whosaid.data.set_aside import load_set_aside
-from whosaid.data.snapshot import Snapshot, locations_of
+from whosaid.data.snapshot import Snapshot, cell_hashes, locations_of
 from whosaid.evaluation.drift.profile import TRAITS, Profile, Profiles, appearance_of
 from whosaid.evaluation.results import StoredEvaluation
 from whosaid.inference.abstention import Abstention

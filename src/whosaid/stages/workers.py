@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from whosaid.config import Config
-from whosaid.data.item_hashes import Spread
+from whosaid.data.screening import Spread
 
 
 def on_workers(config: Config, cache_uri: str | None) -> Spread | None:

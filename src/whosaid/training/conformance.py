@@ -10,7 +10,7 @@ from whosaid.config.learning import Learning
 from whosaid.config.method_registry import METHODS
 from whosaid.consensus.opinions import Opinions
 from whosaid.core.arrays import packed
-from whosaid.data.simulation.crowd import Crowd, simulate_grades
+from whosaid.data.simulation import Crowd, simulate_grades
 from whosaid.evaluation.metrics import fold
 from whosaid.inference.graphs import Graph
 from whosaid.training.dataset import Dataset

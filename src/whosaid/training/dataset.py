@@ -10,7 +10,7 @@ import numpy as np
 from whosaid.config.learning import Learning
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.opinions import Opinions
-from whosaid.data.heads import assign_heads, default_min_images
+from whosaid.data.prepared import assign_heads, default_min_images
 from whosaid.data.stored_consensus import RunConsensus
 from whosaid.evaluation.scoring import Targets
 from whosaid.training.examples import Examples, Terms

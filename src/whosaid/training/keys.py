@@ -22,7 +22,6 @@ TRAINING_CODE = (
     "consensus/",
     "core/classes.py",
     "core/kernel_model.py",
-    "data/heads.py",
     "data/prepared.py",
     "data/snapshot.py",
     "data/stored_consensus.py",

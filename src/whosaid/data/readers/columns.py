@@ -6,7 +6,7 @@ from functools import cache
 from whosaid.config.reading import Columns
 from whosaid.core.errors import InputError
 from whosaid.data.readers.table import TextTable, UnclearGrades, column_key
-from whosaid.inference.suffixes import SUFFIXES
+from whosaid.inference.contents import SUFFIXES
 
 # For each role, groups of names: a name of an earlier group wins. `id` or `name` may follow any of them.
 _USUAL = {

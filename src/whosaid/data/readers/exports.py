@@ -15,7 +15,7 @@ from whosaid.data.readers.cell_classes import class_in, classes_by_text, describ
 from whosaid.data.readers.columns import naming_cure, squeezed
 from whosaid.data.readers.nested import reached
 from whosaid.data.readers.table import TextTable, UnclearGrades, column_key
-from whosaid.inference.suffixes import SUFFIXES
+from whosaid.inference.contents import SUFFIXES
 
 _SIGNATURE = re.compile(r"\?.*\b(x-amz-|x-goog-|signature=|sig=|expires=|token=).*", re.IGNORECASE)
 _PICTURE_FIELD = re.compile("image|img|picture|photo|url")

@@ -9,7 +9,7 @@ from whosaid.core.errors import InputError
 from whosaid.data.readers.exports import Layout, class_answer, seconds_between
 from whosaid.data.readers.json_records import cell_text, parse_cell
 from whosaid.data.readers.table import TextTable, column_key
-from whosaid.inference.suffixes import SUFFIXES
+from whosaid.inference.contents import SUFFIXES
 
 _NOT_KEPT = ("annotations", "metadata", "subject_data", "user_ip")
 

@@ -12,13 +12,11 @@ from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.core.formats import VERSIONS
 from whosaid.core.integrity import sealed, unsealed
-from whosaid.data.item_tables import ItemForm
-from whosaid.data.items import Location, try_items
+from whosaid.data.items import ItemForm, Location, try_items
 from whosaid.data.snapshot import locations_of
-from whosaid.inference.contents import ItemError
+from whosaid.inference.contents import ItemError, is_dicom
 from whosaid.inference.decode import Depth, decode
 from whosaid.inference.dicom import may_show_patient
-from whosaid.inference.suffixes import is_dicom
 
 _SIDE = 160
 

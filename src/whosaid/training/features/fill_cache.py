@@ -14,9 +14,8 @@ import apache_beam as beam
 
 from whosaid.core import messages
 from whosaid.core.errors import InputError
-from whosaid.data.encoder_archive import unpack_encoder
-from whosaid.data.item_tables import ItemForm
-from whosaid.data.items import Location, item_key, read_items
+from whosaid.data.items import ItemForm, Location, item_key, read_items
+from whosaid.data.prepared import unpack_encoder
 from whosaid.inference.contents import NOUNS, ItemError
 from whosaid.inference.decode import encode_png
 from whosaid.inference.encoder import Embedder, EncoderSpec

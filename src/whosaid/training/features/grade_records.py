@@ -17,8 +17,7 @@ import pyarrow as pa
 from pyarrow import feather
 
 from whosaid.config import Config
-from whosaid.data.heads import assign_heads, default_min_images
-from whosaid.data.prepared import GraderHead, Records
+from whosaid.data.prepared import GraderHead, Records, assign_heads, default_min_images
 from whosaid.data.snapshot import PRIVILEGED, USER_COLUMN, Snapshot
 from whosaid.training.features.beam_runner import new_pipeline
 from whosaid.training.features.records import list_column, shard_address, write_shard

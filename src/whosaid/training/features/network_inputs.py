@@ -18,9 +18,8 @@ from whosaid.config import Config
 from whosaid.core import messages
 from whosaid.core.formats import digest
 from whosaid.core.integrity import read_archive
-from whosaid.data.encoder_archive import store_encoder
 from whosaid.data.items import Location
-from whosaid.data.prepared import Features, save_rows
+from whosaid.data.prepared import Features, save_rows, store_encoder
 from whosaid.data.set_aside import (
     BAD_PICTURE,
     SetAside,

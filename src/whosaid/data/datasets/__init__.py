@@ -1,1 +1,0 @@
-"""Public data sets, fetched and prepared as whosaid projects."""
