@@ -133,7 +133,7 @@ def stage(name: str, config_file: str, folder: str) -> None:
     from whosaid.consensus.posterior import class_posterior
     from whosaid.data.snapshot import Snapshot
     from whosaid.stages.ingest import ingest
-    from whosaid.stages.retraining.ledger import Ledger
+    from whosaid.stages.news import Ledger
 
     config, snapshot, labels = load_config(config_file), Path(folder, "snapshot"), Path(folder, "test_labels")
     if name == "aggregate":

@@ -26,7 +26,7 @@ from whosaid.cli.main import main
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.pipelines import local, processes
 from whosaid.pipelines.forkserver import ForkServer
-from whosaid.stages.output.run_folder import files_below
+from whosaid.stages.output_folder import files_below
 
 NEW_GRADER, NEW_CLASS, ROLLBACK, FULL_DISK = 6, 10, 15, 19
 RETENTION_FROM = 4  # the nights before show what one adds without it

@@ -18,7 +18,7 @@ def ingest(
     """
     from whosaid.components.entry import folders, task
     from whosaid.stages.ingest import ingest
-    from whosaid.stages.retraining.ledger import Ledger
+    from whosaid.stages.news import Ledger
 
     with task("ingest", config) as settings:
         ingest(settings, *folders(snapshot, test_labels), cache_uri=cache_uri)

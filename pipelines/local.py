@@ -22,11 +22,17 @@ from whosaid.evaluation.report.standing import restate
 from whosaid.pipelines.dag import build_pipeline
 from whosaid.pipelines.platform import Platform
 from whosaid.pipelines.processes import Tasks, running_with
-from whosaid.stages.output.locks import using_cache
-from whosaid.stages.output.run_folder import RunFolder
-from whosaid.stages.output.shown import FILES, folder_of, model_shown, show
-from whosaid.stages.output.stored_once import drop_spare_model, share_equal_files
-from whosaid.stages.retraining.changes import News
+from whosaid.stages.news import News
+from whosaid.stages.output_folder import (
+    FILES,
+    RunFolder,
+    drop_spare_model,
+    folder_of,
+    model_shown,
+    share_equal_files,
+    show,
+    using_cache,
+)
 
 _RUNS_COMPARED = 10  # for files in common
 
@@ -92,7 +98,7 @@ def _retain(config: Config, output: Path) -> None:
     """Its failure is not the run's."""
     if config.retention.runs is None:
         return
-    from whosaid.stages.output.cleaning import Cleaning  # MLflow
+    from whosaid.stages.cleaning import Cleaning  # MLflow
 
     cleaning = Cleaning(output)
     try:

@@ -11,8 +11,7 @@ from whosaid.pipelines.local import run_dag, task_environment
 from whosaid.pipelines.platform import Platform
 from whosaid.pipelines.prediction_dag import build_prediction_pipeline
 from whosaid.pipelines.processes import Tasks
-from whosaid.stages.output.locks import using_cache
-from whosaid.stages.output.run_folder import new_run_key
+from whosaid.stages.output_folder import new_run_key, using_cache
 
 
 def predict_locally(config: Config, output: Path) -> None:

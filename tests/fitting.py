@@ -4,12 +4,12 @@ import numpy as np
 import tensorflow as tf
 
 from whosaid.config.method_registry import METHODS
+from whosaid.training.dataset import Examples
 from whosaid.training.devices import Devices
-from whosaid.training.examples import Examples
 from whosaid.training.feed import Feed
 from whosaid.training.fitter import MethodFitter
+from whosaid.training.layers import Noise
 from whosaid.training.network import assign, read
-from whosaid.training.noise import Noise
 
 NO_DROPOUT = ("training.head_dropout=0", "training.backbone_dropout=0")
 

@@ -17,7 +17,7 @@ from whosaid.data.simulation import Crowd, simulate_grades
 from whosaid.data.snapshot import Snapshot
 from whosaid.stages.aggregate import aggregate
 from whosaid.stages.in_process import InProcess
-from whosaid.stages.retraining.ledger import Ledger
+from whosaid.stages.news import Ledger
 
 FINETUNE = ("backbone={name: small-cnn, mode: finetune}", "training.learning_rate=0.005", "devices.precision=float32")
 CLASSES = ["zero", "one", "two", "three"]

@@ -9,9 +9,9 @@ from project import FINETUNE, Project, encoded
 
 from whosaid.core import storage
 from whosaid.core.errors import RunError
-from whosaid.training.checkpoints import Checkpoint, Fit
 from whosaid.training.features.cache import FAILED, PictureCache
 from whosaid.training.features.records import read_shard
+from whosaid.training.kept_fits import Checkpoint, Fit
 
 DAMAGES = {
     "zeros": lambda content: bytes(len(content)),

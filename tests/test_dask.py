@@ -14,7 +14,7 @@ from servers import free_ports, running
 from whosaid.cli.main import main
 from whosaid.core.errors import InputError, RunError
 from whosaid.core.formats import read_json
-from whosaid.core.integrity import CHECKSUM_SUFFIX
+from whosaid.core.store import CHECKSUM_SUFFIX
 from whosaid.data.items import PICTURES, Location
 from whosaid.registry.locate import classifier_folder
 from whosaid.stages.classifying import classify

@@ -18,7 +18,7 @@ from safetensors.numpy import save_file
 
 from whosaid.cli.main import main
 from whosaid.config.backbone import Backbone
-from whosaid.config.plugins import advertised, package_code
+from whosaid.config.section import advertised, package_code
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.data.items import ItemForm
 from whosaid.data.screening import ItemTraits

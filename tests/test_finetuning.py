@@ -18,12 +18,12 @@ from servers import free_ports
 from whosaid.config.hyperparameters import Augmentation
 from whosaid.stages.in_process import InProcess
 from whosaid.stages.train import FitFolders, Prepared, train
-from whosaid.training.augment import augment
 from whosaid.training.devices import Devices
 from whosaid.training.features import picture_shards
 from whosaid.training.feed import Feed
 from whosaid.training.fitter import MethodFitter
-from whosaid.training.noise import Noise
+from whosaid.training.layers import Noise
+from whosaid.training.trunks import augment
 
 # 120 images in batches of 36 leave 12: one device's part of the last batch is short, and the others' are empty.
 GLOBAL_BATCH = 36

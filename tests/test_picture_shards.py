@@ -11,8 +11,8 @@ from project import encoded
 
 from whosaid.core import storage
 from whosaid.core.storage import scratch
-from whosaid.training import streaming
-from whosaid.training.examples import PictureStream
+from whosaid.training import feed
+from whosaid.training.dataset import PictureStream
 from whosaid.training.features import picture_shards
 from whosaid.training.features.cache import PictureCache
 from whosaid.training.features.picture_shards import load_shard_list, store_picture_shards
@@ -40,8 +40,8 @@ def stored(cache, shades):
 def streamed(shards, seed=None):
     """Each record's position and its picture's shade."""
     pictures = PictureStream(shards, 4)
-    records = streaming.picture_records(pictures, seed and tf.constant([seed, 0], tf.int64))
-    batch = streaming.decoded(next(iter(records.batch(1000))), pictures)
+    records = feed.picture_records(pictures, seed and tf.constant([seed, 0], tf.int64))
+    batch = feed.decoded(next(iter(records.batch(1000))), pictures)
     return list(zip(batch["position"].numpy().tolist(), batch["pixels"].numpy()[:, 0, 0, 0].tolist(), strict=True))
 
 
@@ -74,7 +74,7 @@ def test_a_bucket_streams_as_a_disk_does_and_is_read_once(buckets, tmp_path, mon
     monkeypatch.setattr(storage, "read_bytes", lambda address: (fetched.append(address), read(address))[1])
     monkeypatch.setenv(scratch.SCRATCH_VARIABLE, str(tmp_path if writable else tmp_path / "missing"))
     monkeypatch.setattr(scratch, "_SHARE_LEFT_FREE", 0)
-    monkeypatch.setattr(streaming, "_COPIES", scratch.ScratchCopies())
+    monkeypatch.setattr(feed, "_COPIES", scratch.ScratchCopies())
     epochs = [streamed(shards, seed) for seed in (1, 2)]
     assert sum(map(storage.is_bucket, fetched)) == (4 if writable else 8)
     assert ("The disk takes no more pictures" in caplog.text) != writable

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from whosaid.training.devices import Devices
 from whosaid.training.fits import MethodFits
 from whosaid.training.loop import Trainer
-from whosaid.training.methods.conditional import weighted_samples
+from whosaid.training.methods.tram import weighted_samples
 from whosaid.training.network import assign
 
 
@@ -78,7 +78,7 @@ def test_imputations(case):
 
 
 def test_marginalisation_equals_the_exact_sum(case, monkeypatch):
-    monkeypatch.setattr("whosaid.training.methods.conditional._SAMPLES_AT_ONCE", 30)
+    monkeypatch.setattr("whosaid.training.methods.tram._SAMPLES_AT_ONCE", 30)
     c = case("full-marginalization")
     close(c.predicted(), np.average([c.q(c.phi, a) for a in c.a], axis=0, weights=c.weight))
 

@@ -23,8 +23,7 @@ from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.evaluation.answers import ItemScores
 from whosaid.stages.evaluate import evaluate
 from whosaid.stages.fit_consensus import fit_consensus
-from whosaid.stages.retraining.changes import compare
-from whosaid.stages.retraining.ledger import Ledger
+from whosaid.stages.news import Ledger, compare
 
 RELEASED = Path(__file__).parent / "released"
 SETTINGS = (

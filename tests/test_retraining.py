@@ -20,8 +20,7 @@ from whosaid.registry.publish import add_challenger, carry_out
 from whosaid.registry.tracking.client import connect
 from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.versions import Registry
-from whosaid.stages.retraining import ledger
-from whosaid.stages.retraining.changes import compare
+from whosaid.stages.news import Ledger, compare
 
 WORSE = ("training.epochs=1", "training.learning_rate=1e-6")
 
@@ -107,7 +106,7 @@ def test_news(tomorrow, change, reason):
 def test_ungradable_answers_and_changed_groups_are_news(project):
     def today():
         project.ingest("data.ungradable=[blurred]", "data.group_column=patient")
-        return ledger.Ledger.of(project.config(), *project.at("snapshot", "test_labels"))
+        return Ledger.of(project.config(), *project.at("snapshot", "test_labels"))
 
     for row in project.reference:
         row["patient"] = row["image_id"]
@@ -122,7 +121,7 @@ def test_ungradable_answers_and_changed_groups_are_news(project):
 
 
 def test_new_code_is_news(tomorrow, monkeypatch):
-    monkeypatch.setattr(ledger, "code_version", lambda: "9.9")
+    monkeypatch.setattr("whosaid.stages.news.code_version", lambda: "9.9")
     assert "the code changed" in tomorrow.news("code")["summary"]
 
 

@@ -5,11 +5,11 @@ import tensorflow as tf
 from fitting import NO_DROPOUT, close, fit_replicate, make_fitter, training_examples
 
 from whosaid.core.errors import RunError
-from whosaid.training.examples import Examples, Terms
+from whosaid.training.dataset import Examples, Terms
 from whosaid.training.feed import Feed
+from whosaid.training.layers import Noise, dropout
 from whosaid.training.loop import Validation
 from whosaid.training.network import read
-from whosaid.training.noise import Noise, dropout
 from whosaid.training.optimizer import PolyakAverage, build_optimizer
 
 

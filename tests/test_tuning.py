@@ -6,8 +6,8 @@ from whosaid.cli.main import main
 from whosaid.config import load_config
 from whosaid.core.errors import InputError
 from whosaid.core.mlflow_address import sqlite_uri
-from whosaid.stages.tuning import workspace
-from whosaid.stages.tuning.space import plan_searches
+from whosaid.stages import tune as stage
+from whosaid.stages.tuning_space import plan_searches
 from whosaid.training.features import network_inputs
 from whosaid.training.loop import Trainer
 
@@ -84,7 +84,7 @@ def test_a_search_resumes_shares_its_preprocessing_and_writes_the_best_config(pr
 def test_trials_of_a_student_share_its_teacher(project, monkeypatch):
     trained, fit = [], Trainer.fit
     monkeypatch.setattr(Trainer, "fit", lambda self, *given: trained.append(self._name) or fit(self, *given))
-    trials = workspace.Workspace(project.folder / "trials", str(project.folder / "cache"))
+    trials = stage.Workspace(project.folder / "trials", str(project.folder / "cache"))
     for share in (0.2, 0.8):
         config = project.config(
             "methods=[distillation]", "replicates=1", f"per_method.distillation.distillation_weight={share}"
@@ -109,7 +109,7 @@ def test_a_grid_search_tries_each_point_once_and_stops(project, monkeypatch):
         tried.append((config.training_for("bn").width, config.training_for("bn").epochs))
         return {"bn": [{"error": abs(tried[-1][0] - 5) + tried[-1][1], "nll": 1}]}
 
-    monkeypatch.setattr(workspace.Workspace, "validate", validate)
+    monkeypatch.setattr(stage.Workspace, "validate", validate)
     space = {"training.width": [4, 5, 7], "training.epochs": [1, 2]}
     project.settings |= {"methods": ["bn"], "tune": {"sampler": "grid", "space": space}}
     for trials in (4, 50):  # the second goes on from the first

@@ -18,10 +18,17 @@ from whosaid.core.formats import read_json, write_json
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.registry.tracking.client import connect
 from whosaid.registry.versions import Registry
-from whosaid.stages.output.locks import exclusive, using_cache
-from whosaid.stages.output.run_folder import RunFolder, RunRecord, files_below, looks_like_ours
-from whosaid.stages.output.shown import folders_by_model, show
-from whosaid.stages.output.stored_once import share_equal_files
+from whosaid.stages.cleaning import share_equal_files
+from whosaid.stages.output_folder import (
+    RunFolder,
+    RunRecord,
+    exclusive,
+    files_below,
+    folders_by_model,
+    looks_like_ours,
+    show,
+    using_cache,
+)
 
 ARCHIVE = Path(__file__).parent / "released" / "output" / "0.1.tar.xz"
 MOVED = Path("a%20b #1", "out")

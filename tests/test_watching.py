@@ -14,11 +14,11 @@ from whosaid.core import messages
 from whosaid.registry.tracking import curves
 from whosaid.registry.tracking.curves import streaming_curves
 from whosaid.registry.tracking.runs import PipelineRun
-from whosaid.training import progress
-from whosaid.training.checkpoints import Fit
+from whosaid.training import loop
 from whosaid.training.devices import Devices
 from whosaid.training.fits import MethodFits
-from whosaid.training.progress import Progress
+from whosaid.training.kept_fits import Fit
+from whosaid.training.loop import Progress
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +91,7 @@ assert "mlflow" not in sys.modules
 
 def test_the_time_left_follows_the_pace_and_the_patience(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "whosaid")
-    monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": staticmethod(lambda: now)}))
+    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": staticmethod(lambda: now)}))
     monkeypatch.setattr(Progress, "_next_line", None)
     watch, fit = Progress("dn", 0, steps=100, epochs=30, patience=4), Fit()
     now = 500  # the first steps have traced the graph, and do not count

@@ -2,7 +2,7 @@
 
 import os
 
-from whosaid.cli.quiet import held_back_stderr
+from whosaid.cli.console import held_back_stderr
 from whosaid.config import Config
 from whosaid.config.backbone_table import DEFAULT_BACKBONE, DEFAULT_TEXT_ENCODER
 from whosaid.data.screening import ItemTraits

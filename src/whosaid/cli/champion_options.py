@@ -13,7 +13,7 @@ from whosaid.core.mlflow_address import DATABASE, DEFAULT_OUTPUT, existing_regis
 from whosaid.evaluation.report.standing import restate
 from whosaid.registry.tracking.client import MISSING, connect, reaching_mlflow, unless
 from whosaid.registry.versions import Act, Registry
-from whosaid.stages.output.shown import folder_of
+from whosaid.stages.output_folder import folder_of
 
 Move = Callable[[Registry, int | None, Act], tuple[int | None, int]]
 

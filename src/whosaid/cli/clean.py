@@ -3,7 +3,7 @@ import argparse
 from whosaid.cli.options import add_output_folder
 from whosaid.config.operations import Retention
 from whosaid.core.errors import InputError
-from whosaid.stages.output.run_folder import RunFolder
+from whosaid.stages.output_folder import RunFolder
 
 _RUNS_KEPT = 5
 
@@ -39,7 +39,7 @@ def execute(arguments: argparse.Namespace) -> None:
         rollbacks = arguments.keep_rollbacks or own.rollbacks
         return Retention(runs=arguments.keep_runs or own.runs or _RUNS_KEPT, rollbacks=rollbacks)
 
-    from whosaid.stages.output.cleaning import Cleaning  # MLflow
+    from whosaid.stages.cleaning import Cleaning  # MLflow
 
     cleaning = Cleaning(output, arguments.dry_run)
     try:

@@ -1,19 +1,26 @@
-"""What `compile`, `submit` and `schedule` share."""
+"""The commands for Kubeflow and Vertex AI."""
 
 import argparse
+import json
 import re
 import tempfile
 from pathlib import Path
 
+import yaml
 from kfp import compiler
 
 from whosaid.cli.console import warn
-from whosaid.cli.options import add_config, add_pipeline
+from whosaid.cli.options import Command, add_config, add_pipeline
+from whosaid.cli.overwriting import require_replaceable
 from whosaid.config import Config, load_config
 from whosaid.config.loading import addresses_in
+from whosaid.core import storage
 from whosaid.core.code_version import code_version
 from whosaid.core.errors import InputError
 from whosaid.core.formats import digest
+from whosaid.evaluation.results import aligned
+from whosaid.pipelines.clusters import schedules
+from whosaid.pipelines.clusters.cron import checked_cron
 from whosaid.pipelines.clusters.interface import Compiled, PipelinesApi, cluster_of
 from whosaid.pipelines.clusters.kubeflow import Kubeflow
 from whosaid.pipelines.dag import build_pipeline
@@ -26,6 +33,8 @@ from whosaid.pipelines.kubeflow_versions import (
 )
 from whosaid.pipelines.platform import cluster_platform, pipeline_name
 from whosaid.pipelines.prediction_dag import build_prediction_pipeline, prediction_name
+
+_BEGINNINGS = (b"# PIPELINE DEFINITION", b'{\n  "pipeline_spec"', b'{\n  "components"')
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
@@ -86,3 +95,68 @@ class Target:
 
             return Vertex(cluster_of(self.config))
         return Kubeflow(cluster_of(self.config))
+
+
+def _add_compile_arguments(parser: argparse.ArgumentParser) -> None:
+    add_target(parser)
+    parser.add_argument("--output", required=True, metavar="FILE", help="YAML, or JSON if it ends in .json")
+
+
+def _is_compiled(address: str) -> bool:
+    return storage.is_file(address) and storage.read_bytes(address).startswith(_BEGINNINGS)
+
+
+def _compile(arguments: argparse.Namespace) -> None:
+    if not _is_compiled(arguments.output):  # its parameters can pass for a table of grades
+        require_replaceable([arguments.output], [arguments.config])
+    pipeline = Target(arguments).compiled()
+    text = pipeline.specification
+    if arguments.output.endswith(".json"):
+        spec, *platform = yaml.safe_load_all(text)
+        text = json.dumps({"pipeline_spec": spec, "platform_spec": platform[0]} if platform else spec, indent=2)
+    storage.write_bytes(arguments.output, text.encode())
+    print(f"Wrote {pipeline.name}, version {pipeline.version}, to {arguments.output}")
+
+
+def _submit(arguments: argparse.Namespace) -> None:
+    target = Target(arguments)
+    pipeline = target.compiled_for_server()
+    address = target.api().submit(pipeline)
+    print(f"Started {pipeline.name}, version {pipeline.version}: {address}")
+
+
+def _add_schedule_arguments(parser: argparse.ArgumentParser) -> None:
+    add_target(parser)
+    action = parser.add_mutually_exclusive_group()
+    action.add_argument(
+        "--cron", help="create or update: five fields, in UTC, such as '0 3 * * *'. Without a flag, the time is kept"
+    )
+    action.add_argument("--list", action="store_true", help="show all of whosaid's schedules there")
+    for name in ("pause", "resume", "delete"):
+        action.add_argument(f"--{name}", action="store_true")
+
+
+def _schedule(arguments: argparse.Namespace) -> None:
+    target, cron = Target(arguments), arguments.cron and checked_cron(arguments.cron)
+    if arguments.list:
+        api = target.api()
+    elif arguments.delete:
+        api = target.api()
+        for schedule in schedules.require_named(api, target.name):
+            api.delete(schedule)
+    elif arguments.pause or arguments.resume:
+        api = target.api()
+        schedules.set_paused(api, target.name, arguments.pause)
+    elif target.config.retrain.force and not target.predicts:
+        raise InputError("retrain.force would make every scheduled run train. Remove it from the config.")
+    else:
+        pipeline, api = target.compiled_for_server(scheduled=True), target.api()
+        print(f"{schedules.apply(api, pipeline, cron)}: {target.name}")
+    shown = [s for s in api.schedules() if s.name == target.name or (arguments.list and s.name.startswith("whosaid-"))]
+    rows = [[s.name, s.cron, "paused" if s.paused else "active", s.version] for s in shown]
+    print("\n".join(aligned([["schedule", "cron (UTC)", "state", "version"], *rows])) if rows else "No schedule.")
+
+
+COMPILE = Command(_add_compile_arguments, _compile)
+SUBMIT = Command(add_target, _submit)
+SCHEDULE = Command(_add_schedule_arguments, _schedule)

@@ -1,4 +1,4 @@
-"""A run's ungraded items, as its model sees them, so that `whosaid regrade` can rank them for a first grade."""
+"""A run's items as `whosaid regrade` needs them: the ungraded as its model sees them, and the texts that tasks show."""
 
 import json
 import os
@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from whosaid.cli.console import warn
-from whosaid.cli.quiet import held_back_stderr
-from whosaid.consensus.graders.evidence import Evidence
+from whosaid.cli.console import held_back_stderr, warn
+from whosaid.consensus.graders.evidence import Backlog, Evidence
 from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.formats import checked
@@ -80,3 +79,24 @@ def _probabilities(
         for location, answer in answers.items()
         if not answer["error"]
     }
+
+
+def task_texts(backlog: Backlog, image_ids: Sequence[str]) -> dict[str, str] | None:
+    """None for pictures. Feature vectors have nothing to show but their ids."""
+    kind = backlog.item_form.get("kind")
+    if kind == "features":
+        return {image_id: image_id for image_id in image_ids}
+    if kind != "text":
+        return None
+    from whosaid.data.item_search import (
+        find_items,
+        match_items,  # these load the picture decoders, which grades alone do without
+    )
+    from whosaid.data.items import ItemForm, read_items
+
+    found = find_items([str(backlog.items)], ItemForm(**backlog.item_form))
+    items = match_items(image_ids, found.items)
+    if gone := [image_id for image_id in image_ids if image_id not in items]:
+        raise InputError(f"{backlog.items}: the text {gone[0]!r} is no longer here. Restore it, or run again.")
+    contents = dict(read_items((item.location for item in items.values()), found.form))
+    return {image_id: contents[item.location].decode() for image_id, item in items.items()}

@@ -1,9 +1,9 @@
 """Argument parsing and exit statuses: 0 on success, 2 for bad input or configuration, 1 otherwise."""
 
 import argparse
-import importlib
 import io
 import os
+import pkgutil
 import select
 import sys
 from collections.abc import Sequence
@@ -12,7 +12,6 @@ from whosaid.cli.console import showing_messages
 from whosaid.core.code_version import code_version
 from whosaid.core.errors import InputError, RunError
 
-# Each is a module of this package with `add_arguments(parser)` and `execute(arguments)`, imported only when called.
 COMMANDS = {
     "demo": "run Table 1's methods on real digits with simulated graders",
     "run": "run the pipeline on this machine",
@@ -34,6 +33,8 @@ COMMANDS = {
     "clean": "remove old runs and unused cache files from an output folder",
     "ui": "open the runs in the MLflow UI",
 }
+# A command is the module of its name, or a `Command` in one of these. Either is imported only when it is called.
+_SHARED_MODULES = {"run": ("run", "demo", "tune", "train"), "cluster": ("compile", "submit", "schedule")}
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -43,9 +44,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if argv and argv[0] == name:
-            module = importlib.import_module(f"whosaid.cli.{name}")
-            module.add_arguments(command)
-            command.set_defaults(execute=module.execute)
+            shared = (f"{module}:{name.upper()}" for module, names in _SHARED_MODULES.items() if name in names)
+            code = pkgutil.resolve_name(f"whosaid.cli.{next(shared, name)}")
+            code.add_arguments(command)
+            command.set_defaults(execute=code.execute)
     return parser.parse_args(argv)
 
 

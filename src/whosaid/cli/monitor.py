@@ -4,10 +4,9 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from whosaid.cli.console import warn
+from whosaid.cli.console import held_back_stderr, warn
 from whosaid.cli.options import add_model_and_items
 from whosaid.cli.overwriting import require_replaceable
-from whosaid.cli.quiet import held_back_stderr
 from whosaid.core.errors import InputError
 from whosaid.core.mlflow_address import DATABASE, existing_registry, sqlite_uri
 from whosaid.evaluation.drift.outcome import Drift

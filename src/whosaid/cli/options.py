@@ -2,13 +2,21 @@
 
 import argparse
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from whosaid.config.reading import Reading
 from whosaid.core import storage
 from whosaid.core.mlflow_address import DEFAULT_OUTPUT
+
+
+class Command(NamedTuple):
+    """For a module that has several."""
+
+    add_arguments: Callable[[argparse.ArgumentParser], None]
+    execute: Callable[[argparse.Namespace], None]
 
 
 def add_overrides(parser: argparse.ArgumentParser) -> None:

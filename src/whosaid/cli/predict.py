@@ -1,10 +1,9 @@
 import argparse
 import os
 
-from whosaid.cli.console import warn
+from whosaid.cli.console import held_back_stderr, warn
 from whosaid.cli.options import add_model_and_items
 from whosaid.cli.overwriting import require_replaceable
-from whosaid.cli.quiet import held_back_stderr
 from whosaid.inference.classifier import Classifier
 from whosaid.registry.locate import classifier_folder
 from whosaid.stages.predict import (

@@ -7,10 +7,9 @@ import numpy as np
 
 from whosaid.cli.consensus import adjudicated, first_ten
 from whosaid.cli.console import warn
+from whosaid.cli.first_grades import task_texts
 from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.cli.overwriting import require_replaceable
-from whosaid.cli.questions import results_of
-from whosaid.cli.task_texts import task_texts
 from whosaid.consensus.graders import evidence as stored
 from whosaid.consensus.graders.evidence import Backlog, Evidence, Names, scale_of
 from whosaid.consensus.graders.profiles import profiles, pseudonym
@@ -25,6 +24,7 @@ from whosaid.core.spreadsheet import write_columns, write_records
 from whosaid.data.adjudication_sheet import TEST_SHARE, AdjudicationSheet
 from whosaid.data.known import known_labels
 from whosaid.data.splits import read_groups
+from whosaid.stages.output_folder import results_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

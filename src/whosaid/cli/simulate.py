@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 from pydantic import ValidationError
 
+from whosaid.cli.console import held_back_stderr
 from whosaid.cli.options import staged_folder
 from whosaid.cli.overwriting import is_same_file
-from whosaid.cli.quiet import held_back_stderr
 from whosaid.config.loading import validate
 from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list

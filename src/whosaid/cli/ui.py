@@ -1,21 +1,28 @@
+"""MLflow's server in this process, with a start page of our choice. Its own is about tracing language models."""
+
 import argparse
 import json
+import os
 import socket
 import sqlite3
+import warnings
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
 from whosaid.cli.options import add_output_folder, local_folder
-from whosaid.cli.ui_server import serve
 from whosaid.core.errors import InputError
 from whosaid.core.formats import read_json
-from whosaid.core.mlflow_address import DATABASE
+from whosaid.core.mlflow_address import ARTIFACTS, DATABASE, quoted_path, sqlite_uri
 from whosaid.core.relocation import RESULTS, follow_folder
-from whosaid.stages.output.shown import folders_by_model
+from whosaid.stages.output_folder import folders_by_model
 
 _HOST = "127.0.0.1"
+_SCRIPT = """<script>
+if (!location.hash) history.replaceState(null, "", %s);
+localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
+</script>"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,3 +68,23 @@ def _compare_page(results: dict[str, Any]) -> str:
     runs = [results["mlflow"]["method_runs"][method] for method in results["methods"]]
     query = {"runs": runs, "experiments": [results["mlflow"]["experiment_id"]]}
     return "#/compare-runs?" + urlencode({key: json.dumps(ids, separators=(",", ":")) for key, ids in query.items()})
+
+
+def serve(output: Path, host: str, port: int, start_page: str) -> None:
+    warnings.simplefilter("ignore")
+    os.environ |= {  # as `mlflow server` tells its workers, before they import it
+        "_MLFLOW_SERVER_FILE_STORE": sqlite_uri(output),
+        "_MLFLOW_SERVER_REGISTRY_STORE": sqlite_uri(output),
+        "_MLFLOW_SERVER_ARTIFACT_ROOT": "mlflow-artifacts:/",
+        "_MLFLOW_SERVER_ARTIFACT_DESTINATION": quoted_path(output / ARTIFACTS),
+        "_MLFLOW_SERVER_SERVE_ARTIFACTS": "true",
+        "_MLFLOW_SGI_NAME": "uvicorn",
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+    import uvicorn
+    from mlflow.server import app as pages
+    from mlflow.server.fastapi_app import app
+
+    index = Path(pages.static_folder, "index.html").read_text("utf-8")
+    pages.view_functions["serve"] = lambda: index.replace("</head>", _SCRIPT % json.dumps(start_page) + "</head>", 1)
+    uvicorn.run(app, host=host, port=port, log_level="warning")

@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from whosaid.config.backbone_table import BACKBONES, DEFAULT_BACKBONE, HASHING, RANDOM_WEIGHTS
-from whosaid.config.plugins import advertised, is_import_path, load_plugin
-from whosaid.config.section import Section, Text, suggestion
+from whosaid.config.section import Section, Text, advertised, is_import_path, load_plugin, suggestion
 from whosaid.core import storage
 from whosaid.core.errors import InputError
 

@@ -1,18 +1,68 @@
 """The part of the config that training sees. It names no data file, and nothing outside it can decide a fit."""
 
 from collections.abc import Sequence
+from importlib.resources import files
 from typing import Any, Literal, Self, cast
 
+import yaml
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from whosaid.config.backbone import Backbone
-from whosaid.config.defaults import with_defaults
+from whosaid.config.backbone_table import DEFAULT_BACKBONE, finetune_learning_rate
 from whosaid.config.hyperparameters import Augmentation, Averaging, EmbeddingEm, Training
 from whosaid.config.method_registry import ALL, ENSEMBLE, KERNEL_EM, METHODS, TABLE_1, Family
 from whosaid.config.question_settings import AnswerSettings, QuestionSettings
 from whosaid.config.section import Names, Section, Text, require_known
 from whosaid.core.classes import class_key, looks_ordinal
 from whosaid.core.question import Question
+
+PRESETS = ("paper",)
+_HEAD_LEARNING_RATE = 2e-3
+
+
+def merged(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    result = dict(below)
+    for key, value in above.items():
+        both_sections = isinstance(value, dict) and isinstance(below.get(key), dict)
+        result[key] = merged(below[key], value) if both_sections else value
+    return result
+
+
+def _section(settings: dict[str, Any], name: str) -> dict[str, Any]:
+    return settings[name] if isinstance(settings.get(name), dict) else {}
+
+
+def _with_preset(settings: dict[str, Any]) -> dict[str, Any]:
+    name = require_known(str(settings["preset"]), PRESETS, "a preset")
+    preset = yaml.safe_load(files("whosaid.config").joinpath(f"{name}.yaml").read_text())
+    for method, own in preset["per_method"].items():
+        for key in _section(settings, METHODS[method].section):
+            own.pop(key, None)
+    return merged(preset, settings)
+
+
+def _with_finetuning(settings: dict[str, Any]) -> dict[str, Any]:
+    rate = finetune_learning_rate(str(settings["backbone"].get("name") or DEFAULT_BACKBONE))
+    training = {
+        "epochs": 20,
+        "patience": 5,
+        "batch_size": 32,
+        "learning_rate": rate,
+        "head_learning_rate_ratio": round(_HEAD_LEARNING_RATE / rate, 1),
+        "backbone_dropout": 0.0,
+        "head_dropout": 0.2,
+        "shared_l2": 0.0,
+    }
+    return merged({"training": training}, settings)
+
+
+def with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that depend on other keys: a preset's, and fine-tuning's. What the user wrote always wins."""
+    if isinstance(settings.get("backbone"), str):
+        settings = settings | {"backbone": {"name": settings["backbone"]}}
+    if settings.get("preset"):
+        settings = _with_preset(settings)
+    return _with_finetuning(settings) if _section(settings, "backbone").get("mode") == "finetune" else settings
 
 
 class Devices(Section):

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from whosaid.config.hyperparameters import Averaging, Training
-from whosaid.config.plugins import advertised, is_import_path, load_plugin
-from whosaid.config.section import require_known
+from whosaid.config.section import advertised, is_import_path, load_plugin, require_known
 from whosaid.core.errors import InputError
 
 Family = Literal["baseline", "doctor_net", "averaging", "em_baseline", "privileged", "kernel", "ensemble"]
@@ -119,16 +118,16 @@ _OWN = {
     "wdn": _averaging("WeightedDoctorNet"),
     "iwdn": _averaging("ImageWeightedDoctorNet"),
     "biwdn": _averaging("BottleneckedDoctorNet"),
-    "no-pi": _own("privileged", "single_head:NoPrivileged"),
-    "zero-imputation": _privileged("conditional:ZeroImputation", trained_as=_CONDITIONAL),
-    "mean-imputation": _privileged("conditional:MeanImputation", trained_as=_CONDITIONAL),
-    "het-dropout": _privileged("single_head:HeteroscedasticDropout"),
-    "full-marginalization": _privileged("conditional:FullMarginalization"),
-    "miml-fcn": _privileged("single_head:MimlFcn"),
+    "no-pi": _own("privileged", "per_grade:NoPrivileged"),
+    "zero-imputation": _privileged("tram:ZeroImputation", trained_as=_CONDITIONAL),
+    "mean-imputation": _privileged("tram:MeanImputation", trained_as=_CONDITIONAL),
+    "het-dropout": _privileged("per_grade:HeteroscedasticDropout"),
+    "full-marginalization": _privileged("tram:FullMarginalization"),
+    "miml-fcn": _privileged("per_grade:MimlFcn"),
     "tram": _privileged("tram:Tram"),
     "het-tram": _privileged("tram:HeteroscedasticTram"),
-    "distillation": _own("privileged", "single_head:Student", teacher="no-pi"),
-    "distillation-pi": _privileged("single_head:Student", teacher=_CONDITIONAL),
+    "distillation": _own("privileged", "per_grade:Student", teacher="no-pi"),
+    "distillation-pi": _privileged("per_grade:Student", teacher=_CONDITIONAL),
     "distilled-tram": _privileged("tram:DistilledTram", teacher=_CONDITIONAL),
     "majority": _own("baseline", "baselines:MajorityNet"),
     "bn-dawid-skene": _own("em_baseline", "baselines:DawidSkeneNet"),
@@ -137,7 +136,7 @@ _OWN = {
     "geocrowdnet": _own("doctor_net", "confusions:GeoCrowdNet"),
     "coinnet": _own("doctor_net", "confusions:CoinNet"),
     "tram-plus": _privileged("tram:TramPlus"),
-    "pi-dual": _privileged("single_head:PiDual"),
+    "pi-dual": _privileged("per_grade:PiDual"),
     "embedding-em": _taught("em_baseline", "taught:EmbeddingEmNet", linear=True),
     "dn-em": _taught("doctor_net", "taught:TaughtDoctorNet"),
     "tram-em": _taught("privileged", "taught:TaughtTram", needs_privileged=True),

@@ -5,13 +5,21 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from whosaid.config.batch_settings import Monitoring, Prediction
 from whosaid.config.cluster_settings import Beam, Cluster
 from whosaid.config.learning import Learning
-from whosaid.config.operations import Abstaining, Promotion, Referral, Report, Retention, Retrain
+from whosaid.config.operations import (
+    Abstaining,
+    Monitoring,
+    Prediction,
+    Promotion,
+    Referral,
+    Report,
+    Retention,
+    Retrain,
+    Tuning,
+)
 from whosaid.config.question_settings import QuestionSettings, require_consistent
 from whosaid.config.reading import Reading
-from whosaid.config.search_space import Tuning
 from whosaid.config.section import Names, Section, Text
 from whosaid.core.classes import class_key
 

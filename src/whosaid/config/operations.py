@@ -1,10 +1,12 @@
-"""Settings for running unattended: when to retrain, when to promote, and what to report."""
+"""Settings for what surrounds training: retraining, promotion, the report, batch prediction and `whosaid tune`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_serializer, model_validator
 
-from whosaid.config.section import Names, Section
+from whosaid.config.section import Names, Section, Text
+from whosaid.core import storage
+from whosaid.core.errors import InputError
 
 Floor = Literal["accuracy", "sensitivity", "specificity", "binary_auc", "spec_at_97_sens"]
 
@@ -56,3 +58,41 @@ class Report(Section):
     thumbnails: bool = True
     pseudonyms: bool = False
     columns: Names = ()
+
+
+class Prediction(Section):
+    items: Names = ()
+    output: Text | None = None
+    model: Text | None = None
+    only_new: bool = True
+    groups: Text | None = None
+
+    def required_output(self) -> str:
+        if not self.items or not self.output:
+            raise InputError("The prediction pipeline needs prediction.items and prediction.output. Add them.")
+        if any(storage.join(self.output, "").startswith(storage.join(pattern, "")) for pattern in self.items):
+            raise InputError(f"{self.output}: results here would pass for prediction.items. Choose another folder.")
+        return self.output
+
+
+class Monitoring(Section):
+    reference_items: int = Field(1500, ge=0, le=5000)
+
+
+class Range(Section):
+    low: float
+    high: float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.low > self.high or (self.log and self.low <= 0):
+            raise ValueError("a range needs low <= high, and on a log scale low > 0.")
+        return self
+
+
+class Tuning(Section):
+    sampler: Literal["tpe", "grid"] = "tpe"
+    trials: int = Field(20, ge=1)
+    replicates: int = Field(2, ge=1)
+    space: dict[str, Range | tuple[Any, ...]] = {}  # noqa: RUF012 - pydantic copies it

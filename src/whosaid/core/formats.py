@@ -1,10 +1,12 @@
-"""Versioned manifests. Every stored folder has one, written last, so that a folder with a manifest is whole."""
+"""Stored formats. Every stored folder has a versioned manifest, written last, so that a folder with one is whole."""
 
 import hashlib
+import io
 import json
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from whosaid.core import storage
@@ -94,3 +96,10 @@ class Manifest(BaseModel):
 def digest(content: Any) -> str:
     """A stable hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def packed(*unnamed: Any, **named: Any) -> bytes:
+    """The bytes of an .npz file, which storage can write to any address."""
+    content = io.BytesIO()
+    np.savez(content, *unnamed, allow_pickle=False, **named)
+    return content.getvalue()

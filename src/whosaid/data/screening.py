@@ -21,7 +21,7 @@ from whosaid.config.section import Section
 from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.formats import VERSIONS, digest
-from whosaid.core.integrity import read_sealed, sealed
+from whosaid.core.store import read_sealed, sealed
 from whosaid.data.item_search import find_items, match_items, shortest_ids
 from whosaid.data.items import PICTURES, Content, Item, ItemForm, Location, item_key, read_items, try_items
 from whosaid.data.set_aside import BAD_PICTURE, DUPLICATE_PICTURE, MISSING_PICTURE, SetAside

@@ -10,10 +10,9 @@ from typing import Self
 import numpy as np
 
 from whosaid.core import storage
-from whosaid.core.arrays import packed
 from whosaid.core.classes import class_key
-from whosaid.core.formats import VERSIONS
-from whosaid.core.integrity import read_archive
+from whosaid.core.formats import VERSIONS, packed
+from whosaid.core.store import read_archive
 from whosaid.evaluation.metrics import fold
 from whosaid.inference.decision import Decision, group_codes
 

@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from whosaid.core import storage
-from whosaid.core.arrays import packed
-from whosaid.core.formats import VERSIONS, checked
+from whosaid.core.formats import VERSIONS, checked, packed
 from whosaid.data.snapshot import cell_hashes
 
 FILE = "learned.npz"

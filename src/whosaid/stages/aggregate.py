@@ -6,7 +6,7 @@ from whosaid.config import Config
 from whosaid.core import messages
 from whosaid.data.prepared import Records
 from whosaid.data.snapshot import Snapshot
-from whosaid.stages.reuse import StageCache
+from whosaid.training.keys import StageCache
 
 
 def aggregate(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: Path) -> None:

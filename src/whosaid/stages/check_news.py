@@ -9,8 +9,7 @@ from whosaid.registry.tracking.client import download, reaching_mlflow
 from whosaid.registry.tracking.record import record_news
 from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.versions import Registry
-from whosaid.stages.retraining.changes import News, compare
-from whosaid.stages.retraining.ledger import Ledger
+from whosaid.stages.news import Ledger, News, compare
 from whosaid.training.kept_fits import KeptFits
 
 

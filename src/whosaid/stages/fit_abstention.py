@@ -30,8 +30,8 @@ from whosaid.inference.abstention import FILE as ABSTENTION_FILE
 from whosaid.inference.abstention import Abstention
 from whosaid.inference.classifier import Classifier
 from whosaid.inference.decision import group_codes
-from whosaid.stages.reuse import StageCache
 from whosaid.stages.training_profiles import sample_splits
+from whosaid.training.keys import StageCache
 
 SAMPLE = "sample"  # the folder of the items that the monitor will compare with
 _MOST_SET_ASIDE = 2000  # ungradable items that are embedded for this stage alone

@@ -8,7 +8,7 @@ from whosaid.config import Config
 from whosaid.data.prepared import Features, load_rows
 from whosaid.data.snapshot import Snapshot
 from whosaid.data.stored_consensus import RunConsensus
-from whosaid.stages.reuse import StageCache
+from whosaid.training.keys import StageCache
 
 
 def fit_consensus(config: Config, cache_uri: str, snapshot_dir: Path, features_dir: Path, consensus_dir: Path) -> None:

@@ -1,7 +1,10 @@
-"""The stages up to evaluation, in this process and one folder. Beside the DAG, only this knows their order."""
+"""The stages up to evaluation, in this process and one folder: for tuning, multi-worker training and benchmarks."""
 
+import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -79,3 +82,16 @@ class InProcess:
         self.prepare()
         self.train()
         self.evaluate()
+
+
+def train_ahead(config: Config, cache_uri: str) -> None:
+    """A KFP task is one pod, so several workers train beside the pipeline. The next run finds their fits in the cache.
+
+    Every worker calls this with the same arguments.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        stages = InProcess(config, Path(scratch), cache_uri)
+        # A process must join the workers before it runs anything in TensorFlow, which preprocessing does.
+        with ProcessPoolExecutor(1, get_context("spawn")) as other:
+            other.submit(stages.prepare).result()
+        stages.train([family for family in stages.families if family != "averaging"])

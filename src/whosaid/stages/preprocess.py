@@ -6,12 +6,12 @@ from whosaid.config import Config
 from whosaid.core import messages, storage
 from whosaid.core.code_version import installed_versions
 from whosaid.core.formats import read_json
-from whosaid.core.integrity import matches_checksum, read_archive
+from whosaid.core.store import matches_checksum, read_archive
 from whosaid.data.prepared import SHARD_LIST, Features
 from whosaid.data.snapshot import Snapshot, SnapshotManifest
 from whosaid.evaluation.report.thumbnails import store_thumbnails
 from whosaid.inference import dicom
-from whosaid.stages.reuse import StageCache
+from whosaid.training.keys import StageCache
 
 
 def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: Path, features_dir: Path) -> None:

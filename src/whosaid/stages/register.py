@@ -35,7 +35,7 @@ from whosaid.registry.tracking.record import record_methods, record_summary
 from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.versions import Registry
 from whosaid.stages.fit_abstention import SAMPLE, StoredAbstention, ungradable_ids
-from whosaid.stages.retraining.ledger import Ledger
+from whosaid.stages.news import Ledger
 from whosaid.stages.training_profiles import add_profiles
 
 

@@ -17,8 +17,8 @@ from whosaid.evaluation.results import StoredEvaluation, format_table
 from whosaid.registry.tracking.client import connect, download, reaching_mlflow
 from whosaid.registry.tracking.runs import parent_of
 from whosaid.registry.versions import Registry
+from whosaid.stages.news import News
 from whosaid.stages.register import Registration
-from whosaid.stages.retraining.changes import News
 
 
 class ReportInputs(NamedTuple):

@@ -24,8 +24,8 @@ from whosaid.registry.tracking.client import connect, download, reaching_mlflow
 from whosaid.registry.tracking.runs import parent_of
 from whosaid.registry.versions import Registry
 from whosaid.stages.classifying import classify
+from whosaid.stages.news import Ledger
 from whosaid.stages.register import Registration
-from whosaid.stages.retraining.ledger import Ledger
 
 
 @reaching_mlflow()

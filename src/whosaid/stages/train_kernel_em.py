@@ -12,14 +12,13 @@ from whosaid.config import Config
 from whosaid.config.method_registry import KERNEL_EM
 from whosaid.consensus.kernel_em.fit import cross_fitted, fit_kernel_em
 from whosaid.core import messages, storage
-from whosaid.core.arrays import packed
+from whosaid.core.formats import packed
 from whosaid.core.kernel_model import KernelModel
 from whosaid.data.prepared import Features, load_rows
 from whosaid.data.snapshot import Snapshot
 from whosaid.evaluation.stored_fits import FitDetails, Models, Predictions, StoredPredictions
 from whosaid.inference.recipe import replicate_file
-from whosaid.training.checkpoints import Fit
-from whosaid.training.kept_fits import WEIGHTS, KeptFit, KeptFits
+from whosaid.training.kept_fits import WEIGHTS, Fit, KeptFit, KeptFits
 
 _PREDICTIONS = "predictions"
 Embeddings = Callable[[str], np.ndarray]  # of a split

@@ -13,9 +13,8 @@ import numpy as np
 
 from whosaid.config import Config
 from whosaid.core import storage
-from whosaid.core.arrays import packed
-from whosaid.core.formats import VERSIONS, digest
-from whosaid.core.integrity import read_sealed, sealed
+from whosaid.core.formats import VERSIONS, digest, packed
+from whosaid.core.store import read_sealed, sealed
 from whosaid.data.item_search import find_items, match_items
 from whosaid.data.items import Item, Location, try_items
 from whosaid.data.prepared import Features, load_rows

@@ -9,7 +9,7 @@ import numpy as np
 from whosaid.config.learning import Learning
 from whosaid.config.method_registry import METHODS
 from whosaid.consensus.opinions import Opinions
-from whosaid.core.arrays import packed
+from whosaid.core.formats import packed
 from whosaid.data.simulation import Crowd, simulate_grades
 from whosaid.evaluation.metrics import fold
 from whosaid.inference.graphs import Graph

@@ -19,9 +19,8 @@ from whosaid.consensus.kernel_em.voters import folds_of
 from whosaid.consensus.posterior import AUTO, class_posterior
 from whosaid.evaluation.calibration import likelihoods
 from whosaid.inference.recipe import tempered
-from whosaid.training.dataset import Dataset
+from whosaid.training.dataset import Dataset, Examples
 from whosaid.training.devices import Devices
-from whosaid.training.examples import Examples
 from whosaid.training.fitter import MethodFitter, replicate_seed
 from whosaid.training.loop import DivergedError, Validation
 

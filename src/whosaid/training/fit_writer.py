@@ -9,12 +9,11 @@ import numpy as np
 
 from whosaid.config.method_registry import METHODS
 from whosaid.core import messages, storage
-from whosaid.core.arrays import packed
-from whosaid.core.formats import Manifest
+from whosaid.core.formats import Manifest, packed
 from whosaid.data.prepared import Features
 from whosaid.evaluation.stored_fits import Models, Predictions
 from whosaid.inference.recipe import graph_folder, replicate_file
-from whosaid.training.examples import HEAD_OUTPUTS, Outputs, mean_probabilities
+from whosaid.training.dataset import HEAD_OUTPUTS, Outputs, mean_probabilities
 from whosaid.training.kept_fits import WEIGHTS, KeptFit, KeptFits
 
 if TYPE_CHECKING:

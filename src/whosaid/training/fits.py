@@ -10,13 +10,11 @@ from pydantic_core import to_jsonable_python
 from whosaid.config.learning import Learning
 from whosaid.config.method_registry import METHODS
 from whosaid.evaluation.stored_fits import FitDetails, Fitted
-from whosaid.training.checkpoints import Checkpoint, Fit
 from whosaid.training.cross_validation import Choice, Search, with_settings
-from whosaid.training.dataset import Dataset, Split
+from whosaid.training.dataset import HEAD_OUTPUTS, Dataset, Examples, Outputs, Split, Views, mean_probabilities
 from whosaid.training.devices import Devices
-from whosaid.training.examples import HEAD_OUTPUTS, Examples, Outputs, Views, mean_probabilities
 from whosaid.training.fitter import MethodFitter
-from whosaid.training.kept_fits import KeptFits
+from whosaid.training.kept_fits import Checkpoint, Fit, KeptFits
 
 _GRADES_AT_ONCE = 65_536
 _MIN_USABLE_SHARE = 0.1

@@ -9,14 +9,12 @@ from whosaid.config.learning import Learning
 from whosaid.config.method_registry import METHODS
 from whosaid.core.errors import InputError, RunError
 from whosaid.evaluation.scoring import Scorer
-from whosaid.training.checkpoints import Checkpoint, Fit
-from whosaid.training.dataset import Dataset, Split
+from whosaid.training.dataset import Dataset, Examples, Outputs, Split, Views
 from whosaid.training.devices import Devices
-from whosaid.training.examples import Examples, Outputs, Views
+from whosaid.training.kept_fits import Checkpoint, Fit
 from whosaid.training.layers import unbuilt_layers
 from whosaid.training.loop import DivergedError, Trainer, Validation
-from whosaid.training.network import Network, assign
-from whosaid.training.predictor import Predictor
+from whosaid.training.network import Network, Predictor, assign
 from whosaid.training.trunks import Embedding, FinetunedBackbone, SharedLayer, StoredOutputs, Trunk
 
 

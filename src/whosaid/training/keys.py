@@ -1,14 +1,17 @@
 """The fit key: one hash of all that decides a fit. Checkpoints, reuse, tuning and the check for news go by it."""
 
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+from whosaid.config import Config
 from whosaid.config.learning import Learning
 from whosaid.config.method_registry import KERNEL_EM, METHODS
-from whosaid.config.plugins import package_code
+from whosaid.config.section import package_code
 from whosaid.core import storage
 from whosaid.core.code_version import PACKAGE_DIR
 from whosaid.core.formats import digest
+from whosaid.core.store import Entry, Kept
 from whosaid.data.snapshot import SnapshotManifest
 from whosaid.training.features.pretrained import weights_identity
 
@@ -88,3 +91,21 @@ def fit_key(settings: Learning, data: str, method: str, replicate: int) -> str:
         if other:
             own.append(fit_key(settings, data, other, replicate))
     return digest([training_code(), data, shared_settings(settings), own])
+
+
+class StageCache:
+    """KFP's own cache never hits, because the snapshot has a new address in every run."""
+
+    def __init__(self, stage: str, config: Config, cache_uri: str, snapshot_dir: Path, *more: object) -> None:
+        """`more` is whatever else decides the artifact, beyond the snapshot and the settings that all fits share."""
+        files = [str(snapshot_dir / name) for name in storage.list_files(str(snapshot_dir))]
+        data = [storage.sha256(*files), data_key(config, SnapshotManifest.load(snapshot_dir))]
+        self._key = digest([stage, training_code(), data, shared_settings(config), more])
+        self._kept, self._force = Kept(cache_uri), config.retrain.force
+
+    def restore(self, folder: Path) -> bool:
+        entry = None if self._force else self._kept.entry(self._key)
+        return entry is not None and self._kept.restore({folder / name: sha for name, sha in entry.files.items()})
+
+    def keep(self, folder: Path) -> None:
+        self._kept.save(self._key, Entry(files=self._kept.put_folder(folder)))

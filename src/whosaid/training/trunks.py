@@ -1,17 +1,24 @@
 """The part of a network below the heads: from a batch's inputs to the shared representation."""
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from whosaid.config.backbone import Backbone
 from whosaid.config.hyperparameters import Augmentation, Training
 from whosaid.inference.graphs import Tensors
-from whosaid.training.augment import augment
+from whosaid.inference.prepare import flipped
 from whosaid.training.dataset import Dataset
 from whosaid.training.devices import Devices
 from whosaid.training.features.backbones import build_backbone
-from whosaid.training.layers import dense, kernels
-from whosaid.training.noise import Noise, dropout
+from whosaid.training.layers import Noise, dense, dropout, kernels
+
+# Luma and two chroma axes, as in NTSC. Saturation scales the chroma plane and hue turns it.
+_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]])
+_KEEP_LUMA, _KEEP_CHROMA, _TURN_CHROMA = (
+    (np.linalg.inv(_TO_YIQ) @ part @ _TO_YIQ).T.astype(np.float32)
+    for part in (np.diag([1, 0, 0]), np.diag([0, 1, 1]), np.array([[0, 0, 0], [0, 0, -1], [0, 1, 0]]))
+)
 
 
 class Trunk(keras.layers.Layer):
@@ -92,3 +99,20 @@ class StoredOutputs(Trunk):
 
     def represent(self, batch: Tensors, noise: Noise | None) -> tf.Tensor:
         return batch["representation"]
+
+
+def augment(pixels: tf.Tensor, settings: Augmentation, noise: Noise) -> tf.Tensor:
+    """Random changes of colour (Guan et al., Appendix E). `pixels` is [items, height, width, 3], from 0 to 255."""
+    if settings.flips:
+        for view in (1, 2):
+            pixels = tf.where(noise.uniform([1, 1, 1]) < 0.5, flipped(pixels, view), pixels)
+    if not (settings.brightness or settings.saturation or settings.hue or settings.contrast):
+        return pixels
+    brightness, saturation, hue, contrast = tf.unstack(2 * noise.uniform([4, 1, 1]) - 1, axis=1)
+    angle = 2 * np.pi * settings.hue * hue
+    chroma = tf.cos(angle) * _KEEP_CHROMA + tf.sin(angle) * _TURN_CHROMA
+    colours = tf.reshape(pixels, [-1, pixels.shape[1] * pixels.shape[2], 3])
+    colours = colours @ (_KEEP_LUMA + (1 + settings.saturation * saturation) * chroma)
+    mean = tf.reduce_mean(colours, axis=1, keepdims=True)
+    colours = mean + (1 + settings.contrast * contrast) * (colours - mean) + 255 * settings.brightness * brightness
+    return tf.reshape(tf.clip_by_value(colours, 0, 255), [-1, *pixels.shape[1:]])

@@ -13,8 +13,7 @@ from whosaid.consensus.em import UNKNOWN, Tally, normalised
 from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import AUTO, class_posterior
 from whosaid.core import storage
-from whosaid.core.arrays import packed
-from whosaid.core.formats import checked, stamped
+from whosaid.core.formats import checked, packed, stamped
 
 FILE = "evidence.npz"
 _RULED_OUT = -1e3  # as a log prior; stored files mark their adjudicated images by it

@@ -11,7 +11,7 @@ import pyarrow as pa
 from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.core.formats import VERSIONS
-from whosaid.core.integrity import sealed, unsealed
+from whosaid.core.store import sealed, unsealed
 from whosaid.data.items import ItemForm, Location, try_items
 from whosaid.data.snapshot import locations_of
 from whosaid.inference.contents import ItemError, is_dicom

@@ -13,7 +13,7 @@ from PIL import Image
 from whosaid.core import storage
 from whosaid.core.errors import InputError, RunError
 from whosaid.core.formats import VERSIONS, digest
-from whosaid.core.integrity import sealed, unsealed
+from whosaid.core.store import sealed, unsealed
 
 FAILED = "failed"
 _SEALED = ".sealed"  # a name of its own, so that the first release does not take the checksum for content

@@ -9,8 +9,7 @@ import tensorflow as tf
 
 from whosaid.data.prepared import Features, Records, load_rows
 from whosaid.data.stored_consensus import RunConsensus
-from whosaid.training.dataset import Dataset, Split
-from whosaid.training.examples import Examples, PictureStream, Terms
+from whosaid.training.dataset import Dataset, Examples, PictureStream, Split, Terms
 from whosaid.training.features.picture_shards import load_shard_list
 from whosaid.training.features.records import read_embeddings, shard_files
 

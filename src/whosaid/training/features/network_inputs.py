@@ -17,7 +17,7 @@ import tensorflow as tf
 from whosaid.config import Config
 from whosaid.core import messages
 from whosaid.core.formats import digest
-from whosaid.core.integrity import read_archive
+from whosaid.core.store import read_archive
 from whosaid.data.items import Location
 from whosaid.data.prepared import Features, save_rows, store_encoder
 from whosaid.data.set_aside import (

@@ -20,9 +20,9 @@ import pyarrow as pa
 
 from whosaid.core import storage
 from whosaid.core.formats import digest, read_json
-from whosaid.core.integrity import matches_checksum, read_sealed, sealed, write_with_checksum
+from whosaid.core.store import matches_checksum, read_sealed, sealed, write_with_checksum
 from whosaid.data.prepared import SHARD_LIST
-from whosaid.training.examples import UNUSED, PictureShard
+from whosaid.training.dataset import UNUSED, PictureShard
 from whosaid.training.features.beam_runner import new_pipeline
 from whosaid.training.features.cache import PictureCache
 from whosaid.training.features.records import list_column, read_shard, shard_content, shard_files

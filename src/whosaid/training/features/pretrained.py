@@ -4,7 +4,7 @@ from pathlib import Path, PurePosixPath
 
 from whosaid.config.backbone import Backbone
 from whosaid.config.backbone_table import BACKBONES, PINNED_REVISIONS, RANDOM_WEIGHTS
-from whosaid.config.plugins import package_code
+from whosaid.config.section import package_code
 from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.core.formats import digest

@@ -10,11 +10,9 @@ import tensorflow as tf
 
 from whosaid.config.hyperparameters import Averaging
 from whosaid.inference.graphs import Tensors
-from whosaid.training.dataset import Dataset, Split
-from whosaid.training.examples import Examples
-from whosaid.training.layers import dense
+from whosaid.training.dataset import Dataset, Examples, Split
+from whosaid.training.layers import Noise, dense
 from whosaid.training.methods.base import Method
-from whosaid.training.noise import Noise
 
 _EXCLUDED = -1e9
 

@@ -7,10 +7,8 @@ import tensorflow as tf
 
 from whosaid.config.hyperparameters import Optimisation
 from whosaid.inference.graphs import Tensors
-from whosaid.training.dataset import Dataset, Split
-from whosaid.training.examples import Examples
-from whosaid.training.layers import kernels
-from whosaid.training.noise import Noise
+from whosaid.training.dataset import Dataset, Examples, Split
+from whosaid.training.layers import Noise, kernels
 
 
 class Method(keras.layers.Layer):

@@ -7,11 +7,9 @@ from whosaid.config.hyperparameters import Training
 from whosaid.consensus.posterior import class_posterior, most_likely
 from whosaid.evaluation.metrics import fold
 from whosaid.inference.graphs import Tensors
-from whosaid.training.dataset import Dataset, Split
-from whosaid.training.examples import Examples
-from whosaid.training.layers import dense
+from whosaid.training.dataset import Dataset, Examples, Split
+from whosaid.training.layers import Noise, dense
 from whosaid.training.methods.base import Method
-from whosaid.training.noise import Noise
 
 
 class BaselineNet(Method):

@@ -6,12 +6,9 @@ import tensorflow as tf
 
 from whosaid.config.hyperparameters import Training
 from whosaid.inference.graphs import Tensors
-from whosaid.training.dataset import Dataset, Split
-from whosaid.training.examples import Examples, Terms
-from whosaid.training.layers import dense
-from whosaid.training.methods.per_grade import for_each_grade
-from whosaid.training.methods.single_head import NoPrivileged
-from whosaid.training.noise import Noise
+from whosaid.training.dataset import Dataset, Examples, Split, Terms
+from whosaid.training.layers import Noise, dense
+from whosaid.training.methods.per_grade import NoPrivileged, for_each_grade
 
 _OUTLIER_LEARNING_RATE = 1e-4
 _MOST_WEIGHTS = 1_000_000  # beyond these, the graders with the least work share one matrix

@@ -7,14 +7,12 @@ import tensorflow as tf
 
 from whosaid.config.hyperparameters import Training
 from whosaid.inference.graphs import Tensors
-from whosaid.training.dataset import Dataset, Split
-from whosaid.training.examples import Examples
-from whosaid.training.layers import dense
+from whosaid.training.dataset import Dataset, Examples, Split
+from whosaid.training.layers import Noise, dense
 from whosaid.training.methods.base import Method
 from whosaid.training.methods.doctor_nets import DoctorNet
 from whosaid.training.methods.per_grade import for_each_grade
 from whosaid.training.methods.tram import Tram
-from whosaid.training.noise import Noise
 
 
 class EmbeddingEmNet(Method):

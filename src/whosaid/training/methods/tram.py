@@ -1,6 +1,6 @@
-"""TRAM, transfer and marginalise (Collier et al.): CE(y, π) + β CE(y, q).
+"""The methods of Collier et al. that train a head q which sees the privileged information `a`.
 
-Only q, which sees the privileged information, shapes φ. The served head π(y|x) reads φ through a stopped gradient.
+e = ReLU(W1 a), h = ReLU(W2 [φ; e]) + e, q(y|x, a) = softmax(W3 [φ; h])
 """
 
 import keras
@@ -10,13 +10,111 @@ import tensorflow as tf
 from whosaid.config.hyperparameters import Training
 from whosaid.inference.graphs import Tensors
 from whosaid.training.dataset import Dataset
-from whosaid.training.layers import dense
-from whosaid.training.methods.conditional import ConditionalNet
-from whosaid.training.methods.per_grade import for_each_grade
-from whosaid.training.noise import Noise
+from whosaid.training.layers import Noise, dense
+from whosaid.training.methods.per_grade import PerGradeMethod, PrivilegedEmbedding, for_each_grade
+
+
+class ConditionalHead(keras.layers.Layer):
+    """W2 and W3 are each held as two blocks, so that φ's part is computed once an image."""
+
+    def __init__(self, data: Dataset, width: int, hidden: int, random_length: int) -> None:
+        super().__init__(dtype="float32")
+        self.embed = PrivilegedEmbedding(data.privileged_size, hidden, random_length)
+        self.hidden_from_image = dense(width, hidden)
+        self.hidden_from_embedding = dense(hidden, hidden, use_bias=False)
+        self.logits_from_image = dense(width, data.n_classes)
+        self.logits_from_hidden = dense(hidden, data.n_classes, use_bias=False)
+
+    def _logits(self, image_hidden: tf.Tensor, image_logits: tf.Tensor, e: tf.Tensor) -> tf.Tensor:
+        return image_logits + self.logits_from_hidden(tf.nn.relu(image_hidden + self.hidden_from_embedding(e)) + e)
+
+    def grade_logits(self, batch: Tensors) -> tf.Tensor:
+        phi = batch["representation"]
+        hidden, logits = (
+            for_each_grade(layer(phi), batch) for layer in (self.hidden_from_image, self.logits_from_image)
+        )
+        return self._logits(hidden, logits, self.embed.of_grades(batch))
+
+    def pairwise_probabilities(self, phi: tf.Tensor, e: tf.Tensor) -> tf.Tensor:
+        """[images, embeddings, classes]"""
+        return tf.nn.softmax(
+            self._logits(self.hidden_from_image(phi)[:, None], self.logits_from_image(phi)[:, None], e)
+        )
+
+
+class ConditionalNet(PerGradeMethod):
+    """Trains q alone. Its subclasses differ only in how they predict without `a`, so one fit serves them all."""
+
+    widening = 1
+
+    def __init__(self, data: Dataset, settings: Training, width: int) -> None:
+        super().__init__(data, settings, width)
+        self.q = ConditionalHead(
+            data, width, self.widening * settings.privileged_width, self.random_code * settings.random_length
+        )
+
+    def grade_logits(self, batch: Tensors) -> tf.Tensor:
+        return self.q.grade_logits(batch)
+
+    def grade_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
+        return self.cross_entropy(self.labels(batch), tf.nn.log_softmax(self.grade_logits(batch)))
+
+
+class ZeroImputation(ConditionalNet):
+    """Imputation (Collier et al.): predict q(y|x, a) at one fixed `a`, zero or the training mean."""
+
+    def __init__(self, data: Dataset, settings: Training, width: int) -> None:
+        super().__init__(data, settings, width)
+        self.imputed = np.zeros(data.privileged_size)
+
+    def predict(self, batch: Tensors) -> Tensors:
+        e = self.q.embed.of_vector(self.imputed)
+        return {"probabilities": self.q.pairwise_probabilities(batch["representation"], e)[:, 0]}
+
+
+class MeanImputation(ZeroImputation):
+    def __init__(self, data: Dataset, settings: Training, width: int) -> None:
+        super().__init__(data, settings, width)
+        codes, weights = data.train.grades.columns["privileged"], data.train.grades.columns["weight"]
+        self.imputed = sum(np.bincount(column, weights, data.privileged_size) for column in codes.T) / weights.sum()
+
+
+_SAMPLES_AT_ONCE = 100
+
+
+def weighted_samples(codes: np.ndarray, weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Distinct values of `a` and their shares: all where they are few enough, else those of `most` draws."""
+    distinct, inverse = np.unique(codes, axis=0, return_inverse=True)
+    shares = np.bincount(inverse.ravel(), weights) / weights.sum(dtype=np.float64)
+    if len(distinct) > most:
+        shares = np.random.default_rng(0).multinomial(most, shares / shares.sum()) / most
+    return distinct[shares > 0], shares[shares > 0].astype(np.float32)
+
+
+class FullMarginalization(ConditionalNet):
+    """Full marginalisation (Collier et al.): the mean of q(y|x, a) over samples of `a` that all images share."""
+
+    def __init__(self, data: Dataset, settings: Training, width: int) -> None:
+        super().__init__(data, settings, width)
+        grades = data.train.grades.columns
+        self.samples, self.shares = weighted_samples(grades["privileged"], grades["weight"], settings.marginal_samples)
+
+    def predict(self, batch: Tensors) -> Tensors:
+        total = tf.zeros([1, self.n_classes])
+        for start in range(0, len(self.samples), _SAMPLES_AT_ONCE):
+            part = slice(start, start + _SAMPLES_AT_ONCE)
+            with tf.control_dependencies([total]):  # one part at a time, to bound the memory
+                each = self.q.pairwise_probabilities(batch["representation"], self.q.embed.of_codes(self.samples[part]))
+            total += tf.reduce_sum(each * self.shares[part, None], axis=1)
+        return {"probabilities": total}
 
 
 class Tram(ConditionalNet):
+    """TRAM, transfer and marginalise: CE(y, π) + β CE(y, q).
+
+    Only q shapes φ. The served head π(y|x) reads φ through a stopped gradient.
+    """
+
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
         super().__init__(data, settings, width)
         self.head = dense(width, self.n_classes)

@@ -8,7 +8,7 @@ from typing import Any
 from whosaid.config import Config
 from whosaid.config.loading import all_keys, with_overrides
 from whosaid.config.method_registry import METHODS
-from whosaid.config.search_space import Range
+from whosaid.config.operations import Range
 from whosaid.config.section import suggestion
 from whosaid.core.errors import InputError
 

@@ -1,6 +1,10 @@
-"""Optuna's TPE, or a grid, over each planned search. Studies live in SQLite, so a search that was stopped goes on."""
+"""The search for settings, on validation data alone: Optuna's TPE, or a grid, over each planned search.
+
+Studies live in SQLite, so a search that was stopped goes on.
+"""
 
 import json
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,20 +18,70 @@ from optuna.trial import TrialState
 
 from whosaid.config import Config
 from whosaid.config.loading import with_overrides
-from whosaid.config.search_space import Range
+from whosaid.config.method_registry import METHODS
+from whosaid.config.operations import Range
 from whosaid.core import messages, storage
 from whosaid.core.errors import InputError, RunError
 from whosaid.core.formats import digest
 from whosaid.core.mlflow_address import local_artifact_root, sqlite_uri, without_password
+from whosaid.data.prepared import Features, load_rows
+from whosaid.data.snapshot import Snapshot, SnapshotManifest
 from whosaid.evaluation.scoring import rank
+from whosaid.evaluation.selection import ScoresByMethod
 from whosaid.registry.tracking.record import record_trial
 from whosaid.registry.tracking.runs import PipelineRun
-from whosaid.stages.output.shown import best_file
-from whosaid.stages.tuning.space import Search, plan_searches, takes_whole_numbers
-from whosaid.stages.tuning.workspace import Workspace
+from whosaid.stages.evaluate import candidates_of
+from whosaid.stages.in_process import InProcess
+from whosaid.stages.output_folder import best_file
+from whosaid.stages.tuning_space import Search, plan_searches, takes_whole_numbers
+from whosaid.training.dataset import Dataset
+from whosaid.training.devices import choose_devices
+from whosaid.training.fits import MethodFits
+from whosaid.training.kept_fits import KeptFits
 from whosaid.training.keys import training_code
 
+_READ_BY_TRAINING_ALONE = {"training", "averaging", "per_method", "augmentation", "devices", "replicates", "methods"}
 _TIE_BREAK = 1e-4  # of NLL against error in percent
+
+
+class Workspace:
+    """The trials' fits are many, so they stay in `folder` and not in the cache."""
+
+    def __init__(self, folder: Path, cache_uri: str) -> None:
+        self._folder, self._cache_uri = folder, cache_uri
+        self._prepared: tuple[dict, Dataset] | None = None
+
+    def _stages(self, config: Config) -> InProcess:
+        shutil.rmtree(self._folder / "work", ignore_errors=True)
+        self._prepared = None
+        return InProcess(config, self._folder / "work", self._cache_uri)
+
+    def snapshot(self, config: Config) -> SnapshotManifest:
+        stages = self._stages(config)
+        stages.ingest()
+        return SnapshotManifest.load(stages.folder / "snapshot")
+
+    def _dataset(self, config: Config) -> Dataset:
+        settings = config.model_dump(exclude=_READ_BY_TRAINING_ALONE)
+        if not self._prepared or self._prepared[0] != settings:
+            stages = self._stages(config)
+            stages.prepare()
+            shutil.rmtree(stages.folder / "test_labels")
+            self._prepared = settings, stages.dataset()
+        return self._prepared[1]
+
+    def validate(self, config: Config, methods: list[str]) -> ScoresByMethod:
+        """A method that the data rules out is absent from the result."""
+        data, work = self._dataset(config), self._folder / "work"
+        kept = KeptFits(config, Features.load(work / "features").identity, str(self._folder), run_key="tune")
+        fits, fitted = MethodFits(config, data, choose_devices(config), kept), {}
+        for name in methods:
+            if data.n_heads > 1 or not METHODS[name].base:
+                fitted[name] = [fits.fitted(name, replicate) for replicate in range(config.replicates)]
+                fits.release(name)
+        snapshot, rows = Snapshot.load(work / "snapshot"), load_rows(work / "features")
+        scores = candidates_of(config, snapshot, rows, data.consensus, fitted).validation
+        return {name: scores[name] for name in fitted}
 
 
 def tune(config: Config, output: Path) -> list[dict[str, Any]]:

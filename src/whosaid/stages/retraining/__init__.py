@@ -1,1 +1,0 @@
-"""Whether a run has anything new to learn from."""
