@@ -16,8 +16,8 @@ from whosaid.core.errors import InputError
 from whosaid.core.formats import digest
 from whosaid.core.machine import usable_cores
 from whosaid.core.mlflow_address import without_password
-from whosaid.pipelines import kubeflow_pods
-from whosaid.pipelines.kubeflow_versions import RETRIES_ONLY_LOST_PODS, RETRY_POLICY, require_supported, version_of
+from whosaid.pipelines import kubeflow
+from whosaid.pipelines.kubeflow import RETRIES_ONLY_LOST_PODS, RETRY_POLICY, require_supported, version_of
 
 # What a task does. The first three name their image; `encoding` prepares or embeds items and `inference` predicts them.
 Work = Literal["light", "beam", "training", "encoding", "inference"]
@@ -123,11 +123,11 @@ class _Kubeflow(_OnCluster):
         return "Always" if version_of(self.cluster) >= RETRY_POLICY else None
 
     def _equip(self, task: dsl.PipelineTask, work: Work, machine: Machine, gpus: int) -> None:
-        kubeflow_pods.equip(task, self.cluster, machine, on_gpu=gpus > 0)
+        kubeflow.equip(task, self.cluster, machine, on_gpu=gpus > 0)
         if work == "training":
-            kubeflow_pods.equip_trainer(task, self.cluster, reads_pictures=self.config.backbone.mode == "finetune")
+            kubeflow.equip_trainer(task, self.cluster, reads_pictures=self.config.backbone.mode == "finetune")
         if self.cluster.retries and RETRIES_ONLY_LOST_PODS <= version_of(self.cluster) < RETRY_POLICY:
-            kubeflow_pods.retry_inside(task, self.cluster.retries)
+            kubeflow.retry_inside(task, self.cluster.retries)
 
 
 class _Vertex(_OnCluster):
@@ -140,6 +140,12 @@ class _Vertex(_OnCluster):
                     f"cluster.secrets.{variable}: write projects/PROJECT/secrets/NAME/versions/VERSION, not its value."
                 )
             task.set_env_variable(REFERENCE_PREFIX + variable, reference)
+
+
+def cluster_of(config: Config) -> Cluster:
+    if not config.cluster:
+        raise InputError("The config has no cluster section. Add cluster.pipeline_root and cluster.image_repository.")
+    return config.cluster
 
 
 def cluster_platform(config: Config, kind: str) -> Platform:

@@ -12,7 +12,7 @@ from servers import ROOT, stand_in
 from whosaid.cli.main import main
 from whosaid.config import load_config
 from whosaid.core.errors import InputError
-from whosaid.pipelines.clusters.cron import checked_cron
+from whosaid.pipelines.schedules import checked_cron
 from whosaid.training.features.beam_runner import picture_options
 
 CONFIG = """

@@ -19,20 +19,19 @@ from whosaid.core.code_version import code_version
 from whosaid.core.errors import InputError
 from whosaid.core.formats import digest
 from whosaid.evaluation.results import aligned
-from whosaid.pipelines.clusters import schedules
-from whosaid.pipelines.clusters.cron import checked_cron
-from whosaid.pipelines.clusters.interface import Compiled, PipelinesApi, cluster_of
-from whosaid.pipelines.clusters.kubeflow import Kubeflow
+from whosaid.pipelines import schedules
 from whosaid.pipelines.dag import build_pipeline
-from whosaid.pipelines.kubeflow_versions import (
+from whosaid.pipelines.kubeflow import (
     SCHEDULES_KEEP_ACCOUNT,
+    Kubeflow,
     parse_version,
     require_supported,
     shown,
     version_of,
 )
-from whosaid.pipelines.platform import cluster_platform, pipeline_name
+from whosaid.pipelines.platform import cluster_of, cluster_platform, pipeline_name
 from whosaid.pipelines.prediction_dag import build_prediction_pipeline, prediction_name
+from whosaid.pipelines.schedules import Compiled, PipelinesApi
 
 _BEGINNINGS = (b"# PIPELINE DEFINITION", b'{\n  "pipeline_spec"', b'{\n  "components"')
 
@@ -91,7 +90,7 @@ class Target:
 
     def api(self) -> PipelinesApi:
         if self.kind == "vertex":
-            from whosaid.pipelines.clusters.vertex import Vertex  # takes seconds to import
+            from whosaid.pipelines.vertex import Vertex  # takes seconds to import
 
             return Vertex(cluster_of(self.config))
         return Kubeflow(cluster_of(self.config))
@@ -137,7 +136,7 @@ def _add_schedule_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _schedule(arguments: argparse.Namespace) -> None:
-    target, cron = Target(arguments), arguments.cron and checked_cron(arguments.cron)
+    target, cron = Target(arguments), arguments.cron and schedules.checked_cron(arguments.cron)
     if arguments.list:
         api = target.api()
     elif arguments.delete:

@@ -19,7 +19,7 @@ from whosaid.core.errors import InputError
 from whosaid.core.limits import require_at_most
 from whosaid.core.storage.backend import Backend, Entry
 
-_BACKENDS = {"": "local:Local", "gs": "gcs:GoogleStorage", "s3": "s3:S3"}
+_BACKENDS = {"": "backend:Local", "gs": "gcs:GoogleStorage", "s3": "s3:S3"}
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]*)://")
 _REQUESTS_AT_ONCE = 8
 

@@ -15,7 +15,7 @@ from requests import RequestException
 from whosaid.config.cluster_settings import Cluster
 from whosaid.core.errors import InputError, RunError
 from whosaid.core.google_apis import rest_client, transient_retry
-from whosaid.pipelines.clusters.interface import Compiled, Schedule
+from whosaid.pipelines.schedules import Compiled, Schedule
 
 _VERSION_LABEL = "whosaid-version"
 _UTC = "TZ=UTC "

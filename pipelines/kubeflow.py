@@ -1,8 +1,9 @@
-"""Kubeflow Pipelines' v2beta1 API, through kfp's client."""
+"""Kubeflow Pipelines: what each release can do, what a task's pod gets, and the v2beta1 API through kfp's client."""
 
 import io
 import json
 import os
+import re
 import tempfile
 import time
 import warnings
@@ -12,12 +13,95 @@ from pathlib import Path
 from typing import Any
 
 import kfp
+from kfp import dsl
 from kfp_server_api import ApiException
 from urllib3.exceptions import HTTPError
 
-from whosaid.config.cluster_settings import Cluster
+from whosaid.config.cluster_settings import Cluster, Machine, Nodes
 from whosaid.core.errors import InputError, RunError
-from whosaid.pipelines.clusters.interface import Compiled, Schedule
+from whosaid.core.storage.scratch import SCRATCH_VARIABLE
+from whosaid.pipelines.schedules import Compiled, Schedule
+
+Version = tuple[int, int]
+
+# A server refuses a specification with a field that is new to it.
+OLDEST = (2, 16)  # the first to know a task's securityContext
+SCHEDULES_KEEP_ACCOUNT = (2, 17)  # before it, a recurring run gets the default service account
+RETRIES_ONLY_LOST_PODS = (2, 17)  # its manifests make OnError Argo's default
+RETRY_POLICY = (2, 18)  # a task can choose its own
+_ASSUMED = (2, 17)
+_USER_ID = 10001  # the images' user
+_SCRATCH = "/scratch"
+
+
+def parse_version(text: str) -> Version | None:
+    """None for a build that is named otherwise, as `master` or `unknown`."""
+    found = re.match(r"v?(\d+)\.(\d+)", text)
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def version_of(cluster: Cluster) -> Version:
+    return parse_version(cluster.kubeflow_version or "") or _ASSUMED
+
+
+def shown(version: Version) -> str:
+    return f"{version[0]}.{version[1]}"
+
+
+def require_supported(version: Version) -> None:
+    if version < OLDEST:
+        raise InputError(
+            f"Kubeflow Pipelines {shown(version)} refuses this pipeline's securityContext. It needs {shown(OLDEST)} "
+            f"or later, and {shown(SCHEDULES_KEEP_ACCOUNT)} for a schedule with a service account. Upgrade it."
+        )
+
+
+def equip(task: dsl.PipelineTask, cluster: Cluster, machine: Machine, on_gpu: bool) -> None:
+    from kfp import kubernetes
+
+    task.set_cpu_request(f"{machine.cpu:g}").set_memory_request(machine.memory)
+    kubernetes.add_pod_label(task, "whosaid/mlflow-client", "true")  # for the network policy in infra/
+    kubernetes.set_security_context(task, run_as_user=_USER_ID, run_as_group=_USER_ID, run_as_non_root=True)
+    # The training nodes are the ones with GPUs, so any task that has one goes there.
+    nodes: Nodes = cluster.resources.training if on_gpu and machine.gpus is None else machine
+    for label, value in (cluster.node_selector | nodes.node_selector).items():
+        kubernetes.add_node_selector(task, label, value)
+    for toleration in (*cluster.tolerations, *nodes.tolerations):
+        kubernetes.add_toleration(task, **toleration.model_dump())
+    if cluster.image_pull_secrets:
+        kubernetes.set_image_pull_secrets(task, list(cluster.image_pull_secrets))
+    for volume in cluster.volumes:
+        kubernetes.mount_pvc(task, volume.claim, volume.path, volume.sub_path)
+    for secret, variables in _variables_by_secret(cluster).items():
+        kubernetes.use_secret_as_env(task, secret, variables)
+
+
+def equip_trainer(task: dsl.PipelineTask, cluster: Cluster, reads_pictures: bool) -> None:
+    from kfp import kubernetes
+
+    kubernetes.empty_dir_mount(task, "shared-memory", "/dev/shm", "Memory", cluster.shared_memory)
+    if reads_pictures and cluster.disk != "none":  # KFP cannot request a node's own disk
+        kubernetes.add_ephemeral_volume(
+            task, "scratch", _SCRATCH, ["ReadWriteOnce"], cluster.disk, cluster.storage_class
+        )
+        task.set_env_variable(SCRATCH_VARIABLE, _SCRATCH)
+
+
+def retry_inside(task: dsl.PipelineTask, retries: int) -> None:
+    """For a cluster that starts a lost pod again, but not a command that failed."""
+    attempts = " ".join(map(str, range(retries + 1)))
+    script = f'for attempt in {attempts}; do "$@" && exit 0; status=$?; done; exit $status'
+    task.container_spec.command = ["sh", "-c", script, "retry", *task.container_spec.command]
+
+
+def _variables_by_secret(cluster: Cluster) -> dict[str, dict[str, str]]:
+    by_secret: dict[str, dict[str, str]] = {}
+    for variable, reference in cluster.secrets.items():
+        if not (found := re.fullmatch(r"([a-z0-9.-]+)/([\w.-]+)", reference)):
+            raise InputError(f"cluster.secrets.{variable}: write a Kubernetes secret's NAME/KEY, not its value.")
+        if by_secret.setdefault(found[1], {}).setdefault(found[2], variable) != variable:
+            raise InputError(f"cluster.secrets.{variable}: KFP gives a key to one variable only. Add another key.")
+    return by_secret
 
 
 @contextmanager

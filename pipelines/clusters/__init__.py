@@ -1,1 +1,0 @@
-"""Submitting and scheduling the compiled pipeline, through each platform's own client."""
