@@ -13,6 +13,7 @@ from whosaid.core import storage
 from whosaid.core.errors import InputError
 
 VERSIONS = {
+    "questions": 1,
     "snapshot": 1,
     "test-labels": 1,
     "ledger": 1,

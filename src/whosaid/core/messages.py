@@ -5,7 +5,10 @@ import resource
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
+
+from whosaid.core.errors import InputError, RunError
 
 LOGGER = logging.getLogger("whosaid")
 LOGGER.setLevel(logging.INFO)
@@ -14,24 +17,43 @@ COSTS = logging.getLogger("whosaid.costs")  # for the log, and not the screen
 CURVES = logging.getLogger("whosaid.curves")  # for MLflow alone
 CURVES.propagate = False
 EPOCH = "epoch"  # the attribute of its records
+_QUESTION = ContextVar("question", default="")
 
 
 class Epoch(NamedTuple):
     method: str
     replicate: int
     figures: dict[str, Any]  # a point of the learning curve
+    question: str = ""  # where there are several
+
+
+@contextmanager
+def about(question: str) -> Iterator[None]:
+    """Messages and expected errors begin with the question's name, unless that is empty."""
+    before = _QUESTION.set(question)
+    try:
+        yield
+    except (InputError, RunError) as error:
+        error.args = (_named(str(error)),)
+        raise
+    finally:
+        _QUESTION.reset(before)
+
+
+def _named(text: str) -> str:
+    return f"{_QUESTION.get()}: {text}" if _QUESTION.get() else text
 
 
 def progress(text: str) -> None:
-    LOGGER.info("%s", text)
+    LOGGER.info("%s", _named(text))
 
 
 def warning(text: str) -> None:
-    LOGGER.warning("%s", text)
+    LOGGER.warning("%s", _named(text))
 
 
 def epoch(finished: Epoch) -> None:
-    CURVES.info("%s", finished, extra={EPOCH: finished})
+    CURVES.info("%s", finished, extra={EPOCH: finished._replace(question=_QUESTION.get())})
 
 
 def duration(seconds: float) -> str:
