@@ -72,7 +72,7 @@ def _grades(name: str) -> pd.DataFrame:
 def _embeddings(name: str, ids: list[str], file: Path) -> np.ndarray:
     if not file.exists():
         from whosaid.data.screening import screen_items
-        from whosaid.training.features.embedding import embed_items
+        from whosaid.training.features.encoders import embed_items
 
         folder, settings = SETS[name]
         data = {"grades": "unused", "items": str(DATA / folder / "i*.parquet")}

@@ -29,7 +29,7 @@ from whosaid.evaluation.drift.profile import TRAITS, Profile, appearance_of
 from whosaid.inference.classifier import ClassifierManifest
 from whosaid.inference.decode import encode_png
 from whosaid.inference.encoder import EncoderSpec
-from whosaid.training.features.embedding import loaded_encoder
+from whosaid.training.features.encoders import loaded_encoder
 
 DARKER = (0.5, 0.25)
 DARKENED_ITEMS, ROUNDS, MOST_ITEMS = 60, 10, 3000

@@ -22,7 +22,7 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 from whosaid.config.backbone import Backbone
 from whosaid.data.items import ItemForm
 from whosaid.data.screening import ItemTraits
-from whosaid.training.features.embedding import loaded_encoder
+from whosaid.training.features.encoders import loaded_encoder
 
 HERE = Path(__file__).parent
 DATA = HERE.parents[1] / "shared" / "data"

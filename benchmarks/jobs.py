@@ -21,8 +21,7 @@ def embedding_alone(size: str, *files: str) -> None:
     from whosaid.config.backbone import Backbone
     from whosaid.inference.prepare import Preparation
     from whosaid.training.features.backbones import frozen_backbone
-    from whosaid.training.features.model_files import link
-    from whosaid.training.features.pretrained import built_in_weights
+    from whosaid.training.features.model_files import built_in_weights, link
 
     backbone, prepare = Backbone(name="dinov2-small", image_size=int(size)), Preparation(int(size)).apply
     with tempfile.TemporaryDirectory() as scratch:
@@ -51,14 +50,14 @@ def beam_embedding(file: str, size: str) -> None:
     from whosaid.data.items import PICTURES, item_key, read_items
     from whosaid.data.prepared import store_encoder
     from whosaid.data.screening import ItemTraits
-    from whosaid.training.features.cache import PictureCache
+    from whosaid.training.features.cache import ItemCache
     from whosaid.training.features.encoders import plan_encoder
     from whosaid.training.features.fill_cache import Work, fill_cache
 
     contents = read_items(item.location for item in find_items([file], PICTURES).items)
     work = Work({location: item_key(content, PICTURES) for location, content in contents}, 1)
     with tempfile.TemporaryDirectory() as scratch:
-        cache, started = PictureCache(scratch), time.perf_counter()
+        cache, started = ItemCache(scratch), time.perf_counter()
         plan = plan_encoder(Backbone(image_size=int(size)), "resize", ItemTraits())
         store_encoder(plan.write, cache.backbone_archive)
         fill_cache(cache, plan.spec, PICTURES, [work], [])

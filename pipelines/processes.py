@@ -31,8 +31,8 @@ _LIGHT_IMPORTS = (
     ],
 )
 _HEAVY_IMPORTS = (
-    [_LAUNCHER, "whosaid.stages.in_process", "whosaid.training.features.grade_records"],
-    [f"whosaid.training.{name}" for name in ("features.network_inputs", "features.dataset_files", "fits")],
+    [_LAUNCHER, "whosaid.stages.in_process", "whosaid.training.features.fill_cache"],
+    [f"whosaid.training.{name}" for name in ("features.transforms", "features.backbones", "fits")],
     ["whosaid.registry.tracking.runs", "mlflow.store.tracking.sqlalchemy_store"],  # once, for all learning curves
 )
 

@@ -12,10 +12,8 @@ from whosaid.core.errors import InputError
 from whosaid.data.items import ItemForm
 from whosaid.data.screening import ItemTraits
 from whosaid.training.features.backbones import build_backbone, frozen_backbone
-from whosaid.training.features.embedding import loaded_encoder
-from whosaid.training.features.encoders import plan_encoder
-from whosaid.training.features.model_files import link
-from whosaid.training.features.pretrained import built_in_weights, weights_identity
+from whosaid.training.features.encoders import loaded_encoder, plan_encoder
+from whosaid.training.features.model_files import built_in_weights, link, weights_identity
 
 
 def fetch_weights(backbone, folder):

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from project import FINETUNE, Project, encoded
 
-from whosaid.core import storage
 from whosaid.core.errors import RunError
-from whosaid.training.features.cache import FAILED, PictureCache
+from whosaid.training.features.cache import FAILED, ItemCache
 from whosaid.training.features.records import read_shard
 from whosaid.training.kept_fits import Checkpoint, Fit
 
@@ -33,24 +32,19 @@ def damage(path, how):
     path.write_bytes(DAMAGES[how](path.read_bytes()))
 
 
-@pytest.mark.parametrize("released", [False, True])
 @pytest.mark.parametrize("how", DAMAGES)
-def test_damaged_entries_go_and_whole_ones_stay(tmp_path, how, released):
-    cache, hashes = PictureCache(str(tmp_path)), [digit * 64 for digit in "012"]
+def test_damaged_entries_go_and_whole_ones_stay(tmp_path, how):
+    cache, hashes = ItemCache(str(tmp_path)), [digit * 64 for digit in "012"]
     for sha256 in hashes:
         for kind, content in ENTRIES.items():
-            if released:
-                storage.write_bytes(f"{tmp_path}/entries/{sha256[:2]}/{sha256}.{kind}", content)
-            else:
-                cache.put(sha256, kind, content)
+            cache.put(sha256, kind, content)
     cache.put(hashes[1], FAILED, b"not a picture")
     assert cache.remove_damaged() == 0
     for path in tmp_path.glob("entries/00/*"):
         damage(path, how)
     with pytest.raises(RunError, match="damaged"):
         cache.get(hashes[0], "png")
-    unnoticed = 2 if released and how == "bit" else 0  # an embedding without a checksum still looks like one
-    assert cache.remove_damaged() == len(ENTRIES) - unnoticed
+    assert cache.remove_damaged() == len(ENTRIES)
     assert {kind: cache.get(hashes[1], kind) for kind in ENTRIES} == ENTRIES
 
 

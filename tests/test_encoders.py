@@ -22,7 +22,7 @@ from whosaid.config.section import advertised, package_code
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.data.items import ItemForm
 from whosaid.data.screening import ItemTraits
-from whosaid.training.features.embedding import loaded_encoder
+from whosaid.training.features.encoders import loaded_encoder
 
 PIXELS, LABELS = digits()
 VECTORS = PIXELS.reshape(len(PIXELS), -1) * np.logspace(-6, 3, 64)  # in very different units

@@ -14,7 +14,7 @@ from whosaid.core.storage import scratch
 from whosaid.training import feed
 from whosaid.training.dataset import PictureStream
 from whosaid.training.features import picture_shards
-from whosaid.training.features.cache import PictureCache
+from whosaid.training.features.cache import ItemCache
 from whosaid.training.features.picture_shards import load_shard_list, store_picture_shards
 from whosaid.training.features.records import list_column, write_shard
 
@@ -28,7 +28,7 @@ def ten_a_shard(monkeypatch):
 
 
 def filled_cache(address):
-    cache = PictureCache(str(address))
+    cache = ItemCache(str(address))
     cache.put_all(zip(HASHES, PNGS, strict=True), "png")
     return cache
 

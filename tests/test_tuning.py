@@ -8,7 +8,7 @@ from whosaid.core.errors import InputError
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.stages import tune as stage
 from whosaid.stages.tuning_space import plan_searches
-from whosaid.training.features import network_inputs
+from whosaid.training.features import fill_cache
 from whosaid.training.loop import Trainer
 
 
@@ -48,7 +48,7 @@ def test_a_search_resumes_shares_its_preprocessing_and_writes_the_best_config(pr
 
         monkeypatch.setattr(owner, name, call)
 
-    counted(network_inputs, "fill_cache")
+    counted(fill_cache, "fill_cache")
     counted(Trainer, "fit", stop_at=5)
     project.settings |= {"methods": ["wdn"], "per_method": {"dn": {"learning_rate": 1e-7}}}
     space = {

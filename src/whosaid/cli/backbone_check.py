@@ -20,6 +20,6 @@ def check_backbone(config: Config, traits: ItemTraits) -> str:
         return f"{traits.noun}, through {backbone.name or default}"
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with held_back_stderr():
-        from whosaid.training.features.embedding import try_encoder
+        from whosaid.training.features.encoders import try_encoder
 
         return f"{traits.noun}, through {try_encoder(config, traits)}"

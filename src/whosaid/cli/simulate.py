@@ -62,7 +62,7 @@ def _grades_by_models(
     labelled: LabelledSet, crowd: Crowd, items: str, arguments: argparse.Namespace
 ) -> SimulatedGrades:
     from whosaid.data.simulation import grades_by_models
-    from whosaid.training.features.embedding import embed_items
+    from whosaid.training.features.encoders import embed_items
 
     backbone = {"name": arguments.models or None, "image_size": arguments.image_size}
     config = validate({"data": {"grades": "none", "items": items}, "backbone": backbone}, "--models")

@@ -6,14 +6,13 @@ from whosaid.config import Config
 from whosaid.core import messages
 from whosaid.data.prepared import Records
 from whosaid.data.snapshot import Snapshot
+from whosaid.training.features.grade_records import write_grade_records
 from whosaid.training.keys import StageCache
 
 
 def aggregate(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: Path) -> None:
     earlier = StageCache("aggregate", config, cache_uri, snapshot_dir)
     if not earlier.restore(records_dir):
-        from whosaid.training.features.grade_records import write_grade_records  # Beam takes seconds to import
-
         write_grade_records(config, Snapshot.load(snapshot_dir), records_dir)
         earlier.keep(records_dir)
     records = Records.load(records_dir)

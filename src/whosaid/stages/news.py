@@ -14,7 +14,7 @@ from whosaid.config.method_registry import ENSEMBLE
 from whosaid.core.code_version import code_version
 from whosaid.core.formats import Manifest, digest
 from whosaid.data.snapshot import NO_LABEL, HeldBackLabels, Snapshot, cell_hashes, fingerprint, row_hashes
-from whosaid.training.features.pretrained import weights_identity
+from whosaid.training.features.model_files import weights_identity
 from whosaid.training.keys import data_key, fit_key
 
 # Where things lie and how they are run. The data counts by its content, not its address.

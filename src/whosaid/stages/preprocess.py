@@ -11,19 +11,19 @@ from whosaid.data.prepared import SHARD_LIST, Features
 from whosaid.data.snapshot import Snapshot, SnapshotManifest
 from whosaid.evaluation.report.thumbnails import store_thumbnails
 from whosaid.inference import dicom
+from whosaid.training.features.network_inputs import write_network_inputs
 from whosaid.training.keys import StageCache
 
 
 def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: Path, features_dir: Path) -> None:
     has_dicom = SnapshotManifest.load(snapshot_dir).items.dicom
     decoders = installed_versions(*dicom.LIBRARIES) if has_dicom else {}
-    earlier = StageCache("preprocess", config, cache_uri, snapshot_dir, config.data.max_bad_picture_share, decoders)
+    more = (config.data.max_bad_picture_share, decoders, bool(config.trained_methods()))
+    earlier = StageCache("preprocess", config, cache_uri, snapshot_dir, *more)
     if earlier.restore(features_dir) and _cache_has_the_rest(features_dir, cache_uri):
         Features.load(features_dir).model_copy(update={"pictures_decoded": 0}).save(features_dir)
         messages.progress("reused from the cache: the networks' inputs")
     else:
-        from whosaid.training.features.network_inputs import write_network_inputs  # TensorFlow takes seconds to import
-
         write_network_inputs(config, cache_uri, snapshot_dir, records_dir, features_dir)
         earlier.keep(features_dir)
     for warning in Features.load(features_dir).warnings:

@@ -13,7 +13,7 @@ from whosaid.core.code_version import PACKAGE_DIR
 from whosaid.core.formats import digest
 from whosaid.core.store import Entry, Kept
 from whosaid.data.snapshot import SnapshotManifest
-from whosaid.training.features.pretrained import weights_identity
+from whosaid.training.features.model_files import weights_identity
 
 # Between a snapshot and a fit. The code that reads the user's files counts by what it read.
 TRAINING_CODE = (

@@ -15,8 +15,8 @@ from safetensors.numpy import load_file, save_file
 
 from whosaid.config.backbone import Backbone
 from whosaid.core.errors import InputError
-from whosaid.training.features.frozen_layers import StoredWeights
-from whosaid.training.features.frozen_vit import FrozenVit, can_fold
+from whosaid.inference.graphs import export_graph
+from whosaid.training.features.frozen_transformers import FrozenVit, StoredWeights, can_fold
 from whosaid.training.features.model_files import ModelFiles, link
 from whosaid.training.features.published import PictureInput, published_input
 
@@ -188,6 +188,13 @@ def frozen_backbone(backbone: Backbone, weights: Path) -> tuple[Callable[[tf.Ten
             return FrozenVit(stored, config, _picture_input(backbone, weights)), stored.variables
     model = build_backbone(backbone, weights)
     return lambda pixels: model(tf.cast(pixels, tf.float32), training=False), [v.value for v in model.variables]
+
+
+def store_backbone(backbone: Backbone, weights: Path, folder: Path) -> None:
+    embed, variables = frozen_backbone(backbone, weights)
+    size = _picture_input(backbone, weights).size
+    pixels = tf.TensorSpec([None, size, size, 3], tf.uint8)
+    export_graph(folder, lambda inputs: {"embedding": embed(inputs["pixels"])}, variables, {"pixels": pixels})
 
 
 def _is_dinov2_small(config: dict[str, Any]) -> bool:

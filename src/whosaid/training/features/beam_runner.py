@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,6 +36,11 @@ def new_pipeline(options: Sequence[str] = ()) -> Iterator[beam.Pipeline]:
             pipeline.result.client.close()  # Beam leaves it open
 
 
+def run_each(work: Callable[[Task], None], tasks: Sequence[Task], options: Sequence[str]) -> None:
+    with new_pipeline(options) as pipeline:
+        _ = pipeline | beam.Create(tasks) | beam.Map(work)
+
+
 def spread(
     work: Callable[[Task], bytes], tasks: Sequence[Task], options: Sequence[str], cache_uri: str
 ) -> Iterator[bytes]:
@@ -45,14 +51,13 @@ def spread(
     prefix = storage.join(cache_uri, "in-transit", uuid.uuid4().hex)
     addresses = [f"{prefix}-{number}" for number in range(len(tasks))]
     try:
-        with new_pipeline(options) as pipeline:
-            _ = pipeline | beam.Create(list(zip(addresses, tasks, strict=True))) | beam.Map(_store_result, work)
+        run_each(partial(_store_result, work), list(zip(addresses, tasks, strict=True)), options)
         yield from storage.each(storage.read_bytes, addresses, near=cache_uri)
     finally:
         list(storage.each(storage.remove, addresses, near=cache_uri))
 
 
-def _store_result(addressed: tuple[str, Task], work: Callable[[Task], bytes]) -> None:
+def _store_result(work: Callable[[Task], bytes], addressed: tuple[str, Task]) -> None:
     address, task = addressed
     storage.write_bytes(address, work(task))
 

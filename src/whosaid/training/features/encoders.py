@@ -1,33 +1,47 @@
-"""From the `backbone` section and the kind of item to an encoder, and to the files that it runs from."""
+"""From the `backbone` section and the kind of item to an encoder, and to the files that it runs from.
+
+TensorFlow takes seconds to import, so only the writing of a graph does that.
+"""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import packages_distributions
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
+import numpy as np
 
+from whosaid.config import Config
 from whosaid.config.backbone import Backbone
 from whosaid.config.backbone_table import BACKBONES, DEFAULT_TEXT_ENCODER
 from whosaid.core import messages, storage
 from whosaid.core.code_version import installed_versions
 from whosaid.core.errors import InputError
+from whosaid.core.store import read_archive
+from whosaid.data.items import ItemForm, Location, item_key, read_items
+from whosaid.data.prepared import store_encoder
 from whosaid.data.screening import ItemTraits
 from whosaid.inference import dicom
+from whosaid.inference.contents import NOUNS, ItemError
 from whosaid.inference.decode import Depth
-from whosaid.inference.encoder import EncoderSpec
-from whosaid.inference.graphs import export_graph
+from whosaid.inference.encoder import Embedder, EncoderSpec
 from whosaid.inference.onnx_encoders import OnnxNetwork, picture_input
 from whosaid.inference.prepare import Preparation
-from whosaid.training.features.backbones import frozen_backbone
-from whosaid.training.features.model_files import ModelFiles, link
-from whosaid.training.features.pretrained import built_in_weights, model_files, own_files, weights_identity
-from whosaid.training.features.published import DESCRIPTIONS, PictureInput, published_input
-from whosaid.training.features.sentence_models import sentence_settings, store_sentence_model
+from whosaid.inference.text_encoders import TOKENIZER_FILE
+from whosaid.training.features.cache import ItemCache
+from whosaid.training.features.model_files import (
+    ModelFiles,
+    built_in_weights,
+    link,
+    model_files,
+    own_files,
+    weights_identity,
+)
+from whosaid.training.features.published import DESCRIPTIONS, PictureInput, published_input, sentence_settings
 
 _HASHED_WIDTH = 4096
 
@@ -39,6 +53,13 @@ class Plan:
     spec: EncoderSpec
     write: Writer  # into a folder: what `Embedder` loads, or for fine-tuning the weights to start from
     cache_settings: dict[str, Any]  # all that decides an item's entry in the cache
+
+    def store(self, cache_uri: str) -> str:
+        """Returns the address of a frozen encoder's archive."""
+        archive = ItemCache.for_settings(cache_uri, self.cache_settings).backbone_archive
+        if read_archive(archive) is None:
+            store_encoder(self.write, archive)
+        return archive
 
 
 def plan_encoder(backbone: Backbone, normalize: str, traits: ItemTraits) -> Plan:
@@ -107,7 +128,22 @@ def _for_text(backbone: Backbone) -> tuple[EncoderSpec, Writer]:
     spec = EncoderSpec(
         "text", backbone.public_name, "sentences", files.identity, settings=settings, libraries=libraries
     )
-    return spec, partial(store_sentence_model, files, settings["onnx_file"])
+    return spec, partial(_store_sentence_model, files, settings["onnx_file"])
+
+
+def _store_sentence_model(files: ModelFiles, onnx_file: str | None, folder: Path) -> None:
+    if onnx_file:
+        files.link([name for name in files.names if name.startswith(onnx_file) or name.endswith(".data")], folder)
+    else:
+        from whosaid.training.features.frozen_transformers import store_bert
+
+        with tempfile.TemporaryDirectory() as scratch:
+            weights, config = files.link(files.required_weights(), Path(scratch)), files.json("config.json")
+            try:
+                store_bert(weights, config, folder)
+            except Exception as error:  # safetensors has its own types
+                raise InputError(f"{files.title}: its weights do not fit its config.json ({error!r:.200}).") from error
+    files.link([TOKENIZER_FILE], folder)
 
 
 def _onnx_pictures(backbone: Backbone, normalize: str, traits: ItemTraits) -> tuple[EncoderSpec, Writer]:
@@ -146,29 +182,66 @@ def _keras_pictures(backbone: Backbone, normalize: str, traits: ItemTraits) -> t
         picture, weights = published_input(backbone, files), files.identity
         settings = {"mean": picture.mean, "std": picture.std, "pooling": backbone.pooling}
         settings["pretrained"] = backbone.pretrained
-    frozen = backbone.mode == "frozen"
-    preparation = _preparation(picture, normalize, traits)
-    spec = EncoderSpec("image", backbone.public_name, "graph" if frozen else None, weights, preparation)
+    runtime = "graph" if backbone.mode == "frozen" else None
+    spec = EncoderSpec("image", backbone.public_name, runtime, weights, _preparation(picture, normalize, traits))
+    return replace(spec, settings=settings), partial(_store_keras_backbone, backbone, files)
 
-    def write(folder: Path) -> None:
-        with _pretrained(backbone, files) as pretrained:
-            if not frozen:
-                storage.copy(pretrained, folder)
-                return
-            embed, variables = frozen_backbone(backbone, pretrained)
-        pixels = tf.TensorSpec([None, picture.size, picture.size, 3], tf.uint8)
-        export_graph(folder, lambda inputs: {"embedding": embed(inputs["pixels"])}, variables, {"pixels": pixels})
 
-    return replace(spec, settings=settings), write
+def _store_keras_backbone(backbone: Backbone, files: ModelFiles | None, folder: Path) -> None:
+    from whosaid.training.features.backbones import store_backbone
+
+    with tempfile.TemporaryDirectory() as scratch:
+        weights = Path(scratch, "pretrained")
+        weights.mkdir()
+        if files is None:
+            link(built_in_weights(backbone, Path(scratch)), weights)
+        else:
+            described = [name for name in DESCRIPTIONS if name in files.names]
+            files.link(described + (files.weights() if backbone.pretrained else []), weights)
+        if backbone.mode == "frozen":
+            store_backbone(backbone, weights, folder)
+        else:
+            storage.copy(weights, folder)
 
 
 @contextmanager
-def _pretrained(backbone: Backbone, files: ModelFiles | None) -> Iterator[Path]:
+def loaded_encoder(backbone: Backbone, normalize: str, traits: ItemTraits) -> Iterator[tuple[EncoderSpec, Embedder]]:
+    """A backbone that would be fine-tuned is loaded frozen."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "pretrained")
-        folder.mkdir()
-        if files is None:
-            yield link(built_in_weights(backbone, Path(scratch)), folder)
+        plan = plan_encoder(backbone.model_copy(update={"mode": "frozen"}), normalize, traits)
+        plan.write(Path(scratch))
+        yield plan.spec, Embedder(plan.spec, Path(scratch))
+
+
+def read_unchanged(hashes: Mapping[Location, str], form: ItemForm) -> Iterator[tuple[Location, bytes]]:
+    for location, content in read_items(hashes, form):
+        if item_key(content, form) != hashes[location]:
+            noun = NOUNS[form.kind or "image"].removesuffix("s")
+            raise InputError(f"{location}: the {noun} changed while the run was reading it. Start the run again.")
+        yield location, content
+
+
+def embed_items(config: Config, traits: ItemTraits, locations: Sequence[Location]) -> np.ndarray:
+    """A row for each of `locations`. `screen_items` finds both those and the traits."""
+    vectors: dict[Location, np.ndarray] = {}
+    with loaded_encoder(config.backbone, config.normalize, traits) as (spec, embed):
+        contents = read_items(locations, traits.form)
+        while batch := dict(islice(contents, spec.batch_size)):
+            try:
+                prepared = [spec.prepare(content) for content in batch.values()]
+            except ItemError as error:
+                raise InputError(f"{config.data.images}: an item cannot be used: {error}.") from None
+            vectors.update(zip(batch, embed(prepared)[:, 0], strict=True))
+    return np.stack([vectors[location] for location in locations])
+
+
+def try_encoder(config: Config, traits: ItemTraits) -> str:
+    """Raises what a run would, for a missing or unfit backbone. Returns a line that describes the encoder."""
+    with loaded_encoder(config.backbone, config.normalize, traits) as (spec, embed):
+        sample: str | np.ndarray
+        if spec.preparation:
+            size = spec.image_size
+            sample = np.random.default_rng(0).integers(256, size=(size, size, 3), dtype=np.uint8)
         else:
-            described = [name for name in DESCRIPTIONS if name in files.names]
-            yield files.link(described + (files.weights() if backbone.pretrained else []), folder)
+            sample = "A short text." if spec.kind == "text" else np.ones(spec.width or 1, np.float32)
+        return f"{spec}; {embed([sample, sample]).shape[2]:,} numbers an item"

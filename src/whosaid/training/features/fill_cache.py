@@ -1,4 +1,4 @@
-"""The Beam pipeline that decodes, prepares and embeds the items that the cache lacks."""
+"""A snapshot's items through one encoder. A Beam pipeline decodes, prepares and embeds those that the cache lacks."""
 
 import tempfile
 import time
@@ -6,27 +6,35 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import apache_beam as beam
+import numpy as np
 
+from whosaid.config import Config
 from whosaid.core import messages
-from whosaid.core.errors import InputError
-from whosaid.data.items import ItemForm, Location, item_key, read_items
+from whosaid.data.items import ItemForm, Location
 from whosaid.data.prepared import unpack_encoder
+from whosaid.data.set_aside import BAD_PICTURE, SetAside
+from whosaid.data.snapshot import Snapshot, locations_of
 from whosaid.inference.contents import NOUNS, ItemError
 from whosaid.inference.decode import encode_png
+from whosaid.inference.dicom import LACKS_DECODER
 from whosaid.inference.encoder import Embedder, EncoderSpec
-from whosaid.training.features.beam_runner import new_pipeline
-from whosaid.training.features.cache import FAILED, PictureCache
+from whosaid.training.features.beam_runner import new_pipeline, picture_options, spread
+from whosaid.training.features.cache import FAILED, ItemCache
+from whosaid.training.features.encoders import Plan, read_unchanged
 
 _ITEMS_PER_TASK = 1024
+_ITEMS_PER_READ = 4096
 _BATCHES_AT_ONCE = 2
 _SECONDS_BETWEEN_REPORTS = 20
 
 _Encoder = Callable[[Sequence[Any]], list[bytes]]
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,7 @@ def entry_kind(views: int | None) -> str:
 
 
 class _FillCache(beam.DoFn):
-    def __init__(self, cache: PictureCache, encoder: EncoderSpec, form: ItemForm, total: int) -> None:
+    def __init__(self, cache: ItemCache, encoder: EncoderSpec, form: ItemForm, total: int) -> None:
         super().__init__()
         self._cache = cache
         self._spec = encoder
@@ -92,11 +100,8 @@ class _FillCache(beam.DoFn):
         return len(batch)
 
     def _prepared(self, work: Work) -> Iterator[tuple[str, Any]]:
-        for location, content in read_items(work.hashes, self._form):
+        for location, content in read_unchanged(work.hashes, self._form):
             sha256 = work.hashes[location]
-            if item_key(content, self._form) != sha256:
-                noun = NOUNS[self._spec.kind].removesuffix("s")
-                raise InputError(f"{location}: the {noun} changed while the run was reading it. Start the run again.")
             try:
                 yield sha256, self._spec.prepare(content)
             except ItemError as error:
@@ -111,9 +116,78 @@ class _FillCache(beam.DoFn):
 
 
 def fill_cache(
-    cache: PictureCache, encoder: EncoderSpec, form: ItemForm, work: list[Work], options: Sequence[str]
+    cache: ItemCache, encoder: EncoderSpec, form: ItemForm, work: list[Work], options: Sequence[str]
 ) -> None:
     tasks = [task for part in work for task in part.split_up()]
     total = sum(len(task.hashes) for task in tasks)
     with new_pipeline(options) as pipeline:
         _ = pipeline | beam.Create(tasks) | beam.ParDo(_FillCache(cache, encoder, form, total))
+
+
+class CachedItems:
+    def __init__(self, config: Config, cache_uri: str, snapshot: Snapshot, plan: Plan) -> None:
+        self.cache = ItemCache.for_settings(cache_uri, plan.cache_settings)
+        self.options = picture_options(config, cache_uri, snapshot.images["source"][0].as_py())
+        self.decoded = 0  # how many items were new to the cache
+        self._snapshot, self._plan = snapshot, plan
+
+    def mending(self, work: Callable[[], Result]) -> Result:
+        """`work` is done again if it fails and the cache has damaged entries."""
+        try:
+            return work()
+        except Exception:  # an entry is checked as it is read, perhaps on a worker whose error comes back in any form
+            if not (damaged := self.cache.remove_damaged()):
+                raise
+        messages.warning(f"{damaged:,} of the entries in {self.cache.address} are damaged, so that work is done again")
+        return work()
+
+    def fill(
+        self, rows: Mapping[str, np.ndarray], views: Mapping[str, int | None]
+    ) -> tuple[dict[str, np.ndarray], list[SetAside]]:
+        """Returns the usable ones of each split's rows, and why the others are not.
+
+        Splits are batched apart: an embedding's last bits depend on its batch, which test items must not sway.
+        """
+        traits, entries = self._snapshot.manifest.items, self.cache.entries()
+        if traits.dicom:  # a package that was installed since may have cured a failure
+            entries = {own for own in entries if own[1] != FAILED or LACKS_DECODER not in self.cache.get(*own).decode()}
+        work = [self._missing(rows[split], views[split], entries) for split in rows]
+        new = sum(len(part.hashes) for part in work)
+        messages.progress(f"{new:,} of {sum(map(len, rows.values())):,} {traits.noun} are new to the cache")
+        if new:
+            fill_cache(self.cache, self._plan.spec, traits.form, work, self.options)
+            self.decoded, entries = self.decoded + new, self.cache.entries()
+        usable, failures = {}, []
+        for split, own in rows.items():
+            kind, hashes = entry_kind(views[split]), self.hashes(own)
+            failed = np.array([(sha, FAILED) in entries and (sha, kind) not in entries for sha in hashes], bool)
+            usable[split] = own[~failed]
+            for item in self._snapshot.images.take(own[failed]).to_pylist():
+                detail = (
+                    f"{Location(item['source'], item['position'])}: {self.cache.get(item['sha256'], FAILED).decode()}"
+                )
+                failures.append(SetAside(item["image_id"], split, BAD_PICTURE, detail))
+        return {split: own for split, own in usable.items() if len(own)}, failures
+
+    def _missing(self, rows: np.ndarray, views: int | None, entries: set[tuple[str, str]]) -> Work:
+        locations = dict(zip(self.hashes(rows), locations_of(self._snapshot.images.take(rows)), strict=True))
+        kinds = (entry_kind(views), FAILED)
+        return Work(
+            {place: sha for sha, place in locations.items() if entries.isdisjoint((sha, kind) for kind in kinds)}, views
+        )
+
+    def hashes(self, rows: np.ndarray) -> list[str]:
+        return self._snapshot.images["sha256"].take(rows).to_pylist()
+
+    def embeddings(self, rows: np.ndarray, views: int) -> np.ndarray:
+        """[items, views, width], of rows that were filled."""
+        hashes = self.hashes(rows)
+        parts = [hashes[start : start + _ITEMS_PER_READ] for start in range(0, len(hashes), _ITEMS_PER_READ)]
+        content = bytearray()
+        for part in spread(partial(_joined, self.cache, entry_kind(views)), parts, self.options, self.cache.address):
+            content += part
+        return np.frombuffer(content, "<f4").reshape(len(rows), views, -1)
+
+
+def _joined(cache: ItemCache, kind: str, hashes: Sequence[str]) -> bytes:
+    return b"".join(cache.get_all(hashes, kind))

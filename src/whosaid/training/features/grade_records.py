@@ -6,20 +6,14 @@ opinion_*          head, label, weight: the opinions by head, sparse; the compos
 grade_*            grader_id, grader (a number), head, label, weight, order, privileged_N: every single grade
 """
 
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-import apache_beam as beam
 import numpy as np
 import pyarrow as pa
-from pyarrow import feather
 
 from whosaid.config import Config
 from whosaid.data.prepared import GraderHead, Records, assign_heads, default_min_images
 from whosaid.data.snapshot import PRIVILEGED, USER_COLUMN, Snapshot
-from whosaid.training.features.beam_runner import new_pipeline
 from whosaid.training.features.records import list_column, shard_address, write_shard
 
 IMAGES_PER_SHARD = 4096
@@ -37,14 +31,17 @@ def write_grade_records(config: Config, snapshot: Snapshot, records_dir: Path) -
         .append_column("weight", pa.array(votes.weight))
         .sort_by([(name, "ascending") for name in ("row", "grader", "label", "order")])
     )
-    images = pa.table({"image_id": snapshot.images["image_id"], "target": list_column(snapshot.targets())})
-    # Beam's elements are ranges of two mapped files: tables among them would be pickled into the pipeline itself.
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, table in (("images", images), ("grades", grades)):
-            feather.write_feather(table, f"{scratch}/{name}", compression="uncompressed")
-        shards = list(_shards(snapshot, grades["row"].to_numpy(), records_dir))
-        with new_pipeline() as pipeline:
-            _ = pipeline | beam.Create(shards, reshuffle=False) | beam.Map(_write, scratch)
+    image_ids, targets, row_of_grade = snapshot.images["image_id"], snapshot.targets(), grades["row"].to_numpy()
+    for split in snapshot.splits:
+        split_rows = snapshot.rows(split)
+        for index, start in enumerate(range(0, len(split_rows), IMAGES_PER_SHARD)):
+            rows = split_rows[start : start + IMAGES_PER_SHARD]
+            first, end = np.searchsorted(row_of_grade, (rows[[0, -1]] + [0, 1]).astype(row_of_grade.dtype))
+            items = {"row": rows, "image_id": image_ids.take(rows).combine_chunks(), "target": targets[rows]}
+            features = {name: list_column(values) for name, values in items.items()}
+            write_shard(
+                shard_address(str(records_dir), split, index), features | _grade_features(grades[first:end], rows)
+            )
 
     graders = [
         GraderHead(id=grader_ids[j], head=int(heads.head_of_grader[j]), images=int(heads.images_of_grader[j]))
@@ -59,35 +56,13 @@ def write_grade_records(config: Config, snapshot: Snapshot, records_dir: Path) -
     ).save(records_dir)
 
 
-class _Shard(NamedTuple):
-    address: str
-    rows: range
-    grades: range
-
-
-def _shards(snapshot: Snapshot, row_of_grade: np.ndarray, folder: Path) -> Iterator[_Shard]:
-    for split in snapshot.splits:
-        split_rows = snapshot.rows(split)
-        for index, start in enumerate(range(0, len(split_rows), IMAGES_PER_SHARD)):
-            bounds = (split_rows[start : start + IMAGES_PER_SHARD][[0, -1]] + [0, 1]).astype(row_of_grade.dtype)
-            yield _Shard(
-                shard_address(str(folder), split, index), range(*bounds), range(*np.searchsorted(row_of_grade, bounds))
-            )
-
-
-def _write(shard: _Shard, folder: str) -> None:
-    images, grades = (
-        feather.read_table(f"{folder}/{name}", memory_map=True).slice(part.start, len(part))
-        for name, part in (("images", shard.rows), ("grades", shard.grades))
-    )
-    rows, image_ids = np.array(shard.rows), images["image_id"].combine_chunks()
-    targets = images["target"].combine_chunks().flatten().to_numpy().reshape(len(rows), -1)
+def _grade_features(grades: pa.Table, rows: np.ndarray) -> dict[str, pa.Array]:
     keys = ["row", "head", "label"]
     opinions = (
         grades.filter(grades["head"].to_numpy() >= 0).group_by(keys, use_threads=False).aggregate([("weight", "sum")])
     )
     opinions = opinions.rename_columns({"weight_sum": "weight"}).sort_by([(key, "ascending") for key in keys])
-    features = {"row": list_column(rows), "image_id": list_column(image_ids), "target": list_column(targets)}
+    features = {}
     privileged = [name for name in grades.column_names if name.startswith(PRIVILEGED)]
     for prefix, table, names in (
         ("opinion", opinions, ("head", "label", "weight")),
@@ -98,4 +73,4 @@ def _write(shard: _Shard, folder: str) -> None:
             column = table[name].combine_chunks()
             values = column if pa.types.is_large_string(column.type) else column.to_numpy()
             features[f"{prefix}_{name}"] = list_column(values, lengths)
-    write_shard(shard.address, features)
+    return features

@@ -12,9 +12,9 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
-import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
@@ -23,8 +23,7 @@ from whosaid.core.formats import digest, read_json
 from whosaid.core.store import matches_checksum, read_sealed, sealed, write_with_checksum
 from whosaid.data.prepared import SHARD_LIST
 from whosaid.training.dataset import UNUSED, PictureShard
-from whosaid.training.features.beam_runner import new_pipeline
-from whosaid.training.features.cache import PictureCache
+from whosaid.training.features.cache import ItemCache
 from whosaid.training.features.records import list_column, read_shard, shard_content, shard_files
 
 _PIXELS_PER_SHARD = 32_000_000
@@ -34,7 +33,7 @@ _Contents = dict[str, list[str]]  # the pictures' hashes, by shard key
 
 
 def store_picture_shards(
-    cache: PictureCache, kind: str, hashes: Mapping[str, Sequence[str]], image_size: int, options: Sequence[str]
+    cache: ItemCache, kind: str, hashes: Mapping[str, Sequence[str]], image_size: int, options: Sequence[str]
 ) -> dict[str, list[PictureShard]]:
     """Each split's shards, given its pictures' hashes in order. `options` say where Beam writes the new ones."""
     folder = storage.join(cache.address, "shards")
@@ -49,8 +48,9 @@ def store_picture_shards(
     needed = {_address(folder, key): own for contents in chosen.values() for key, own in contents.items()}
     whole = storage.each(matches_checksum, needed, near=folder)
     if unwritten := [shard for shard, is_whole in zip(needed.items(), whole, strict=True) if not is_whole]:
-        with new_pipeline(options) as pipeline:
-            _ = pipeline | beam.Create(unwritten) | beam.Map(_write, cache, kind)
+        from whosaid.training.features.beam_runner import run_each  # Beam takes seconds to import
+
+        run_each(partial(_write, cache, kind), unwritten, options)
     if added:
         address = storage.join(folder, f"{digest(sorted(added))[:32]}.json")
         storage.write_bytes(address, sealed(json.dumps(added).encode()))
@@ -61,7 +61,7 @@ def _address(folder: str, key: str) -> str:
     return storage.join(folder, f"{key}.tfrecord")
 
 
-def _write(shard: tuple[str, list[str]], cache: PictureCache, kind: str) -> None:
+def _write(cache: ItemCache, kind: str, shard: tuple[str, list[str]]) -> None:
     address, hashes = shard
     pictures = pa.array(cache.get_all(hashes, kind), pa.large_binary())
     write_with_checksum(address, shard_content({"picture": list_column(pictures)}))

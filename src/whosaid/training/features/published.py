@@ -1,5 +1,6 @@
-"""What a picture backbone's publisher says of its input, in the files of transformers, timm or keras-hub."""
+"""What a model's publisher says of it, in the files of transformers, sentence-transformers, timm or keras-hub."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,10 +11,17 @@ from whosaid.config.backbone import Backbone
 from whosaid.config.backbone_table import IMAGENET_DEVIATION, IMAGENET_MEAN
 from whosaid.core.errors import InputError
 from whosaid.inference.prepare import Framing
+from whosaid.inference.text_encoders import TOKENIZER_FILE
 from whosaid.training.features.model_files import ModelFiles
 
 DESCRIPTIONS = ("config.json", "preprocessor_config.json", "image_converter.json")
 _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
+_ONNX_FILES = ("model.onnx", "onnx/model.onnx")
+_POOLINGS = {"mean": "mean", "mean_tokens": "mean", "cls": "first", "cls_token": "first"}
+_POOLINGS |= {"max": "max", "max_tokens": "max"}
+_USUAL_TOKENS = 512
+_ARCHITECTURES = ("bert", "roberta", "xlm-roberta", "camembert", "mpnet", "distilbert")  # those of `FrozenBert`
+_AFTER_PADDING = ("roberta", "xlm-roberta", "camembert", "mpnet")
 
 
 @dataclass(frozen=True)
@@ -104,3 +112,65 @@ def _of_keras_hub(described: dict[str, Any]) -> PictureInput:
     return PictureInput(
         _side(described.get("image_size") or PictureInput.size), _channels(mean), _channels(std), framing
     )
+
+
+def sentence_settings(backbone: Backbone, files: ModelFiles) -> dict[str, Any]:
+    """The arguments of `Sentences`."""
+    if TOKENIZER_FILE not in files.names:
+        raise InputError(
+            f"{files.title}: there is no {TOKENIZER_FILE}, which a text encoder needs. Name a text encoder in "
+            "backbone.name, or save its tokenizer beside it."
+        )
+    config, own = files.json("config.json"), files.json("sentence_bert_config.json")
+    modules = {module["type"].rpartition(".")[2]: module["path"] for module in files.json("modules.json")}
+    if others := sorted(modules.keys() - {"Transformer", "Pooling", "Normalize"}):
+        raise _needs_export(files, f"a {others[0]} module")
+    limit = config.get("max_position_embeddings", 0) - first_position(config)
+    declared = own.get("max_seq_length") or files.json("tokenizer_config.json").get("model_max_length")
+    max_tokens = backbone.max_tokens or min(declared or _USUAL_TOKENS, limit or _USUAL_TOKENS)
+    if 0 < limit < max_tokens:
+        raise InputError(f"{files.title}: it takes at most {limit} tokens at a time. Lower backbone.max_tokens.")
+    return {
+        "max_tokens": int(max_tokens),
+        "pooling": backbone.pooling or _pooling(files, modules.get("Pooling")),
+        "unit_length": "Normalize" in modules,
+        "lower_case": bool(own.get("do_lower_case")),
+        "prompt": f"{backbone.prompt} " if backbone.prompt else "",
+        "onnx_file": _onnx_file(backbone, files, config),
+        "output": backbone.output,
+    }
+
+
+def _pooling(files: ModelFiles, folder: str | None) -> str:
+    stored = files.json(f"{folder}/config.json")
+    modes = [key.removeprefix("pooling_mode_") for key in stored if key.startswith("pooling_mode_") and stored[key]]
+    mode = str(stored.get("pooling_mode") or " and ".join(modes) or "mean")
+    if mode not in _POOLINGS:
+        raise _needs_export(files, f"pooling by {mode}")
+    return _POOLINGS[mode]
+
+
+def _onnx_file(backbone: Backbone, files: ModelFiles, config: dict[str, Any]) -> str | None:
+    if backbone.source == "onnx":
+        return files.names[0]
+    if _can_run(config) and files.weights():
+        return None
+    if found := [name for name in _ONNX_FILES if name in files.names]:
+        return found[0]
+    files.required_weights()
+    raise _needs_export(files, f"a {config.get('model_type')} model that is none of {', '.join(_ARCHITECTURES)}")
+
+
+def _needs_export(files: ModelFiles, what: str) -> InputError:
+    return InputError(f"{files.title}: {what} runs only as an ONNX file. Export it as docs/encoders.md shows.")
+
+
+def _can_run(config: Mapping[str, Any]) -> bool:
+    usual = config.get("hidden_act", config.get("activation")) == "gelu" and not config.get("auto_map")
+    absolute = "relative" not in config.get("position_embedding_type", "")
+    return config.get("model_type") in _ARCHITECTURES and usual and absolute
+
+
+def first_position(config: Mapping[str, Any]) -> int:
+    """Some models count their positions on from the padding token's id."""
+    return config.get("pad_token_id", 1) + 1 if config.get("model_type") in _AFTER_PADDING else 0

@@ -1,5 +1,6 @@
 """TFRecord shards, written and read without TensorFlow and through the storage layer."""
 
+import math
 import struct
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,6 +13,8 @@ from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder, RecordBat
 from whosaid.core import storage
 from whosaid.core.errors import RunError
 from whosaid.data.prepared import Features, load_rows
+
+_EMBEDDINGS_PER_SHARD = 4096
 
 
 def shard_address(folder: str, split: str, index: int) -> str:
@@ -70,8 +73,17 @@ def read_shard(address: str) -> pa.RecordBatch:
     return ExamplesToRecordBatchDecoder().DecodeBatch(records_in(storage.read_bytes(address), address))
 
 
+def write_embeddings(features_dir: Path, split: str, embeddings: np.ndarray) -> None:
+    """`embeddings` is [items, views, width]. The records are shuffled."""
+    order = np.random.default_rng(0).permutation(len(embeddings))
+    for index, positions in enumerate(np.array_split(order, math.ceil(len(order) / _EMBEDDINGS_PER_SHARD))):
+        features = {"position": positions, "embedding": embeddings[positions].reshape(len(positions), -1)}
+        address = shard_address(str(features_dir / "inputs"), split, index)
+        write_shard(address, {name: list_column(values) for name, values in features.items()})
+
+
 def read_embeddings(features_dir: Path, split: str) -> np.ndarray:
-    """[images, views, width], in the order of the split's rows."""
+    """[items, views, width], in the order of the split's rows."""
     features, count = Features.load(features_dir), len(load_rows(features_dir)[split])
     embeddings = np.empty((count, features.views[split], features.width), np.float32)
     for shard in map(read_shard, shard_files(features_dir / "inputs", split)):
