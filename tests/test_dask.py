@@ -60,7 +60,7 @@ def run(project, name, *overrides):
 def champions_answers(project, results, *overrides):
     locations = [Location(str(project.picture(image_id))) for image_id in project.ids[:20]]
     with classifier_folder(results["model_uri"], None) as folder:
-        answers = list(classify(project.config(*overrides), str(project.folder), folder, locations, PICTURES))
+        answers = list(classify(project.config(*overrides), str(project.folder), folder, "", locations, PICTURES))
     assert [answer.location for answer in answers] == locations
     return answers
 

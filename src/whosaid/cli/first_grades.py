@@ -69,7 +69,7 @@ def _probabilities(
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with held_back_stderr(), classifier_folder(model, None) as folder:
         classifier = Classifier(folder)
-        if list(classifier.classes) != list(classes):
+        if list(classifier.manifest.classes) != list(classes):
             raise InputError("It predicts other classes than the graders name.")
         answers = dict(classifier.classify_each(try_items(locations, form)))
     if failures := [f"{location}: {answer['error']}" for location, answer in answers.items() if answer["error"]]:

@@ -57,7 +57,7 @@ def execute(arguments: argparse.Namespace) -> None:
 def _profile(classifier: Classifier, patterns: list[str], arguments: argparse.Namespace) -> tuple[Profile, list[str]]:
     given, profiler = ModelItems(patterns, classifier.encoder, arguments.id_column, arguments.encoding), Profiler()
     rows = classify_items(classifier, given, profiler)
-    return profiler.profile(classifier.classes, rows), answer_warnings(given, rows)
+    return profiler.profile(classifier.manifest.classes, rows), answer_warnings(classifier, given, rows)
 
 
 def _where_to_log(arguments: argparse.Namespace) -> str | None:

@@ -34,5 +34,5 @@ def execute(arguments: argparse.Namespace) -> None:
         groups = find_groups(arguments.groups, arguments.group_column, classifier, given) if arguments.groups else None
         rows = classify_items(classifier, given)
     write_predictions(arguments.output, classifier, given, rows, groups)
-    warn(*answer_warnings(given, rows), *(groups.warnings if groups else []))
-    print(describe_predictions(arguments.output, given, rows))
+    warn(*answer_warnings(classifier, given, rows), *(groups.warnings if groups else []))
+    print(describe_predictions(arguments.output, classifier, given, rows))

@@ -1,6 +1,6 @@
 """The served model: items in, class probabilities out, by the same steps that evaluation scored."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,6 +9,7 @@ import numpy as np
 import yaml
 from pydantic import model_validator
 
+from whosaid.core.form import Form
 from whosaid.core.formats import Manifest
 from whosaid.core.kernel_model import KernelModel
 from whosaid.inference.abstention import Abstention
@@ -20,15 +21,11 @@ from whosaid.inference.recipe import Recipe, graph_folder, replicate_file
 
 VERSION_FILE = "version.txt"
 REGISTRY_NOTE = "registered_model_meta"  # at the top of a model that was fetched from a registry
-GROUP_COLUMNS = {"group_referral_probability": "double", "group_refer": "boolean"}
+_GROUP_COLUMNS = {"group_referral_probability": "double", "group_refer": "boolean"}
 
 Key = TypeVar("Key")
 Row = dict[str, Any]
 Onlooker = Callable[[Sequence[Any], np.ndarray], None]  # is shown prepared items and their embeddings
-
-
-def probability_columns(classes: Sequence[str]) -> list[str]:
-    return [f"p_{name}" for name in classes]
 
 
 class ClassifierManifest(Manifest, Decision):
@@ -51,9 +48,10 @@ class ClassifierManifest(Manifest, Decision):
     def column_types(self) -> dict[str, str]:
         """The columns of an answer, with their types as MLflow names them."""
         referral = {} if self.referral_threshold is None else {"referral_probability": "double", "refer": "boolean"}
-        numbers = dict.fromkeys(["confidence", *probability_columns(self.classes)], "double")
+        blank = self.answer_columns(np.zeros((1, len(self.predicted_columns))))
+        answer = {name: "double" if column.dtype.kind == "f" else "string" for name, column in blank.items()}
         texts = dict.fromkeys(["error", "abstained", "model_version"], "string")
-        return {"grade": "string", **numbers, **referral, **texts}
+        return {**answer, **referral, **texts}
 
 
 def _version_of(folder: Path) -> str | None:
@@ -64,14 +62,109 @@ def _version_of(folder: Path) -> str | None:
     return (folder / VERSION_FILE).read_text() if (folder / VERSION_FILE).is_file() else None
 
 
+def classifier_manifests(folder: Path) -> dict[str, ClassifierManifest]:
+    """By question."""
+    form = Form.load(folder)
+    return {name: ClassifierManifest.load(form.part(folder, name)) for name in form.names}
+
+
+def column_types(form: Form, manifests: Mapping[str, ClassifierManifest]) -> dict[str, str]:
+    return {form.column(name, key): kind for name, own in manifests.items() for key, kind in own.column_types().items()}
+
+
+def group_column_types(form: Form, manifests: Mapping[str, ClassifierManifest]) -> dict[str, str]:
+    referring = [name for name, own in manifests.items() if own.referral_threshold is not None]
+    return {form.column(name, key): kind for name in referring for key, kind in _GROUP_COLUMNS.items()}
+
+
 class Classifier:
+    """It prepares and embeds an item once, and answers every question about it."""
+
+    def __init__(self, folder: Path, only: str | None = None) -> None:
+        """With `only`, it is the model of that question alone."""
+        stored = Form.load(folder)
+        self.form = stored if only is None else Form(names=[only])
+        self._questions = {name: _QuestionModel(stored.part(folder, name)) for name in self.form.names}
+        self.manifests = {name: own.manifest for name, own in self._questions.items()}
+        self.manifest = self.manifests[self.form.names[0]]  # the questions share its encoder and views
+        self.columns = list(column_types(self.form, self.manifests))
+        self.group_columns = list(group_column_types(self.form, self.manifests))
+        self.version = _version_of(folder)
+        self.encoder = self.manifest.encoder
+        self._embed = Embedder(self.encoder, folder / "backbone") if self.encoder.runtime else None
+
+    def classify_each(
+        self, items: Iterable[tuple[Key, bytes | ItemError]], onlooker: Onlooker | None = None
+    ) -> Iterator[tuple[Key, Row]]:
+        """A row of `columns` an item, in their order. One that cannot be used gets an `error`, and is referred."""
+        blank = dict.fromkeys(self.columns) | self._in_every_question({"model_version": self.version})
+        waiting = iter(items)
+        while batch := list(islice(waiting, self.encoder.batch_size)):
+            prepared, answers = {}, {}
+            for place, (_, content) in enumerate(batch):
+                try:
+                    prepared[place] = self.encoder.prepare(content)
+                except ItemError as error:
+                    answers[place] = self._in_every_question({"refer": True, "error": str(error)})
+            if prepared:
+                answers.update(zip(prepared, self._answers(list(prepared.values()), onlooker), strict=True))
+            yield from ((key, blank | answers[place]) for place, (key, _) in enumerate(batch))
+
+    def classify(self, items: Iterable[bytes | ItemError], onlooker: Onlooker | None = None) -> list[Row]:
+        return [row for _, row in self.classify_each(enumerate(items), onlooker)]
+
+    def embed(self, items: Iterable[bytes | ItemError]) -> list[np.ndarray]:
+        """The vectors that abstention reads, of the items that can be used."""
+        vectors: list[np.ndarray] = []
+        self.classify(items, lambda _, embeddings: vectors.extend(embeddings))
+        return vectors
+
+    def by_question(self, rows: Sequence[Row]) -> dict[str, list[Row]]:
+        """As a model of each question alone would give them."""
+        columns = {name: list(own.column_types()) for name, own in self.manifests.items()}
+        return {
+            name: [{key: row[self.form.column(name, key)] for key in keys} for row in rows]
+            for name, keys in columns.items()
+        }
+
+    def decide_groups(self, rows: Sequence[Row], groups: Sequence[str]) -> list[Row]:
+        """The `group_columns` of each answer: its group's worst item decides. An item without a group stands alone."""
+        unit, columns = group_codes(groups), []
+        for name, own in self.by_question(rows).items():
+            if self.manifests[name].referral_threshold is not None:
+                risk = np.array([row["referral_probability"] or 0.0 for row in own])
+                unsure = np.array([bool(row["abstained"] or row["error"]) for row in own], bool)
+                columns += [column[unit] for column in self.manifests[name].of_groups(risk, unsure, unit)]
+        return _rows(dict(zip(self.group_columns, columns, strict=True)))
+
+    def _in_every_question(self, cells: Row) -> Row:
+        named = {self.form.column(name, key): cell for name in self.form.names for key, cell in cells.items()}
+        return {column: cell for column, cell in named.items() if column in self.columns}
+
+    def _answers(self, prepared: Sequence[Any], onlooker: Onlooker | None) -> list[Row]:
+        if self._embed:
+            inputs = list(self._embed(prepared, self.manifest.views).swapaxes(0, 1))
+        else:
+            inputs = [flipped(np.stack(prepared), view) for view in range(self.manifest.views)]
+        columns = {}
+        for name, question in self._questions.items():
+            predicted, embeddings = question.outputs(inputs)
+            columns |= {
+                self.form.column(name, key): own for key, own in question.columns(predicted, embeddings).items()
+            }
+        if onlooker:
+            onlooker(prepared, embeddings)
+        return _rows(columns)
+
+
+def _rows(columns: Mapping[str, np.ndarray]) -> list[Row]:
+    cells = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, own, strict=True)) for own in cells]
+
+
+class _QuestionModel:
     def __init__(self, folder: Path) -> None:
         self.manifest = manifest = ClassifierManifest.load(folder)
-        self.classes = manifest.classes
-        self.columns = list(manifest.column_types())
-        self.version = _version_of(folder)
-        self.encoder = manifest.encoder
-        self._embed = Embedder(self.encoder, folder / "backbone") if self.encoder.runtime else None
         self._abstention = Abstention.load(folder) if manifest.abstains else None
         self._kernels = {name: KernelModel.load(replicate_file(folder, name, 0)) for name in manifest.kernel_models}
         fits = [(member.method, n) for member in manifest.recipe.members for n in member.replicates]
@@ -89,69 +182,22 @@ class Classifier:
                 ]
             )
 
-    def classify_each(
-        self, items: Iterable[tuple[Key, bytes | ItemError]], onlooker: Onlooker | None = None
-    ) -> Iterator[tuple[Key, Row]]:
-        """A row of `columns` an item, in their order. One that cannot be used gets an `error`, and is referred."""
-        blank: Row = dict.fromkeys(self.columns) | {"model_version": self.version}
-        failed = {"refer": True} if "refer" in blank else {}
-        waiting = iter(items)
-        while batch := list(islice(waiting, self.encoder.batch_size)):
-            prepared, answers = {}, {}
-            for place, (_, content) in enumerate(batch):
-                try:
-                    prepared[place] = self.encoder.prepare(content)
-                except ItemError as error:
-                    answers[place] = {**failed, "error": str(error)}
-            if prepared:
-                probabilities, embeddings = self._outputs(list(prepared.values()))
-                if onlooker:
-                    onlooker(list(prepared.values()), embeddings)
-                answers.update(zip(prepared, self._answers(probabilities, embeddings), strict=True))
-            yield from ((key, blank | answers[place]) for place, (key, _) in enumerate(batch))
-
-    def classify(self, items: Iterable[bytes | ItemError], onlooker: Onlooker | None = None) -> list[Row]:
-        return [row for _, row in self.classify_each(enumerate(items), onlooker)]
-
-    def embed(self, items: Iterable[bytes | ItemError]) -> list[np.ndarray]:
-        """The vectors that abstention reads, of the items that can be used."""
-        vectors: list[np.ndarray] = []
-        self.classify(items, lambda _, embeddings: vectors.extend(embeddings))
-        return vectors
-
-    def decide_groups(self, rows: Sequence[Row], groups: Sequence[str]) -> list[Row]:
-        """The GROUP_COLUMNS of each answer: its group's worst item decides. An item without a group stands alone."""
-        risk = np.array([row["referral_probability"] or 0.0 for row in rows])
-        unsure = np.array([bool(row["abstained"] or row["error"]) for row in rows], bool)
-        unit = group_codes(groups)
-        highest, referred = (column[unit].tolist() for column in self.manifest.of_groups(risk, unsure, unit))
-        return [dict(zip(GROUP_COLUMNS, pair, strict=True)) for pair in zip(highest, referred, strict=True)]
-
-    def _answers(self, probabilities: np.ndarray, embeddings: np.ndarray) -> Iterator[Row]:
-        reasons = self._abstention.reasons(embeddings) if self._abstention else np.full(len(probabilities), "")
-        columns = {
-            "grade": np.array(self.classes, object)[probabilities.argmax(axis=1)],
-            "confidence": probabilities.max(axis=1),
-            **dict(zip(probability_columns(self.classes), probabilities.T, strict=True)),
-            "abstained": np.where(reasons == "", None, reasons),  # type: ignore[call-overload]
-        }
-        if self.manifest.referral_threshold is not None:
-            risk = self.manifest.risk(probabilities)
-            columns |= {"referral_probability": risk, "refer": self.manifest.refers(risk, reasons != "")}
-        for cells in zip(*(column.tolist() for column in columns.values()), strict=True):
-            yield dict(zip(columns, cells, strict=True))
-
-    def _outputs(self, prepared: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
-        """Probabilities, and the unflipped items' embeddings: a frozen encoder's, or else the first network's."""
-        if self._embed:
-            inputs = list(self._embed(prepared, self.manifest.views).swapaxes(0, 1))
-        else:
-            inputs = [flipped(np.stack(prepared), view) for view in range(self.manifest.views)]
+    def outputs(self, inputs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """From each view's inputs to the prediction, and to a frozen encoder's embeddings or the first network's."""
         by_fit, embeddings = {}, inputs[0]
         if self._fits:
             views = [self._run(values) for values in inputs]
             mean = np.mean([view["probabilities"].numpy() for view in views], axis=0)
             by_fit = dict(zip(self._fits, mean, strict=True))
-            embeddings = inputs[0] if self._embed else views[0]["representation"].numpy()
+            embeddings = inputs[0] if self.manifest.encoder.runtime else views[0]["representation"].numpy()
         by_fit |= {(name, 0): model.probabilities(embeddings) for name, model in self._kernels.items()}
         return self.manifest.recipe.probabilities(lambda method, replicate: by_fit[method, replicate]), embeddings
+
+    def columns(self, predicted: np.ndarray, embeddings: np.ndarray) -> dict[str, np.ndarray]:
+        reasons = self._abstention.reasons(embeddings) if self._abstention else np.full(len(predicted), "")
+        columns = self.manifest.answer_columns(predicted)
+        columns["abstained"] = np.where(reasons == "", None, reasons)  # type: ignore[call-overload]
+        if self.manifest.referral_threshold is not None:
+            risk = self.manifest.risk(predicted)
+            columns |= {"referral_probability": risk, "refer": self.manifest.refers(risk, reasons != "")}
+        return columns

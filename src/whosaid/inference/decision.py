@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from whosaid.core.question import Question
+
 
 class Decision(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -16,6 +18,22 @@ class Decision(BaseModel):
     referral_threshold: float | None = None
     group_column: str | None = None
     group_threshold: float | None = None
+    question: Question = Question()
+
+    @property
+    def predicted_columns(self) -> list[str]:
+        """Those of `answer_columns` that hold the prediction itself."""
+        return [f"p_{name}" for name in self.classes]
+
+    def answer_columns(self, predicted: np.ndarray) -> dict[str, np.ndarray]:
+        columns = {
+            "grade": np.array(self.classes, object)[predicted.argmax(axis=1)],
+            "confidence": predicted.max(axis=1),
+            **dict(zip(self.predicted_columns, predicted.T, strict=True)),
+        }
+        if self.question.ordinal and not self.binary:
+            columns["score"] = predicted @ self.question.levels
+        return columns
 
     def risk(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities[:, np.isin(self.classes, self.positive_classes)].sum(axis=1)

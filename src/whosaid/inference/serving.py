@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from whosaid.core.errors import InputError
-from whosaid.inference.classifier import GROUP_COLUMNS, Classifier
+from whosaid.inference.classifier import Classifier
 from whosaid.inference.contents import ItemError, Kind, text_bytes, text_of, vector_bytes
 from whosaid.inference.decode import decoding_at_most
 from whosaid.inference.encoder import EncoderSpec
@@ -39,11 +39,11 @@ class ServedModel:
         with self._turn, decoding_at_most(self._most_pixels):
             rows = classifier.classify(request_items(model_input, classifier.encoder))
         others = [name for name in model_input if name not in classifier.encoder.columns]
-        if GROUP in others and classifier.manifest.group_threshold is not None:
+        if GROUP in others and any(own.group_threshold is not None for own in classifier.manifests.values()):
             groups = ["" if group is None else str(group) for group in request_ids(model_input[GROUP])]
             decisions = classifier.decide_groups(rows, groups)
             rows = [row | decision for row, decision in zip(rows, decisions, strict=True)]
-            columns = [*columns, *GROUP_COLUMNS]
+            columns = [*columns, *classifier.group_columns]
         for name in ID_COLUMNS:
             if name in others:
                 rows = [row | {name: own} for row, own in zip(rows, request_ids(model_input[name]), strict=True)]

@@ -15,7 +15,7 @@ from mlserver.errors import InferenceError
 from mlserver.types import InferenceRequest, InferenceResponse, MetadataTensor, Parameters, RequestInput, ResponseOutput
 
 from whosaid.core.errors import InputError
-from whosaid.inference.classifier import GROUP_COLUMNS, Classifier
+from whosaid.inference.classifier import Classifier, column_types, group_column_types
 from whosaid.inference.serving import ServedModel
 from whosaid.registry.locate import classifier_folder
 
@@ -29,7 +29,8 @@ class Runtime(MLModel):
         folder = self._files.enter_context(classifier_folder(self.settings.parameters.uri, None))
         self._classifier = classifier = Classifier(folder)
         self._model = ServedModel(classifier, classifier.columns)
-        types = classifier.manifest.column_types() | GROUP_COLUMNS
+        types = column_types(classifier.form, classifier.manifests)
+        types |= group_column_types(classifier.form, classifier.manifests)
         self._datatypes = {name: _DATATYPES[kind] for name, kind in types.items()}
         encoder = classifier.encoder
         datatype, shape = ("FP32", [-1, encoder.width]) if encoder.kind == "features" else ("BYTES", [-1])

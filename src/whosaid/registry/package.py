@@ -16,12 +16,13 @@ from mlflow.types.schema import AnyType
 
 from whosaid.config.method_registry import KERNEL_EM, METHODS
 from whosaid.core import storage
+from whosaid.core.form import Form
 from whosaid.core.formats import digest
 from whosaid.data.prepared import Features
 from whosaid.evaluation.results import StoredEvaluation
 from whosaid.evaluation.stored_fits import Models
 from whosaid.inference import abstention
-from whosaid.inference.classifier import GROUP_COLUMNS, ClassifierManifest
+from whosaid.inference.classifier import ClassifierManifest, group_column_types
 from whosaid.inference.decision import Decision
 from whosaid.inference.recipe import graph_folder, replicate_file
 from whosaid.inference.serving import GROUP
@@ -122,5 +123,7 @@ def _signature(manifest: ClassifierManifest) -> ModelSignature:
     outputs = [ColSpec(kind, name) for name, kind in manifest.column_types().items()]
     if manifest.group_threshold is not None and GROUP not in manifest.encoder.columns:
         inputs = [*inputs, ColSpec(AnyType(), GROUP, required=False)]
-        outputs += [ColSpec(kind, name, required=False) for name, kind in GROUP_COLUMNS.items()]
+        outputs += [
+            ColSpec(kind, name, required=False) for name, kind in group_column_types(Form(), {"": manifest}).items()
+        ]
     return ModelSignature(Schema(inputs), Schema(outputs))

@@ -56,11 +56,11 @@ def predict_batch(config: Config, run_key: str, batch_dir: Path) -> None:
         model = identify(uri, folder, classifier.version, stored)
     results = storage.join(output, time.strftime("%Y-%m-%d", time.gmtime()), run_key)
     write_predictions(storage.join(results, PREDICTIONS), classifier, given, rows, groups)
-    for warning in answer_warnings(given, rows) + (groups.warnings if groups else []):
+    for warning in answer_warnings(classifier, given, rows) + (groups.warnings if groups else []):
         messages.warning(warning)
-    messages.progress(describe_predictions(storage.join(results, PREDICTIONS), given, rows))
+    messages.progress(describe_predictions(storage.join(results, PREDICTIONS), classifier, given, rows))
 
-    Profiles({_NEW: profiler.profile(classifier.classes, rows)}).save(batch_dir / _NEW)
+    Profiles({_NEW: profiler.profile(classifier.manifest.classes, rows)}).save(batch_dir / _NEW)
     classifier.manifest.save(batch_dir / "model")
     if stored:
         stored.save(batch_dir / "model")

@@ -12,7 +12,7 @@ from whosaid.config import Config
 from whosaid.core import storage
 from whosaid.data.items import ItemForm, Location, try_items
 from whosaid.data.prepared import store_encoder, unpack_encoder
-from whosaid.inference.classifier import Classifier, probability_columns
+from whosaid.inference.classifier import Classifier
 from whosaid.stages.workers import on_workers
 
 _PICTURES_PER_TASK = 1024
@@ -25,18 +25,18 @@ class Answer(NamedTuple):
 
 
 def classify(
-    config: Config, cache_uri: str, folder: Path, locations: Sequence[Location], form: ItemForm
+    config: Config, cache_uri: str, folder: Path, question: str, locations: Sequence[Location], form: ItemForm
 ) -> Iterator[Answer]:
     """A task that has a GPU is faster than workers without one."""
     spread = on_workers(config, cache_uri)
     if not spread or form.kind != "image" or _has_gpu():
-        yield from _answers(folder, locations, form)
+        yield from _answers(folder, question, locations, form)
         return
     archive, ordered = storage.join(cache_uri, "in-transit", uuid.uuid4().hex), sorted(locations)
     parts = [ordered[start : start + _PICTURES_PER_TASK] for start in range(0, len(ordered), _PICTURES_PER_TASK)]
     store_encoder(partial(storage.copy, folder), archive)
     try:
-        for content in spread(partial(_answers_on_worker, archive, form), parts):
+        for content in spread(partial(_answers_on_worker, archive, question, form), parts):
             for location, probabilities, abstained in json.loads(content):
                 yield Answer(Location(*location), probabilities, abstained)
     finally:
@@ -49,16 +49,16 @@ def _has_gpu() -> bool:
     return bool(tf.config.list_physical_devices("GPU"))
 
 
-def _answers_on_worker(archive: str, form: ItemForm, locations: Sequence[Location]) -> bytes:
+def _answers_on_worker(archive: str, question: str, form: ItemForm, locations: Sequence[Location]) -> bytes:
     with tempfile.TemporaryDirectory() as scratch:
         unpack_encoder(archive, Path(scratch))
-        return json.dumps(list(_answers(Path(scratch), locations, form))).encode()
+        return json.dumps(list(_answers(Path(scratch), question, locations, form))).encode()
 
 
-def _answers(folder: Path, locations: Sequence[Location], form: ItemForm) -> Iterator[Answer]:
-    classifier = Classifier(folder)
+def _answers(folder: Path, question: str, locations: Sequence[Location], form: ItemForm) -> Iterator[Answer]:
+    classifier = Classifier(folder, question)
     if sorted(form.columns) == sorted(classifier.encoder.columns):  # a later export may order them otherwise
         form = form.model_copy(update={"columns": classifier.encoder.columns})
-    columns = probability_columns(classifier.classes)
+    columns = classifier.manifest.predicted_columns
     for location, row in classifier.classify_each(try_items(locations, form)):
         yield Answer(location, [float(row[name] or 0) for name in columns], row["abstained"])

@@ -17,7 +17,7 @@ from whosaid.data.screening import describe_doubts
 from whosaid.data.splits import read_groups
 from whosaid.evaluation.drift.profile import Profiler
 from whosaid.inference.abstention import MANY_ABSTENTIONS
-from whosaid.inference.classifier import GROUP_COLUMNS, Classifier, Row
+from whosaid.inference.classifier import Classifier, Row
 from whosaid.inference.contents import ItemError
 from whosaid.inference.decode import picture_warning
 from whosaid.inference.encoder import EncoderSpec
@@ -65,14 +65,21 @@ def classify_items(classifier: Classifier, given: ModelItems, profiler: Profiler
     """An answer for each of `given.items`, of which at least one is no error."""
     answers = dict(classifier.classify_each(given.contents(), profiler))
     rows = [answers[item.location] for item in given.items]
-    if len(failures := _failures(given, rows)) == len(rows):
+    if len(failures := _failures(classifier, given, rows)) == len(rows):
         noun = given.found.noun.removesuffix("s")
         raise InputError(f"No {noun} could be classified. Mend or replace the files:{bullet_list(failures)}")
     return rows
 
 
-def _failures(given: ModelItems, rows: Sequence[Row]) -> list[str]:
-    return [f"{item.location}: {row['error']}" for item, row in zip(given.items, rows, strict=True) if row["error"]]
+def _failures(classifier: Classifier, given: ModelItems, rows: Sequence[Row]) -> list[str]:
+    error = classifier.form.column(classifier.form.names[0], "error")
+    return [f"{item.location}: {row[error]}" for item, row in zip(given.items, rows, strict=True) if row[error]]
+
+
+def _abstentions(classifier: Classifier, rows: Sequence[Row]) -> Counter[str]:
+    """Items by the first reason that any question gives."""
+    columns = [classifier.form.column(name, "abstained") for name in classifier.form.names]
+    return Counter(filter(None, (next(filter(None, map(row.get, columns)), None) for row in rows)))
 
 
 def write_predictions(
@@ -82,14 +89,14 @@ def write_predictions(
     if groups:
         decisions = zip(rows, groups.of_items, classifier.decide_groups(rows, groups.of_items), strict=True)
         rows = [row | {"group": group} | decision for row, group, decision in decisions]
-        columns = [*columns, "group", *GROUP_COLUMNS]
+        columns = [*columns, "group", *classifier.group_columns]
     cells = ([given.id_of(item), *row.values()] for item, row in zip(given.items, rows, strict=True))
     write_csv(output, ["image_id", *columns], cells)
 
 
-def answer_warnings(given: ModelItems, rows: Sequence[Row]) -> list[str]:
-    warnings, noun, failures = list(given.warnings), given.found.noun, _failures(given, rows)
-    abstained = Counter(row["abstained"] for row in rows if row["abstained"])
+def answer_warnings(classifier: Classifier, given: ModelItems, rows: Sequence[Row]) -> list[str]:
+    warnings, noun, failures = list(given.warnings), given.found.noun, _failures(classifier, given, rows)
+    abstained = _abstentions(classifier, rows)
     if abstained.total() > max(MANY_ABSTENTIONS * (len(rows) - len(failures)), 1):  # one among a few is chance
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in abstained.items())
         warnings.append(
@@ -101,16 +108,16 @@ def answer_warnings(given: ModelItems, rows: Sequence[Row]) -> list[str]:
     return warnings
 
 
-def describe_predictions(output: str, given: ModelItems, rows: Sequence[Row]) -> str:
-    classified = sum(not row["error"] for row in rows)
+def describe_predictions(output: str, classifier: Classifier, given: ModelItems, rows: Sequence[Row]) -> str:
+    classified = len(rows) - len(_failures(classifier, given, rows))
     text = f"Classified {classified:,} of {len(rows):,} {given.found.noun}{given.found.skipped_note} into {output}"
-    if abstained := sum(bool(row["abstained"]) for row in rows):
+    if abstained := _abstentions(classifier, rows).total():
         return f"{text}\nThe model abstained on {abstained:,} of them; the column `abstained` says why."
     return text
 
 
 def find_groups(address: str, column: str | None, classifier: Classifier, given: ModelItems) -> Groups:
-    if classifier.manifest.referral_threshold is None:
+    if not classifier.group_columns:
         raise InputError("The model refers nothing, so groups have no use. Train it with positive_classes.")
     table = read_table(address, ("image_id",), "--groups", Reading())
     names = [name for name in ([column] if column else [classifier.manifest.group_column, "group"]) if name]

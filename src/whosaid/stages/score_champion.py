@@ -94,7 +94,7 @@ def _score(
     if wanted:
         with tempfile.TemporaryDirectory() as scratch:
             model = registry.fetch(scored.version, CLASSIFIER_IN_MODEL, Path(scratch)) or Path(scratch)
-            for answer in classify(config, cache_uri, model, list(wanted), snapshot.manifest.items.form):
+            for answer in classify(config, cache_uri, model, "", list(wanted), snapshot.manifest.items.form):
                 scores.add(wanted[answer.location], np.array(answer.probabilities), answer.abstained)
         scores.save(address)
     scores.save(scored.scores_file(folder))
