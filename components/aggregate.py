@@ -1,3 +1,5 @@
+"""From single grades to TFRecords."""
+
 from kfp.dsl import Dataset, Input, Output
 
 from whosaid.components.stage import component
@@ -6,7 +8,7 @@ from whosaid.components.stage import component
 @component
 def aggregate(config: str, cache_uri: str, snapshot: Input[Dataset], records: Output[Dataset]) -> None:
     """Collapse repeat grades, give graders their heads, and write sharded TFRecords with one example an image."""
-    from whosaid.components.entry import folders, task
+    from whosaid.components.task import folders, task
     from whosaid.stages.aggregate import aggregate
 
     with task("aggregate", config) as settings:

@@ -1,6 +1,33 @@
-from kfp.dsl import Dataset, Output
+"""The start of a run: its config, its data, and whether anything is new."""
+
+from kfp.dsl import Artifact, Dataset, Input, Output
 
 from whosaid.components.stage import component
+
+
+@component
+def configure(
+    config: str,
+    compiled: str,
+    run_key: str,
+    cache_uri: str,
+    grades: str,
+    items: str,
+    reference: str,
+    trusted: str,
+    force_retraining: bool,
+    overrides: str,
+) -> str:
+    """Apply the run's parameters to the config, and refuse an edit that the compiled tasks cannot honour."""
+    from whosaid.components.run_form import RunForm
+    from whosaid.components.task import TaskRecords, attempt, task_config
+
+    records = TaskRecords(run_key=run_key, cache_uri=cache_uri)
+    with attempt("configure", records):
+        addresses = {"grades": grades, "items": items, "reference": reference, "trusted": trusted}
+        form = RunForm.model_validate_json(compiled)
+        settings = form.filled_in(config, addresses, force_retraining, overrides, cache_uri)
+        return task_config(settings, records)
 
 
 @component
@@ -16,10 +43,34 @@ def ingest(
         test_labels: The adjudicated test labels, for evaluation and the promotion check alone.
         ledger: Hashes of the grades, images, config and code, to compare with another run's.
     """
-    from whosaid.components.entry import folders, task
+    from whosaid.components.task import folders, task
     from whosaid.stages.ingest import ingest
     from whosaid.stages.news import Ledger
 
     with task("ingest", config) as settings:
         ingest(settings, *folders(snapshot, test_labels), cache_uri=cache_uri)
         Ledger.of(settings, *folders(snapshot, test_labels)).save(*folders(ledger))
+
+
+@component
+def check_news(
+    config: str, run_key: str, artifact_root: str, cache_uri: str, ledger: Input[Dataset], news: Output[Artifact]
+) -> bool:
+    """Start the parent MLflow run, and tell whether grades, config or code changed since the last training.
+
+    Args:
+        config: The run's config as JSON.
+        run_key: Names this pipeline run among all others.
+        artifact_root: Where a new experiment keeps artifacts; empty lets the server choose.
+        cache_uri: Where finished fits are kept between runs.
+        ledger: From ingest.
+        news: What changed.
+    """
+    from whosaid.components.task import complete_run, folders, task
+    from whosaid.stages.check_news import check_news
+
+    with task("check_news", config) as settings:
+        trains = check_news(settings, run_key, artifact_root, cache_uri, *folders(ledger, news))
+        if not trains:
+            complete_run(config)
+        return trains

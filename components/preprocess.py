@@ -1,3 +1,5 @@
+"""From items and grades to what the methods learn from."""
+
 from kfp.dsl import Dataset, Input, Output
 
 from whosaid.components.stage import component
@@ -16,8 +18,20 @@ def preprocess(
         records: From aggregate, for the privileged columns.
         features: The networks' inputs as TFRecords, their statistics and the backbone.
     """
-    from whosaid.components.entry import folders, task
+    from whosaid.components.task import folders, task
     from whosaid.stages.preprocess import preprocess
 
     with task("preprocess", config) as settings:
         preprocess(settings, cache_uri, *folders(snapshot, records, features))
+
+
+@component
+def fit_consensus(
+    config: str, cache_uri: str, snapshot: Input[Dataset], features: Input[Dataset], consensus: Output[Dataset]
+) -> None:
+    """Estimate the training images' classes from their grades and embeddings."""
+    from whosaid.components.task import folders, task
+    from whosaid.stages.fit_consensus import fit_consensus
+
+    with task("fit_consensus", config) as settings:
+        fit_consensus(settings, cache_uri, *folders(snapshot, features, consensus))

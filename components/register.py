@@ -1,8 +1,20 @@
+"""The end of a run: the new version, the gate, the report and the run's final status."""
+
 # KFP recognises a list of artifacts only by typing.List, and an optional one only by a plain None default.
 # ruff: noqa: UP006, UP035
 from typing import List
 
-from kfp.dsl import Artifact, Dataset, Input, Model, Output
+from kfp.dsl import (
+    HTML,
+    Artifact,
+    ClassificationMetrics,
+    Dataset,
+    Input,
+    Metrics,
+    Model,
+    Output,
+    PipelineTaskFinalStatus,
+)
 
 from whosaid.components.stage import component
 
@@ -28,10 +40,91 @@ def register(
     kernel: Input[Model] = None,
 ) -> None:
     """Log one MLflow run a method, and register the chosen model as the challenger."""
-    from whosaid.components.entry import collected, folders, task
+    from whosaid.components.task import collected, folders, task
     from whosaid.stages.register import Inputs, register
 
     with task("register", config) as settings:
         models = collected(baseline, doctor_net, averaging, em_baseline, privileged, kernel and [kernel])
         inputs = Inputs(*folders(snapshot, test_labels, ledger, features, evaluation, abstention))
         register(settings, run_key, cache_uri, inputs, models, model.uri, *folders(model, registration))
+
+
+@component
+def score_champion(
+    config: str, cache_uri: str, snapshot: Input[Dataset], registration: Input[Artifact], champion: Output[Artifact]
+) -> None:
+    """Predict today's test pictures with the current champion, unless the cache has its answers."""
+    from whosaid.components.task import folders, task
+    from whosaid.stages.score_champion import score_champion
+
+    with task("score_champion", config) as settings:
+        score_champion(settings, cache_uri, *folders(snapshot, registration, champion))
+
+
+@component
+def promote(
+    config: str,
+    run_key: str,
+    snapshot: Input[Dataset],
+    test_labels: Input[Dataset],
+    evaluation: Input[Artifact],
+    registration: Input[Artifact],
+    champion: Input[Artifact],
+    verdict: Output[Artifact],
+) -> None:
+    """Compare the challenger with the champion, and promote it if it passes the gate."""
+    from whosaid.components.task import folders, task
+    from whosaid.stages.promote import promote
+
+    with task("promote", config) as settings:
+        promote(settings, run_key, *folders(snapshot, test_labels, evaluation, registration, champion, verdict))
+
+
+@component
+def report(
+    config: str,
+    cache_uri: str,
+    snapshot: Input[Dataset],
+    test_labels: Input[Dataset],
+    ledger: Input[Dataset],
+    news: Input[Artifact],
+    features: Input[Dataset],
+    evaluation: Input[Artifact],
+    registration: Input[Artifact],
+    champion: Input[Artifact],
+    verdict: Input[Artifact],
+    results: Output[Artifact],
+    report: Output[HTML],
+    metrics: Output[Metrics],
+    curves: Output[ClassificationMetrics],
+) -> None:
+    """Write the results and the report, and store them in MLflow."""
+    from whosaid.components.task import fill_views, folders, task
+    from whosaid.stages import report as stage
+
+    with task("report", config) as settings:
+        inputs = folders(snapshot, test_labels, ledger, news, features, evaluation, registration, champion, verdict)
+        outcome = stage.report(settings, cache_uri, stage.ReportInputs(*inputs), *folders(results))
+        fill_views(*outcome, report, metrics, curves)
+
+
+@component
+def close_run(config: str, run_key: str, cache_uri: str, artifact_root: str, status: PipelineTaskFinalStatus) -> None:
+    """End the parent MLflow run as finished, failed or killed, by what the other tasks recorded."""
+    from whosaid.components.task import TaskRecords, task
+    from whosaid.registry.notices import tell_of_failure
+    from whosaid.registry.retention import expire
+    from whosaid.registry.tracking.runs import PipelineRun
+    from whosaid.registry.versions import Registry
+
+    with task("close_run", config) as settings:
+        records = TaskRecords(run_key=run_key, cache_uri=cache_uri)
+        outcome, reason = records.outcome(status.state, status.error_message)
+        if outcome == "FAILED":
+            tell_of_failure(settings.tracking_uri, settings.name, f"Run {run_key} of {settings.name} failed. {reason}")
+        run = PipelineRun(settings, run_key)
+        run.close(outcome, reason, artifact_root or None)
+        # Only a cluster's tasks are given the URI. On one machine, retention is applied to the whole output folder.
+        if settings.retention.runs and settings.tracking_uri:
+            expire(Registry(run.client, settings.name), settings.retention, run_key)
+        records.clear()  # last, because a retry that finds no record takes the run for failed

@@ -1,4 +1,4 @@
-"""The decorator that all components share."""
+"""The components' decorator. A running task cannot import this module, because KFP then hides `dsl.component`."""
 
 from kfp import dsl
 

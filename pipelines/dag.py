@@ -1,4 +1,4 @@
-"""The one DAG. Which training tasks it has follows from the config's methods."""
+"""The training pipeline, whose training tasks follow from the config's methods, and the prediction pipeline."""
 
 import json
 from typing import Any
@@ -6,30 +6,26 @@ from typing import Any
 from kfp import dsl
 
 from whosaid.components.aggregate import aggregate
-from whosaid.components.check_news import check_news
-from whosaid.components.close_run import close_run
-from whosaid.components.configure import configure
-from whosaid.components.evaluate import evaluate
-from whosaid.components.fit_abstention import fit_abstention
-from whosaid.components.fit_averaging import fit_averaging
-from whosaid.components.fit_consensus import fit_consensus
-from whosaid.components.ingest import ingest
-from whosaid.components.preprocess import preprocess
-from whosaid.components.promote import promote
-from whosaid.components.register import register
-from whosaid.components.report import report
+from whosaid.components.evaluate import evaluate, fit_abstention
+from whosaid.components.ingest import check_news, configure, ingest
+from whosaid.components.predict import close_batch, monitor_batch, predict_batch
+from whosaid.components.preprocess import fit_consensus, preprocess
+from whosaid.components.register import close_run, promote, register, report, score_champion
 from whosaid.components.run_form import RunForm, config_text
-from whosaid.components.score_champion import score_champion
-from whosaid.components.task_records import LAST_TASK_VARIABLE
-from whosaid.components.train_baseline import train_baseline
-from whosaid.components.train_doctor_net import train_doctor_net
-from whosaid.components.train_em_baseline import train_em_baseline
-from whosaid.components.train_kernel_em import train_kernel_em
-from whosaid.components.train_privileged import train_privileged
+from whosaid.components.task import LAST_TASK_VARIABLE
+from whosaid.components.train import (
+    fit_averaging,
+    train_baseline,
+    train_doctor_net,
+    train_em_baseline,
+    train_kernel_em,
+    train_privileged,
+)
 from whosaid.config import Config
 from whosaid.config.method_registry import METHODS, Family
 from whosaid.core.errors import InputError
 from whosaid.pipelines.platform import Platform, pipeline, pipeline_name
+from whosaid.stages.table import STAGES
 
 _LONGEST_CONFIG = 80_000  # it reaches a pod in one argument, which Linux limits to 128 KiB
 _TRAINERS: dict[Family, Any] = {
@@ -37,7 +33,23 @@ _TRAINERS: dict[Family, Any] = {
     "doctor_net": train_doctor_net,
     "em_baseline": train_em_baseline,
     "privileged": train_privileged,
+    "averaging": fit_averaging,
 }
+
+
+class _Flow:
+    """Gives each task the parameters, and the earlier tasks' artifacts, that its component asks for by name."""
+
+    def __init__(self, settings: Config, platform: Platform, **values: Any) -> None:
+        self._settings, self._platform = settings, platform
+        self.values = {"run_key": platform.run_key, "artifact_root": platform.artifact_root, **values}
+
+    def add(self, component: Any, **given: Any) -> dsl.PipelineTask:
+        stage = STAGES[component.python_func.__name__]
+        named = {name: value for name, value in self.values.items() if name in component.component_spec.inputs}
+        task = self._platform.place(component(**named | given), stage.work_for(self._settings), stage.cached)
+        self.values |= task.outputs
+        return task
 
 
 def build_pipeline(settings: Config, platform: Platform) -> Any:
@@ -47,7 +59,6 @@ def build_pipeline(settings: Config, platform: Platform) -> Any:
             f"The config is longer than {_LONGEST_CONFIG:,} characters. Name many files by a glob or a folder, and let "
             "many classes be inferred."
         )
-    place = platform.place
 
     @pipeline(pipeline_name(settings))
     def whosaid(
@@ -73,75 +84,80 @@ def build_pipeline(settings: Config, platform: Platform) -> Any:
             config: The whole config as it was compiled. The other parameters are applied to it.
             cache_uri: Where prepared pictures and finished fits are kept between runs.
         """
-        run = {"run_key": platform.run_key, "cache_uri": cache_uri}
-        tracked = {"artifact_root": platform.artifact_root, **run}
+        flow = _Flow(settings, platform, config=config_json, cache_uri=cache_uri)
         # The exit task can wait for no other, and must work after a bad edit too.
-        with dsl.ExitHandler(place(close_run(config=config_json, **tracked), "light", cached=False)):
+        with dsl.ExitHandler(flow.add(close_run)):
             addresses = {"grades": grades, "items": items, "reference": reference, "trusted": trusted}
             switches = {"force_retraining": force_retraining, "overrides": overrides}
-            configured = configure(config=config, compiled=form.model_dump_json(), **addresses, **switches, **run)
-            common = {"config": place(configured, "light", cached=False).output, "cache_uri": cache_uri}
-            ingested = place(ingest(**common), "beam" if settings.beam.engine else "light", cached=False).outputs
-            checked = check_news(config=common["config"], ledger=ingested["ledger"], **tracked)
-            checked = place(checked, "light", cached=False).outputs
-            with dsl.If(checked["Output"] == True, name="news") as news:  # noqa: E712 - KFP records the comparison
-                _retrain(settings, platform, common, ingested, checked["news"])
+            configured = flow.add(configure, config=config, compiled=form.model_dump_json(), **addresses, **switches)
+            flow.values["config"] = configured.output
+            flow.add(ingest)
+            checked = flow.add(check_news)
+            with dsl.If(checked.outputs["Output"] == True, name="news") as news:  # noqa: E712 - KFP records it
+                _retrain(flow, settings, platform)
                 *others, last = news.tasks
                 last.after(*others).set_env_variable(LAST_TASK_VARIABLE, "true")
 
     return whosaid
 
 
-def _retrain(settings: Config, platform: Platform, common: dict[str, Any], ingested: Any, news: Any) -> None:
-    place, config, snapshot = platform.place, common["config"], ingested["snapshot"]
-    records = place(aggregate(snapshot=snapshot, **common), "beam").output
-    features = place(preprocess(snapshot=snapshot, records=records, **common), "encoding").output
-    consensus = place(fit_consensus(snapshot=snapshot, features=features, **common), "beam").output
-    data = {"records": records, "features": features, "consensus": consensus}
-
-    trained = _train_networks(settings, platform, common | data) if settings.trained_methods() else {}
+def _retrain(flow: _Flow, settings: Config, platform: Platform) -> None:
+    flow.add(aggregate)
+    flow.add(preprocess)
+    flow.add(fit_consensus)
+    networks = _train_networks(flow, settings, platform) if settings.trained_methods() else {}
     kernel = None
     if settings.method_names("kernel"):
-        given = {"run_key": platform.run_key, "snapshot": snapshot, "features": features, **common}
+        tuned = {}
         if network := settings.embedding_network():
-            given["tuned"] = dsl.Collected(trained[METHODS[network].family].outputs["predictions"])
-        kernel = place(train_kernel_em(**given), "beam")
+            tuned["tuned"] = dsl.Collected(networks[METHODS[network].family].outputs["predictions"])
+        kernel = flow.add(train_kernel_em, **tuned)
 
     def collected(artifact: str) -> dict[str, Any]:
         """Anew for each task that reads them, because the compiler changes what it is given."""
-        networks = {family: dsl.Collected(task.outputs[artifact]) for family, task in trained.items()}
-        return networks | ({"kernel": kernel.outputs[artifact]} if kernel else {})
+        of_networks = {family: dsl.Collected(task.outputs[artifact]) for family, task in networks.items()}
+        return of_networks | ({"kernel": kernel.outputs[artifact]} if kernel else {})
 
-    test_labels = ingested["test_labels"]
-    evaluated = place(
-        evaluate(config=config, snapshot=snapshot, test_labels=test_labels, **data, **collected("predictions")), "light"
-    )
-    chosen = {"snapshot": snapshot, "features": features, "evaluation": evaluated.output}
-    abstention = place(fit_abstention(**common, **chosen, **collected("models")), "inference").output
-    recorded = {"test_labels": test_labels, "ledger": ingested["ledger"], **common, **chosen}
-    registered = register(run_key=platform.run_key, abstention=abstention, **recorded, **collected("models"))
-    registration = place(registered, "light", cached=False).outputs["registration"]
-
-    # As late as it can be, so that the champion has the least time to change.
-    scored = score_champion(snapshot=snapshot, registration=registration, **common)
-    contest = {"registration": registration, "champion": place(scored, "inference", cached=False).output}
-    tested = {"snapshot": snapshot, "test_labels": test_labels, "evaluation": evaluated.output}
-    verdict = place(promote(config=config, run_key=platform.run_key, **tested, **contest), "light", cached=False).output
-    place(report(news=news, verdict=verdict, **recorded, **contest), "light", cached=False)
+    flow.add(evaluate, **collected("predictions"))
+    flow.add(fit_abstention, **collected("models"))
+    flow.add(register, **collected("models"))
+    flow.add(score_champion)  # as late as it can be, so that the champion has the least time to change
+    flow.add(promote)
+    flow.add(report)
 
 
-def _train_networks(settings: Config, platform: Platform, inputs: dict[str, Any]) -> dict[Family, Any]:
-    place = platform.place
-    with dsl.ParallelFor(
-        platform.replicate_groups(settings), name="replicates", parallelism=platform.parallelism
-    ) as replicates:
-        given = {"replicates": replicates, "run_key": platform.run_key, **inputs}
-        trained = {
-            family: place(trainer(**given), "training")
+def _train_networks(flow: _Flow, settings: Config, platform: Platform) -> dict[Family, dsl.PipelineTask]:
+    groups = platform.replicate_groups(settings)
+    with dsl.ParallelFor(groups, name="replicates", parallelism=platform.parallelism) as replicates:
+        return {
+            family: flow.add(trainer, replicates=replicates)
             for family, trainer in _TRAINERS.items()
             if settings.method_names(family)
         }
-        if settings.method_names("averaging"):
-            head_outputs = trained["doctor_net"].outputs["head_outputs"]
-            trained["averaging"] = place(fit_averaging(head_outputs=head_outputs, **given), "beam")
-    return trained
+
+
+def prediction_name(config: Config) -> str:
+    """No training pipeline's name ends so."""
+    return f"{pipeline_name(config)}--batch"
+
+
+def build_prediction_pipeline(settings: Config, platform: Platform) -> Any:
+    compiled = settings.prediction
+    config = config_text(settings.model_dump(mode="json"))
+    patterns, folder = list(compiled.items), compiled.required_output()
+
+    @pipeline(prediction_name(settings))
+    def prediction(items: list = patterns, output: str = folder, model: str = compiled.model or "") -> None:
+        """Classify new items, and check them for drift.
+
+        Args:
+            items: Folders, globs or tables of pictures, texts or feature vectors.
+            output: The folder below which each run writes predictions.csv and drift.json.
+            model: An MLflow URI such as models:/NAME/3, or a model's folder. Empty for the champion.
+        """
+        flow = _Flow(settings, platform, config=config, cache_uri=platform.cache_uri)
+        with dsl.ExitHandler(flow.add(close_batch)):
+            predicted = flow.add(predict_batch, items=items, output=output, model=model)
+            flow.add(monitor_batch, config=predicted.outputs["Output"])
+
+    return prediction

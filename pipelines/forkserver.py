@@ -53,9 +53,8 @@ class Task:
 
 
 class ForkServer:
-    def __init__(self, environment: Mapping[str, str], *imports: Sequence[str]) -> None:
-        """The first list of modules is imported at once, and each later one after another task has been started."""
-        self._control, theirs = socket.socketpair()
+    def __init__(self, environment: Mapping[str, str], imports: Sequence[str]) -> None:
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", __name__, json.dumps(imports)],
@@ -65,11 +64,24 @@ class ForkServer:
                 stderr=subprocess.DEVNULL,  # a module that cannot be imported fails again in its task, and is heard
             )
 
-    def start(self, source: str, arguments: Sequence[str], environment: Mapping[str, str], output: IO) -> Task:
-        """`source` and `arguments` are those of a compiled KFP component. All that it prints goes to `output`."""
+    def start(
+        self,
+        source: str,
+        arguments: Sequence[str],
+        environment: Mapping[str, str],
+        output: IO,
+        needs: Sequence[str],
+        next_needs: Sequence[str],
+    ) -> Task:
+        """`source` and `arguments` are those of a compiled KFP component. All that it prints goes to `output`.
+
+        The server imports the modules `needs` before the task starts, and `next_needs` while it runs.
+        """
         line, theirs = socket.socketpair()
         with theirs:
-            socket.send_fds(self._control, [b"."], [output.fileno(), theirs.fileno()])
+            socket.send_fds(
+                self._control, [json.dumps([needs, next_needs]).encode()], [output.fileno(), theirs.fileno()]
+            )
         line.sendall(json.dumps([source, arguments, environment]).encode() + b"\n")
         return Task(line)
 
@@ -93,16 +105,22 @@ class _Relay(logging.Handler):
         _tell(self._line, "record", fields | {"msg": record.getMessage()})
 
 
-def _serve(imports: list[list[str]]) -> None:
+def _import(modules: list[str]) -> None:
+    for name in modules:
+        with suppress(Exception):
+            importlib.import_module(name)
+
+
+def _serve(imports: list[str]) -> None:
     control = socket.socket(fileno=os.dup(0))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the caller decides what Ctrl-C ends
     while True:
-        for name in imports.pop(0) if imports else ():
-            with suppress(Exception):
-                importlib.import_module(name)
-        _, descriptors, _, _ = socket.recv_fds(control, 1, 2)
+        _import(imports)
+        message, descriptors, _, _ = socket.recv_fds(control, 1 << 16, 2)
         if not descriptors:
             return
+        needs, imports = json.loads(message)
+        _import(needs)
         if not os.fork():
             _watch(descriptors[0], socket.socket(fileno=descriptors[1]))
         for descriptor in descriptors:

@@ -1,6 +1,7 @@
-"""Run the DAG on this machine with `kfp.local`."""
+"""Run the pipelines on this machine with `kfp.local`."""
 
 import os
+import shutil
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -12,14 +13,14 @@ from typing import Any, TextIO
 from kfp import local
 
 from whosaid.config import Config
-from whosaid.core import messages
+from whosaid.core import messages, storage
 from whosaid.core.errors import InputError, RunError, explaining_a_full_disk
 from whosaid.core.formats import MANIFEST, read_json
-from whosaid.core.mlflow_address import DATABASE, local_artifact_root, sqlite_uri
+from whosaid.core.mlflow_address import DATABASE, existing_registry, local_artifact_root, sqlite_uri
 from whosaid.core.relocation import RESULTS, follow_folder, follow_results
 from whosaid.evaluation.promotion import Verdict
 from whosaid.evaluation.report.standing import restate
-from whosaid.pipelines.dag import build_pipeline
+from whosaid.pipelines.dag import build_pipeline, build_prediction_pipeline
 from whosaid.pipelines.platform import Platform
 from whosaid.pipelines.processes import Tasks, running_with
 from whosaid.stages.news import News
@@ -29,6 +30,7 @@ from whosaid.stages.output_folder import (
     drop_spare_model,
     folder_of,
     model_shown,
+    new_run_key,
     share_equal_files,
     show,
     using_cache,
@@ -176,3 +178,19 @@ def task_environment(tracking_uri: str) -> dict[str, str]:
         "TF_CONFIG": "",  # a task would wait for workers that this command does not start
     }
     return defaults | dict(os.environ) | required
+
+
+def predict_locally(config: Config, output: Path) -> None:
+    """`output` is the folder of the training runs. Only a run that fails leaves its log there."""
+    config.prediction.required_output()
+    output, run_key = output.absolute(), new_run_key()
+    tracking_uri = config.tracking_uri or existing_registry(str(output), config.name)
+    run_dir = output / "prediction-runs" / run_key
+    storage.write_bytes(str(run_dir / "run.log"), b"")
+    platform = Platform(run_key=run_key, cache_uri=config.cache_uri or str(output / "cache"))
+    print(f"Predicting with {config.prediction.model or f'the champion of {config.name}'}", flush=True)
+    with (run_dir / "run.log").open("a", buffering=1, encoding="utf-8", errors="backslashreplace") as log:
+        tasks = Tasks(task_environment(tracking_uri), log, trains=lambda: False)
+        with using_cache(platform.cache_uri), redirect_stdout(log), redirect_stderr(log):
+            run_dag(build_prediction_pipeline, config, platform, run_dir, tasks, log)
+    shutil.rmtree(run_dir)

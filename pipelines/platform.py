@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from kfp import dsl
 
-from whosaid.components.secrets import REFERENCE_PREFIX
+from whosaid.components.task import REFERENCE_PREFIX
 from whosaid.config import Config
 from whosaid.config.cluster_settings import Cluster, Machine
 from whosaid.config.method_registry import METHODS
@@ -18,9 +18,8 @@ from whosaid.core.machine import usable_cores
 from whosaid.core.mlflow_address import without_password
 from whosaid.pipelines import kubeflow
 from whosaid.pipelines.kubeflow import RETRIES_ONLY_LOST_PODS, RETRY_POLICY, require_supported, version_of
+from whosaid.stages.table import Work
 
-# What a task does. The first three name their image; `encoding` prepares or embeds items and `inference` predicts them.
-Work = Literal["light", "beam", "training", "encoding", "inference"]
 _MOST_COLLECTED = 85  # Vertex AI allows a task 100 artifacts, and one that collects has up to 15 of its own
 
 
@@ -53,7 +52,6 @@ class Platform:
     artifact_root: str = ""
 
     def place(self, task: dsl.PipelineTask, work: Work, cached: bool = True) -> dsl.PipelineTask:
-        """KFP's cache key ignores what lies behind an address, so tasks that read or write outside it opt out."""
         return task.set_caching_options(cached)
 
     @property

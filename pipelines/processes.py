@@ -15,26 +15,14 @@ from kfp.local import status, subprocess_task_handler
 
 from whosaid.core.errors import InputError, RunError
 from whosaid.pipelines.forkserver import ForkServer, Task
+from whosaid.stages.table import STAGES, Stage, following
 
 _LAUNCHER = "kfp.dsl.executor_main"
-_EXIT_TASKS = ("close_run", "close_batch")
-_HEAVY_TASKS = ("aggregate", "preprocess", "train_", "fit_")
-# Each server imports its next list while a task runs: MLflow during ingest, TensorFlow during aggregate.
-_LIGHT_IMPORTS = (
-    [_LAUNCHER, "whosaid.components.entry"],
-    ["whosaid.stages.ingest"],
-    ["whosaid.stages.check_news", "mlflow.store.tracking.sqlalchemy_store"],
-    [
-        "whosaid.stages.in_process",
-        *(f"whosaid.stages.{name}" for name in ("score_champion", "promote", "report")),
-        "scipy.optimize",
-    ],
-)
-_HEAVY_IMPORTS = (
-    [_LAUNCHER, "whosaid.stages.in_process", "whosaid.training.features.fill_cache"],
-    [f"whosaid.training.{name}" for name in ("features.transforms", "features.backbones", "fits")],
-    ["whosaid.registry.tracking.runs", "mlflow.store.tracking.sqlalchemy_store"],  # once, for all learning curves
-)
+_EVERY_TASK_IMPORTS = (_LAUNCHER, "whosaid.components.task")
+
+
+def _imports(stage: Stage | None, heavy: bool) -> list[str]:
+    return [stage.module, *stage.late_imports, *(stage.network_imports if heavy else ())] if stage else []
 
 
 class Tasks:
@@ -44,7 +32,7 @@ class Tasks:
         """`trains` tells, once the news is known, whether it pays to import TensorFlow ahead of the tasks."""
         self.failure: InputError | RunError | None = None
         self._environment, self._log, self._trains = environment, log, trains
-        self._servers = {False: ForkServer(environment, *_LIGHT_IMPORTS)}
+        self._servers = {False: ForkServer(environment, _EVERY_TASK_IMPORTS)}
         self._running: set[Task] = set()
         self._stopped = False
         self._lock = threading.Lock()
@@ -54,13 +42,15 @@ class Tasks:
         script = next(index for index, part in enumerate(command) if _LAUNCHER in part)
         source, *arguments = command[script + 1 :]
         name = arguments[arguments.index("--function_to_execute") + 1]
+        stage = STAGES[name]
         with self._lock:
-            if self._stopped or (self.failure and name not in _EXIT_TASKS):
+            if self._stopped or (self.failure and not stage.on_exit):
                 return False
-            heavy = name.startswith(_HEAVY_TASKS) and self._trains()
+            heavy = bool(stage.network_imports) and self._trains()
             if heavy not in self._servers:
-                self._servers[heavy] = ForkServer(self._environment, *_HEAVY_IMPORTS)
-            task = self._servers[heavy].start(source, arguments, variables, self._log)
+                self._servers[heavy] = ForkServer(self._environment, _EVERY_TASK_IMPORTS)
+            imports = _imports(stage, heavy), _imports(following(name), heavy)
+            task = self._servers[heavy].start(source, arguments, variables, self._log, *imports)
             self._running.add(task)
         try:
             exit_status = task.wait()

@@ -125,7 +125,7 @@ class Project:
         return InProcess(self.config(*overrides), self.folder / "work", str(self.folder / "cache"), uuid.uuid4().hex)
 
     def ingest(self, *overrides):
-        self.stages(*overrides).ingest()
+        self.stages(*overrides).run_stage("ingest")
         return Snapshot.load(*self.at("snapshot"))
 
     def aggregate(self, *overrides):

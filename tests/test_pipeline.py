@@ -2,6 +2,7 @@
 
 import json
 import os
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -13,10 +14,12 @@ from playwright.sync_api import sync_playwright
 from project import read_rows
 from servers import answers, free_ports, running
 
-from whosaid.cli.main import COMMANDS, main
+from whosaid import cli
+from whosaid.cli.main import main
 from whosaid.config.method_registry import TABLE_1
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.evaluation.metrics import METRICS
+from whosaid.stages.table import STAGES
 
 
 def command(installed, *arguments):
@@ -162,10 +165,10 @@ def test_bad_input_exits_2_and_leaves_the_run_failed(installed, project):
     assert not (project.folder / "out" / "results.json").exists()
 
 
-def test_light_stages_do_not_load_tensorflow():
-    light = ("ingest", "check_news", "aggregate", "evaluate", "score_champion", "register", "promote", "report")
-    modules = [*(f"stages.{name}" for name in light), *(f"cli.{name}" for name in COMMANDS), "pipelines.local"]
-    check = f"import sys, {', '.join(f'whosaid.{name}' for name in modules)}; sys.exit('tensorflow' in sys.modules)"
+def test_importing_a_stage_or_a_command_loads_no_tensorflow():
+    commands = [f"whosaid.cli.{module.name}" for module in pkgutil.iter_modules(cli.__path__)]
+    modules = [*(stage.module for stage in STAGES.values()), *commands, "whosaid.pipelines.local"]
+    check = f"import sys, {', '.join(modules)}; sys.exit('tensorflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 

@@ -7,9 +7,9 @@ from unittest.mock import Mock
 import pytest
 from test_clusters import CONFIG
 
-from whosaid.components.close_run import close_run
+from whosaid.components.register import close_run
 from whosaid.components.run_form import RunForm
-from whosaid.components.task_records import TaskRecords
+from whosaid.components.task import TaskRecords
 from whosaid.config import load_config
 from whosaid.config.loading import with_overrides
 from whosaid.core.errors import InputError

@@ -1,15 +1,19 @@
 """The adapter that starts kfp.local's tasks, against the installed KFP."""
 
+import importlib.util
 import os
+import pkgutil
 
 import pytest
 from kfp import local
 from kfp.local import subprocess_task_handler
 
+from whosaid import components
 from whosaid.components.stage import component
 from whosaid.core import messages
 from whosaid.core.errors import InputError
 from whosaid.pipelines.processes import Tasks, running_with
+from whosaid.stages.table import STAGES, Stage
 
 
 @component
@@ -28,6 +32,7 @@ def speak(text: str) -> str:
 
 def test_tasks_are_forked_and_their_records_and_errors_arrive_as_such(tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(messages.LOGGER, "handlers", [caplog.handler])  # KFP replaces the root logger's
+    monkeypatch.setitem(STAGES, "speak", Stage("whosaid.core.messages", on_exit=True))
     own = subprocess_task_handler.SubprocessTaskHandler
     local.init(local.SubprocessRunner(use_venv=False), pipeline_root=str(tmp_path))
     with (tmp_path / "log").open("a") as log:
@@ -41,3 +46,14 @@ def test_tasks_are_forked_and_their_records_and_errors_arrive_as_such(tmp_path, 
     assert ("whosaid", 30, "two\nlines of python3") in caplog.record_tuples
     assert "a library's noise" in (tmp_path / "log").read_text()
     assert subprocess_task_handler.SubprocessTaskHandler is own
+
+
+def test_the_stage_table_has_every_component_and_names_modules_that_exist():
+    modules = [
+        importlib.import_module(f"whosaid.components.{m.name}") for m in pkgutil.iter_modules(components.__path__)
+    ]
+    assert {name for module in modules for name, own in vars(module).items() if hasattr(own, "python_func")} == {
+        *STAGES
+    }
+    named = {name for stage in STAGES.values() for name in (stage.module, *stage.late_imports, *stage.network_imports)}
+    assert [name for name in named if not importlib.util.find_spec(name)] == []

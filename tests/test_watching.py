@@ -78,7 +78,7 @@ def test_an_outage_is_warned_of_once_and_loses_no_epoch(run, monkeypatch, caplog
 def test_a_task_that_trains_briefly_or_not_at_all_imports_no_mlflow():
     check = """
 import sys
-from whosaid.components import entry
+from whosaid.components import task as entry
 from whosaid.core import messages
 from whosaid.registry.tracking import curves
 curves._SECONDS_BETWEEN_SENDS = 600

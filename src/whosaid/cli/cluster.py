@@ -20,7 +20,7 @@ from whosaid.core.errors import InputError
 from whosaid.core.formats import digest
 from whosaid.evaluation.results import aligned
 from whosaid.pipelines import schedules
-from whosaid.pipelines.dag import build_pipeline
+from whosaid.pipelines.dag import build_pipeline, build_prediction_pipeline, prediction_name
 from whosaid.pipelines.kubeflow import (
     SCHEDULES_KEEP_ACCOUNT,
     Kubeflow,
@@ -30,7 +30,6 @@ from whosaid.pipelines.kubeflow import (
     version_of,
 )
 from whosaid.pipelines.platform import cluster_of, cluster_platform, pipeline_name
-from whosaid.pipelines.prediction_dag import build_prediction_pipeline, prediction_name
 from whosaid.pipelines.schedules import Compiled, PipelinesApi
 
 _BEGINNINGS = (b"# PIPELINE DEFINITION", b'{\n  "pipeline_spec"', b'{\n  "components"')

@@ -11,8 +11,7 @@ from typing import IO
 
 from whosaid.core import messages
 from whosaid.core.errors import InputError, RunError
-
-_BOOKKEEPING = ("close_run", "close_batch")
+from whosaid.stages.table import STAGES
 
 
 def warn(*texts: str) -> None:
@@ -25,7 +24,8 @@ class _Console(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._screen, self._started = sys.stdout, time.monotonic()
-        self._shown = set(_BOOKKEEPING)  # groups of replicates run side by side, and would say it all twice
+        # Groups of replicates run side by side, and would say it all twice. Exit tasks are mere bookkeeping.
+        self._shown = {name for name, stage in STAGES.items() if stage.on_exit}
 
     def emit(self, record: logging.LogRecord) -> None:
         text = record.getMessage()

@@ -26,7 +26,7 @@ def _add_run_arguments(parser: argparse.ArgumentParser) -> None:
 def _run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
     if arguments.pipeline == "prediction":
-        from whosaid.pipelines.local_prediction import predict_locally
+        from whosaid.pipelines.local import predict_locally
 
         predict_locally(config, arguments.output)
     else:

@@ -1,5 +1,7 @@
 """The stages up to evaluation, in this process and one folder: for tuning, multi-worker training and benchmarks."""
 
+import inspect
+import pkgutil
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -10,11 +12,7 @@ from typing import TYPE_CHECKING, get_args
 
 from whosaid.config import Config
 from whosaid.config.method_registry import ENSEMBLE, METHODS, Family
-from whosaid.stages.aggregate import aggregate
-from whosaid.stages.evaluate import evaluate
-from whosaid.stages.fit_consensus import fit_consensus
-from whosaid.stages.ingest import ingest
-from whosaid.stages.preprocess import preprocess
+from whosaid.stages.table import STAGES
 from whosaid.stages.train import FitFolders, Prepared, train
 from whosaid.stages.train_kernel_em import train_kernel_em
 
@@ -40,18 +38,26 @@ class InProcess:
     def families(self) -> list[Family]:
         return [family for family in get_args(Family) if family != ENSEMBLE and self.config.method_names(family)]
 
-    def of_families(self, artifact: str) -> list[Path]:
-        return self.at(*(f"{family}/{artifact}" for family in self.families))
+    @property
+    def predictions_dirs(self) -> list[Path]:
+        return self.at(*(f"{family}/predictions" for family in self.families))
 
-    def ingest(self) -> None:
-        ingest(self.config, *self.at("snapshot", "test_labels"), cache_uri=self.cache_uri)
+    def run_stage(self, name: str) -> None:
+        """Its parameter NAME_dir is given the artifact NAME."""
+        function = pkgutil.resolve_name(f"{STAGES[name].module}:{name}")
+        signature = inspect.signature(function)
+        arguments = signature.bind(
+            **{
+                key: self.folder / key.removesuffix("_dir") if key.endswith("_dir") else getattr(self, key)
+                for key in signature.parameters
+            }
+        )
+        function(*arguments.args, **arguments.kwargs)
 
     def prepare(self) -> None:
-        """Everything before training."""
-        self.ingest()
-        aggregate(self.config, self.cache_uri, *self.at("snapshot", "records"))
-        preprocess(self.config, self.cache_uri, *self.at("snapshot", "records", "features"))
-        fit_consensus(self.config, self.cache_uri, *self.at("snapshot", "features", "consensus"))
+        for name, stage in STAGES.items():
+            if stage.prepares:
+                self.run_stage(name)
 
     def dataset(self) -> "Dataset":
         from whosaid.training.features.dataset_files import load_dataset
@@ -74,14 +80,10 @@ class InProcess:
         artifacts = self.at("snapshot", "features", "kernel/models", "kernel/predictions")
         train_kernel_em(self.config, self.run_key, self.cache_uri, tuned, *artifacts)
 
-    def evaluate(self) -> None:
-        snapshot, test_labels, evaluation = self.at("snapshot", "test_labels", "evaluation")
-        evaluate(self.config, self.of_families("predictions"), snapshot, test_labels, *self.prepared, evaluation)
-
     def run(self) -> None:
         self.prepare()
         self.train()
-        self.evaluate()
+        self.run_stage("evaluate")
 
 
 def train_ahead(config: Config, cache_uri: str) -> None:

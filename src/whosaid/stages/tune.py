@@ -58,7 +58,7 @@ class Workspace:
 
     def snapshot(self, config: Config) -> SnapshotManifest:
         stages = self._stages(config)
-        stages.ingest()
+        stages.run_stage("ingest")
         return SnapshotManifest.load(stages.folder / "snapshot")
 
     def _dataset(self, config: Config) -> Dataset:

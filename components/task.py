@@ -1,0 +1,171 @@
+"""What every pipeline task does around its stage: it loads its secrets, reads its config and records how it ended.
+
+The records are for the exit task, because Kubeflow cannot say how a run ended. That task is told RUNNING after a
+skipped condition, and after a task that ran out of memory.
+"""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import BaseModel
+
+from whosaid.components.run_form import config_text
+from whosaid.config import Config
+from whosaid.core import messages, storage
+from whosaid.core.errors import InputError, RunError, explaining_a_full_disk
+from whosaid.core.google_apis import rest_client, transient_retry
+from whosaid.registry.tracking.curves import streaming_curves
+
+if TYPE_CHECKING:
+    from whosaid.evaluation.report.diagnosis import Diagnosis
+
+LAST_TASK_VARIABLE = "WHOSAID_LAST_TASK"
+_COMPLETE = "complete"
+_RECORDS = "task_records"  # beside the config's own keys
+REFERENCE_PREFIX = "WHOSAID_SECRET_"
+_MOST_CLASSES = 30  # the matrix travels in the task's metadata, whose size is limited
+
+
+class TaskRecords(BaseModel):
+    """They lie in the cache."""
+
+    run_key: str
+    cache_uri: str
+
+    def _address(self, name: str) -> str:
+        return storage.join(self.cache_uri, "task-records", f"{self.run_key}@{name}")
+
+    def _names(self) -> list[str]:
+        files = storage.list_files(storage.join(self.cache_uri, "task-records"))
+        return [name.partition("@")[2] for name in files if name.startswith(f"{self.run_key}@")]
+
+    @contextmanager
+    def attempt(self, task: str) -> Iterator[None]:
+        """Leaves no record if it succeeds. The first record is for an attempt that never gets to write another."""
+        address = self._address(f"{task}-{uuid.uuid4().hex[:8]}")
+        storage.write_bytes(
+            address, f"{task} was killed, perhaps because memory ran out or its node was lost.".encode()
+        )
+        try:
+            yield
+        except Exception as error:
+            cause = str(error) if isinstance(error, InputError | RunError) else repr(error)
+            with suppress(InputError):  # the first failure is the one to report
+                storage.write_bytes(address, f"{task} failed: {cause}".encode(errors="backslashreplace"))
+            raise
+        storage.remove(address)
+
+    def complete(self) -> None:
+        """The run has nothing left to do."""
+        storage.write_bytes(self._address(_COMPLETE), b"")
+
+    def outcome(self, state: str, message: str | None) -> tuple[Literal["FINISHED", "FAILED", "KILLED"], str | None]:
+        """MLflow's status and the reason for it, given the platform's own state and message."""
+        try:
+            names = self._names()
+            reasons = [storage.read_bytes(self._address(name)).decode() for name in names if name != _COMPLETE]
+        except InputError as error:
+            names, reasons = [], [str(error)]
+        if _COMPLETE in names:
+            return "FINISHED", None
+        if state.upper().startswith("CANCEL"):
+            return "KILLED", message
+        reason = "\n".join(dict.fromkeys(filter(None, [*reasons, message])))
+        return "FAILED", reason or "The run stopped between two tasks. The platform's page of the run says why."
+
+    def clear(self) -> None:
+        with suppress(InputError):  # the outcome has said so
+            for name in self._names():
+                storage.remove(self._address(name))
+
+
+def task_config(settings: Config, records: TaskRecords) -> str:
+    """The `config` that tasks are given. It also says where they record their outcome."""
+    return config_text(settings.model_dump(mode="json") | {_RECORDS: records.model_dump()})
+
+
+def _records(config_json: str) -> TaskRecords | None:
+    given = json.loads(config_json).get(_RECORDS)
+    return TaskRecords(**given) if given else None
+
+
+def complete_run(config_json: str) -> None:
+    if records := _records(config_json):
+        records.complete()
+
+
+@contextmanager
+def task(name: str, config_json: str) -> Iterator[Config]:
+    records = _records(config_json)
+    with attempt(name, records):
+        given = json.loads(config_json)
+        config = Config.model_validate({key: value for key, value in given.items() if key != _RECORDS})
+        with streaming_curves(config, records.run_key) if records else nullcontext():
+            yield config
+        if os.environ.get(LAST_TASK_VARIABLE):
+            complete_run(config_json)
+
+
+@contextmanager
+def attempt(name: str, records: TaskRecords | None) -> Iterator[None]:
+    """An expected failure ends the task with a message and the command line's exit status, and is that exit's cause."""
+    try:
+        with messages.stage(name):
+            load_secrets()
+            with records.attempt(name) if records else nullcontext(), explaining_a_full_disk():
+                yield
+    except (InputError, RunError) as error:
+        messages.LOGGER.error("%s", error)
+        raise SystemExit(2 if isinstance(error, InputError) else 1) from error
+
+
+def folders(*artifacts: Any) -> tuple[Path, ...]:
+    """Where the task's artifacts lie on its own disk."""
+    return tuple(Path(artifact.path) for artifact in artifacts)
+
+
+def collected(*groups: list[Any] | None) -> tuple[Path, ...]:
+    """The folders of artifacts gathered from parallel tasks. A family that was not trained gives None."""
+    return folders(*(artifact for group in groups for artifact in group or ()))
+
+
+def numbers(text: str) -> list[int]:
+    return [int(number) for number in text.split(",")]
+
+
+def load_secrets() -> None:
+    """Vertex AI cannot mount secrets, so a task gets their names and reads them from Secret Manager."""
+    references = {name: value for name, value in os.environ.items() if name.startswith(REFERENCE_PREFIX)}
+    if not references:
+        return
+    from google.api_core.exceptions import GoogleAPIError
+    from google.cloud.secretmanager import SecretManagerServiceClient
+
+    endpoint = os.environ.get("WHOSAID_VAULT_ENDPOINT", "secretmanager.googleapis.com")
+    client = rest_client(SecretManagerServiceClient, endpoint)
+    for name, reference in references.items():
+        try:
+            secret = client.access_secret_version(name=reference, retry=transient_retry())
+        except GoogleAPIError as error:
+            raise RunError(f"{reference} cannot be read ({error}). Let the service account access it.") from None
+        os.environ[name.removeprefix(REFERENCE_PREFIX)] = secret.payload.data.decode().rstrip("\r\n")
+
+
+def fill_views(
+    results: Mapping[str, Any], diagnosis: "Diagnosis", page: Path, report: Any, metrics: Any, curves: Any
+) -> None:
+    """The Kubeflow UI's own views of a run."""
+    storage.copy(page, report.path)
+    for split, figures in results["registered"].items():
+        for name, value in figures.items():
+            if value is not None:
+                metrics.log_metric(f"{split}_{name}", value)
+    if len(diagnosis.classes) <= _MOST_CLASSES:
+        curves.log_confusion_matrix(list(diagnosis.classes), diagnosis.confusion.tolist())
+    if diagnosis.roc:
+        curves.log_roc_curve(*diagnosis.roc)
