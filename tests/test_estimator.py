@@ -58,11 +58,11 @@ def test_tables_are_matched_by_their_ids():
         assert model.consensus_[features.index.get_loc("item00")].tolist() == [0, 0, 1]
 
 
-def test_a_column_of_ids_is_no_grader_and_two_spellings_are_pointed_out():
+def test_a_column_of_ids_is_no_grader_and_two_spellings_are_refused():
     names = pd.DataFrame(np.array(["cat", "dog", "eel"])[ANSWERS])
     with pytest.raises(ValueError, match="Column 4 of y differs in every row, starting with 'item00'"):
         whosaid.CrowdClassifier().fit(X, names.assign(image=IDS))
-    with pytest.warns(UserWarning, match="'Cat' and 'cat' are read as two classes"):
+    with pytest.raises(ValueError, match="'Cat' and 'cat' may be one class or two"):
         whosaid.CrowdClassifier().fit(X, names, trusted={3: "Cat"})
 
 
@@ -73,12 +73,30 @@ def test_ids_that_match_only_in_part_are_never_paired_by_position():
         whosaid.CrowdClassifier().fit(features, y.rename({"item00": "other"}))
 
 
-def test_doubtful_readings_draw_a_warning():
+def test_rows_in_the_order_of_the_ids_numbers_are_refused():
     grades = whosaid.read_grades([(f"item{int(item[4:])}", grader, grade) for item, grader, grade in ROWS])
-    with pytest.warns(UserWarning, match="10 comes before 2"):
-        make_pipeline(StandardScaler(), whosaid.CrowdClassifier()).fit(X, grades)
-    with pytest.warns(UserWarning, match="-1 is read as a class"):
-        whosaid.CrowdClassifier().fit(X, np.c_[Y, np.full(60, -1)])
+    pipeline, order = make_pipeline(StandardScaler(), whosaid.CrowdClassifier()), np.argsort(np.arange(60).astype(str))
+    with pytest.raises(ValueError, match="10 comes before 2"):
+        pipeline.fit(X, grades)
+    assert pipeline.fit(X[order], grades).score(X, TRUTH) > 0.9
+
+
+def test_a_mapping_of_trusted_labels_never_lands_on_other_rows():
+    def scores(features, trusted):
+        return cross_val_score(whosaid.CrowdClassifier(), features, Y, cv=KFold(2), params={"trusted": trusted})
+
+    mapping = {row: TRUTH[row] for row in range(1, 60, 2)}
+    assert scores(pd.DataFrame(X), mapping) == pytest.approx(scores(X, np.where(np.arange(60) % 2, TRUTH, -1)))
+    with pytest.raises(ValueError, match="numbers its rows anew"):
+        scores(X, {row: TRUTH[row] for row in range(20)})
+    pipeline = make_pipeline(StandardScaler(), whosaid.CrowdClassifier()).fit(X, Y, crowdclassifier__trusted={0: 2})
+    assert pipeline[-1].consensus_[0].tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize("gap", [-1, 9, "unsure"])
+def test_one_value_can_be_named_as_the_gap(gap, expected):
+    y = np.where(GAPS, gap, ANSWERS.astype(type(gap)))
+    assert whosaid.CrowdClassifier(missing=gap).fit(X, y).predict_proba(X) == pytest.approx(expected, abs=1e-3)
 
 
 def test_many_spammers_do_not_swap_the_classes():
@@ -94,8 +112,10 @@ def test_many_spammers_do_not_swap_the_classes():
 
 def test_minus_one_can_be_a_class():
     assert whosaid.CrowdClassifier().fit(X, Y - 1).classes_.tolist() == [-1, 0, 1]
-    with pytest.warns(UserWarning, match="missing="):
-        assert whosaid.CrowdClassifier().fit(X, ANSWERS - 1).classes_.tolist() == [0, 1]
+    assert whosaid.CrowdClassifier().fit(X, np.where(GAPS, -1, ANSWERS % 2)).classes_.tolist() == [0, 1]
+    for doubtful in (ANSWERS - 1, TRUTH - 1, np.c_[Y, np.full(60, -1)]):
+        with pytest.raises(ValueError, match="may be a gap or a class"):
+            whosaid.CrowdClassifier().fit(X, doubtful)
     assert whosaid.CrowdClassifier(missing=[]).fit(X, ANSWERS - 1).classes_.tolist() == [-1, 0, 1]
 
 

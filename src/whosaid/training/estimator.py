@@ -1,7 +1,6 @@
 """Kernel EM as a scikit-learn estimator. It needs no TensorFlow, MLflow or files."""
 
 import warnings
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,17 +10,21 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from whosaid.consensus.em import anchored
 from whosaid.consensus.kernel_em.fit import fit_kernel_em
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.posterior import AUTO, contradicted_warnings
+from whosaid.core.errors import bullet_list
+from whosaid.core.near_copies import with_near_copies
+from whosaid.core.outliers import wild_rows
 from whosaid.training.grade_arrays import labels_of_rows
 
 
 class CrowdClassifier(ClassifierMixin, BaseEstimator):
     """A classifier that learns from several graders' (annotators') noisy labels, and tunes itself on them.
 
-    `missing` lists the values of `y` that are gaps, beside None, NaN and "". By default that is -1, where `y` has no
-    other gaps and is not a scale such as -2 to 2, or -1 and 1. `random_state` draws the folds and landmarks.
+    `missing` is a value of `y`, or several, that are gaps beside None, NaN and "". By default that is -1, where `y`
+    has no other gaps and is not a scale such as -2 to 2, or -1 and 1. `random_state` draws the folds and landmarks.
 
     After `fit` there are `classes_`, and `consensus_`: each training item's class probabilities, given both its
     grades and its features.
@@ -37,7 +40,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
     array([0, 2])
     """
 
-    def __init__(self, *, missing: Sequence[object] | None = None, random_state: Any = 0) -> None:
+    def __init__(self, *, missing: Any = None, random_state: Any = 0) -> None:
         self.missing = missing
         self.random_state = random_state
 
@@ -48,17 +51,20 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         follow its `image_ids`, or `X` is a DataFrame whose index holds them.
 
         `trusted` has adjudicated (ground truth) classes: one or a gap for each row, or a mapping from some rows or ids.
-        Items that share a value of `groups`, such as one patient's, are held out together while the model is tuned.
+        Near-copies, and items that share a value of `groups`, are held out together while the model is tuned.
         """
         if y is None:
             raise ValueError("CrowdClassifier requires y to be passed, but the target y is None.")
         features = self._features(X, reset=True)
-        labels = labels_of_rows(_index(X, len(features)), y, trusted, self.missing)
-        items = LabelledItems(features, labels.votes, labels.known, _group_numbers(groups, len(features)))
+        labels = labels_of_rows(row_index(X), features, y, trusted, self.missing)
+        opinions = anchored(labels.votes.mean_opinions(), labels.known)
+        kept, numbers = usable_rows(X, features, groups, opinions)
+        items = LabelledItems(features, labels.votes, labels.known, numbers).subset(kept)
         _warn_of_contradictions(items, labels.classes)
         found = fit_kernel_em(items, check_random_state(self.random_state).randint(2**31))
         self.classes_ = labels.classes
-        self.consensus_ = found.posterior
+        self.consensus_ = np.where(opinions.any(axis=1, keepdims=True), opinions, 1 / len(labels.classes))
+        self.consensus_[kept] = found.posterior
         self.model_ = found.model
         return self
 
@@ -74,7 +80,9 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy; where `y` has several graders, the mean share of an item's graders who agree."""
         predicted = self.predict(X)
-        labels = labels_of_rows(_index(X, len(predicted)), y, None, self.missing)
+        as_in_fit = [] if "-1" in self.classes_.astype(str) else [-1, "-1"]
+        missing = as_in_fit if self.missing is None else self.missing
+        labels = labels_of_rows(row_index(X), self._features(X, reset=False), y, None, missing)
         opinions = labels.votes.mean_opinions()
         agreement = (opinions * (predicted.astype(str)[:, None] == labels.classes.astype(str))).sum(axis=1)
         weights = opinions.sum(axis=1) * (1 if sample_weight is None else np.asarray(sample_weight))
@@ -97,14 +105,20 @@ def _warn_of_contradictions(items: LabelledItems, classes: np.ndarray) -> None:
         warnings.warn(text, stacklevel=3)
 
 
-def _index(features: Any, count: int) -> pd.Index:
-    return features.index if isinstance(features, pd.DataFrame) else pd.RangeIndex(count)
-
-
-def _group_numbers(groups: Any, count: int) -> np.ndarray:
-    if groups is None:
-        return np.arange(count)
-    if np.shape(groups) != (count,):
+def usable_rows(
+    X: Any, features: np.ndarray, groups: Any, opinions: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows to learn from, and for each row a number that it shares with its group and its near-copies."""
+    count, index = len(features), row_index(X)
+    if groups is not None and np.shape(groups) != (count,):
         raise ValueError(f"X has {count:,} rows, but groups has the shape {np.shape(groups)}. Give one for each row.")
-    numbers = pd.factorize(np.asarray(groups))[0]
-    return np.where(numbers < 0, count + np.arange(count), numbers)  # an item without a group stands alone
+    numbers = np.arange(count) if groups is None else pd.factorize(np.asarray(groups))[0]
+    numbers = np.where(numbers < 0, count + np.arange(count), numbers)  # an item without a group stands alone
+    if wild := wild_rows(features, opinions):
+        named = [f"row {row if index is None else index[row]}: {reason}" for row, reason in wild.items()]
+        warnings.warn(f"Some rows of X were set aside ({len(wild):,}):{bullet_list(named)}", stacklevel=3)
+    return ~np.isin(np.arange(count), list(wild)), with_near_copies(numbers, features, opinions)
+
+
+def row_index(X: Any) -> pd.Index | None:
+    return X.index if isinstance(X, pd.DataFrame) else None

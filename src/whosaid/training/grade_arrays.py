@@ -1,7 +1,7 @@
 """The estimator's `y` and `trusted`, in any of their forms, as votes and known classes for the rows of `X`."""
 
 import re
-import warnings
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +15,8 @@ from whosaid.core.classes import class_key
 from whosaid.data.grades import Grades
 
 _ROWS_TO_TELL = 20  # a column of ids from a grader who happened to name each class once
+_AGREED_ON, _BY_CHANCE = 0.3, 0.1  # kappa of "the answer is -1": from which it is a class, and up to which a gap
+_PASS_ALL_ROWS = ("sklearn.pipeline", "sklearn.base", "sklearn.utils")
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,15 @@ class Labels:
     known: np.ndarray
 
 
-def labels_of_rows(rows: pd.Index, y: Any, trusted: Any, missing: Sequence[object] | None) -> Labels:
-    """`rows` is the index of `X`; an array's is a RangeIndex."""
+def labels_of_rows(index: pd.Index | None, features: np.ndarray, y: Any, trusted: Any, missing: Any) -> Labels:
+    """`index` is that of `X`, if it has one."""
+    rows = pd.RangeIndex(len(features)) if index is None else index
+    trusted = _trusted_in_fold(index, len(rows), trusted)
     if isinstance(y, Grades):
-        return _from_grades(rows, y, trusted)
-    table = _cells(rows, y, "y")
-    item, grader, answers = _answers(table, missing)
+        return _from_grades(rows, features, y, trusted)
+    if missing is not None:
+        missing = list(missing) if pd.api.types.is_list_like(missing) else [missing]
+    item, grader, answers = _answers(_cells(rows, y, "y"), missing)
     _refuse_ids(grader, answers, len(rows))
     known_rows, known_answers = _trusted_answers(rows, trusted, missing, answers)
     every = pd.concat([answers, known_answers]).infer_objects()
@@ -44,7 +49,7 @@ def labels_of_rows(rows: pd.Index, y: Any, trusted: Any, missing: Sequence[objec
     elif kind.startswith("mixed"):
         raise ValueError("The grades mix numbers and text. Use one kind, and None or NaN for a gap.")
     classes, label = np.unique(every.to_numpy(), return_inverse=True)
-    _warn_of_spellings(classes)
+    _refuse_spellings(classes)
     known = np.full(len(rows), UNKNOWN)
     known[known_rows] = label[len(item) :]
     return Labels(classes, Opinions.collapsed(item, grader, label[: len(item)], len(rows), len(classes)), known)
@@ -61,14 +66,28 @@ def _refuse_ids(column: np.ndarray, answers: pd.Series, n_rows: int) -> None:
         )
 
 
-def _warn_of_spellings(classes: np.ndarray) -> None:
+def _refuse_spellings(classes: np.ndarray) -> None:
     first: dict[str, str] = {}
     for name in classes.tolist():
         if isinstance(name, str) and (other := first.setdefault(class_key(name), name)) != name:
-            warnings.warn(
-                f"{other!r} and {name!r} are read as two classes. Spell them alike if they are one.", stacklevel=4
-            )
-            return
+            raise ValueError(f"{other!r} and {name!r} may be one class or two. Spell them alike, or rename one.")
+
+
+def _trusted_in_fold(index: pd.Index | None, n_rows: int, trusted: Any) -> Any:
+    """scikit-learn's tools give `fit` some of the rows but the whole of a mapping, and only the call stack tells."""
+    if isinstance(trusted, pd.Series) and len(trusted) != n_rows:
+        trusted = trusted.to_dict()
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    in_fold = any(name.startswith("sklearn.") and not name.startswith(_PASS_ALL_ROWS) for name in callers)
+    if not (in_fold and isinstance(trusted, Mapping) and trusted):
+        return trusted
+    if index is None:
+        raise ValueError(
+            "trusted is a mapping from rows, and each of scikit-learn's folds numbers its rows anew. Give an array "
+            "with a class or None for each row, or X as a DataFrame whose index has the mapping's keys."
+        )
+    ids = set(index.astype(str))
+    return {key: answer for key, answer in trusted.items() if str(key) in ids}
 
 
 def _cells(rows: pd.Index, given: Any, name: str) -> np.ndarray:
@@ -108,31 +127,27 @@ def _answers(cells: np.ndarray, missing: Sequence[object] | None) -> tuple[np.nd
     row, column = np.nonzero(~pd.isna(cells))
     answers = pd.Series(cells[row, column], dtype=object)
     if missing is None:
-        missing = [-1, "-1"] if _minus_one_is_a_gap(set(answers), len(answers) < cells.size) else []
+        missing = [-1, "-1"] if _minus_one_is_a_gap(row, answers, len(answers) < cells.size) else []
     kept = ~answers.isin(["", *missing]).to_numpy()
     return row[kept], column[kept], answers[kept]
 
 
-def _minus_one_is_a_gap(answers: set[Any], has_other_gaps: bool) -> bool:
-    """It is scikit-learn's mark for "unlabelled", unless it belongs to a scale such as -2 to 2, or -1 and 1."""
-    answers = {int(answer) if answer in ("-2", "-1", "0", "1") else answer for answer in answers}
-    if -1 not in answers or -2 in answers or answers == {-1, 1}:
+def _minus_one_is_a_gap(row: np.ndarray, answers: pd.Series, has_other_gaps: bool) -> bool:
+    """It is scikit-learn's mark for "unlabelled", unless it belongs to a scale such as -2 to 2, or -1 and 1.
+
+    In doubt the graders must bear the reading out: they agree on a class, and not on a gap.
+    """
+    named = {int(answer) if answer in ("-2", "-1", "0", "1") else answer for answer in set(answers)}
+    if -1 not in named or -2 in named or named == {-1, 1}:
         return False
-    if has_other_gaps:
-        if answers != {-1, 0, 1}:
-            warnings.warn(
-                "y has other gaps, so -1 is read as a class. Pass missing=[] to confirm that, or missing=[-1] if it is "
-                "a gap too.",
-                stacklevel=5,
-            )
-        return False
-    if answers == {-1, 0, 1}:
-        warnings.warn(
-            "The grades are -1, 0 and 1, and -1 is read as a gap. Pass missing=[-1] to confirm that, or missing=[] if "
-            "it is a class.",
-            stacklevel=5,
-        )
-    return True
+    if has_other_gaps != (named == {-1, 0, 1}):
+        hits, sizes = np.bincount(row, answers.isin([-1, "-1"])), np.bincount(row)
+        with np.errstate(invalid="ignore"):  # with one grader, nothing is borne out
+            chance = hits.sum() / sizes.sum()
+            kappa = (hits @ (hits - 1) / (hits @ (sizes - 1)) - chance) / (1 - chance)
+        if not (kappa > _AGREED_ON if has_other_gaps else kappa < _BY_CHANCE):
+            raise ValueError("-1 in y may be a gap or a class. Pass missing=-1 for a gap, or missing=[] for a class.")
+    return not has_other_gaps
 
 
 def _trusted_answers(
@@ -140,8 +155,6 @@ def _trusted_answers(
 ) -> tuple[np.ndarray, pd.Series]:
     if trusted is None:
         trusted = {}
-    if isinstance(trusted, pd.Series) and len(trusted) != len(rows):
-        trusted = trusted.to_dict()
     if isinstance(trusted, Mapping):
         places = rows.astype(str).get_indexer_for([str(key) for key in trusted])
         if (places < 0).any() or len(places) != len(trusted):
@@ -163,7 +176,22 @@ def _by_number(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(40), name)
 
 
-def _from_grades(rows: pd.Index, grades: Grades, trusted: Any) -> Labels:
+def _require_order_of_ids(features: np.ndarray, grades: Grades) -> None:
+    """Ids are sorted as text, and a table is often sorted by their number. Only one order fits the grades."""
+    by_number = np.argsort([_by_number(name) for name in grades.image_ids])
+    opinions = grades.votes.mean_opinions()
+    standard = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-30)
+    as_text, as_numbers = (((own.T @ standard) ** 2).sum() for own in (opinions, opinions[by_number]))
+    by_chance = len(features) * features.shape[1] * opinions.var(axis=0).sum()
+    if as_numbers > 2 * max(as_text, by_chance):
+        raise ValueError(
+            "The rows of X seem to follow the ids' numbers, but grades.image_ids are sorted as text: 10 comes before "
+            "2. Give a DataFrame whose index holds the ids as text, and in a Pipeline keep it with "
+            "set_output(transform='pandas')."
+        )
+
+
+def _from_grades(rows: pd.Index, features: np.ndarray, grades: Grades, trusted: Any) -> Labels:
     ids = pd.Index(grades.image_ids)
     if isinstance(rows, pd.RangeIndex):
         if len(rows) != len(ids):
@@ -171,14 +199,7 @@ def _from_grades(rows: pd.Index, grades: Grades, trusted: Any) -> Labels:
                 f"X has {len(rows):,} rows, and the grades are of {len(ids):,} items. Order X as grades.image_ids, or "
                 "give a DataFrame whose index holds the ids."
             )
-        numbered = all(re.fullmatch(r"\D*\d+\D*", name) for name in ids)
-        if numbered and list(ids) != sorted(ids, key=_by_number):
-            warnings.warn(
-                "The rows of X are taken to follow grades.image_ids, which are sorted as text: 10 comes before 2. To "
-                "match them by id, give a DataFrame whose index holds the ids as text, and in a Pipeline keep it with "
-                "set_output(transform='pandas').",
-                stacklevel=4,
-            )
+        _require_order_of_ids(features, grades)
         rows = ids
     if not rows.is_unique:
         raise ValueError(f"The index of X has {rows[rows.duplicated()][0]!r} twice. Give each item one row.")
