@@ -1,8 +1,8 @@
 """A release's whole output folder as an archive that can be unpacked anywhere. Never rewrite one.
 
-`python tests/released_output.py FILE.tar.xz` makes one with the installed whosaid: a weak version 1, and a better
-version 2 that replaced it. MLflow and the results hold absolute paths, so the archive has a mark in their place, and
-the database as SQL.
+`python tests/released_output.py FILE.tar.xz` makes one with the installed whosaid: a weak version 1, a better
+version 2 that replaced it, and a batch run with its drift file. MLflow and the results hold absolute paths, so the
+archive has a mark in their place, and the database as SQL.
 """
 
 import os
@@ -21,11 +21,13 @@ from whosaid.cli.main import main
 OUTPUT = Path("whosaid-output")
 SETTINGS = {"methods": ["dn"], "replicates": 1}
 WEAK = ("--set=training.epochs=1", "--set=training.learning_rate=1e-6")
+BETTER = ("--set=methods=[kernel-em]",)
+BATCH = ("--pipeline=prediction", "--set=prediction={items: images, output: predictions}")
 _MARK, _SQL = b"@PROJECT@", OUTPUT / "mlflow.sql"
 
 
 def _replace_in_files(old, new):
-    for path in OUTPUT.rglob("*"):
+    for path in (*OUTPUT.rglob("*"), *Path("predictions").rglob("*")):
         if path.is_file() and old in (content := path.read_bytes()):
             content.decode()  # a binary file would not survive a path of another length
             path.write_bytes(content.replace(old, new))
@@ -47,17 +49,18 @@ def unpack(archive_path):
 def _pack(archive_path):
     project = Project(Path())
     project.settings |= SETTINGS
-    for number, overrides in ((1, WEAK), (2, ())):
+    for number, overrides in ((1, WEAK), (2, BETTER)):
         assert main(["run", str(project.write()), *overrides]) == 0
         assert main(["predict", f"models:/small/{number}", "images", f"--output=predicted-{number}.csv"]) == 0
     assert main(["regrade", str(OUTPUT), "--output=queue.csv"]) == 0
+    assert main(["run", str(project.write()), *BATCH]) == 0
     with closing(sqlite3.connect(OUTPUT / "mlflow.db")) as database:
         _SQL.write_text("\n".join(database.iterdump()))
     for path in (*OUTPUT.glob("mlflow.db*"), *OUTPUT.glob("runs/*/run.log")):  # a log names the installation
         path.unlink()
     _replace_in_files(bytes(Path.cwd()), _MARK)
     with tarfile.open(archive_path, "x:xz", preset=9) as archive:
-        for name in (OUTPUT, "images", "predicted-1.csv", "predicted-2.csv", "queue.csv"):
+        for name in (OUTPUT, "images", "predictions", "predicted-1.csv", "predicted-2.csv", "queue.csv"):
             archive.add(name, filter=lambda entry: entry.replace(uid=0, gid=0, uname="", gname="", deep=False))
 
 

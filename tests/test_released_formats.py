@@ -1,10 +1,9 @@
 """What a release stored must open in every later one. Never rewrite an archive in tests/released.
 
-`python tests/test_released_formats.py NAME` adds one in today's formats, which is due when a format's version rises.
+`python tests/test_released_formats.py NAME` adds one in today's formats, which is due with each release.
 """
 
-import io
-import json
+import importlib
 import os
 import shutil
 import sys
@@ -18,12 +17,13 @@ from project import Project, read_rows
 
 from whosaid.cli.main import main
 from whosaid.consensus.graders.profiles import with_changes
-from whosaid.core.formats import VERSIONS, read_json, read_manifest
+from whosaid.core.formats import MANIFEST, Manifest, read_json, read_manifest
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.evaluation.answers import ItemScores
 from whosaid.stages.evaluate import evaluate
 from whosaid.stages.fit_consensus import fit_consensus
 from whosaid.stages.news import Ledger, compare
+from whosaid.stages.table import STAGES
 
 RELEASED = Path(__file__).parent / "released"
 SETTINGS = (
@@ -35,6 +35,8 @@ SETTINGS = (
     "embedding_em={picture_weight: 0.3, ridge: 1}",
 )
 LATER_SETTINGS = ("methods=[wdn, kernel-em, ensemble]", "privileged=[seconds]", "replicates=1")
+# What later runs and commands read. The other artifacts serve only the run that wrote them.
+LASTING = ("snapshot", "features", "ledger", "news", "evaluation", "registration", "verdict", "run", "classifier")
 COMMANDS = {"predicted.csv": ["predict", "work/model", "images"], "queue.csv": ["regrade", "work/results"]}
 
 
@@ -86,12 +88,26 @@ def test_stored_caches_and_ledgers_spare_a_new_run_its_work(stored):
     assert len(ItemScores.load(next(Path("cache").glob("test-scores-*/*"))).by_hash) == 60
 
 
-def test_every_format_has_an_archive():
-    found = set()
-    for path in RELEASED.glob("*.tar.xz"):
+def described_by(manifest):
+    yield from ([manifest] if hasattr(manifest, "FORMAT") else [])
+    for subclass in manifest.__subclasses__():
+        yield from described_by(subclass)
+
+
+def test_every_stored_manifest_opens_with_todays_class(tmp_path):
+    for stage in STAGES.values():
+        importlib.import_module(stage.module)
+    classes, opened = {manifest.FORMAT: manifest for manifest in described_by(Manifest)}, set()
+    for number, path in enumerate(RELEASED.rglob("*.tar.xz")):
         with tarfile.open(path) as archive:
-            found |= json.load(archive.extractfile("versions.json")).items()
-    assert found >= VERSIONS.items()
+            manifests = [entry for entry in archive if Path(entry.name).name == MANIFEST]
+            archive.extractall(tmp_path / str(number), manifests, filter="data")
+    for file in tmp_path.rglob(MANIFEST):
+        stored = read_json(file)
+        if stored["format"] in LASTING:
+            classes[stored["format"]].load(file.parent)
+            opened.add((stored["format"], stored["format_version"]))
+    assert opened >= {("classifier", 2), *((name, 1) for name in LASTING)}
 
 
 def add_archive(path):
@@ -108,9 +124,6 @@ def add_archive(path):
     with tarfile.open(path, "x:xz", dereference=True) as archive:
         for name in ("work", "cache", "images", *COMMANDS):
             archive.add(name, filter=lambda entry: entry.replace(uid=0, gid=0, uname="", gname="", deep=False))
-        versions = tarfile.TarInfo("versions.json")
-        versions.size = len(content := json.dumps(VERSIONS).encode())
-        archive.addfile(versions, io.BytesIO(content))
 
 
 if __name__ == "__main__":
