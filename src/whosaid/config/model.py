@@ -88,7 +88,7 @@ class Config(Learning):
             raise ValueError(f"{repeated[0]!r} stands twice in classes and data.ungradable. Keep one.")
         if len(self.classes) == 1 and self.answer_type != "tags":
             raise ValueError("classes has one entry. List at least two.")
-        if self.classes and self.answer_type == "class":
+        if self.classes and self.answer_type in (None, "class"):
             self.positive_labels(self.classes)
         questions = [self.question(name) for name in self.questions or [""]]
         for question in questions:

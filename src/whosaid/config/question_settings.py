@@ -13,7 +13,8 @@ _OF_RATINGS = ("range", "refer_above", "refer_below")
 _OF_CLASSES = ("classes", "ordinal", "positive_classes")
 
 
-class _AnswerKeys(Section):
+class AnswerSettings(Section):
+    answer_type: AnswerType | None = None
     classes: Annotated[Names, Field(max_length=limits.CLASSES)] = ()
     ordinal: bool | None = None
     positive_classes: Names = ()
@@ -30,12 +31,9 @@ class _AnswerKeys(Section):
             raise ValueError("range is the lowest rating and then the highest, as in [1, 5].")
         return self
 
-
-class AnswerSettings(_AnswerKeys):
-    answer_type: AnswerType = "class"
-
     def declared(self, name: str = "") -> Question:
-        return Question(name, **{key: getattr(self, key) for key in AnswerSettings.model_fields})
+        keys = {key: getattr(self, key) for key in _OF_RATINGS + _OF_CLASSES}
+        return Question(name, self.answer_type or "class", **keys, type_assumed=self.answer_type is None)
 
 
 class OwnReferral(Section):
@@ -43,8 +41,7 @@ class OwnReferral(Section):
     confidence: float | None = Field(None, ge=0.5, lt=1)
 
 
-class QuestionSettings(_AnswerKeys):
-    answer_type: AnswerType | None = None
+class QuestionSettings(AnswerSettings):
     referral: OwnReferral = OwnReferral()
 
     def over(self, shared: AnswerSettings) -> AnswerSettings:

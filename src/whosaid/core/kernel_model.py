@@ -1,6 +1,6 @@
 """Kernel EM's fitted classifier, from embeddings to probabilities. Fitting and the served model share it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -92,27 +92,32 @@ class KernelModel:
         return np.concatenate(parts)
 
     def save(self, file: Path) -> None:
-        arrays: dict[str, Any] = {
-            "terms": [len(self.crowd), len(self.correction)],
-            "mixture": [self.logit_weight, self.probability_weight],
-        }
-        for index, term in enumerate([*self.crowd, *self.correction]):
-            kernel, scaling = term.kernel, term.kernel.scaling
-            arrays[f"scaling_{index}"] = [scaling.centre, scaling.scale, scaling.limit]
-            arrays[f"landmarks_{index}"] = kernel.landmarks
-            arrays[f"sharpness_{index}"] = kernel.sharpness
-            arrays[f"weights_{index}"] = term.weights
-            arrays[f"bias_{index}"] = term.bias
-        file.parent.mkdir(parents=True, exist_ok=True)
-        np.savez(file, **arrays)
+        counts, mixture = [len(self.crowd), len(self.correction)], [self.logit_weight, self.probability_weight]
+        save_terms(file, [*self.crowd, *self.correction], terms=counts, mixture=mixture)
 
     @classmethod
     def load(cls, file: Path) -> "KernelModel":
         with np.load(file) as arrays:
-            terms = []
-            for index in range(arrays["terms"].sum()):
-                scaling = Scaling(*arrays[f"scaling_{index}"])
-                kernel = Kernel(scaling, arrays[f"landmarks_{index}"], float(arrays[f"sharpness_{index}"]))
-                terms.append(Expansion(kernel, arrays[f"weights_{index}"], arrays[f"bias_{index}"]))
-            crowd = arrays["terms"][0]
+            terms, crowd = stored_terms(arrays), arrays["terms"][0]
             return cls(terms[:crowd], terms[crowd:], *arrays["mixture"].tolist())
+
+
+def save_terms(file: Path, expansions: Sequence[Expansion], **arrays: Any) -> None:
+    for index, term in enumerate(expansions):
+        kernel, scaling = term.kernel, term.kernel.scaling
+        arrays[f"scaling_{index}"] = [scaling.centre, scaling.scale, scaling.limit]
+        arrays[f"landmarks_{index}"] = kernel.landmarks
+        arrays[f"sharpness_{index}"] = kernel.sharpness
+        arrays[f"weights_{index}"] = term.weights
+        arrays[f"bias_{index}"] = term.bias
+    file.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(file, **arrays)
+
+
+def stored_terms(arrays: Mapping[str, np.ndarray]) -> list[Expansion]:
+    terms = []
+    for index in range(sum(name.startswith("bias_") for name in arrays)):
+        scaling = Scaling(*arrays[f"scaling_{index}"])
+        kernel = Kernel(scaling, arrays[f"landmarks_{index}"], float(arrays[f"sharpness_{index}"]))
+        terms.append(Expansion(kernel, arrays[f"weights_{index}"], arrays[f"bias_{index}"]))
+    return terms

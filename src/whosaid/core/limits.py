@@ -11,6 +11,7 @@ COLUMNS = 100_000
 CELL_LENGTH = 10_000_000
 NAME_LENGTH = 4096  # of an id or a grade
 CLASSES = 5000
+QUESTIONS = 200
 
 
 def require_at_most(amount: int, limit: int, place: str, what: str, cure: str = "Split it into several files") -> None:

@@ -29,12 +29,21 @@ class Question:
     positive_classes: tuple[str, ...] = ()  # the classes or tags that refer
     refer_above: float | None = None
     refer_below: float | None = None
+    step: float = 0.0  # between the ratings that graders give; 0 where they give any number
+    type_assumed: bool = False  # nobody has said that the answers are classes
+
+    @property
+    def is_numbered(self) -> bool:
+        return all(np.isfinite(number_in(name)) for name in self.classes)
 
     @property
     def levels(self) -> np.ndarray:
         """Where ordered classes lie: at their own numbers, or else at 0, 1, 2 and so on."""
-        numbers = np.array([number_in(name) for name in self.classes])
-        return numbers if np.isfinite(numbers).all() else np.arange(len(numbers), dtype=float)
+        return np.array(list(map(number_in, self.classes)) if self.is_numbered else range(len(self.classes)), float)
+
+    def rounded(self, scores: np.ndarray) -> np.ndarray:
+        """To the nearest rating that a grader could give."""
+        return (np.rint(scores / self.step) * self.step).round(6) + 0.0 if self.step else scores
 
     def binned(self, ratings: np.ndarray) -> np.ndarray:
         """Each rating's nearest class, for the methods that learn classes."""

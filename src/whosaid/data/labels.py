@@ -1,16 +1,118 @@
-"""From the text in a grade column to class numbers."""
+"""From the text in a grade column to answers: class numbers, ratings or tags."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.compute as pc
 
 from whosaid.core import limits
-from whosaid.core.classes import MISSING_MARKS, class_key, infer_classes, looks_ordinal
+from whosaid.core.classes import MISSING_MARKS, class_key, infer_classes, looks_ordinal, number_in
 from whosaid.core.errors import InputError, bullet_list
+from whosaid.core.question import NO_TAG, Question
 from whosaid.data.readers.table import TextTable
+
+_MOST_STEPS, _BINS = 11, 8  # a scale with more steps is cut into bins
+_CLASS_CURE = "Correct the grade, or list it under classes, data.class_aliases or data.ungradable"
+
+
+def by_question(table: TextTable) -> dict[str, TextTable]:
+    """The only question of a table without that column has no name."""
+    names = [name for name in table.distinct("question") if name] if table.has("question") else []
+    cure = "If the column `question` holds the items' own text, rename it"
+    limits.require_at_most(len(names), limits.QUESTIONS, table.sources[0], "questions", cure)
+    return {name: table.where(table.among("question", [name])) for name in names} or {"": table}
+
+
+def question_in(declared: Question, tables: Sequence[TextTable]) -> Question:
+    """With what was not declared taken from the answers. The first table has the grades."""
+    if declared.answer_type == "rating":
+        return _with_scale(declared, tables)
+    if declared.answer_type == "tags":
+        tags = declared.classes or infer_classes(
+            Counter(tag for table in tables for text in table.distinct("grade") for tag in _tags_in(text, ()))
+        )
+        limits.require_at_most(len(tags), limits.CLASSES, tables[0].sources[0], "tags", "Check the grade column")
+        if not (tags := tuple(tag for tag in tags if class_key(tag) != NO_TAG)):
+            raise InputError(f"{tables[0].sources[0]}: no grade has a tag. Check the grade column.")
+        return replace(declared, classes=tags, ordinal=False)
+    if declared.type_assumed and not declared.classes:
+        _require_classes(tables[0], declared.name)
+    classes = declared.classes or classes_in(tables)
+    ordinal = looks_ordinal(classes, bool(declared.classes)) if declared.ordinal is None else declared.ordinal
+    return replace(declared, classes=classes, ordinal=ordinal)
+
+
+def _require_classes(table: TextTable, question: str) -> None:
+    texts = [text for text in table.distinct("grade") if class_key(text) not in MISSING_MARKS]
+    numbers = np.array(list(map(number_in, texts)))
+    decimals = [text for text, number in zip(texts, numbers, strict=True) if np.isfinite(number) and number % 1]
+    parts = [{class_key(part) for part in re.split("[|;]", text)} - {""} for text in texts]
+    uses = Counter(part for own in parts for part in own)
+    joined = [
+        text for text, own in zip(texts, parts, strict=True) if len(own) > 1 and max(map(uses.__getitem__, own)) > 1
+    ]
+    mostly_numbers = 2 * np.isfinite(numbers).sum() > len(texts)
+    for found, what, answer_type in (
+        (decimals if mostly_numbers else [], "is a number with decimals", "rating"),
+        (joined, "joins several answers", "tags"),
+    ):
+        if found:
+            key = f"questions.{question}.answer_type" if question else "answer_type"
+            raise InputError(
+                f"{table.place(table.among('grade', found[:1]).argmax())}: {found[0][:60]!r} {what}, and no class. "
+                f"Set {key}: {answer_type} (--answer-type {answer_type}), or `class` if each such answer is one."
+            )
+
+
+def _with_scale(declared: Question, tables: Sequence[TextTable]) -> Question:
+    ratings = [answers_of(table, declared) for table in tables]
+    listed = np.sort(declared.levels)
+    ends = declared.range or (tuple(listed[[0, -1]].tolist()) if declared.classes else None)
+    for table, own in zip(tables, ratings, strict=True):
+        if ends and (outside := (own < ends[0]) | (own > ends[1])).any():
+            raise InputError(
+                f"Some ratings are outside {ends[0]:g} to {ends[1]:g}. Correct them, or list the mark under "
+                f"data.missing:{table.places(outside)}"
+            )
+    every = np.concatenate(ratings)
+    given = ratings[0] if len(ratings[0]) else every
+    if not len(given):
+        return declared
+    steps = listed if declared.classes else np.unique(given)
+    hundredths = np.rint(steps * 100)
+    on_steps = np.allclose(hundredths, steps * 100, rtol=0) and np.abs(steps).max() < 1e12
+    step = float(np.gcd.reduce(hundredths.astype(np.int64))) / 100 if on_steps else 0.0
+    if len(steps) > _MOST_STEPS and not declared.classes:
+        steps = np.unique(np.quantile(given, (np.arange(_BINS) + 0.5) / _BINS, method="nearest"))
+        steps = steps if len(steps) > 1 else np.array([given.min(), given.max()])
+    names = tuple(dict.fromkeys(f"{value + 0.0:.12g}" for value in steps)) if declared.is_numbered else declared.classes
+    low, high = ends or (float(every.min()), float(every.max()))
+    return replace(declared, classes=names, ordinal=True, range=(low, high), step=step)
+
+
+def _tags_in(text: str, whole: Sequence[str]) -> list[str]:
+    parts = [text] if class_key(text) in whole else text.split("|" if "|" in text else ";")
+    return [part.strip() for part in parts if class_key(part) not in ("", NO_TAG)]
+
+
+def answers_of(table: TextTable, question: Question) -> np.ndarray:
+    """A row each: a class's number, a rating, or one boolean a tag."""
+    texts = table.distinct("grade")
+    if question.answer_type == "tags":
+        keys = [class_key(tag) for tag in question.classes]
+        ticked = [set(map(class_key, _tags_in(text, keys))) for text in texts]
+        found = np.array([[key in own for key in keys] for own in ticked], bool).reshape(len(texts), len(keys))
+        cure = f"name an unknown tag. The tags are {', '.join(question.classes[:100])}. {_CLASS_CURE}"
+        return found[_codes(table, texts, found.sum(axis=1) < list(map(len, ticked)), cure)]
+    if question.answer_type == "rating" and question.is_numbered:
+        ratings = np.array(list(map(number_in, texts)), float)
+        cure = "are no numbers. Correct the grade, or list it under data.missing or data.ungradable"
+        return ratings[_codes(table, texts, ~np.isfinite(ratings), cure)]
+    labels = labels_of(table, question.classes)
+    return labels.astype(float) if question.answer_type == "rating" else labels
 
 
 def answers_among(table: TextTable, names: Sequence[str]) -> np.ndarray:
@@ -43,19 +145,22 @@ def require_two_classes(classes: Sequence[str], source: str) -> None:
 def labels_of(table: TextTable, classes: Sequence[str]) -> np.ndarray:
     label_by_key = {class_key(name): label for label, name in enumerate(classes)}
     answers = table.distinct("grade")
-    codes = table.codes("grade", answers)
     labels = np.array([label_by_key.get(class_key(answer), -1) for answer in answers], dtype=np.int32)
-    if (labels < 0).any():
+    cure = f"name an unknown class. The classes are {', '.join(classes[:100])}. {_CLASS_CURE}"
+    return labels[_codes(table, answers, labels < 0, cure)]
+
+
+def _codes(table: TextTable, answers: Sequence[str], faulty: np.ndarray, cure: str) -> np.ndarray:
+    """Each row's place among the distinct `answers`, none of which may be faulty."""
+    codes = table.codes("grade", answers)
+    if faulty.any():
         _, first_rows, counts = np.unique(codes, return_index=True, return_counts=True)
-        unknown = [
+        places = [
             f"{table.place(first_rows[code])}: {answers[code][:60]!r} ({counts[code]:,} in all)"
-            for code in np.flatnonzero(labels < 0)
+            for code in np.flatnonzero(faulty)
         ]
-        raise InputError(
-            f"Some grades name an unknown class. The classes are {', '.join(classes[:100])}. Correct the grade, "
-            f"or list it under classes, data.class_aliases or data.ungradable:{bullet_list(unknown)}"
-        )
-    return labels[codes]
+        raise InputError(f"Some grades {cure}:{bullet_list(places)}")
+    return codes
 
 
 def stray_class_warnings(tables: Sequence[TextTable], classes: Sequence[str]) -> list[str]:

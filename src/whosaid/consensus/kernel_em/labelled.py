@@ -33,6 +33,10 @@ class LabelledItems:
         return LabelledItems(self.embeddings[mask], self.votes.of_items(mask), self.known[mask], self.groups[mask])
 
     def separable_groups(self) -> np.ndarray:
-        """A group with over two thirds of the items is split up: holding it out would leave too little."""
-        _, group, sizes = np.unique(self.groups, return_inverse=True, return_counts=True)
-        return np.where(3 * sizes[group] > 2 * len(self), len(sizes) + np.arange(len(self)), group)
+        return separable(self.groups)
+
+
+def separable(groups: np.ndarray) -> np.ndarray:
+    """A group with over two thirds of the items is split up: holding it out would leave too little."""
+    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    return np.where(3 * sizes[group] > 2 * len(groups), len(sizes) + np.arange(len(groups)), group)
