@@ -1,16 +1,18 @@
-PYTHON ?= $(shell command -v python3.11 >/dev/null 2>&1 && python3.11 -V >/dev/null 2>&1 && echo python3.11 || echo python3)
+SUPPORTED := python3.11 python3.12 python3.13
+PYTHON ?= $(shell for name in $(SUPPORTED); do $$name -V >/dev/null 2>&1 && echo $$name && exit; done; echo python3)
 BIN := .venv/bin
 UV := uv==0.13.15
 
-ENGINE ?= docker
+ENGINE ?= $(if $(wildcard /var/run/docker.sock),docker,$(if $(shell command -v podman),podman,docker))
+IMAGES ?= light beam dataflow training serving mlflow
 
-.PHONY: install demo test quick lint lock tools images peers serving
+.PHONY: install demo test test-containers quick lint lock tools images peers
 
 install: .venv/installed
 
 # Without bytecode, every process that imports TensorFlow pays a minute for compiling it.
 .venv/installed: pyproject.toml requirements.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] != (3, 11) and "whosaid needs Python 3.11: make PYTHON=/path/to/python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14) and "whosaid needs Python 3.11 to 3.13: make PYTHON=/path/to/python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(UV)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.txt -e .
@@ -19,8 +21,17 @@ install: .venv/installed
 demo: install
 	$(BIN)/whosaid demo
 
-test: install
+# The GPL codec is no part of the default install, but its formats are tested.
+.venv/codec: .venv/installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c requirements.txt -e '.[dicom-jpeg]'
+	touch $@
+
+test: .venv/codec
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+
+# Runs the pipelines and the servers in the images. It needs Docker or podman, and is no part of `make test`.
+test-containers: images tools
+	$(BIN)/pytest tests/in_containers.py
 
 quick: install
 	$(BIN)/pytest -m quick --numprocesses=2 --dist=loadfile
@@ -31,14 +42,16 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+COMPILE := $(BIN)/uv pip compile --quiet --python-version 3.11 --no-header --no-annotate
+
 lock:
-	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --no-header --no-annotate -o requirements.txt
+	$(COMPILE) pyproject.toml $(addprefix --extra=,benchmarks dask dev server) -o requirements.txt
 	for image in light beam training mlflow; do \
-	  $(BIN)/uv pip compile --quiet --group $$image -c requirements.txt --no-header --no-annotate -o docker/$$image.txt; \
+	  $(COMPILE) --group $$image --excludes docker/unused.txt -c requirements.txt -o docker/$$image.txt; \
 	done
 	# MLServer needs older versions of these.
 	grep -vE '^(fastapi|starlette|greenlet|ml-dtypes|opentelemetry-.*)==' requirements.txt | \
-	  $(BIN)/uv pip compile --quiet --group serving -c - --no-header --no-annotate -o docker/serving.txt
+	  $(COMPILE) --group serving --excludes docker/unused.txt -c - -o docker/serving.txt
 
 # The servers and validators that some tests use. Those tests skip without them.
 tools: .tools/installed
@@ -56,18 +69,13 @@ peers: .venv-peers/installed
 	$(BIN)/uv pip install --quiet --python .venv-peers/bin/python --compile-bytecode -r benchmarks/peers/requirements.txt
 	touch $@
 
-# What the serving image holds, for the tests that start MLServer. Those skip without it.
-serving: .venv-serving/installed
-
-.venv-serving/installed: .venv/installed docker/serving.txt
-	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-serving
-	$(BIN)/uv pip install --quiet --python .venv-serving/bin/python --compile-bytecode --no-deps -r docker/serving.txt
-	touch $@
-
+# Named localhost/whosaid-*, and with REPOSITORY also pushed. BUILD_OPTIONS can name another BASE_IMAGE or BEAM_IMAGE.
 images: install
-	@test -n "$(REPOSITORY)" || { echo "Name the repository: make images REPOSITORY=registry.example.org/team"; exit 2; }
 	set -e; tag=$$($(BIN)/whosaid --version | sed 's/.* //; s/+/-/'); \
-	for image in light beam dataflow training serving mlflow; do \
-	  $(ENGINE) build --file docker/Dockerfile --target $$image --tag $(REPOSITORY)/whosaid-$$image:$$tag .; \
-	  $(ENGINE) push $(REPOSITORY)/whosaid-$$image:$$tag; \
+	for image in $(IMAGES); do \
+	  name=whosaid-$$image:$$tag; \
+	  $(ENGINE) build $(BUILD_OPTIONS) --file docker/Dockerfile --target $$image --tag localhost/$$name .; \
+	  if [ -n "$(REPOSITORY)" ]; then \
+	    $(ENGINE) tag localhost/$$name $(REPOSITORY)/$$name; $(ENGINE) push $(REPOSITORY)/$$name; \
+	  fi; \
 	done

@@ -1,4 +1,5 @@
-# Six images from one lock: `make images REPOSITORY=...`, or --target light, beam, dataflow, training, serving or mlflow.
+# Six images from one lock: `make images`, or --target light, beam, dataflow, training, serving or mlflow.
+# whosaid itself is each image's last layer, so a change of source rebuilds no other.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 # Supplies the program that Dataflow starts in a worker. Its version must be the lock's apache-beam.
 ARG BEAM_IMAGE=apache/beam_python3.11_sdk:2.78.0
@@ -12,21 +13,28 @@ ENV PATH=/opt/venv/bin:$PATH HOME=/home/whosaid PIP_NO_CACHE_DIR=1 PYTHONUNBUFFE
     MLFLOW_DISABLE_TELEMETRY=true TF_ENABLE_ONEDNN_OPTS=1 KERAS_BACKEND=tensorflow TF_FORCE_GPU_ALLOW_GROWTH=true
 WORKDIR /home/whosaid
 
-FROM base AS wheel
+FROM base AS source
 COPY pyproject.toml README.md requirements.txt /source/
 COPY docker /source/docker
 COPY components /source/components
 COPY pipelines /source/pipelines
 COPY src /source/src
-RUN pip wheel --no-deps --wheel-dir /wheel /source
+RUN pip install --no-deps --root /installed /source
 
-FROM ${BEAM_IMAGE} AS beam-sdk
+# Four images share TensorFlow's layer, which changes with its own pin and with no other.
+FROM base AS pins
+COPY requirements.txt /
+RUN grep '^tensorflow==' /requirements.txt > /tensorflow.txt
+
+FROM base AS tensorflow
+COPY --from=pins /tensorflow.txt /opt/
+RUN pip install --no-deps -r /opt/tensorflow.txt && rm -r /opt/venv/lib/python3*/site-packages/tensorflow/include
 
 FROM base AS light-packages
 COPY docker/light.txt /opt/
 RUN pip install --no-deps -r /opt/light.txt
 
-FROM light-packages AS beam-packages
+FROM tensorflow AS beam-packages
 COPY docker/beam.txt /opt/
 RUN pip install --no-deps -r /opt/beam.txt
 
@@ -34,46 +42,51 @@ FROM beam-packages AS training-packages
 COPY docker/training.txt /opt/
 # CUDA comes from NVIDIA's wheels, and the driver from the node.
 RUN pip install --no-deps -r /opt/training.txt \
- && ls -d /opt/venv/lib/python3.11/site-packages/nvidia/*/lib > /etc/ld.so.conf.d/nvidia-wheels.conf \
+ && ls -d /opt/venv/lib/python3*/site-packages/nvidia/*/lib > /etc/ld.so.conf.d/nvidia-wheels.conf \
  && ldconfig
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64
 
-FROM light-packages AS light
-COPY --from=wheel /wheel /wheel
-RUN pip install --no-deps /wheel/*.whl
-USER 10001
-
-FROM beam-packages AS beam
-COPY --from=wheel /wheel /wheel
-RUN pip install --no-deps /wheel/*.whl
-USER 10001
-
-# Dataflow's worker writes into folders that the service mounts for root.
-FROM beam AS dataflow
-COPY --from=beam-sdk /opt/apache/beam /opt/apache/beam
-ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
-USER 0
-ENTRYPOINT ["/opt/apache/beam/boot"]
-
-FROM training-packages AS training
-COPY --from=wheel /wheel /wheel
-RUN pip install --no-deps /wheel/*.whl
-USER 10001
-
-# MLServer with whosaid's runtime. It holds no model: infra/kubernetes/serving names one.
-FROM base AS serving
+FROM tensorflow AS serving-packages
 COPY docker/serving.txt /opt/
 RUN pip install --no-deps -r /opt/serving.txt
-COPY --from=wheel /wheel /wheel
-RUN pip install --no-deps /wheel/*.whl
+
+FROM base AS mlflow-packages
+COPY docker/mlflow.txt /opt/
+RUN pip install --no-deps -r /opt/mlflow.txt
+
+FROM light-packages AS light
+USER 10001
+COPY --from=source /installed/opt/venv /opt/venv
+
+FROM beam-packages AS beam
+USER 10001
+COPY --from=source /installed/opt/venv /opt/venv
+
+FROM training-packages AS training
+USER 10001
+COPY --from=source /installed/opt/venv /opt/venv
+
+FROM ${BEAM_IMAGE} AS beam-sdk
+
+# It stays root: Dataflow's worker writes into folders that the service mounts for root.
+FROM beam-packages AS dataflow
+COPY --from=beam-sdk /opt/apache/beam /opt/apache/beam
+ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
+ENTRYPOINT ["/opt/apache/beam/boot"]
+COPY --from=source /installed/opt/venv /opt/venv
+
+# MLServer with whosaid's runtime. It holds no model: infra/kubernetes/serving names one.
+FROM serving-packages AS serving
+# gRPC would refuse an item over 4 MiB.
 ENV MLSERVER_MODEL_IMPLEMENTATION=whosaid.registry.mlserver_runtime.Runtime MLSERVER_MODEL_NAME=whosaid \
-    MLSERVER_MODEL_URI=/mnt/models MLSERVER_PARALLEL_WORKERS=0 MLSERVER_DEBUG=false
+    MLSERVER_MODEL_URI=/mnt/models MLSERVER_PARALLEL_WORKERS=0 MLSERVER_DEBUG=false \
+    MLSERVER_GRPC_MAX_MESSAGE_LENGTH=268435456
 USER 10001
 CMD ["mlserver", "start", "."]
+COPY --from=source /installed/opt/venv /opt/venv
 
-FROM base AS mlflow
-COPY docker/mlflow.txt docker/mlflow_server.py /opt/
-RUN pip install --no-deps -r /opt/mlflow.txt
+FROM mlflow-packages AS mlflow
 USER 10001
 ENTRYPOINT ["python3", "/opt/mlflow_server.py"]
+COPY docker/mlflow_server.py /opt/

@@ -23,7 +23,7 @@ from documented import block_with, shell_commands
 from PIL import Image
 from platforms import KubeflowApi, VertexApi, check_specification, containers_of, tasks_of
 from project import Project, digits, encoded, read_rows, write_rows
-from servers import ROOT, answers, free_ports, running, stand_in
+from servers import answers, free_ports, running, stand_in
 
 from whosaid.cli.main import main
 from whosaid.core import storage
@@ -150,57 +150,6 @@ def test_the_pixel_limit_is_the_servers_alone_and_can_be_set(here, monkeypatch, 
     table = pd.DataFrame({"image": [here.picture("im160").read_bytes()]})
     assert "limit of 63 pixels" in mlflow.pyfunc.load_model(folder).predict(table)["error"][0]
     assert whosaid("predict", folder, here.picture("im160"), "--output", tmp_path / "p.csv") == 0
-
-
-BY_GRPC = """
-import grpc, json, sys
-from mlserver.grpc import dataplane_pb2 as pb, dataplane_pb2_grpc as api
-contents = {"bytes_contents": [open(sys.argv[2], "rb").read(), b"junk"]}
-image = {"name": "image", "datatype": "BYTES", "shape": [2], "contents": contents}
-request = pb.ModelInferRequest(model_name="eyes", inputs=[image])
-reply = api.GRPCInferenceServiceStub(grpc.insecure_channel(sys.argv[1])).ModelInfer(request)
-print(json.dumps({out.name: [text.decode() for text in out.contents.bytes_contents] for out in reply.outputs}))
-"""
-
-
-def test_mlserver_as_the_image_and_the_manifest_start_it(trained, tmp_path):
-    if not (programs := ROOT / ".venv-serving" / "bin").is_dir():
-        pytest.skip("the serving image's packages are not installed; `make serving` installs them")
-    stage = (ROOT / "docker" / "Dockerfile").read_text().partition("AS serving")[2].partition("FROM")[0]
-    program, *arguments = json.loads(re.search(r"CMD (.*)", stage)[1])
-    service = yaml.safe_load((ROOT / "infra" / "kubernetes" / "serving" / "service.yaml").read_text())
-    [container] = service["spec"]["predictor"]["containers"]
-    ports = dict(zip(("HTTP", "GRPC", "METRICS"), free_ports(3), strict=True))
-    variables = dict(re.findall(r"(MLSERVER_\w+)=(\S+)", stage)) | {
-        own["name"]: own["value"] for own in container["env"]
-    }
-    variables |= {f"MLSERVER_{name}_PORT": str(port) for name, port in ports.items()}
-    variables |= {"MLSERVER_HOST": "127.0.0.1", "PYTHONPATH": str(ROOT / "src")}
-    [port] = free_ports(1)
-    variables["MLFLOW_TRACKING_URI"] = f"http://127.0.0.1:{port}"
-    address = f"http://127.0.0.1:{ports['HTTP']}"
-
-    def ready():
-        return requests.get(address + container["readinessProbe"]["httpGet"]["path"], timeout=30).ok
-
-    def infer(request):
-        return requests.post(f"{address}/v2/models/{service['metadata']['name']}/infer", json=request)
-
-    with mlflow_server(trained, port), running([programs / program, *arguments], ready, variables, cwd=tmp_path):
-        request = json.loads(block_with('"inputs"', "json"))
-        cells, errors = zip(*(pair for pair in cells_and_errors(trained) if pair[0] != "\ud83d"), strict=True)
-        ids = [f"visit-{number}" for number in range(len(cells))]
-        for given, data in zip(request["inputs"], (ids, cells), strict=True):
-            given |= {"shape": [len(cells)], "data": data}
-        reply = infer(request).json()
-        found = {output["name"]: output["data"] for output in reply["outputs"]}
-        assert (reply["model_version"], found["image_id"], set(found["model_version"])) == ("1", ids, {"1"})
-        for own, grade, error in zip(found["error"], found["grade"], errors, strict=True):
-            assert error in own if error else grade
-        assert (found["confidence"][1], found["refer"][1]) == (None, True)
-        assert "column named 'image'" in infer({"inputs": request["inputs"][:1]}).json()["error"]
-        client = [programs / "python", "-c", BY_GRPC, f"127.0.0.1:{ports['GRPC']}", trained.picture("im160")]
-        assert json.loads(subprocess.check_output(client))["grade"] == [found["grade"][0], ""]
 
 
 def test_the_monitor_tells_a_darker_fifth_from_an_ordinary_day_and_logs_both(here, tmp_path):

@@ -100,7 +100,15 @@ def test_windows_equal_pydicoms(function):
     ],
 )
 def test_other_toolkits_transfer_syntaxes(name, plain):
+    if "_jpeg_" in name:
+        pytest.importorskip("libjpeg", reason="the extra dicom-jpeg is not installed; `make test` installs it")
     np.testing.assert_array_equal(*(shown((SAMPLES / f"{file}.dcm").read_bytes()) for file in (name, plain)))
+
+
+def test_without_the_gpl_codec_the_message_names_its_extra(monkeypatch):
+    monkeypatch.setattr("pydicom.pixels.decoders.base.Decoder.is_available", False)
+    with pytest.raises(PictureError, match=r"JPEG-LS Lossless.*extra dicom-jpeg"):
+        shown((SAMPLES / "MR_small_jpeg_ls_lossless.dcm").read_bytes())
 
 
 def test_a_file_without_the_preamble():

@@ -26,29 +26,18 @@ pytestmark = pytest.mark.filterwarnings("ignore:You may be attemping", "ignore:T
 IMAGES = ("light", "beam", "training", "mlflow")
 
 
-@pytest.mark.parametrize("image", IMAGES)
-def test_images_are_pinned_from_the_one_lock(image):
-    own = {line for line in image_packages(image) if not line.startswith("nvidia-")}
-    assert own <= set((ROOT / "requirements.txt").read_text().split())
-    assert ("tensorflow" in {line.partition("==")[0] for line in own}) == (image in ("beam", "training"))
-
-
 def test_the_tag_follows_the_pins_and_the_dockerfile_also_from_a_wheel(installed, tmp_path, monkeypatch):
     digests = {source_digest()}
     monkeypatch.setattr("whosaid.core.code_version.PACKAGE_DIR", shutil.copytree(installed / "whosaid", tmp_path / "w"))
     assert {source_digest()} == digests
     files = sorted((tmp_path / "w" / "core" / "image_files").iterdir())
     sources = [ROOT / "requirements.txt", *(path for path in (ROOT / "docker").iterdir() if path.is_file())]
+    sources.remove(ROOT / "docker" / "unused.txt")  # it acts through the pins
     assert {path.read_text() for path in files} == {path.read_text() for path in sources}
     for path in files:
         path.write_text(path.read_text() + "\n")
         digests.add(source_digest())
     assert len(digests) == len(files) + 1
-
-
-def test_beams_boot_program_has_the_locks_version():
-    [pin] = [line for line in image_packages("beam") if line.startswith("apache-beam==")]
-    assert f"_sdk:{pin.partition('==')[2]}\n" in (ROOT / "docker" / "Dockerfile").read_text()
 
 
 @pytest.fixture(scope="module")

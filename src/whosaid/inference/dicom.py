@@ -93,7 +93,7 @@ def _stored_values(dataset: Any) -> np.ndarray:
     except NotImplementedError:
         raise ItemError("a DICOM file in a video or private transfer syntax. Save it uncompressed") from None
     if not available:
-        raise ItemError(f"a DICOM file in {syntax.name}, {LACKS_DECODER}")
+        raise ItemError(f"a DICOM file in {syntax.name}, {LACKS_DECODER}. Install whosaid's extra dicom-jpeg")
     # Decoders of lossy JPEG differ in their last bits, and Pillow's is the one for plain JPEG files.
     return pixel_array(dataset, decoding_plugin="pillow" if syntax == uid.JPEGBaseline8Bit else "")
 
