@@ -126,9 +126,9 @@ class Kubeflow:
 
     @_explained()
     def release(self) -> str:
-        """As the server names it. The client's own model of this answer drops the name."""
-        answer = self._client._healthz_api.healthz_service_get_healthz(_preload_content=False)
-        return json.loads(answer.data).get("tag_name", "")
+        """As the API server names it, or the UI's server in front of it. The client's own model drops the name."""
+        answer = json.loads(self._client._healthz_api.healthz_service_get_healthz(_preload_content=False).data)
+        return answer.get("tag_name") or answer.get("apiServerTagName") or ""
 
     def _version_of(self, pipeline: Compiled) -> dict[str, Any]:
         """Uploads it unless it is there, and returns what a run or a schedule needs to name it."""

@@ -10,12 +10,11 @@ from kfp import dsl
 
 from whosaid.components.task import REFERENCE_PREFIX
 from whosaid.config import Config
-from whosaid.config.cluster_settings import Cluster, Machine
+from whosaid.config.cluster_settings import LOCAL_REPOSITORY, Cluster, Machine, holds_credentials
 from whosaid.config.method_registry import METHODS
 from whosaid.core.errors import InputError
 from whosaid.core.formats import digest
 from whosaid.core.machine import usable_cores
-from whosaid.core.mlflow_address import without_password
 from whosaid.pipelines import kubeflow
 from whosaid.pipelines.kubeflow import RETRIES_ONLY_LOST_PODS, RETRY_POLICY, require_supported, version_of
 from whosaid.stages.table import Work
@@ -89,7 +88,9 @@ class _OnCluster(Platform):
         return super().place(task, work, cached)
 
     def _gpus(self, work: Work) -> int:
-        """They go where the backbone runs. Heads on embeddings need none."""
+        """They go where the backbone runs. Heads on embeddings need none, and ONNX's runtime uses only the CPU."""
+        if self.config.backbone.source in ("onnx", "hashing"):
+            return 0
         finetuned = self.config.backbone.mode == "finetune"
         gpus = int(finetuned) if self.cluster.gpus is None else self.cluster.gpus
         if work == "training" and finetuned:
@@ -116,6 +117,10 @@ class _OnCluster(Platform):
 
 class _Kubeflow(_OnCluster):
     USUAL_GPU = "nvidia.com/gpu"
+
+    def replicate_groups(self, config: Config) -> list[str]:
+        """A trainer's volume lasts as long as its pod, which outlives the run, so pods take replicates in turn."""
+        return _groups(config.replicates, min(len(super().replicate_groups(config)), self.parallelism))
 
     def _retry_policy(self) -> str | None:
         return "Always" if version_of(self.cluster) >= RETRY_POLICY else None
@@ -147,19 +152,24 @@ def cluster_of(config: Config) -> Cluster:
 
 
 def cluster_platform(config: Config, kind: str) -> Platform:
-    if not config.cluster or not config.tracking_uri:
+    cluster = config.cluster or Cluster()
+    if not config.tracking_uri or not cluster.pipeline_root or cluster.image_repository == LOCAL_REPOSITORY:
         raise InputError(
             "A pipeline for a cluster needs tracking_uri, cluster.pipeline_root and cluster.image_repository. "
             "Add them to the config, or give them with --set."
         )
-    if without_password(config.tracking_uri) != config.tracking_uri:
+    if holds_credentials(config.tracking_uri):
         raise InputError(
             "tracking_uri holds a password, which would be written into the pipeline. Remove it, and give the tasks "
             "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD through cluster.secrets."
         )
     if not config.tracking_uri.startswith(("http://", "https://")):
         raise InputError("tracking_uri: tasks on a cluster share no disk. Name an MLflow server, as https://HOST.")
-    cluster = config.cluster
+    if not cluster.pipeline_root.startswith(("gs://", "s3://", "minio://")):
+        raise InputError(
+            f"{cluster.pipeline_root}: KFP keeps artifacts only in a bucket. Set cluster.pipeline_root to a gs://, "
+            "s3:// or minio:// address."
+        )
     cache_uri = str(config.shared_cache)
     if not cluster.reaches(cache_uri):
         raise InputError(

@@ -82,19 +82,20 @@ class Vertex:
 
     @_explained()
     def save(self, pipeline: Compiled, cron: str, paused: bool, existing: Schedule | None) -> None:
-        fields = {
-            "cron": _UTC + cron,
-            "create_pipeline_job_request": {"parent": self._parent, "pipeline_job": self._job(pipeline)},
-            "max_concurrent_run_count": 1,  # of runs being started
-            "max_concurrent_active_run_count": 1,
-            "allow_queueing": False,
-        }
+        """Google's own SDK never changes a schedule's job, so a successor takes its place."""
+        schedule = vertex.Schedule(
+            display_name=pipeline.name,
+            cron=_UTC + cron,
+            create_pipeline_job_request={"parent": self._parent, "pipeline_job": self._job(pipeline)},
+            max_concurrent_run_count=1,  # of runs being started
+            max_concurrent_active_run_count=1,
+            allow_queueing=False,
+        )
+        created = self._schedules.create_schedule(parent=self._parent, schedule=schedule)
+        if paused:
+            self._schedules.pause_schedule(name=created.name)
         if existing:
-            schedule, mask = vertex.Schedule(name=existing.id, **fields), {"paths": list(fields)}
-            self._schedules.update_schedule(schedule=schedule, update_mask=mask, retry=transient_retry())
-        else:
-            schedule = vertex.Schedule(display_name=pipeline.name, **fields)
-            self._schedules.create_schedule(parent=self._parent, schedule=schedule)
+            self.delete(existing)
 
     @_explained()
     def set_paused(self, schedule: Schedule, paused: bool) -> None:

@@ -76,7 +76,8 @@ class KubeflowApi:
     MODELS = {"experiments": "Experiment", "runs": "Run", "recurringruns": "RecurringRun"}  # noqa: RUF012
     LISTS = {"recurringruns": "recurringRuns", "versions": "pipeline_versions"}  # noqa: RUF012
 
-    def __init__(self, release=(2, 17), tag_name=None):
+    def __init__(self, release=(2, 17), tag_name=None, behind_ui=False):
+        self.tag_field = "apiServerTagName" if behind_ui else "tag_name"  # the UI's healthz.ts; apiserver/main.go
         self.release, self.tag_name = release, tag_name or "{}.{}.0".format(*release)
         self.specifications = []
         self.stored = {kind: [] for kind in (*self.MODELS, "pipelines", "versions")}
@@ -101,7 +102,7 @@ class KubeflowApi:
 
     def answer(self, method, path, query, body):
         if path == "healthz":
-            return {"multi_user": False, "tag_name": self.tag_name}  # apiserver/main.go
+            return {"multi_user": False, self.tag_field: self.tag_name}
         if path.startswith("pipelines/upload"):
             parts = list(yaml.safe_load_all(body.partition(b"\r\n\r\n")[2].rpartition(b"\r\n--")[0]))
             check_specification(*parts)
@@ -172,9 +173,7 @@ class VertexApi:
         if method == "DELETE":
             self.schedules.remove(schedule)
             return 200, {"done": True, "response": {"@type": "type.googleapis.com/google.protobuf.Empty"}}
-        if method == "PATCH":
-            schedule |= {field: item.get(field) for field in query["updateMask"].split(",")}
-            return 200, schedule
+        assert method == "POST", "Google's own SDK updates only a schedule's timing"
         assert not item.get("catchUp")
         schedule["state"] = {"pause": 2, "resume": 1}[action]
         return 200, {}

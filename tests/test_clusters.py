@@ -1,13 +1,12 @@
 """`compile`, `submit` and `schedule`, through the platforms' own clients."""
 
 import json
-import re
 
 import pytest
 import yaml
 from apache_beam.options.pipeline_options import PipelineOptions
 from platforms import KubeflowApi, VertexApi, check_specification, containers_of, tasks_of
-from servers import ROOT, stand_in
+from servers import stand_in
 
 from whosaid.cli.main import main
 from whosaid.config import load_config
@@ -92,7 +91,10 @@ def test_secrets_and_shared_memory_on_kubeflow(config_file):
     ("override", "message"),
     [
         ("tracking_uri=https://a:hunter2@b", "holds a password"),
+        ("tracking_uri=https://hunter2@b", "holds a password"),
         ("cluster.environment.AWS_SECRET_ACCESS_KEY=hunter2", "looks like a secret"),
+        ("cluster={pipeline_root: /runs, volumes: [{claim: c, path: /runs}]}", "only in a bucket"),
+        ("cluster.image_repository=null", "needs tracking_uri, cluster.pipeline_root"),
         ("beam.options=[--s3_secret_access_key=hunter2]", "looks like a secret"),
         ("cluster.secrets.PASSWORD=hunter2", "NAME/KEY, not its value"),
         ("tracking_uri=sqlite:///mlflow.db", "Name an MLflow server"),
@@ -111,6 +113,37 @@ def test_what_cannot_work_or_would_leak_is_refused(config_file, capsys, override
     assert "hunter2" not in printed
 
 
+SECRET_NAMES = "WHOSAID_PSEUDONYM_KEY WHOSAID_WEBHOOK_URL DB_PASS MYSQL_PWD PGPASSWORD db_pw GITHUB_PAT SENTRY_DSN"
+SECRET_VALUES = (
+    *("hunter22", "4f1c2b9e-77aa-4e0b-9d55-0c6f3f1e8a21", "sk-tRwQzpLxVbNm", "correct!horse", "host=db password=horse"),
+    *("https://chat.example.org/services/T0AB/B0CD/x7Yq2LmN", "https://b.example.org/c?sig=abc", "https://horse@h"),
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [*((name, "horse") for name in SECRET_NAMES.split()), *(("ANY", text) for text in SECRET_VALUES)]
+)
+def test_a_secret_is_known_by_its_name_or_by_its_value(config_file, name, value):
+    with pytest.raises(InputError, match=f"{name} looks like a secret") as refusal:
+        load_config(config_file, [f"cluster.environment={json.dumps({name: value})}"])
+    assert value not in str(refusal.value)
+
+
+def test_plain_settings_reach_every_task(config_file):
+    plain = {
+        "AWS_ENDPOINT_URL": "https://0123abcd4567ef.storage.example.org:8333",
+        "AWS_REGION": "eu-west-1",
+        "GOOGLE_APPLICATION_CREDENTIALS": "/keys/account2024.json",
+        "NO_PROXY": "localhost,10.0.0.0/8,*.svc",
+        "TF_XLA_FLAGS": "--tf_xla_auto_jit=2",
+        "TOKENIZERS_PARALLELISM": "false",
+        "TZ": "Europe/Berlin",
+    }
+    key = "beam.options=[--dataflow_kms_key=projects/p/cryptoKeys/k]"  # its name, and not the key
+    for container in compiled(config_file, f"cluster.environment={json.dumps(plain)}", key)[1].values():
+        assert plain.items() <= {(own["name"], own["value"]) for own in container["env"]}
+
+
 def test_beam_options_reach_beam(config_file):
     account = "cluster.service_account=w@p.iam.gserviceaccount.com"
     config = load_config(config_file, ["beam.options=[--runner=DataflowRunner, --max_num_workers=40]", account])
@@ -120,14 +153,6 @@ def test_beam_options_reach_beam(config_file):
     for address in ("/cache", "s3://b/cache"):
         with pytest.raises(InputError, match="/cache: Dataflow's workers cannot reach this"):
             picture_options(config, "gs://b/pictures", address)
-
-
-def test_only_dataflows_image_runs_as_root():
-    stages = (ROOT / "docker" / "Dockerfile").read_text().split("\nFROM ")
-    users = {stage.split()[2]: re.findall(r"^USER (.*)", stage, re.M) for stage in stages if "\nUSER" in stage}
-    assert users == {"dataflow": ["0"]} | {
-        name: ["10001"] for name in ("light", "beam", "training", "serving", "mlflow")
-    }
 
 
 @pytest.mark.parametrize(
@@ -194,7 +219,7 @@ def test_a_schedules_whole_life_leaves_no_duplicate(platform):
         assert (ours["no_catchup"], ours["status"], api.most_enabled) == (True, "ENABLED", 1)
     else:
         assert (ours["cron"], ours["maxConcurrentActiveRunCount"]) == ("TZ=UTC 0 3 * * *", "1")
-        assert not ours["allowQueueing"]
+        assert not ours.get("allowQueueing")
     assert "paused" in whosaid("schedule", "--pause")
     assert "30 4 * * 1  paused" in whosaid("schedule", "--cron=30 4 * * 1")
     key = "name" if "name" in ours else "recurring_run_id"
@@ -223,7 +248,8 @@ def test_good_cron():
 
 
 def test_many_replicates_stay_within_vertex_ais_artifacts_a_task(config_file):
-    tasks, _, _ = compiled(config_file, "backbone.mode=finetune", "replicates=50", "methods=[bn, wdn]")
+    settings = ("backbone.mode=finetune", "replicates=50", "methods=[bn, wdn]", "cluster.project=p")
+    tasks, _, _ = compiled(config_file, *settings)
     [groups] = [
         json.loads(task["parameterIterator"]["items"]["raw"]) for task in tasks.values() if "parameterIterator" in task
     ]

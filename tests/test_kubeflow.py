@@ -1,5 +1,6 @@
 """What the pipeline asks of Kubeflow, held against what each release does."""
 
+import json
 import subprocess
 
 import pytest
@@ -17,12 +18,12 @@ def ask(api, command, config_file, *arguments):
         return main([command, config_file, f"--set=cluster.endpoint={address}", *arguments])
 
 
-@pytest.mark.parametrize("release", [(2, 14), (2, 15)])
-def test_a_release_that_would_refuse_the_pipeline_is_named_before_any_upload(config_file, capsys, release):
+@pytest.mark.parametrize(("release", "behind_ui"), [((2, 14), False), ((2, 15), True)])
+def test_a_release_that_would_refuse_the_pipeline_is_named_before_any_upload(config_file, capsys, release, behind_ui):
     _, _, [platform] = compiled(config_file)
     with pytest.raises(ValueError, match="securityContext"):
         refuse_unknown_fields(release, {"root": {}, "components": {}}, platform)
-    api = KubeflowApi(release)
+    api = KubeflowApi(release, behind_ui=behind_ui)
     assert ask(api, "submit", config_file) == ask(api, "schedule", config_file, "--cron=0 3 * * *") == 2
     assert capsys.readouterr().err.count("It needs 2.16 or later") == 2
     assert not any(api.stored.values())
@@ -80,6 +81,14 @@ def test_gpus_go_where_the_backbone_runs(config_file):
     assert given("cluster.gpus=8", "backbone.mode=finetune") == {"train-doctor-net": 8} | inference
     assert given("cluster.gpus=1", "beam.options=[--runner=DataflowRunner]") == inference
     assert given("cluster.resources.training.gpus=1") == {"train-doctor-net": 1}
+    assert given("cluster.gpus=1", "backbone.name=gs://b/encoder.onnx") == {}
+
+
+def test_the_trainers_volumes_are_bounded_by_the_parallelism(config_file):
+    """An ephemeral volume goes with its pod, and Argo keeps every pod until the whole run has ended."""
+    tasks, _, _ = compiled(config_file, "backbone.mode=finetune", "replicates=10", "cluster.parallelism=3")
+    [loop] = [task["parameterIterator"] for task in tasks.values() if "parameterIterator" in task]
+    assert json.loads(loop["items"]["raw"]) == ["0,3,6,9", "1,4,7", "2,5,8"]
 
 
 def test_nodes_pull_secrets_volumes_and_the_trainers_disk(config_file, capsys):

@@ -9,14 +9,33 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from whosaid.config.section import Names, Section, Text
 from whosaid.core import storage
 from whosaid.core.code_version import code_version
-from whosaid.core.mlflow_address import without_password
 
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-_SECRET_NAME = re.compile(r"password|passwd|secret|token|(api|access|private)_?key$", re.IGNORECASE)
+LOCAL_REPOSITORY = "localhost"  # of the images that `make images` builds and does not push
+_SECRET_NAME = re.compile(
+    r"pass(w|phrase|code)|secret|token(?!izer|s)|credential|webhook|(api|access|private)key"
+    r"|(?<![a-z])(pass|pwd?|pin|pat|auth|dsn|salt|sas|cookie|(?<!kms_)keys?)(?![a-z])",
+    re.IGNORECASE,
+)
+_NAMES_A_FILE = re.compile(r"(file|path|dir|GOOGLE_APPLICATION_CREDENTIALS)=/", re.IGNORECASE)
+_CREDENTIALS = re.compile(r"://[^/\s]*@|://\S*\?\S|(password|pwd)\s*=", re.IGNORECASE)
+# What is not a word, a number or a short name such as s3, in a path, a list or an address, may be a key.
+_PLAIN_PART = re.compile(r"[A-Z]?[a-z]{0,16}|[A-Z]{,16}|\d{,10}|[A-Za-z\d]{,6}")
+_PATH_OR_HOST = re.compile(r"^/[\w./-]*$|\w+://[\w.-]+")
 
 
-def _require_no_secret(name: str, value: str) -> None:
-    if _SECRET_NAME.search(name) or without_password(value) != value:
+def holds_credentials(text: str) -> bool:
+    """An address with a user or a query, or a connection string with a password."""
+    return bool(_CREDENTIALS.search(text))
+
+
+def _is_plain(value: str) -> bool:
+    return all(_PLAIN_PART.fullmatch(part) for part in re.split(r"[\s,.:/=_*-]", _PATH_OR_HOST.sub("", value)))
+
+
+def _require_no_secret(name: str, value: str, is_plain: bool = True) -> None:
+    is_harmless = value.lower() in ("", "0", "1", "true", "false") or _NAMES_A_FILE.search(f"{name}={value}")
+    if not is_plain or holds_credentials(value) or (_SECRET_NAME.search(name) and not is_harmless):
         raise ValueError(
             f"{name} looks like a secret, and would be written into the pipeline and MLflow. Remove it, and give it "
             "to the tasks through cluster.secrets."
@@ -101,8 +120,8 @@ class Resources(Section):
 
 
 class Cluster(Nodes):
-    pipeline_root: Text
-    image_repository: Text
+    pipeline_root: str = ""  # a run in local containers needs neither of these two
+    image_repository: Text = LOCAL_REPOSITORY
     image_tag: Text | None = None
     service_account: Text | None = None
     resources: Resources = Resources()
@@ -133,8 +152,9 @@ class Cluster(Nodes):
             raise ValueError("network and network_attachment are two ways into a VPC. Keep one.")
         if self.reserved_ip_ranges and not self.network:
             raise ValueError("reserved_ip_ranges are ranges of a peered network. Set network too.")
-        for name, value in {**self.environment, "endpoint": self.endpoint or ""}.items():
-            _require_no_secret(name, value)
+        _require_no_secret("endpoint", self.endpoint or "")
+        for name, value in self.environment.items():
+            _require_no_secret(name, value, _is_plain(value))
         return self
 
     def reaches(self, address: str) -> bool:

@@ -105,4 +105,5 @@ class Config(Learning):
 
     @property
     def shared_cache(self) -> str | None:
-        return self.cache_uri or (f"{self.cluster.pipeline_root.rstrip('/')}/cache" if self.cluster else None)
+        root = self.cluster and self.cluster.pipeline_root.rstrip("/")
+        return self.cache_uri or (f"{root}/cache" if root else None)
