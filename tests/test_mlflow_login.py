@@ -11,9 +11,10 @@ from project import Project
 from servers import mlflow_with_logins
 
 from whosaid.cli.main import main
-from whosaid.core.errors import RunError
+from whosaid.core.errors import InputError, RunError
+from whosaid.core.mlflow_address import existing_registry
 from whosaid.registry import lock
-from whosaid.registry.tracking.client import reaching_mlflow
+from whosaid.registry.tracking.client import connect, reaching_mlflow
 from whosaid.registry.tracking.runs import PipelineRun
 
 
@@ -76,11 +77,32 @@ def test_the_lock_lets_one_in_at_a_time(client):
 
 def test_a_dead_holder_is_outwaited_and_a_missing_model_can_stay_missing(client, monkeypatch):
     monkeypatch.setattr(lock, "LEASE_SECONDS", 0.5)
-    dead = lock.locked(client, "abandoned", "dead")
-    dead.__enter__()
+    client.create_registered_model("abandoned", {"whosaid.lock.dead": "dead 0"})
     began = time.monotonic()
     with lock.locked(client, "abandoned", "alive"):
         assert time.monotonic() - began > 0.5
         assert [value.split()[0] for value in client.get_registered_model("abandoned").tags.values()] == ["alive"]
     with lock.locked(client, "misspelt", "person", create=False):
         assert "misspelt" not in [model.name for model in client.search_registered_models()]
+
+
+def test_a_slow_holder_keeps_the_lock_beyond_the_lease(client, monkeypatch):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 1.5)
+    monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.1)
+
+    def enter():
+        with lock.locked(client, "slow", "second"):
+            return time.monotonic()
+
+    with ThreadPoolExecutor(1) as pool, lock.locked(client, "slow", "first"):
+        entered = pool.submit(enter)
+        time.sleep(3)
+        left = time.monotonic()
+    assert entered.result() > left
+
+
+@pytest.mark.parametrize("uri", ["databricks", "databricks://profile", "databricks-uc"])
+def test_databricks_is_refused(uri):
+    for reach in (connect, lambda uri: existing_registry(uri, "eyes")):
+        with pytest.raises(InputError, match="Databricks is not supported"):
+            reach(uri)

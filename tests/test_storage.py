@@ -117,6 +117,19 @@ def test_s3_reads_again_after_a_failure(monkeypatch):
         assert s3.S3().read("s3://bucket/key") == b"content"
 
 
+def test_an_empty_first_page_does_not_hide_a_folder(monkeypatch):
+    more = "<IsTruncated>true</IsTruncated><NextContinuationToken>on</NextContinuationToken>"
+
+    def answer(method, path, query, *_):
+        page = "<Contents><Key>f/a</Key></Contents>" if "continuation-token" in query else more
+        return 200, f"<ListBucketResult>{page}</ListBucketResult>".encode()
+
+    with stand_in(answer) as address:
+        for name, value in {"ENDPOINT_URL": address, "ACCESS_KEY_ID": "a", "SECRET_ACCESS_KEY": "b"}.items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        assert s3.S3().is_folder("s3://bucket/f")
+
+
 def test_links_that_go_round_add_no_file(tmp_path):
     storage.write_bytes(f"{tmp_path}/in/deep/a", b"1")
     storage.write_bytes(f"{tmp_path}/elsewhere/b", b"2")

@@ -35,12 +35,19 @@ def without_password(text: str) -> str:
     return _PASSWORD.sub(r"\1:***@", text)
 
 
+def supported(uri: str) -> str:
+    """Databricks' registry has rules of its own for names and tags, on which the lock and the gate's records rest."""
+    if re.match(r"databricks(-uc)?($|:)", uri):
+        raise InputError(f"{uri}: Databricks is not supported. Name an MLflow server or a database as tracking_uri.")
+    return uri
+
+
 def existing_registry(given: str | None, about: str) -> str:
     """The MLflow that a command reads: a URI or a run's output folder, else the environment's, else the default."""
-    if given and re.match(r"[\w+]+://|databricks", given):
+    if given and re.match(r"[\w+]+://", supported(given)):
         return given
     if not given and (from_environment := os.environ.get("MLFLOW_TRACKING_URI")):
-        return from_environment
+        return supported(from_environment)
     output = Path(given) if given else DEFAULT_OUTPUT
     if not (output / DATABASE).is_file():
         raise InputError(f"{about}: which MLflow holds it? Give --tracking-uri a URI, or a run's --output folder.")

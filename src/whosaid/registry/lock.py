@@ -5,19 +5,22 @@ the lock, and otherwise it withdraws and tries again. Whoever may move the model
 """
 
 import random
+import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 
 from whosaid.core import messages
 from whosaid.core.formats import digest
 from whosaid.registry.tracking.client import create_model, find_model
 
-# The lock is held for a few requests. A holder seen for longer is dead; the watcher's own clock tells.
+# A holder renews its tag. One whose tag stays the same for this long is dead; the watcher's own clock tells.
 LEASE_SECONDS = 30.0
+RENEWAL_SECONDS = 5.0
 _TAG_PREFIX = "whosaid.lock."
 
 
@@ -26,11 +29,15 @@ def _rivals(client: MlflowClient, name: str, own_tag: str) -> list[tuple[str, st
     return [(tag, value) for tag, value in tags.items() if tag.startswith(_TAG_PREFIX) and tag != own_tag]
 
 
+def _claim(client: MlflowClient, name: str, own_tag: str, holder: str) -> None:
+    client.set_registered_model_tag(name, own_tag, f"{holder} {uuid.uuid4().hex}")
+
+
 def _acquire(client: MlflowClient, name: str, own_tag: str, holder: str) -> None:
     first_seen: dict[tuple[str, str], float] = {}
     while True:
         if not (rivals := _rivals(client, name, own_tag)):
-            client.set_registered_model_tag(name, own_tag, f"{holder} {uuid.uuid4().hex}")
+            _claim(client, name, own_tag, holder)
             if not (rivals := _rivals(client, name, own_tag)):
                 return
             client.delete_registered_model_tag(name, own_tag)
@@ -55,7 +62,18 @@ def locked(client: MlflowClient, model_name: str, holder: str, create: bool = Tr
         create_model(client, model_name)
     own_tag = _TAG_PREFIX + digest(holder)[:16]
     _acquire(client, model_name, own_tag, holder)
+    released = threading.Event()
+
+    def renew() -> None:
+        while not released.wait(RENEWAL_SECONDS):
+            with suppress(MlflowException):  # the holder's own requests report an outage
+                _claim(client, model_name, own_tag, holder)
+
+    renewing = threading.Thread(target=renew, daemon=True)
+    renewing.start()
     try:
         yield
     finally:
+        released.set()
+        renewing.join()
         client.delete_registered_model_tag(model_name, own_tag)

@@ -123,7 +123,11 @@ def delete_versions(registry: Registry, runs: list[RecordedRun]) -> None:
 
 
 def delete_runs(registry: Registry, runs: list[RecordedRun]) -> None:
-    """A server only marks them, and frees their files in `mlflow gc`. A database's rows go at once."""
+    """A server only marks them, and frees their files in `mlflow gc`. A database's rows go at once.
+
+    That takes the two private calls that `mlflow gc` makes. The command itself would also destroy the experiments and
+    models that a person has deleted and may yet restore.
+    """
     client = registry.client
     store = client._tracking_client.store
     is_database = hasattr(store, "engine")

@@ -48,15 +48,19 @@ class S3:
 
     @_as_os_errors()
     def is_folder(self, address: str) -> bool:
-        bucket, prefix = bucket_and_prefix(address)
-        return bool(self._client.list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=1).get("Contents"))
+        """A page may be empty and yet have a successor, as where a versioned bucket's first keys were deleted."""
+        return any(page.get("Contents") for page in self._pages(address, 1))
 
     def walk(self, folder: str, versions: bool) -> Iterator[Entry]:
-        bucket, prefix = bucket_and_prefix(folder)
+        _, prefix = bucket_and_prefix(folder)
         with _as_os_errors():
-            pages = self._client.get_paginator("list_objects_v2")
-            for page in pages.paginate(Bucket=bucket, Prefix=prefix, PaginationConfig={"PageSize": _PAGE_SIZE}):
+            for page in self._pages(folder, _PAGE_SIZE):
                 yield from (Entry(item["Key"].removeprefix(prefix), item["ETag"]) for item in page.get("Contents", ()))
+
+    def _pages(self, folder: str, size: int) -> Iterator[dict[str, Any]]:
+        bucket, prefix = bucket_and_prefix(folder)
+        pages = self._client.get_paginator("list_objects_v2")
+        return pages.paginate(Bucket=bucket, Prefix=prefix, PaginationConfig={"PageSize": size})
 
     def open(self, address: str) -> BinaryIO:
         head = self._head(address)

@@ -12,7 +12,7 @@ from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from whosaid.core.errors import RunError
-from whosaid.core.mlflow_address import sqlite_file, sqlite_uri, without_password
+from whosaid.core.mlflow_address import sqlite_file, sqlite_uri, supported, without_password
 from whosaid.core.relocation import follow_folder
 
 _PRIVATE_DATABASE = ".new-database-"
@@ -33,6 +33,7 @@ def _unusable(error: Exception) -> RunError:
 
 def connect(tracking_uri: str | None) -> mlflow.MlflowClient:
     """Without a URI, MLflow takes it from MLFLOW_TRACKING_URI."""
+    supported(tracking_uri or mlflow.get_tracking_uri())
     if tracking_uri:
         mlflow.set_tracking_uri(tracking_uri)
     try:
