@@ -89,6 +89,7 @@ def seaweedfs():
         "AWS_SECRET_ACCESS_KEY": secrets.token_hex(20),
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
+        "SEAWEEDFS_FILER": f"http://127.0.0.1:{ports['filer.port']}",
     }
     with tempfile.TemporaryDirectory() as folder:
         flags = [f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-volume.max=0", "-s3", "-s3.port.iceberg=0"]

@@ -31,7 +31,7 @@ def dask_cluster(folder, count):
         f"tcp://127.0.0.1:{port}",
         ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"],
     )
-    worker = [*dask, "worker", address, *quiet, "--no-nanny", "--nthreads=1", "--memory-limit=0"]
+    worker = [*dask, "worker", address, *quiet, "--no-nanny", "--nthreads=1"]
     with ExitStack() as stack:
         stack.enter_context(running([*dask, "scheduler", f"--port={port}", *quiet], lambda: True, cwd=folder))
         workers = [stack.enter_context(running(worker, lambda: True, cwd=folder)) for _ in range(count)]

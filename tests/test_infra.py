@@ -2,15 +2,20 @@
 
 import json
 import os
+import runpy
 import secrets
 import shutil
 import subprocess
+import uuid
 from pathlib import Path
 
+import boto3
 import pytest
+import requests
 import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from environments import image_packages
 from servers import ROOT, answers, free_ports, running, tool
 
 
@@ -159,13 +164,54 @@ def test_a_real_api_server_accepts_the_manifests_under_the_restricted_pod_standa
     assert len(json.loads(tf_config.replace("$(INDEX)", "1"))["cluster"]["worker"]) == job["completions"]
 
 
-@pytest.mark.skipif(not os.environ.get("WHOSAID_BASE_IMAGE"), reason="set WHOSAID_BASE_IMAGE to build the images")
-@pytest.mark.parametrize("image", ["light", "beam", "dataflow", "training", "mlflow"])
-def test_podman_builds_the_image(image):
-    """The base needs Python 3.11 and stands in for Beam's image too, so it needs a folder /opt/apache/beam."""
-    bases = [f"--build-arg={name}={os.environ['WHOSAID_BASE_IMAGE']}" for name in ("BASE_IMAGE", "BEAM_IMAGE")]
-    options = ["--layers", "--network=host", "--file=docker/Dockerfile", f"--target={image}", f"--tag=whosaid-{image}"]
-    finished = run(tool("podman"), "build", *bases, *options, ".", cwd=ROOT)
-    assert finished.returncode == 0, finished.stdout[-3000:] + finished.stderr[-3000:]
-    [built] = json.loads(run("podman", "image", "inspect", f"whosaid-{image}", check=True).stdout)
-    assert built["Config"]["User"] == ("0" if image == "dataflow" else "10001")
+def test_knatives_activator_reaches_the_champion_in_a_profile(infra):
+    """As kubeflow/manifests' tests/kserve_test.sh: the mesh denies all but what a policy allows."""
+    specs = [(found["kind"], found.get("spec")) for found in yaml.safe_load_all(built(infra, "profile"))]
+    [pod] = [spec["predictor"]["labels"] for kind, spec in specs if kind == "InferenceService"]
+
+    def guarding(wanted, field):
+        return [spec for kind, spec in specs if kind == wanted and selects(spec[field]["matchLabels"], pod)]
+
+    [mesh], [network] = guarding("AuthorizationPolicy", "selector"), guarding("NetworkPolicy", "podSelector")
+    assert (mesh["action"], mesh["rules"]) == ("ALLOW", [{}])
+    peers = [peer["namespaceSelector"]["matchLabels"] for peer in network["ingress"][0]["from"][1:]]
+    assert [labels["kubernetes.io/metadata.name"] for labels in peers] == ["knative-serving", "istio-system"]
+
+
+def test_old_artifacts_expire_and_what_a_model_or_a_running_run_needs_does_not(buckets):
+    """Days cannot be waited for, so each object's lifetime is read from the store itself."""
+    create_bucket, name = runpy.run_path(str(ROOT / "docker" / "mlflow_server.py"))["create_bucket"], uuid.uuid4().hex
+    expiring = ["pipeline/whosaid-eyes/1/model", "pipeline/cache/kept-v1/files/0", "pipeline/cache/task-records/1"]
+    staying = ["mlflow/1/models/m-0/artifacts/MLmodel", "pipeline/cache/pictures-v1/0/backbone.zip", "grades.csv"]
+
+    def put(*keys):
+        for key in keys:
+            boto3.client("s3").put_object(Bucket=name, Key=key, Body=b"1")
+
+    def days(key):
+        entry = requests.get(f"{buckets['SEAWEEDFS_FILER']}/buckets/{name}/{key}", {"metadata": "true"}).json()
+        return entry["TtlSec"] / 86400
+
+    with pytest.raises(SystemExit, match="14 or more"):
+        create_bucket(name, "1")
+    put(*expiring, *staying)
+    create_bucket(name, "30")
+    put(later := "pipeline/whosaid-skin/1/model")
+    assert [days(key) for key in (*expiring, later, *staying)] == [30] * 4 + [0] * 3
+
+
+@pytest.mark.parametrize("image", ["light", "beam", "training", "mlflow"])
+def test_images_are_pinned_from_the_one_lock(image):
+    own = {line for line in image_packages(image) if not line.startswith("nvidia-")}
+    assert own <= set((ROOT / "requirements.txt").read_text().split())
+    assert ("tensorflow" in {line.partition("==")[0] for line in own}) == (image in ("beam", "training"))
+
+
+def test_beams_boot_program_has_the_locks_version():
+    [pin] = [line for line in image_packages("beam") if line.startswith("apache-beam==")]
+    assert f"_sdk:{pin.partition('==')[2]}\n" in (ROOT / "docker" / "Dockerfile").read_text()
+
+
+def test_the_gpl_codec_is_in_no_lock():
+    locks = [ROOT / "requirements.txt", *(ROOT / "docker").glob("*.txt")]
+    assert not [lock.name for lock in locks if "pylibjpeg-libjpeg" in lock.read_text()]

@@ -56,7 +56,8 @@ spec:
         - name: worker
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           image: whosaid-beam
-          command: [dask, worker, "tcp://whosaid-dask:8786", --nthreads=2, --no-dashboard]
+          # 1 is all of the container's memory. Dask would share it out by the node's cores, which it takes for its own.
+          command: [dask, worker, "tcp://whosaid-dask:8786", --nthreads=2, --memory-limit=1, --no-dashboard]
           env:
             - {name: AWS_ENDPOINT_URL, value: "http://whosaid-objects:8333"}
             - {name: AWS_ACCESS_KEY_ID, valueFrom: {secretKeyRef: {name: whosaid, key: OBJECTS_ACCESS_KEY}}}

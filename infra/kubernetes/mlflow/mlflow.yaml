@@ -11,6 +11,7 @@ kind: Deployment
 metadata:
   name: whosaid-mlflow
 spec:
+  strategy: {type: Recreate}  # a newer server upgrades the database, which the older one must not be using
   selector:
     matchLabels: {app: whosaid-mlflow}
   template:

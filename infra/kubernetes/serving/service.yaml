@@ -6,7 +6,7 @@ metadata:
     networking.kserve.io/visibility: cluster-local  # the server has no login
 spec:
   predictor:
-    labels: {whosaid/mlflow-client: "true"}
+    labels: {app.kubernetes.io/name: whosaid-serving, whosaid/mlflow-client: "true"}
     minReplicas: 1  # a cold start fetches the model and loads TensorFlow
     automountServiceAccountToken: false
     containers:
