@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from leaks import vectors_found_in
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -184,3 +185,17 @@ def test_a_group_with_nearly_every_item_does_not_starve_the_tuning():
     lopsided = replace(items, groups=(np.arange(len(items)) < 2).astype(int))
     plain, found = (log_loss(truth, fit_kernel_em(own).model.probabilities(new)) for own in (items, lopsided))
     assert found < plain + 0.03
+
+
+@pytest.mark.parametrize("width, copies", [(24, 1), (300, 1), (24, 6)], ids=["narrow", "wide", "copies"])
+def test_the_stored_model_holds_no_item(width, copies, tmp_path):
+    items, truth, _, _ = crowd(n=120, width=width)
+    rows = np.arange(120) // copies * copies
+    embeddings = items.embeddings[rows]
+    model = fit_kernel_em(replace(items, embeddings=embeddings, known=truth[rows], groups=rows)).model
+    assert model.correction
+    model.save(tmp_path / "model.npz")
+    assert not vectors_found_in(tmp_path, embeddings)
+    landmarks = model.crowd[-1].kernel.scaling(embeddings)
+    np.savez(tmp_path / "leaking.npz", landmarks=landmarks.astype(np.float16))
+    assert vectors_found_in(tmp_path, embeddings) == ["leaking.npz"]

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from whosaid.core.outliers import drawn_in
+
 CHUNK = 2048  # items at a time, which bounds memory
 
 
@@ -20,7 +22,7 @@ class Scaling:
     limit: np.ndarray  # about the centre; beyond it a feature grows only with its logarithm
 
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
-        return np.arcsinh((embeddings - self.centre) / self.limit) * (self.limit * self.scale)
+        return drawn_in(embeddings - self.centre, self.limit) * self.scale
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Kernel:
     """An item's likeness to each landmark: Gaussian, or with `sharpness` 0 their product."""
 
     scaling: Scaling
-    landmarks: np.ndarray  # scaled; without any, the kernel gives the scaled features themselves
+    landmarks: np.ndarray  # points in the scaled space; without any, the kernel gives the scaled features themselves
     sharpness: float
 
     def __call__(self, embeddings: np.ndarray, precision: type = np.float64) -> np.ndarray:

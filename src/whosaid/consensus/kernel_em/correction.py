@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.special import softmax
 
-from whosaid.consensus.kernel_em.kernels import MOST_LANDMARKS
+from whosaid.consensus.kernel_em.kernels import ridge_like
 from whosaid.consensus.kernel_em.labelled import LabelledItems
-from whosaid.consensus.kernel_em.ridge import STRENGTHS, Ridge
+from whosaid.consensus.kernel_em.ridge import STRENGTHS
 from whosaid.consensus.kernel_em.rounds import CrowdVote
 from whosaid.consensus.kernel_em.stacking import stack
 from whosaid.consensus.kernel_em.voters import FOLDS, Lesson, best_voters, folds_of
-from whosaid.core.kernel_model import Kernel, KernelModel, weighted_sum
+from whosaid.core.kernel_model import KernelModel, weighted_sum
 
 _FEWEST_LABELS = 50
 _STRATA, _FEWEST_IN_STRATUM = 5, 20
@@ -21,11 +21,7 @@ def corrected(items: LabelledItems, crowd: CrowdVote, random: np.random.Generato
     if len(trusted) < max(2 * n_classes, _FEWEST_LABELS):  # too few to weigh a second model on; they anchored EM
         return KernelModel(crowd.terms, [])
     groups, labels = trusted.separable_groups(), np.eye(n_classes)[trusted.known]
-    gaussian = crowd.terms[-1].kernel
-    landmarks = gaussian.scaling(trusted.embeddings[random.permutation(len(trusted))[:MOST_LANDMARKS]])
-    ridge = Ridge(
-        Kernel(gaussian.scaling, landmarks.astype(np.float32), gaussian.sharpness), trusted.embeddings, groups
-    )
+    ridge = ridge_like(crowd.terms[-1].kernel, trusted.embeddings, groups, random)
 
     lesson = Lesson(labels, (labels.sum(axis=0) + 1) / (len(labels) + n_classes), folds_of(groups, FOLDS, random))
     alone_logits, alone = best_voters(ridge, lesson, labels)[-1].vote(lesson)

@@ -1,6 +1,6 @@
 """Which kernels suit the embeddings: the best linear one and the best Gaussian one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -8,8 +8,12 @@ import numpy as np
 
 from whosaid.consensus.kernel_em.ridge import STRENGTHS, Ridge
 from whosaid.core.kernel_model import Expansion, Kernel, Scaling
+from whosaid.core.outliers import drawn_in, ordinary_moments
 
 MOST_LANDMARKS = 2048
+_ITEMS_IN_CELL = 5
+_ONE_IN_GROUP = 12  # of a group's items joins the cells, so that near-copies fill none
+_SCATTER, _SCATTER_ITEMS = 0.25, 1024  # of the items' own about their cells' means
 _TRIAL_ITEMS, _TRIAL_LANDMARKS = 2000, 500
 _SHARPNESSES = (1.0, 4.0, 16.0)  # in units of one over the mean squared distance
 _OUTLYING = 2.0  # standard deviations
@@ -17,17 +21,56 @@ _OUTLYING = 2.0  # standard deviations
 
 def _scalings(embeddings: np.ndarray) -> list[Scaling]:
     """Features on an equal footing, which mixed units need; and as they are, which principal components need."""
-    centre = np.median(embeddings, axis=0).astype(np.float64)
-    deviation = (embeddings - centre).std(axis=0)
+    centre, deviation = np.median(embeddings, axis=0).astype(np.float64), ordinary_moments(embeddings)[1]
     varies = deviation > 0
     deviation[~varies] = 1
     limit = _OUTLYING * deviation
+    spread = np.maximum(drawn_in(embeddings - centre, limit).std(axis=0), deviation)  # where many cells are far
     common = np.sqrt((varies * deviation**2).sum()) or 1.0
-    equal = varies / deviation / np.sqrt(max(varies.sum(), 1))
-    return [Scaling(centre, equal, limit), Scaling(centre, varies / common, limit)]
+    equal = varies / spread / np.sqrt(max(varies.sum(), 1))
+    return [Scaling(centre, equal, limit), Scaling(centre, varies * deviation / spread / common, limit)]
+
+
+def _cells(points: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Sets of neighbouring rows, by halving them along their main direction."""
+    if len(rows) < 2 * _ITEMS_IN_CELL:
+        yield rows
+        return
+    centred = points[rows] - points[rows].mean(axis=0)
+    along = centred @ centred[0]
+    for _ in range(3):
+        along = centred @ (along @ centred) / (np.abs(along).max() + 1e-30)
+    for half in np.split(rows[np.argsort(along, kind="stable")], [len(rows) // _ITEMS_IN_CELL // 2 * _ITEMS_IN_CELL]):
+        yield from _cells(points, half)
+
+
+def _landmarks(scaled: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """Points among the items, none of which is an item, because the served model holds them.
+
+    They are scattered about the means of several groups' items. The scatter follows from a covariance alone: random
+    mixtures of the items themselves could be solved for them.
+    """
+    order = np.argsort(groups, kind="stable")
+    place = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    points = scaled[np.sort(order[place % _ONE_IN_GROUP == 0])]
+    cells = list(_cells(points, np.arange(len(points))))
+    means = np.array([points[cell].mean(axis=0) for cell in cells])
+    residuals = np.vstack([points[cell] - mean for cell, mean in zip(cells, means, strict=True)])
+    _, lengths, axes = np.linalg.svd(residuals[:: 1 + len(residuals) // _SCATTER_ITEMS], full_matrices=False)
+    scatter = (np.random.default_rng(0).standard_normal((count, points.shape[1]), np.float32) @ axes.T * lengths) @ axes
+    return means[np.arange(count) % len(means)] + scatter * (_SCATTER * residuals.std() / (scatter.std() + 1e-30))
+
+
+def ridge_like(kernel: Kernel, embeddings: np.ndarray, groups: np.ndarray, random: np.random.Generator) -> Ridge:
+    """With a Gaussian kernel's scaling and sharpness, and landmarks that suit these items."""
+    rows = random.permutation(len(embeddings))[: _ITEMS_IN_CELL * MOST_LANDMARKS]
+    scaled = kernel.scaling(embeddings[rows]).astype(np.float32)
+    landmarks = _landmarks(scaled, groups[rows], min(len(rows), MOST_LANDMARKS))
+    return Ridge(replace(kernel, landmarks=landmarks), embeddings, groups)
 
 
 def _kernel(scaling: Scaling, landmarks: np.ndarray, sharpness: float) -> Kernel:
+    """Its landmarks are items: `Ridge` drops a linear kernel's, and `ridge_like` replaces a Gaussian one's."""
     scaled = scaling(landmarks).astype(np.float32)
     if sharpness:
         return Kernel(scaling, scaled, sharpness / max(2 * float(scaled.var(axis=0).sum()), 1e-6))
@@ -92,6 +135,6 @@ def suitable_ridges(
     if trial.relevance_helps(*gaussian):
         scalings = [trial.by_relevance(*gaussian)]
         gaussian = trial.best(scalings, _SHARPNESSES)
-    landmarks = embeddings[order[:MOST_LANDMARKS]]
-    choices = (trial.best(scalings, [0.0]), gaussian)
-    return [Ridge(_kernel(scaling, landmarks, sharpness), embeddings, groups) for scaling, sharpness in choices]
+    sample = embeddings[order[:MOST_LANDMARKS]]
+    linear = Ridge(_kernel(trial.best(scalings, [0.0])[0], sample, 0.0), embeddings, groups)
+    return [linear, ridge_like(_kernel(gaussian[0], sample, gaussian[1]), embeddings, groups, random)]

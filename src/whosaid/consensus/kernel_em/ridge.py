@@ -1,5 +1,7 @@
 """Kernel ridge regression for any targets and strength, with exact leave-one-group-out scores."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from whosaid.core.kernel_model import CHUNK, Expansion, Kernel
@@ -18,7 +20,6 @@ class Ridge:
     """What does not depend on the targets is computed once. Time and memory grow in step with the items."""
 
     def __init__(self, kernel: Kernel, embeddings: np.ndarray, groups: np.ndarray) -> None:
-        self.kernel = kernel
         # Nyström's approximation, which is exact where every item is a landmark.
         values, vectors = _spectrum(kernel.among_landmarks())
         whitening = (vectors / np.sqrt(values)).astype(np.float32)
@@ -34,6 +35,10 @@ class Ridge:
         for chunk in chunks:
             self._basis[chunk] = features[chunk] @ rotation
         self._to_kernel = whitening.astype(np.float64) @ rotation
+        if len(kernel.landmarks) and not kernel.sharpness:  # a linear kernel's landmarks fold into its weights
+            self._to_kernel = kernel.landmarks.T @ self._to_kernel
+            kernel = replace(kernel, landmarks=kernel.landmarks[:0].copy())
+        self.kernel = kernel
         self._offset = -mean @ rotation
         self._spread = values * len(embeddings) / max(values.sum(), 1e-12)
         self._blocks = _rows_by_group(groups)
