@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from whosaid.core.errors import InputError
 
 if TYPE_CHECKING:
-    from whosaid.api import Consensus, find_consensus, read_grades
+    from whosaid.api import Consensus, find_consensus, read_grades, read_questions
     from whosaid.config.hyperparameters import Training as MethodSettings
     from whosaid.config.method_registry import MethodEntry
     from whosaid.data.grades import Grades
@@ -25,6 +25,7 @@ __all__ = [
     "check_method",
     "find_consensus",
     "read_grades",
+    "read_questions",
 ]
 _ELSEWHERE = {
     "CrowdClassifier": "training.estimator:CrowdClassifier",

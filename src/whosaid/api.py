@@ -3,66 +3,102 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
+from whosaid.config.question_settings import AnswerSettings, QuestionSettings
 from whosaid.config.reading import Reading
 from whosaid.config.section import suggestion
-from whosaid.consensus.em import UNKNOWN
+from whosaid.consensus.answer_fit import answer_consensus, plain_consensus
 from whosaid.consensus.posterior import AUTO, METHODS, class_posterior, compared_items, consensus_warnings, most_likely
 from whosaid.core import limits
-from whosaid.core.classes import class_key
+from whosaid.core.answer_model import answer_columns
 from whosaid.core.errors import InputError, Problems
-from whosaid.data.grades import Grades, usable_grades
-from whosaid.data.known import known_labels
+from whosaid.core.question import AnswerType
+from whosaid.data.grades import Asked, Grades, usable_questions
+from whosaid.data.known import answer_text, known_labels
 from whosaid.data.readers.grade_files import GRADE_COLUMNS, combine, layouts_of, read_grade_files
 from whosaid.data.readers.table import TextTable
 
 Address = str | os.PathLike[str]
+Settings = TypeVar("Settings", bound=BaseModel)
 
 
 @dataclass(frozen=True)
 class Consensus:
-    """`grades`, `confidence`, `tied` and the rows of `posterior` follow `image_ids`; its columns follow `classes`."""
+    """The arrays' rows and `grades` follow `image_ids`. The columns of `posterior` follow `classes`, or the tags."""
 
     classes: tuple[str, ...]
     image_ids: list[str] = field(repr=False)
-    grades: list[str] = field(repr=False)
-    confidence: np.ndarray = field(repr=False)
+    grades: list[Any] = field(repr=False)  # classes, tags joined by |, or ratings
+    confidence: np.ndarray = field(repr=False)  # NaN for a rating
     tied: np.ndarray = field(repr=False)
     posterior: np.ndarray = field(repr=False)
     reliability: dict[str, float | None] = field(repr=False)  # None for a grader who cannot be compared with anyone
     warnings: list[str] = field(repr=False, default_factory=list)
+    score: np.ndarray | None = field(repr=False, default=None)  # of a rating or of ordered classes
+    interval: np.ndarray | None = field(repr=False, default=None)  # [items, 2], of a rating
+    interval_of: str = ""  # what it holds nine times in ten
+    graders: dict[str, dict[str, float | None]] = field(repr=False, default_factory=dict)  # by figure and grader
 
 
-def read_grades(source: Address | Iterable[Any], *, classes: Sequence[object] = (), **options: Any) -> Grades:
+def read_grades(
+    source: Address | Iterable[Any],
+    *,
+    classes: Sequence[object] = (),
+    answer_type: AnswerType | None = None,
+    question: str | None = None,
+    **options: Any,
+) -> Grades:
     """`source` is a file, folder or glob, several of them, a DataFrame, or (image_id, grader_id, grade) rows.
 
     `options` are the config's keys for reading: columns, layout, grader_from_file_name, class_aliases, missing,
     exclude_graders and ungradable.
     """
-    names, problems = tuple(map(str, classes)), Problems()
-    if len(set(map(class_key, names))) < len(names):
-        raise InputError("A class stands twice in the list of classes. Keep one.")
-    reading = reading_options(options)
+    questions: dict[str, Any] = {question: {}} if question else {}
+    found = read_questions(source, classes=classes, answer_type=answer_type, questions=questions, **options)
+    return only_question(found, "Name one with question=NAME, or read all with whosaid.read_questions")
+
+
+def read_questions(
+    source: Address | Iterable[Any],
+    *,
+    classes: Sequence[object] = (),
+    answer_type: AnswerType | None = None,
+    questions: Mapping[str, Mapping[str, Any]] | None = None,
+    **options: Any,
+) -> dict[str, Grades]:
+    """As `read_grades`, for every question of the source. The keywords are the config's keys."""
+    asked = Asked(
+        validated(AnswerSettings, {"classes": tuple(map(str, classes)), "answer_type": answer_type}),
+        {name: validated(QuestionSettings, own) for name, own in (questions or {}).items()},
+    )
+    reading, problems = validated(Reading, options), Problems()
     items: Any = [source] if isinstance(source, str | os.PathLike) else source
     items = items if hasattr(items, "columns") else list(items)
     if isinstance(items, list) and items and all(isinstance(item, str | os.PathLike) for item in items):
-        read = read_grade_files([os.fspath(item) for item in items], reading, names, problems)
+        read = read_grade_files([os.fspath(item) for item in items], reading, asked.classes, problems)
     else:
-        read = combine(layouts_of([_in_memory(items)], reading, names), reading, names, problems)
-    grades = usable_grades(read, reading, names, problems) if read else None
+        read = combine(layouts_of([_in_memory(items)], reading, asked.classes), reading, asked.classes, problems)
+    found = usable_questions(read, reading, asked, problems) if read else {}
     problems.raise_any()
-    assert grades is not None
+    return found
+
+
+def only_question(found: Mapping[str, Grades], cure: str) -> Grades:
+    grades = next(iter(found.values()))
+    if len(found) > 1:
+        names = ", ".join(list(found)[:20])
+        raise InputError(f"{grades.table.sources[0]}: the grades answer several questions ({names}). {cure}.")
     return grades
 
 
-def reading_options(options: Mapping[str, Any]) -> Reading:
+def validated(kind: type[Settings], options: Mapping[str, Any]) -> Settings:
     try:
-        return Reading.model_validate(options)
+        return kind.model_validate(options)
     except ValidationError as error:
         fault = error.errors()[0]
         raise InputError(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}. See docs/grades.md.") from None
@@ -83,7 +119,7 @@ def _as_array(values: Any) -> pa.Array:
     try:
         return pa.array(values, from_pandas=True)
     except pa.ArrowException:  # texts and numbers mixed
-        return pa.array([None if value is None or value != value else str(value) for value in values])
+        return pa.array([None if value is None or value != value else answer_text(value) for value in values])
 
 
 def find_consensus(
@@ -91,21 +127,54 @@ def find_consensus(
     method: str = AUTO,
     known: Mapping[Any, Any] | Address | None = None,
 ) -> Consensus:
-    """`known` gives some images' true classes, as a mapping or a table of image_id and grade."""
+    """`known` gives some items' true answers, as a mapping or a table of image_id and grade."""
     if method not in METHODS:
         raise InputError(f"{method!r} is not a method. {suggestion(method, METHODS)}")
     grades = grades if isinstance(grades, Grades) else read_grades(grades)
+    return consensus_of(grades, method, known_labels({} if known is None else known, grades))
+
+
+def consensus_of(grades: Grades, method: str, known: np.ndarray) -> Consensus:
     size = len(grades.image_ids) * len(grades.classes)
-    limits.require_at_most(size, limits.CELLS, grades.table.sources[0], "images times classes", "Split the images up")
+    limits.require_at_most(size, limits.CELLS, grades.table.sources[0], "items times classes", "Split the items up")
+    if grades.question.answer_type != "class":
+        return _of_ratings_or_tags(grades, method, known)
     votes = grades.votes
-    anchors = np.full(votes.n_items, UNKNOWN) if known is None else known_labels(known, grades)
-    posterior = class_posterior(votes, method, anchors)
+    posterior = class_posterior(votes, method, known)
     labels, tied = most_likely(posterior, grades.image_ids)
-    weights = votes.weight * compared_items(votes, anchors)[votes.item]
+    weights = votes.weight * compared_items(votes, known)[votes.item]
     right, seen = (np.bincount(votes.grader, w) for w in (weights * posterior[votes.item, votes.label], weights))
-    reliability = {name: float(r / n) if n else None for name, r, n in zip(grades.grader_ids, right, seen, strict=True)}
+    reliability = _by_grader(grades, right / np.where(seen, seen, np.nan))
     names = np.array(grades.classes, object)[labels].tolist()
-    warnings = consensus_warnings(votes, method, anchors, grades.classes)
+    warnings = consensus_warnings(votes, method, known, grades.classes)
+    score = grades.question.scores(posterior) if grades.question.ordinal else None
     return Consensus(
-        grades.classes, grades.image_ids, names, posterior.max(axis=1), tied, posterior, reliability, warnings
+        grades.classes, grades.image_ids, names, posterior.max(axis=1), tied, posterior, reliability, warnings, score
     )
+
+
+def _of_ratings_or_tags(grades: Grades, method: str, known: np.ndarray) -> Consensus:
+    question, count = grades.question, len(grades.image_ids)
+    if method not in (AUTO, "majority"):
+        raise InputError(f"The method {method} is for classes. For ratings and tags, use auto or majority.")
+    found = answer_consensus(question, grades.answers, known, grades.skill)
+    predicted = found.predicted if method == AUTO else plain_consensus(grades.answers, known)
+    columns, is_rating = answer_columns(question, predicted), question.answer_type == "rating"
+    posterior = np.zeros((count, 0)) if is_rating else predicted
+    return Consensus(
+        () if is_rating else question.classes,
+        grades.image_ids,
+        columns["grade"].tolist(),
+        columns.get("confidence", np.full(count, np.nan)),
+        (posterior == 0.5).any(axis=1),
+        posterior,
+        _by_grader(grades, found.reliability),
+        score=columns.get("score"),
+        interval=predicted[:, 1:] if is_rating and method == AUTO else None,
+        interval_of=found.interval_of if method == AUTO else "",
+        graders={name: _by_grader(grades, own) for name, own in found.graders.items()},
+    )
+
+
+def _by_grader(grades: Grades, figures: np.ndarray) -> dict[str, float | None]:
+    return {name: None if np.isnan(own) else own for name, own in zip(grades.grader_ids, figures.tolist(), strict=True)}

@@ -3,15 +3,15 @@ import json
 from typing import Any
 
 from whosaid.cli.backbone_check import check_backbone
-from whosaid.cli.grade_options import GradeSource, add_reading_options
+from whosaid.cli.grade_options import GradeSource, add_reading_options, warnings_of
 from whosaid.core.errors import Problems
-from whosaid.data.grades import usable_grades
+from whosaid.data.grades import usable_questions
 from whosaid.data.inputs import gather_inputs
 from whosaid.data.labels import scale_hints
 from whosaid.data.privileged import read_graders
 from whosaid.data.readers.grade_files import read_grade_files
 from whosaid.data.set_aside import count_reasons
-from whosaid.data.summary import describe, summarise
+from whosaid.data.summary import describe, summarise, summarise_all
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,19 +27,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     source, problems = GradeSource.of(arguments.paths, arguments), Problems()
-    read = read_grade_files(source.patterns, source.reading, source.classes, problems)
-    summary: dict[str, Any] = {"grades": 0, "images": 0, "graders": 0, "classes": [], "warnings": []}
+    read = read_grade_files(source.patterns, source.reading, source.asked.classes, problems)
     # With a config, the run's own checks name the same faults.
-    if read and (
-        grades := usable_grades(read, source.reading, source.classes, Problems() if source.config else problems)
-    ):
-        summary = summarise(grades) | {"warnings": grades.warnings}
-        if not source.config:
-            summary["warnings"] += scale_hints(grades.classes, bool(source.classes))
-        elif source.config.data.graders:
+    found = (
+        usable_questions(read, source.reading, source.asked, Problems() if source.config else problems) if read else {}
+    )
+    parts = {name: summarise(grades) | {"warnings": list(grades.warnings)} for name, grades in found.items()}
+    warnings = warnings_of(found, read.warnings) if read and found else []
+    for name, grades in found.items():
+        if source.config and source.config.data.graders:
             with problems.noting():
                 graders = read_graders(source.config.data.graders, source.reading)
-                summary["privileged_candidates"] += [key for key in graders.keys if not grades.table.has(key)]
+                parts[name]["privileged_candidates"] += [key for key in graders.keys if not grades.table.has(key)]
+        elif not source.config and grades.question.answer_type == "class":
+            warnings += scale_hints(grades.classes, bool(source.asked.classes))
+    summary: dict[str, Any] = {"grades": 0, "images": 0, "graders": 0, "classes": []}
+    if read and len(found) > 1:
+        summary = summarise_all(found, read) | {"questions": parts}
+    summary |= next(iter(parts.values())) if len(found) == 1 else {}
+    summary["warnings"] = warnings
     if source.config and (inputs := gather_inputs(source.config, read, None, problems)):
         summary["warnings"] = inputs.warnings
         summary["run"] = {

@@ -1,17 +1,23 @@
 import argparse
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from whosaid.api import find_consensus
+from whosaid.api import Consensus, consensus_of
 from whosaid.cli.console import warn
 from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.cli.overwriting import require_replaceable
-from whosaid.consensus.em import UNKNOWN
-from whosaid.consensus.posterior import AUTO, METHODS, write_consensus
+from whosaid.consensus.posterior import AUTO, METHODS
+from whosaid.core import messages
 from whosaid.core.errors import InputError
+from whosaid.core.question import COVERAGE
 from whosaid.core.spreadsheet import write_columns
 from whosaid.data.grades import Grades
-from whosaid.data.known import configured_labels
+from whosaid.data.known import configured_labels, known_labels
+from whosaid.data.summary import describe_left_out
+
+Columns = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--method", choices=METHODS, default=AUTO, help="default: %(default)s")
     parser.add_argument("--output", required=True, metavar="FILE.csv")
     parser.add_argument("--graders", metavar="FILE.csv", help="also write each grader's reliability")
-    parser.add_argument("--known", metavar="FILE", help="image_id and grade of images whose class is certain")
+    parser.add_argument("--known", metavar="FILE", help="image_id and grade of items whose answer is certain")
     add_reading_options(parser)
 
 
@@ -30,7 +36,7 @@ def adjudicated(source: GradeSource, grades: Grades) -> tuple[np.ndarray, list[s
             return configured_labels(source.config, grades)
         except InputError as error:
             warn(f"the config's adjudicated labels are not used. {error}")
-    return np.full(len(grades.image_ids), UNKNOWN), []
+    return known_labels({}, grades), []
 
 
 def first_ten(names: list[str]) -> str:
@@ -40,23 +46,77 @@ def first_ten(names: list[str]) -> str:
 
 def execute(arguments: argparse.Namespace) -> None:
     source = GradeSource.of(arguments.grades, arguments)
-    grades = source.read()
-    require_replaceable([arguments.output, arguments.graders], [*grades.table.sources, arguments.known])
-    known = arguments.known
-    if known is None and arguments.method == AUTO:
-        labels = zip(grades.image_ids, adjudicated(source, grades)[0], strict=True)
-        known = {image_id: grades.classes[label] for image_id, label in labels if label != UNKNOWN} or None
-    found = find_consensus(grades, arguments.method, known)
-    warn(*found.warnings)
-    write_consensus(arguments.output, found.image_ids, found.classes, found.posterior, grades.votes.graders_per_item())
+    questions = source.read()
+    sources = next(iter(questions.values())).table.sources
+    require_replaceable([arguments.output, arguments.graders], [*sources, arguments.known])
+    items, graders, lines = {}, {}, []
+    for name, grades in questions.items():
+        about = name if len(questions) > 1 else ""
+        with messages.about(about):
+            from_config = arguments.known is None and arguments.method == AUTO
+            known = adjudicated(source, grades)[0] if from_config else known_labels(arguments.known or {}, grades)
+            found = consensus_of(grades, arguments.method, known)
+        prefix = about and f"{about}: "
+        warn(*(prefix + text for text in found.warnings))
+        items[name], graders[name] = _item_columns(grades, found), _grader_columns(grades, found)
+        lines += [prefix + line for line in _lines(grades, found, arguments.output)]
+    write_columns(arguments.output, _stacked(items))
     if arguments.graders:
-        columns = {"grader_id": grades.grader_ids, "grades": np.bincount(grades.votes.grader)}
-        write_columns(arguments.graders, columns | {"reliability": np.array([*found.reliability.values()], float)})
-    print(
-        f"{len(grades):,} grades by {len(grades.grader_ids):,} graders gave the classes of {len(found.image_ids):,} "
-        f"images, {found.tied.sum():,} of them tied: {arguments.output}"
-    )
+        write_columns(arguments.graders, _stacked(graders))
+    print("\n".join(lines))
+
+
+def _item_columns(grades: Grades, found: Consensus) -> Columns:
+    columns: Columns = {"image_id": found.image_ids, "grade": np.array(found.grades, object)}
+    if grades.question.answer_type != "rating":
+        columns |= {"confidence": found.confidence, "tied": found.tied}
+    elif grades.question.is_numbered:
+        columns["grade"] = [f"{rating:.12g}" for rating in found.grades]
+    columns["graders"] = grades.votes.graders_per_item()
+    columns |= {f"p_{name}": column for name, column in zip(found.classes, found.posterior.T, strict=True)}
+    if found.score is not None:
+        columns["score"] = found.score
+    if found.interval is not None:
+        columns["low"], columns["high"] = found.interval.T
+    return columns
+
+
+def _grader_columns(grades: Grades, found: Consensus) -> Columns:
+    figures = {"reliability": found.reliability, **found.graders}
+    columns = {name: np.array([*own.values()], float) for name, own in figures.items()}
+    return {"grader_id": grades.grader_ids, "grades": np.bincount(grades.votes.grader), **columns}
+
+
+def _stacked(tables: Mapping[str, Columns]) -> Columns:
+    """Several questions' rows, with `question` as the second column. A column that a question lacks is empty."""
+    if len(tables) == 1:
+        return next(iter(tables.values()))
+    keys = list(dict.fromkeys(key for table in tables.values() for key in table))
+    sizes = [len(table[keys[0]]) for table in tables.values()]
+    stacked: Columns = {keys[0]: None, "question": np.repeat(np.array(list(tables), object), sizes)}
+    for key in sorted(keys, key=lambda key: key.startswith("p_")):
+        parts = [table.get(key, np.full(size, np.nan)) for table, size in zip(tables.values(), sizes, strict=True)]
+        stacked[key] = np.concatenate(
+            [np.asarray(own, None if key not in (keys[0], "grade") else object) for own in parts]
+        )
+    if "tied" in stacked:
+        stacked["tied"] = [None if np.isnan(own) else str(bool(own)).lower() for own in stacked["tied"]]
+    return stacked
+
+
+def _lines(grades: Grades, found: Consensus, output: str) -> list[str]:
+    kind = {"class": "classes", "rating": "scores", "tags": "tags"}[grades.question.answer_type]
+    tied = "" if kind == "scores" else f", {found.tied.sum():,} of them tied"
+    lines = [
+        f"{len(grades):,} grades by {len(grades.grader_ids):,} graders gave the {kind} of {len(found.image_ids):,} "
+        f"items{tied}: {output}"
+    ]
+    if found.interval is not None:
+        measured = np.isfinite(found.interval).all()
+        holds = (
+            f"holds {found.interval_of} {COVERAGE:.0%} of the time" if measured else "needs more items with two graders"
+        )
+        lines.append(f"The interval from low to high {holds}")
     if unmeasured := [name for name, reliability in found.reliability.items() if reliability is None]:
-        print(f"Reliability not measurable ({len(unmeasured):,}): {first_ten(unmeasured)}")
-    if grades.left_out:
-        print("Left out: " + ", ".join(f"{n:,} {reason.replace('_', ' ')}" for reason, n in grades.left_out.items()))
+        lines.append(f"Reliability not measurable ({len(unmeasured):,}): {first_ten(unmeasured)}")
+    return [*lines, describe_left_out(grades.left_out)] if grades.left_out else lines

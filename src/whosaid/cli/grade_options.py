@@ -2,17 +2,21 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
-from whosaid.api import read_grades, reading_options
+from whosaid.api import only_question, validated
 from whosaid.cli.console import warn
 from whosaid.cli.options import add_overrides
 from whosaid.config import Config, load_config
+from whosaid.config.question_settings import AnswerSettings, QuestionSettings
 from whosaid.config.reading import Columns, Reading
-from whosaid.core.errors import InputError
-from whosaid.data.grades import Grades
-from whosaid.data.summary import describe_files
+from whosaid.core.errors import InputError, Problems
+from whosaid.core.question import AnswerType
+from whosaid.data.grades import Asked, Grades, usable_questions
+from whosaid.data.readers.grade_files import read_grade_files
+from whosaid.data.summary import describe_files, describe_left_out
 
 
 def add_reading_options(parser: argparse.ArgumentParser) -> None:
@@ -28,9 +32,11 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
         ("--alias", "ANSWER=CLASS", "another name for a class"),
         ("--missing", "MARK", "a mark that means no grade, such as 99"),
         ("--ungradable", "ANSWER", "an answer that means no grade could be given"),
+        ("--question", "NAME", "a question to read (default: all)"),
         ("--exclude-grader", "ID", "a grader to leave out"),
     ):
         group.add_argument(flag, metavar=metavar, help=f"{summary}; may be repeated", **many)  # type: ignore[arg-type]
+    group.add_argument("--answer-type", choices=get_args(AnswerType), help="default: class")
     group.add_argument("--classes", nargs="+", default=[], metavar="CLASS", help="default: the answers found")
     group.add_argument(
         "--layout",
@@ -53,7 +59,7 @@ def _pairs(flag: str, texts: Sequence[str]) -> list[tuple[str, str]]:
 class GradeSource:
     patterns: Sequence[str]
     reading: Reading
-    classes: Sequence[str]
+    asked: Asked
     config: Config | None
 
     @classmethod
@@ -72,15 +78,40 @@ class GradeSource:
         for key in ("layout", "encoding", "grader_from_file_name"):
             if (value := getattr(arguments, key)) is not None:
                 options[key] = value
-        reading = reading_options(options)
+        reading = validated(Reading, options)
         classes = tuple(arguments.classes[0].split(",") if len(arguments.classes) == 1 else arguments.classes)
+        flags = validated(AnswerSettings, {"classes": classes, "answer_type": arguments.answer_type})
+        declared = config.questions if config else {}
+        questions = {name: declared.get(name, QuestionSettings()) for name in arguments.question or declared}
         if config is None:
-            return cls(paths, reading, classes, None)
-        changes = {"data": config.data.model_copy(update=dict(reading)), "classes": classes or config.classes}
-        return cls(config.data.grades, reading, classes or config.classes, config.model_copy(update=changes))
+            return cls(paths, reading, Asked(flags, questions), None)
+        changes = {"data": config.data.model_copy(update=dict(reading)), "questions": questions}
+        config = config.model_copy(update=changes | flags.given(("classes", "answer_type")))
+        return cls(config.data.grades, reading, Asked(config, questions), config)
 
-    def read(self) -> Grades:
-        grades = read_grades(self.patterns, classes=self.classes, **dict(self.reading))
-        print(describe_files(grades.files), file=sys.stderr)
-        warn(*grades.warnings)
-        return grades
+    def read(self) -> dict[str, Grades]:
+        """By question. How they were read goes to stderr."""
+        problems = Problems()
+        read = read_grade_files(self.patterns, self.reading, self.asked.classes, problems)
+        found = usable_questions(read, self.reading, self.asked, problems) if read else {}
+        problems.raise_any()
+        assert read
+        print(describe_files(read.files), file=sys.stderr)
+        if len(found) > 1 and read.left_out:
+            print(describe_left_out(read.left_out), file=sys.stderr)
+        warn(*warnings_of(found, read.warnings))
+        return found
+
+    def read_one(self) -> Grades:
+        return only_question(self.read(), "Choose one with --question NAME")
+
+
+def warnings_of(found: Mapping[str, Grades], shared: Sequence[str]) -> list[str]:
+    """Those about the files, and then each question's own, which bear its name where there are several."""
+    own = [
+        f"{name}: {text}" if len(found) > 1 else text
+        for name, grades in found.items()
+        for text in grades.warnings
+        if text not in shared
+    ]
+    return [*shared, *own]

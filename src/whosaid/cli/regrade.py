@@ -18,7 +18,6 @@ from whosaid.consensus.graders.reliability import NOT_MEASURABLE, Reliability, r
 from whosaid.consensus.graders.tasks import LOCAL_FILES, image_columns, write_label_studio, write_sheet
 from whosaid.consensus.posterior import AUTO, consensus_warnings, unmeasured_warnings
 from whosaid.core import storage
-from whosaid.core.classes import looks_ordinal
 from whosaid.core.errors import InputError
 from whosaid.core.spreadsheet import write_columns, write_records
 from whosaid.data.adjudication_sheet import TEST_SHARE, AdjudicationSheet
@@ -67,9 +66,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     _check(arguments)
-    arguments.paths[0], arguments.question = results_of(arguments.paths[0], arguments.model)
-    if arguments.question:
-        print(f"The model is {arguments.question}")
+    arguments.paths[0], arguments.title = results_of(arguments.paths[0], arguments.model)
+    if arguments.title:
+        print(f"The model is {arguments.title}")
     evidence, tested = _evidence(arguments)
     found = reliability(evidence)
     if arguments.adjudicate:
@@ -123,14 +122,13 @@ def _evidence(arguments: argparse.Namespace) -> tuple[Evidence, list[str]]:
         raise InputError(f"{first}: no run here has finished training. Finish one, or name files of grades.")
 
     source = GradeSource.of(arguments.paths, arguments)
-    grades, config = source.read(), source.config
+    grades, config = source.read_one(), source.config
     require_replaceable(outputs, [*grades.table.sources, arguments.known])
     known, tested = adjudicated(source, grades)
     if arguments.known:
         known = known_labels(arguments.known, grades)
     warn(*consensus_warnings(grades.votes, AUTO, known, grades.classes))
-    ordinal = config.is_ordinal(grades.classes) if config else looks_ordinal(grades.classes, bool(source.classes))
-    scale = scale_of(len(grades.classes), ordinal, [])
+    scale = scale_of(len(grades.classes), bool(grades.question.ordinal), [])
     names = Names(grades.image_ids, grades.grader_ids, list(grades.classes), grades.passed, scale)
     groups = read_groups(config.data.group_column, [grades.table]) if config and arguments.adjudicate else {}
     backlog = Backlog(list(source.reading.ungradable), [groups.get(image_id, "") for image_id in grades.image_ids])
@@ -146,7 +144,7 @@ def _ask_for_true_classes(arguments: argparse.Namespace, evidence: Evidence, tes
     )
     if len(sheet.test) + len(sheet.train) < arguments.budget and arguments.test_share < 1:
         print("The budget is not spent, because every other graded image has a label, or is in a test image's group")
-    if arguments.question and (learned := len(set(sheet.test) - evidence.backlog.held_out.keys())):
+    if arguments.title and (learned := len(set(sheet.test) - evidence.backlog.held_out.keys())):
         print(f"This run learned from {learned:,} of the test images, so the gate will not compare its model on those")
     keys = [key for key, images in (("data.reference", sheet.test), ("data.trusted", sheet.train)) if images]
     if keys:
@@ -166,10 +164,10 @@ def _ask_for_grades(arguments: argparse.Namespace, evidence: Evidence, found: Re
     output = arguments.output
     if _wants_tasks(arguments):
         texts = task_texts(evidence.backlog, [evidence.names.images[image] for image in queue.images])
-        interface = write_label_studio(output, evidence, queue, arguments.image_prefix, texts, arguments.question)
+        interface = write_label_studio(output, evidence, queue, arguments.image_prefix, texts, arguments.title)
         print(f"The labelling interface is {interface}")
     else:
-        write_sheet(output, evidence, queue, arguments.question)
+        write_sheet(output, evidence, queue, arguments.title)
     if arguments.images:
         write_columns(
             arguments.images, image_columns(evidence, queue, np.arange(len(queue.status))) | {"status": queue.status}

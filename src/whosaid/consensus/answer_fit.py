@@ -49,7 +49,15 @@ def answer_consensus(
     else:
         found = tag_consensus(own, trusted[graded], panel, skill)
     predicted[graded], targets[graded] = found.predicted, found.targets
-    return replace(found, predicted=predicted, targets=targets)
+    doubt = np.where(has_label(trusted), 0, np.nan)
+    doubt[graded] = found.doubt
+    return replace(found, predicted=predicted, targets=targets, doubt=doubt)
+
+
+def plain_consensus(answers: Answers, trusted: np.ndarray) -> np.ndarray:
+    """The mean rating, without an interval; or each tag's share of ticks."""
+    means = np.where(np.isnan(trusted), answers.means(), trusted)
+    return means if means.ndim > 1 else np.column_stack([means, np.full((len(means), 2), np.nan)])
 
 
 def _ends(question: Question, answers: Answers, trusted: np.ndarray) -> tuple[float, float]:

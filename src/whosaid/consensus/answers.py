@@ -1,5 +1,6 @@
 """Ratings or tags as flat arrays, and what is concluded from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,8 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 from scipy.special import expit
+
+_GRADES_OF_NO_SKILL = 10  # that each grader starts with
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,15 @@ class Answers:
         """Each item's mean rating, or share of ticks; NaN where nobody graded."""
         return means_by(self.item, self.value, self.n_items)
 
+    def alpha(self) -> float | None:
+        """Krippendorff's, by squared distance: between ratings, or summed over the tags."""
+        own = self.of_items(self.graders_per_item() > 1)
+        if not len(own.item) or not (total := own.value.var(axis=0, ddof=1).sum()):
+            return None
+        sizes = own.graders_per_item()[own.item]
+        squares = ((own.value - own.means()[own.item]) ** 2).reshape(len(sizes), -1).sum(axis=1)
+        return float(1 - np.mean(squares * sizes / (sizes - 1)) / total)
+
     def no_trusted(self) -> np.ndarray:
         return np.full((self.n_items, *self.value.shape[1:]), np.nan)
 
@@ -74,6 +86,29 @@ class AnswerConsensus:
     reliability: np.ndarray  # [graders], NaN for one who cannot be compared with anyone
     graders: dict[str, np.ndarray]  # their other figures, by name
     interval_of: str = ""  # what a rating's interval holds
+    doubt: np.ndarray | None = None  # [items]: each score's standard error
+
+
+def skills_elsewhere(questions: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]], n_graders: int) -> np.ndarray:
+    """[questions, graders]: agreement with the other graders on all other questions, in standard units.
+
+    A question is its grades' items, graders and answers. Floats are compared by distance, and integers by identity.
+    """
+    gains, counts = np.zeros((2, len(questions), n_graders))
+    for gain, count, columns in zip(gains, counts, questions, strict=True):
+        item, grader, value = (own[np.bincount(columns[0])[columns[0]] > 1] for own in columns)
+        others = np.bincount(item)[item] - 1
+        if value.dtype.kind == "f":
+            apart = value - (np.bincount(item, value)[item] - value) / others
+            loss = np.abs(apart - (np.bincount(grader, apart) / (np.bincount(grader) + 1))[grader])
+        else:
+            _, cell, alike = np.unique(item * (value.max(initial=0) + 1) + value, False, True, True)
+            loss = 1 - (alike[cell] - 1) / others
+        if len(loss) and loss.std():
+            gain += np.bincount(grader, (loss.mean() - loss) / loss.std(), n_graders)
+            count += np.bincount(grader, minlength=n_graders)
+    skill = (gains.sum(axis=0) - gains) / (counts.sum(axis=0) - counts + _GRADES_OF_NO_SKILL)
+    return skill / (skill.std(axis=1, keepdims=True) + 1e-9)
 
 
 def has_label(trusted: np.ndarray) -> np.ndarray:

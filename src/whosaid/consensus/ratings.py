@@ -146,9 +146,12 @@ def rating_consensus(
     offset, slope, noise, reliability = _figures(answers, panel, raters, truth, between)
     figures = {"offset": unit * offset, "slope": slope, "noise": unit * np.sqrt(noise)}
     interval_of = OF_TRUTH if known.sum() >= FEWEST_TRUSTED else OF_GRADERS
-    return AnswerConsensus(
-        predicted, np.where(known, trusted, centre + unit * target), reliability, figures, interval_of
-    )
+    target = np.where(known, trusted, centre + unit * target)
+    # Where an item's graders differ more than their noise explains, its score is less sure.
+    apart = answers.value - raters.offset[answers.grader] - score[answers.item]
+    scatter = panel.of_items(panel.weight * panel.bloc_means(apart) ** 2 / raters.noise[answers.grader])
+    error = np.where(known, 0, unit * np.sqrt(doubt * (scatter + 4) / (totals[:, 2] + 3)))
+    return AnswerConsensus(predicted, target, reliability, figures, interval_of, error)
 
 
 def _calibration(

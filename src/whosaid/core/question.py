@@ -45,6 +45,10 @@ class Question:
         """To the nearest rating that a grader could give."""
         return (np.rint(scores / self.step) * self.step).round(6) + 0.0 if self.step else scores
 
+    def scores(self, probabilities: np.ndarray) -> np.ndarray:
+        """The expected level of ordered classes."""
+        return probabilities @ self.levels
+
     def binned(self, ratings: np.ndarray) -> np.ndarray:
         """Each rating's nearest class, for the methods that learn classes."""
         return np.searchsorted((self.levels[1:] + self.levels[:-1]) / 2, ratings).astype(np.int32)

@@ -10,28 +10,47 @@ from whosaid.config import Config
 from whosaid.consensus.em import UNKNOWN
 from whosaid.core import messages
 from whosaid.core.errors import InputError
+from whosaid.core.question import NO_TAG, TAG_SEPARATOR
 from whosaid.data.grades import Grades
-from whosaid.data.labels import answers_among, labels_of
+from whosaid.data.labels import answers_among, answers_of, by_question
 from whosaid.data.readers.aliases import with_aliases_resolved
-from whosaid.data.readers.table import TextTable
+from whosaid.data.readers.answers import with_tags_joined
+from whosaid.data.readers.table import TextTable, joined
 from whosaid.data.splits import read_answers, read_reference
 from whosaid.data.trusted import read_trusted
 
 
+def answer_text(answer: Any) -> str:
+    """As a cell holds it. A list or a set is one of tags."""
+    is_tags = isinstance(answer, list | tuple | set | frozenset)
+    return TAG_SEPARATOR.join(sorted(map(str, answer))) or NO_TAG if is_tags else str(answer)
+
+
 def known_labels(known: Mapping[Any, Any] | str | os.PathLike[str], grades: Grades) -> np.ndarray:
-    """Each graded image's known class, or UNKNOWN."""
+    """Each graded item's known answer. Where it has none, a class is UNKNOWN, and a rating or tags are NaN."""
     if isinstance(known, Mapping):
-        columns = [list(map(str, known)), list(map(str, known.values()))]
+        columns = [list(map(str, known)), list(map(answer_text, known.values()))]
         table = TextTable.of("the known answers", ["image_id", "grade"], columns, np.arange(1, len(known) + 1))
         table = with_aliases_resolved(table, grades.reading)
     else:
-        table = read_answers(os.fspath(known), "--known", grades.reading)
+        table = _of_question(read_answers(os.fspath(known), "--known", grades.reading), grades)
     for warning in table.warnings:
         messages.warning(warning)
-    labels = _of_graded_images(table, grades)
-    if len(table) and (labels == UNKNOWN).all():
-        raise InputError(f"{table.sources[0]}: no image here has grades. Use the same image ids in both.")
-    return labels
+    if len(table) and not (table.among("image_id", grades.image_ids) & table.filled("grade")).any():
+        raise InputError(f"{table.sources[0]}: no item here has grades. Use the same ids in both.")
+    return _of_graded_items(table, grades)
+
+
+def _of_question(table: TextTable, grades: Grades) -> TextTable:
+    named, name = by_question(table), grades.question.name
+    if grades.skill is None and len(named) == 1 and (not name or "" in named):
+        return table
+    if not name or "" in named:
+        raise InputError(
+            f"{table.sources[0]}: there are several questions, so both the grades and these answers need the column "
+            "`question`. Add it."
+        )
+    return table.where(table.among("question", [name]))
 
 
 def configured_labels(config: Config, grades: Grades) -> tuple[np.ndarray, list[str]]:
@@ -41,17 +60,19 @@ def configured_labels(config: Config, grades: Grades) -> tuple[np.ndarray, list[
     tables = read_trusted(data.trusted, reading, reference).tables if data.trusted else []
     if reference:
         tables = [*tables, reference["val"].where(~answers_among(reference["val"], reading.ungradable))]
-    labels = np.full(len(grades.image_ids), UNKNOWN)
-    for table in tables:
-        labels = np.maximum(labels, _of_graded_images(table, grades))
+    labels = _of_graded_items(_of_question(joined(tables), grades), grades) if tables else known_labels({}, grades)
     return labels, reference["test"].distinct("image_id") if reference else []
 
 
-def _of_graded_images(table: TextTable, grades: Grades) -> np.ndarray:
+def _of_graded_items(table: TextTable, grades: Grades) -> np.ndarray:
     graded = table.where(table.among("image_id", grades.image_ids) & table.filled("grade"))
-    rows, own = graded.codes("image_id", grades.image_ids), labels_of(graded, grades.classes)
-    labels = np.full(len(grades.image_ids), UNKNOWN)
+    if grades.question.answer_type == "tags":
+        graded = with_tags_joined(graded, grades.reading, grades.classes)
+    rows, own = graded.codes("image_id", grades.image_ids), answers_of(graded, grades.question)
+    labels = np.full(
+        (len(grades.image_ids), *own.shape[1:]), UNKNOWN if grades.question.answer_type == "class" else np.nan
+    )
     labels[rows] = own
-    if (conflicting := labels[rows] != own).any():
-        raise InputError(f"Some images have two known answers. Keep one:{graded.places(conflicting)}")
+    if (conflicting := (labels[rows] != own).any(axis=tuple(range(1, own.ndim)))).any():
+        raise InputError(f"Some items have two known answers. Keep one:{graded.places(conflicting)}")
     return labels

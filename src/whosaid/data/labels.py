@@ -19,8 +19,10 @@ _CLASS_CURE = "Correct the grade, or list it under classes, data.class_aliases o
 
 
 def by_question(table: TextTable) -> dict[str, TextTable]:
-    """The only question of a table without that column has no name."""
+    """The only question has no name where some rows lack it, as the first grades do beside a regrading sheet's."""
     names = [name for name in table.distinct("question") if name] if table.has("question") else []
+    if len(names) == 1 and not table.filled("question").all():
+        return {"": table}
     cure = "If the column `question` holds the items' own text, rename it"
     limits.require_at_most(len(names), limits.QUESTIONS, table.sources[0], "questions", cure)
     return {name: table.where(table.among("question", [name])) for name in names} or {"": table}

@@ -9,9 +9,12 @@ import numpy as np
 
 from whosaid.consensus.agreement import agreement_between, agreement_within, krippendorff_alpha
 from whosaid.core.errors import SHOWN_ITEMS, bullet_list
+from whosaid.core.question import NO_TAG
 from whosaid.data.grades import Grades
+from whosaid.data.labels import answers_of
 from whosaid.data.privileged import EXPERIENCE
 from whosaid.data.readers.columns import GRADE_COLUMNS
+from whosaid.data.readers.grade_files import GradeFiles
 from whosaid.data.readers.table import TextTable
 from whosaid.data.values import parse_numbers
 
@@ -19,21 +22,36 @@ _CLASSES_SHOWN = 25
 _GIVES_THE_ANSWER = re.compile(r"(^|_)(gold|truth|true|gt|reference|adjudicated|consensus|majority|final|split)(_|$)")
 
 
+def summarise_all(questions: Mapping[str, Grades], read: GradeFiles) -> dict[str, Any]:
+    return {
+        "grades": sum(map(len, questions.values())),
+        "images": len({name for own in questions.values() for name in own.image_ids}),
+        "graders": len({name for own in questions.values() for name in own.grader_ids}),
+        "files": read.files,
+        "left_out": dict(read.left_out),
+    }
+
+
 def summarise(grades: Grades) -> dict[str, Any]:
-    votes = grades.votes
+    """Ratings agree where they share a bin, and tags where all are the same."""
+    votes, question = grades.votes, grades.question
     per_image = votes.graders_per_item()
     shares_an_image = np.bincount(votes.grader, per_image[votes.item] > 1) > 0
+    counts = np.bincount(votes.label, None, votes.n_classes).tolist()
+    if question.answer_type == "tags":
+        ticks = answers_of(grades.table, question)
+        counts = [*ticks.sum(axis=0).tolist(), int((~ticks.any(axis=1)).sum())]
     return {
         "grades": len(grades),
         "images": len(grades.image_ids),
         "graders": len(grades.grader_ids),
         "classes": list(grades.classes),
+        **({} if question.answer_type == "class" else {"answer_type": question.answer_type}),
+        **({"range": question.range} if question.range else {}),
         "files": grades.files,
         "left_out": grades.left_out,
         "ungraded_images": grades.ungraded_images,
-        "class_counts": dict(
-            zip(grades.classes, np.bincount(votes.label, None, votes.n_classes).tolist(), strict=True)
-        ),
+        "class_counts": dict(zip((*grades.classes, NO_TAG), counts, strict=False)),
         "workloads": dict(zip(grades.grader_ids, np.bincount(votes.grader).tolist(), strict=True)),
         "graders_per_image": _spread(per_image),
         "repeat_grades": len(grades) - int(per_image.sum()),
@@ -42,7 +60,7 @@ def summarise(grades: Grades) -> dict[str, Any]:
         ],
         "agreement_between": agreement_between(votes),
         "agreement_within": agreement_within(votes),
-        "krippendorff_alpha": krippendorff_alpha(votes),
+        "krippendorff_alpha": krippendorff_alpha(votes) if question.answer_type == "class" else grades.answers.alpha(),
         "privileged_candidates": privileged_candidates(grades.table),
     }
 
@@ -53,6 +71,10 @@ def _spread(counts: Any) -> dict[str, float]:
 
 def _reasons(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items() if count) or "nothing"
+
+
+def describe_left_out(counts: Mapping[str, int]) -> str:
+    return f"Left out: {_reasons(counts)}"
 
 
 def describe_files(files: Sequence[Mapping[str, Any]]) -> str:
@@ -90,17 +112,30 @@ def _varies_usefully(table: TextTable, key: str) -> bool:
 
 
 def describe(summary: Mapping[str, Any]) -> Iterator[str]:
+    yield "{grades:,} grades of {images:,} images by {graders:,} graders".format(**summary)
+    yield describe_files(summary["files"])
+    if "questions" not in summary:
+        yield from _describe_question(summary)
+        return
+    yield describe_left_out(summary["left_out"])
+    for name, own in summary["questions"].items():
+        yield f"\nQuestion {name}: " + "{grades:,} grades of {images:,} images by {graders:,} graders".format(**own)
+        yield from _describe_question(own)
+
+
+def _describe_question(summary: Mapping[str, Any]) -> Iterator[str]:
     def figure(key: str, form: str, reason: str) -> str:
         return f"undefined ({reason})" if summary[key] is None else format(summary[key], form)
 
     spread = "{min:,} to {max:,}, median {median:g}"
-    yield "{grades:,} grades of {images:,} images by {graders:,} graders".format(**summary)
-    yield describe_files(summary["files"])
-    yield f"Left out: {_reasons(summary['left_out'])}"
+    yield describe_left_out(summary["left_out"])
     if lost := summary["ungraded_images"]:
         yield f"Images left without a grade ({len(lost):,}):{bullet_list(lost)}"
     counts = list(summary["class_counts"].items())
-    yield f"Classes ({len(counts):,}):"
+    if "range" in summary:
+        yield "Ratings from {:g} to {:g}, by the nearest of:".format(*summary["range"])
+    else:
+        yield f"{'Tags' if 'answer_type' in summary else 'Classes'} ({len(summary['classes']):,}):"
     width = max(len(name) for name, _ in counts[:_CLASSES_SHOWN])
     yield from (f"  {name:{width}}  {n:9,}  {n / summary['grades']:6.1%}" for name, n in counts[:_CLASSES_SHOWN])
     if len(counts) > _CLASSES_SHOWN:

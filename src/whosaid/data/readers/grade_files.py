@@ -192,7 +192,8 @@ def _name_graders(layouts: list[Layout], reading: Reading, problems: Problems) -
 
 def _with_usable_names(table: TextTable, problems: Problems) -> TextTable:
     graded, usable = table.filled("grade"), np.ones(len(table), bool)
-    for column in filter(table.has, (*GRADE_COLUMNS, "question")):
+    several = table.has("question") and len(set(table.distinct("question")) - {""}) > 1
+    for column in filter(table.has, (*GRADE_COLUMNS, "question") if several else GRADE_COLUMNS):
         lengths = pc.utf8_length(table.cells[column]).to_numpy()
         for faulty, fault in (
             (graded & (lengths == 0), f"have no {column}. Fill it in or remove the row"),
