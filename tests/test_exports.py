@@ -116,10 +116,11 @@ def test_label_studio_leaves_out_what_is_no_grade(tmp_path):
     ]
     (tmp_path / "monday.json").write_text(json.dumps(tasks[:1]))
     (tmp_path / "tuesday.json").write_text(json.dumps(tasks))
-    grades = read_grades(tmp_path)
-    assert grade_rows(grades) == [("https://h.example/c.jpg", "1", "dog"), ("pets/a b.jpg", "1", "cat")]
-    assert grades.left_out == {"cancelled": 2, "not_one_class": 2, "exported_twice": 1, "empty": 1}
-    assert (grades.ungraded_images, grades.table.texts("seconds")) == (["d.jpg"], ["2.5", "2.5"])
+    grades = read_grades(tmp_path, answer_type="tags")
+    first = [("https://h.example/c.jpg", "1", "dog"), ("pets/a b.jpg", "1", "cat")]
+    assert grade_rows(grades) == [*first, ("pets/a b.jpg", "3", "cat|dog")]
+    assert grades.left_out == {"cancelled": 2, "exported_twice": 2, "empty": 1}
+    assert (grades.ungraded_images, grades.table.texts("seconds")) == (["d.jpg"], ["2.5"] * 3)
 
 
 @pytest.mark.parametrize(

@@ -250,7 +250,8 @@ def test_output_starts_no_formula_and_reads_back(tmp_path):
     names = ["=1+1", "@x", "-1", "-a", 'b,"c"']
     write_csv(tmp_path / "out.csv", HEADER, [[name, "g", -2.5] for name in names])
     assert [row["image_id"] for row in read_rows(tmp_path / "out.csv")] == ["'=1+1", "'@x", "-1", "'-a", 'b,"c"']
-    assert grade_rows(read_grades(tmp_path / "out.csv")) == sorted((name, "g", "-2.5") for name in names)
+    grades = read_grades(tmp_path / "out.csv", answer_type="rating")
+    assert grade_rows(grades) == sorted((name, "g", "-2.5") for name in names)
 
 
 @pytest.mark.parametrize("encoding", ["cp1251", "koi8-r", "shift_jis", "utf-16", "utf-8-sig"])

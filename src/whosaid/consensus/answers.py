@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse
-from numpy.typing import ArrayLike
 from scipy.special import expit
 
+Numbers = np.ndarray | Sequence[float]
 _GRADES_OF_NO_SKILL = 10  # that each grader starts with
 
 
@@ -125,7 +125,7 @@ def means_by(rows: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
     return ((summing(rows, count) @ values).T / np.where(sizes, sizes, np.nan)).T
 
 
-def logistic(features: np.ndarray, targets: np.ndarray, expected: ArrayLike, firmness: ArrayLike) -> np.ndarray:
+def logistic(features: np.ndarray, targets: np.ndarray, expected: Numbers, firmness: Numbers) -> np.ndarray:
     """[regressions, features]: weights for `features`, [regressions, rows, features], under a Gaussian prior."""
     weights = np.zeros(features.shape[::2]) + expected
     for _ in range(30):

@@ -66,7 +66,7 @@ class Question:
     def referable(self, answers: np.ndarray) -> np.ndarray:
         if self.answer_type == "rating":
             return self._beyond_cutoff(answers) >= 0
-        return answers[:, self.positive].any(axis=1) if self.answer_type == "tags" else self.positive[answers]
+        return answers[:, self.positive].sum(axis=1) > 0 if self.answer_type == "tags" else self.positive[answers]
 
     def risk(self, predicted: np.ndarray) -> np.ndarray:
         """From 0 to 1, and higher where an item is more likely to be referable."""

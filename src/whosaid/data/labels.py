@@ -159,7 +159,7 @@ def _codes(table: TextTable, answers: Sequence[str], faulty: np.ndarray, cure: s
         _, first_rows, counts = np.unique(codes, return_index=True, return_counts=True)
         places = [
             f"{table.place(first_rows[code])}: {answers[code][:60]!r} ({counts[code]:,} in all)"
-            for code in np.flatnonzero(faulty)
+            for code in np.flatnonzero(faulty).tolist()
         ]
         raise InputError(f"Some grades {cure}:{bullet_list(places)}")
     return codes
