@@ -29,12 +29,14 @@ def test_a_config_shows_what_a_run_would_set_aside(project, capsys):
         row["Patient ID"] = "p" if row["image_id"] in ("im000", "im201") else ""
     status, found = check(capsys, project.write())
     assert (status, found["grades"], found["classes"]) == (0, len(project.grades), CLASSES)
-    assert found["run"]["images"] == project.ingest().manifest.images == {"train": 118, "val": 40, "test": 60}
-    assert found["run"]["excluded_images"] == {"missing_picture": 1, "duplicate_picture": 1}
+    assert found["run"]["images"] == project.ingest().manifest.images == {"train": 117, "val": 40, "test": 60}
+    assert found["run"]["excluded_images"] == {"missing_picture": 1, "duplicate_picture": 1, "group_in_other_split": 1}
     capsys.readouterr()
     assert main(["check", str(project.write())]) == 0
     text = capsys.readouterr().out
-    assert all(part in text for part in ("'im001'", "identical to 'im200'", "two splits", "Krippendorff's alpha: 0."))
+    assert all(
+        part in text for part in ("'im001'", "identical to 'im200'", "one group with", "Krippendorff's alpha: 0.")
+    )
 
 
 def test_all_problems_come_at_once(project, capsys):

@@ -66,10 +66,15 @@ def test_validation_by_hash_keeps_patients_whole_and_never_moves_an_image(projec
     assert splits_of(project.ingest(*settings)).items() < whole.items()
 
 
-def test_a_patient_in_two_splits_draws_a_warning(project):
+@pytest.mark.parametrize("settings", [["data.group_column=patient"], []], ids=["named", "found"])
+def test_no_patient_lies_in_two_splits(project, settings):
+    patients = {"im000": "p", "im130": "p", "im200": "p", "im001": "q", "im131": "q", "im002": "r", "im003": "r"}
     for row in project.reference:
-        row["patient"] = "p" if row["image_id"] in ("im000", "im200") else ""
-    assert "two splits" in project.ingest("data.group_column=patient").manifest.warnings[0]
+        row["patient"] = patients.get(row["image_id"], "")
+    snapshot = project.ingest(*settings)
+    assert patients.keys() - splits_of(snapshot).keys() == {"im000", "im130", "im001"}
+    assert [row["reason"] for row in read_rows(*project.at("snapshot/set_aside.csv"))] == ["group_in_other_split"] * 3
+    assert "'im000' (train): in one group with 'im200' (test)" in snapshot.manifest.warnings[0]
 
 
 def test_copies_of_held_out_pictures_are_dropped(project):

@@ -1,9 +1,13 @@
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from project import digits, encoded, read_rows
 
 from whosaid.core.errors import InputError
+from whosaid.data.prepared import load_rows
+from whosaid.data.set_aside import load_set_aside
+from whosaid.data.snapshot import Snapshot
 from whosaid.stages.preprocess import preprocess
 
 
@@ -40,3 +44,38 @@ def test_a_picture_that_changes_during_the_run_is_not_cached_under_its_old_hash(
     project.picture("im004").write_bytes(encoded(Image.new("L", (8, 8))))
     with pytest.raises(InputError, match=r"im004.png: the picture changed"):
         preprocess(project.config(), str(project.folder / "cache"), *project.at("snapshot", "records", "features"))
+
+
+def own_vectors(project, vectors, *settings):
+    del project.settings["backbone"]
+    table = pd.DataFrame({"image_id": project.ids, "features": list(vectors)})
+    table.to_parquet(project.folder / "items.parquet")
+    features = project.preprocess(f"data.items={project.folder / 'items.parquet'}", *settings)
+    return features, {item.image_id: item.reason for item in load_set_aside(*project.at("features"))}
+
+
+def test_near_copies_stay_in_one_split_and_one_fold(project):
+    random, family = np.random.default_rng(5), np.r_[np.arange(120) // 3, 40:140]
+    family[[130, 200]] = 1, 2  # a validation and a test item are copies too
+    vectors = random.normal(size=(140, 30))[family] + 0.05 * random.normal(size=(220, 30))
+    project.reference = [row for row in project.reference if row["split"] != "val"]
+    _, set_aside = own_vectors(project, vectors, "methods=[kernel-em]", "data.validation_share=0.3")
+    assert set(set_aside.values()) == {"near_copy"}
+    assert {"im006", "im007", "im008"} <= set_aside.keys()
+    snapshot, rows = Snapshot.load(*project.at("snapshot")), load_rows(*project.at("features"))
+    numbers = np.array([int(image_id[2:]) for image_id in snapshot.images["image_id"].to_pylist()])
+    families = [set(family[numbers[own]]) for own in rows.values()]
+    assert sum(map(len, families)) == len(set.union(*families)) == len(set(family[numbers]))
+    train = numbers[rows["train"]]
+    units = snapshot.labelled_items(rows["train"], vectors[train]).groups
+    assert len(set(zip(units, family[train], strict=True))) == len(set(units)) == len(families[0])
+
+
+def test_codes_for_missing_values_do_not_set_a_features_scale(project):
+    vectors = np.random.default_rng(6).normal(size=(220, 12))
+    vectors[7], vectors[125, 3], vectors[200] = 99999, -1e6, 99999
+    vectors[20:32, 5] = -999  # so many are a pattern
+    features, set_aside = own_vectors(project, vectors, "methods=[bn]")
+    assert set_aside == {"im007": "wild_value", "im125": "wild_value"}
+    assert "items.parquet, row 126: feature 4 is -1e+06" in features.warnings[0]
+    np.testing.assert_allclose(project.dataset().standardisation[1], 1, atol=0.25)

@@ -25,6 +25,12 @@ def ordinary_moments(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centre + centred.mean(axis=0, where=ordinary), centred.std(axis=0, where=ordinary)
 
 
+def without_far_cells(vectors: np.ndarray) -> np.ndarray:
+    """Each is replaced by its feature's median."""
+    centre, _, far = _sorted_deviations(vectors[:: 1 + len(vectors) // _ROWS_MEASURED])
+    return np.where(np.abs(vectors - centre) <= far, vectors, centre).astype(vectors.dtype)
+
+
 def drawn_in(values: np.ndarray, limit: np.ndarray | float) -> np.ndarray:
     """Beyond the limit, a value grows only with its logarithm."""
     return np.arcsinh(values / limit) * limit

@@ -31,7 +31,7 @@ from whosaid.data.screening import (
     unnamed_items,
 )
 from whosaid.data.set_aside import (
-    DUPLICATE_PICTURE,
+    SPLIT_GROUP,
     Exclusions,
     SetAside,
     describe_unusable,
@@ -43,7 +43,7 @@ from whosaid.data.splits import (
     STORED_SPLITS,
     TRUSTED,
     assign_splits,
-    patients_in,
+    outside_their_split,
     read_groups,
     read_reference,
     require_filled_splits,
@@ -94,11 +94,10 @@ def gather_inputs(
     if grades and not data.reference:
         with problems.noting():
             reference = provisional_reference(config, grades, groups, trusted.image_ids)
-    unnamed_patients = patients_in([grades, *reference.values()]) if grades and not data.group_column else {}
     reference = {split: reference[split] for split in ("val", "test") if reference}
     held_out = {image_id: split for split, rows in reference.items() for image_id in rows.distinct("image_id")}
-    graded = filter(None, grades.distinct("image_id")) if grades else ()
-    splits = assign_splits(graded, held_out, groups, data.validation_share)
+    graded = list(filter(None, grades.distinct("image_id"))) if grades else []
+    splits = assign_splits(graded, held_out, trusted.image_ids, groups, data.validation_share)
     adjudicated = [*held_out, *trusted.image_ids]
     grades, excluded = exclude_grades(grades, data, splits, adjudicated) if grades else (None, Exclusions())
     splits |= dict.fromkeys(set(trusted.image_ids).difference(grades.distinct("image_id") if grades else ()), TRUSTED)
@@ -119,7 +118,11 @@ def gather_inputs(
         screening = screen_items(data, splits, cache_uri, spread)
         config.backbone.require_kind(screening.traits.kind, config.normalize)
         require_few_unusable(screening.set_aside, len(splits), data.max_bad_picture_share, screening.traits.noun)
-    pictures, traits = screening.usable, screening.traits
+    grouped = {image_id: groups[image_id] for image_id in screening.usable if image_id in groups}
+    parted = outside_their_split(grouped, splits, SPLIT_GROUP, "in one group with")
+    pictures, traits, set_aside = screening.usable, screening.traits, screening.set_aside + parted
+    for item in parted:
+        del pictures[item.image_id]
     if read is None or grades is None or not reference:
         return None
     with problems.noting():
@@ -133,14 +136,14 @@ def gather_inputs(
 
     image_ids = [image_id for split in STORED_SPLITS for image_id in sorted(i for i in pictures if splits[i] == split)]
     grades = excluded.drop(grades, ~grades.among("image_id", image_ids), "image_set_aside")
-    excluded.images += screening.set_aside
+    excluded.images += set_aside
     excluded.grades |= read.left_out
-    warnings = read.warnings + trusted.warnings + excluded.warnings + _item_warnings(screening)
+    warnings = read.warnings + trusted.warnings + excluded.warnings + screening.warnings
+    warnings += describe_unusable(set_aside, traits.noun)
     for table in (grades, *reference.values(), *trusted.tables):
         warnings += [warning for warning in table.warnings if warning not in warnings]
     warnings += scale_hints(classes, bool(config.classes)) if config.ordinal is None else []
     warnings += script_warnings(config.backbone, screening)
-    warnings += _group_warnings(image_ids, splits, groups or unnamed_patients)
     warnings += _ungrouped_warnings(image_ids, splits, groups, data.group_column)
     if not data.reference:
         warnings.append(NOTICE)
@@ -194,25 +197,6 @@ def _classes(
         except ValueError as error:
             raise InputError(f"{grades.sources[0]}: {error}") from None
     return classes, positive
-
-
-def _item_warnings(screening: Screening) -> list[str]:
-    set_aside, noun = screening.set_aside, screening.traits.noun
-    warnings = screening.warnings + describe_unusable(set_aside, noun)
-    if copies := [str(item) for item in set_aside if item.reason == DUPLICATE_PICTURE]:
-        warnings.append(f"{noun} identical to a held-out one were dropped ({len(copies):,}):{bullet_list(copies)}")
-    return warnings
-
-
-def _group_warnings(image_ids: Sequence[str], splits: Mapping[str, str], groups: Mapping[str, str]) -> list[str]:
-    pairs = {(groups[image_id], splits[image_id]) for image_id in image_ids if image_id in groups}
-    shared = sorted(repr(group) for group, n in Counter(group for group, _ in pairs).items() if n > 1)
-    if not shared:
-        return []
-    return [
-        "patients or groups with images in two splits make the scores too good. data.group_column keeps them whole, "
-        f"except where the reference splits them ({len(shared):,}):{bullet_list(shared)}"
-    ]
 
 
 def _ungrouped_warnings(

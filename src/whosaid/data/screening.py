@@ -25,7 +25,7 @@ from whosaid.core.store import read_sealed, sealed
 from whosaid.data.item_search import find_items, match_items, shortest_ids
 from whosaid.data.items import PICTURES, Content, Item, ItemForm, Location, item_key, read_items, try_items
 from whosaid.data.set_aside import BAD_PICTURE, DUPLICATE_PICTURE, MISSING_PICTURE, SetAside
-from whosaid.data.splits import SPLITS, TRUSTED
+from whosaid.data.splits import outside_their_split
 from whosaid.inference.contents import NOUNS, ItemError, Kind, is_dicom, text_of, vector_of, wrong_length
 from whosaid.inference.decode import Depth, picture_warning
 
@@ -100,7 +100,8 @@ def screen_items(
             set_aside.append(SetAside(image_id, splits[image_id], BAD_PICTURE, f"{location}: {fault}"))
         else:
             usable[image_id] = ScreenedItem(location, inspection.sha256)
-    copies = _copies_of_held_out(usable, splits)
+    hashes = {image_id: item.sha256 for image_id, item in usable.items()}
+    copies = outside_their_split(hashes, splits, DUPLICATE_PICTURE, "identical to")
     for copy in copies:
         del usable[copy.image_id]
     doubts = [f"{location}: {inspection.warning}" for location, inspection in inspections.items() if inspection.warning]
@@ -123,19 +124,6 @@ def unnamed_items(image_ids: Iterable[str], items: Sequence[Item]) -> list[Item]
 
 def describe_doubts(doubts: list[str], noun: str) -> list[str]:
     return [f"some {noun} may not be read as they were meant ({len(doubts):,}):{bullet_list(doubts)}"] if doubts else []
-
-
-def _copies_of_held_out(items: Mapping[str, ScreenedItem], splits: Mapping[str, str]) -> list[SetAside]:
-    """Of identical items, only those in the latest split stay: test before validation before training."""
-    keeper: dict[str, str] = {}
-    copies = []
-    ranks = {split: rank for rank, split in enumerate(SPLITS)} | {TRUSTED: 0}
-    for image_id in sorted(items, key=lambda image_id: (-ranks[splits[image_id]], image_id)):
-        kept = keeper.setdefault(items[image_id].sha256, image_id)
-        if ranks[splits[kept]] != ranks[splits[image_id]]:
-            detail = f"identical to {kept!r} ({splits[kept]})"
-            copies.append(SetAside(image_id, splits[image_id], DUPLICATE_PICTURE, detail))
-    return copies
 
 
 class Inspection(NamedTuple):

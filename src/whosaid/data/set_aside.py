@@ -18,6 +18,16 @@ from whosaid.data.readers.table import TextTable
 MISSING_PICTURE = "missing_picture"
 BAD_PICTURE = "bad_picture"
 DUPLICATE_PICTURE = "duplicate_picture"
+NEAR_COPY = "near_copy"
+SPLIT_GROUP = "group_in_other_split"
+WILD_VALUE = "wild_value"
+_DESCRIPTIONS = {
+    (MISSING_PICTURE, BAD_PICTURE): "missing or unusable {}",
+    (DUPLICATE_PICTURE,): "{} identical to a held-out one",
+    (NEAR_COPY,): "near-copies of {} in another split",
+    (SPLIT_GROUP,): "{} whose group is held out in another split",
+    (WILD_VALUE,): "{} with a value far beyond all others",
+}
 _FILE = "set_aside.json"
 
 
@@ -35,12 +45,8 @@ def count_reasons(items: Sequence[SetAside]) -> dict[str, int]:
     return dict(Counter(item.reason for item in items))
 
 
-def unusable(items: Sequence[SetAside]) -> list[SetAside]:
-    return [item for item in items if item.reason in (MISSING_PICTURE, BAD_PICTURE)]
-
-
 def require_few_unusable(items: Sequence[SetAside], total: int, max_share: float, noun: str) -> None:
-    bad = unusable(items)
+    bad = [item for item in items if item.reason in (MISSING_PICTURE, BAD_PICTURE)]
     if len(bad) > max_share * total:
         raise InputError(
             f"{len(bad):,} of {total:,} {noun} are missing or unusable, more than data.max_bad_picture_share "
@@ -50,8 +56,11 @@ def require_few_unusable(items: Sequence[SetAside], total: int, max_share: float
 
 
 def describe_unusable(items: Sequence[SetAside], noun: str) -> list[str]:
-    bad = [str(item) for item in unusable(items)]
-    return [f"missing or unusable {noun} were set aside ({len(bad):,}):{bullet_list(bad)}"] if bad else []
+    return [
+        f"{text.format(noun)} were set aside ({len(own):,}):{bullet_list(own)}"
+        for reasons, text in _DESCRIPTIONS.items()
+        if (own := [str(item) for item in items if item.reason in reasons])
+    ]
 
 
 def save_set_aside(folder: Path, items: Sequence[SetAside]) -> None:

@@ -19,6 +19,7 @@ from pydantic import BaseModel
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.opinions import Opinions
 from whosaid.core.formats import Manifest
+from whosaid.core.near_copies import with_near_copies
 from whosaid.data.items import Location
 from whosaid.data.screening import ItemTraits
 
@@ -117,13 +118,23 @@ class Snapshot:
             targets[rows] = np.eye(len(self.classes))[self.images["label"].to_numpy()[rows]]
         return targets.astype(np.float32)
 
-    def labelled_items(self, rows: np.ndarray, embeddings: np.ndarray) -> LabelledItems:
-        """`rows` ascend. An image without a group is one by itself."""
-        votes = self.votes[0].of_items(np.isin(np.arange(len(self.images)), rows))
+    def opinions(self) -> np.ndarray:
+        """[items, classes]: each item's adjudicated class, or else its mean opinion. Zero for test items."""
+        labels = self.images["label"].to_numpy()
+        is_labelled = labels[:, None] != NO_LABEL
+        return np.where(is_labelled, np.eye(len(self.classes))[labels], self.votes[0].mean_opinions())
+
+    def units(self, rows: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
+        """A number for each of these rows, which it shares with its group and its near-copies."""
         numbers: dict[str | int, int] = {}
         names = enumerate(self.images["group"].take(rows).to_pylist())
         groups = [numbers.setdefault(group or place, len(numbers)) for place, group in names]
-        return LabelledItems(embeddings, votes, self.images["label"].to_numpy()[rows], np.array(groups))
+        return with_near_copies(np.array(groups), embeddings, self.opinions()[rows])
+
+    def labelled_items(self, rows: np.ndarray, embeddings: np.ndarray) -> LabelledItems:
+        """`rows` ascend."""
+        votes = self.votes[0].of_items(np.isin(np.arange(len(self.images)), rows))
+        return LabelledItems(embeddings, votes, self.images["label"].to_numpy()[rows], self.units(rows, embeddings))
 
 
 def save_test_labels(folder: Path, labels: pa.Table) -> None:

@@ -1,7 +1,8 @@
 """Which items train, which validate and which test: by the adjudicated reference, or else by a hash."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,14 @@ from whosaid.data.readers.aliases import with_aliases_resolved
 from whosaid.data.readers.columns import REFERENCE_GRADES
 from whosaid.data.readers.files import read_table
 from whosaid.data.readers.table import TextTable, column_key
+from whosaid.data.set_aside import SetAside
 
 SPLITS = ("train", "val", "test")
 # Items with a trusted label and no grade lie apart, so that the methods that learn from grades never meet them.
 TRUSTED = "trusted"
 STORED_SPLITS = ("train", TRUSTED, "val", "test")
+_RANKS = {"train": 0, TRUSTED: 0, "val": 1, "test": 2}
+_PATIENT_COLUMNS = ("patient", "patient_id", "patientid")
 _SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -34,11 +38,11 @@ def is_held_out(key: str, share: float) -> bool:
 
 
 def read_groups(column: str | None, tables: Sequence[TextTable]) -> dict[str, str]:
-    """Each image's group (its patient, say), from whichever tables have the column."""
-    if column is None:
-        return {}
-    key = column_key(column)
-    if not any(table.has(key) for table in tables):
+    """Each item's group, from whichever tables have the column. Without a `column`, one of patients serves."""
+    keys = [column_key(column)] if column else _PATIENT_COLUMNS
+    if not (key := next((key for key in keys for table in tables if table.has(key)), None)):
+        if not column:
+            return {}
         raise InputError(
             f"{tables[0].sources[0]}: neither this file nor the reference has a column {column!r}. "
             "Add it, or correct data.group_column."
@@ -54,37 +58,49 @@ def read_groups(column: str | None, tables: Sequence[TextTable]) -> dict[str, st
                         image_id, f"{table.place(row)}: {image_id!r} has {groups[image_id]!r} and {group!r}"
                     )
     if conflicts:
-        raise InputError(f"Some images have two values of {column}. Keep one:{bullet_list(list(conflicts.values()))}")
+        raise InputError(f"Some items have two values of {key}. Keep one:{bullet_list(list(conflicts.values()))}")
     return groups
 
 
-def patients_in(tables: Sequence[TextTable]) -> dict[str, str]:
-    """From a column that is plainly about patients, although the config does not name it. Only to warn with."""
-    return {
-        image_id: patient
-        for table in tables
-        for key in filter(table.has, ("patient", "patient_id", "patientid"))
-        for image_id, patient in zip(table.texts("image_id"), table.texts(key), strict=True)
-        if patient
-    }
-
-
 def assign_splits(
-    graded: Iterable[str], held_out: Mapping[str, str], groups: Mapping[str, str], validation_share: float
+    graded: Collection[str],
+    held_out: Mapping[str, str],
+    trusted: Collection[str],
+    groups: Mapping[str, str],
+    validation_share: float,
 ) -> dict[str, str]:
-    """The split of every graded or held-out image. Where the reference holds out no validation set, a hash does."""
+    """The split of every graded or held-out item. Where the reference holds out no validation set, a hash does."""
     share = 0.0 if "val" in held_out.values() else validation_share
-    by_hash = {image: "val" if share and is_held_out(groups.get(image, image), share) else "train" for image in graded}
-    return by_hash | dict(held_out)
+    learned = {groups.get(item) for item in set(trusted).difference(graded)}  # they cannot follow their group there
+    units = {item: groups.get(item, item) for item in graded}
+    by_hash = {item: share and unit not in learned and is_held_out(unit, share) for item, unit in units.items()}
+    return {item: "val" if is_drawn else "train" for item, is_drawn in by_hash.items()} | dict(held_out)
+
+
+def outside_their_split(
+    units: Mapping[str, Hashable],
+    splits: Mapping[str, str],
+    reason: str,
+    relation: str,
+    priority: Callable[[str], Any] | None = None,
+) -> list[SetAside]:
+    """Items that share a unit stay in the split of the first by `priority`: test before validation before training."""
+    keepers: dict[Hashable, str] = {}
+    others = []
+    for item in sorted(units, key=priority or (lambda item: (-_RANKS[splits[item]], item))):
+        kept = keepers.setdefault(units[item], item)
+        if _RANKS[splits[kept]] != _RANKS[splits[item]]:
+            others.append(SetAside(item, splits[item], reason, f"{relation} {kept!r} ({splits[kept]})"))
+    return others
 
 
 def require_filled_splits(counts: Mapping[str, int], provisional: bool = False) -> None:
     cures = {
-        "train": "no graded image with a usable picture is left outside validation and test. Check that the ids in "
-        "data.grades match the pictures, that the reference has a split column if it lists training images, "
-        "and data.exclude_graders",
-        "val": "add rows with split `val` to data.reference, or raise data.validation_share",
-        "test": "data.reference needs rows with split `test` whose pictures can be read",
+        "train": "no usable graded item is left outside validation and test, their groups and their copies. Check that "
+        "the ids in data.grades match the items, that the reference has a split column if it lists training items and "
+        "holds out whole groups, and data.exclude_graders",
+        "val": "add `val` rows to data.reference, of other groups than the test rows, or raise data.validation_share",
+        "test": "data.reference needs rows with split `test` whose items can be read",
     }
     if provisional:
         cures["test"] = "there are too few graded images or groups to hold a tenth out. Add some, or set data.reference"

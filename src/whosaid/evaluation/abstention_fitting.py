@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,11 +10,13 @@ import numpy as np
 from scipy.special import bdtrc
 
 from whosaid.consensus.kernel_em.voters import folds_of
+from whosaid.core.outliers import ordinary_moments
 from whosaid.inference.abstention import Abstention, Cloud
 
 FEWEST_UNGRADABLE = 10
 _MOST_ITEMS, _MOST_AXES, _FOLDS, _ENOUGH_HELD_OUT = 5000, 512, 5, 1000
 _SHRINKAGE = 0.5  # added to the diagonal of the correlation matrix
+_DRAWN_IN = 4.0
 
 
 class Embedded(NamedTuple):
@@ -69,16 +72,21 @@ def _exceeded_by(values: np.ndarray, share: float) -> float:
 
 
 def _fit_cloud(embeddings: np.ndarray, mixed_units: bool) -> Cloud:
-    mean, spread = embeddings.mean(axis=0, dtype=np.float64), embeddings.std(axis=0, dtype=np.float64)
+    mean, spread = ordinary_moments(embeddings)
     # A dimension that hardly varies would otherwise drown out the others whenever it does.
     floor = 0.25 * np.median(spread[spread > 0]) if spread.any() else 1.0
     scale = np.where(mixed_units & (spread > 0), spread, np.maximum(spread, floor))
-    standard = ((embeddings - mean) / scale / np.sqrt(len(embeddings))).astype(np.float32)
+    cloud = Cloud(mean, scale, np.zeros((len(mean), 0)), _DRAWN_IN if mixed_units else np.inf)
+    standard = cloud.standardised(embeddings)
+    # A far item would become an axis of its own: the model would hold its vector, and forgive all like it.
+    lengths = np.linalg.norm(standard, axis=1, keepdims=True) + 1e-30
+    standard *= np.minimum(np.quantile(lengths, 0.9) / lengths, 1) / np.sqrt(len(standard))
+    standard = standard.astype(np.float32)
     is_wide = standard.shape[1] > len(standard)
     variances, vectors = np.linalg.eigh(standard @ standard.T if is_wide else standard.T @ standard)
     variances, vectors = variances[-_MOST_AXES:].clip(0), vectors[:, -_MOST_AXES:]
     scaled_axes = standard.T @ vectors if is_wide else vectors * np.sqrt(variances)
-    return Cloud(mean, scale, scaled_axes / np.sqrt(variances + _SHRINKAGE))
+    return replace(cloud, axes=scaled_axes / np.sqrt(variances + _SHRINKAGE))
 
 
 def _discriminant(cloud: Cloud, ungradable: np.ndarray) -> np.ndarray:

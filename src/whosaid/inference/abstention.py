@@ -9,6 +9,8 @@ from typing import Self
 
 import numpy as np
 
+from whosaid.core.outliers import drawn_in
+
 UNFAMILIAR, UNGRADABLE = "unlike the training data", "ungradable"
 FILE = "abstention.npz"
 MANY_ABSTENTIONS = 0.1  # a share that chance does not explain
@@ -21,9 +23,11 @@ class Cloud:
     mean: np.ndarray
     scale: np.ndarray
     axes: np.ndarray  # [width, axes]: the main directions, each as long as the share of it that is forgiven
+    drawn_in_from: float = np.inf  # standard deviations. The user's own features may hold anything
 
     def standardised(self, embeddings: np.ndarray) -> np.ndarray:
-        return (embeddings.astype(np.float64) - self.mean) / self.scale
+        standard = (embeddings.astype(np.float64) - self.mean) / self.scale
+        return drawn_in(standard, self.drawn_in_from) if np.isfinite(self.drawn_in_from) else standard
 
     def distances(self, embeddings: np.ndarray) -> np.ndarray:
         """Mahalanobis distances, up to a factor."""
@@ -52,7 +56,7 @@ class Abstention:
     @classmethod
     def load(cls, folder: Path) -> Self:
         with np.load(folder / FILE) as stored:
-            cloud = Cloud(stored["mean"], stored["scale"], stored["axes"])
+            cloud = Cloud(stored["mean"], stored["scale"], stored["axes"], float(stored.get("drawn_in_from", np.inf)))
             return cls(
                 cloud, float(stored["distance_limit"]), stored["ungradable_weights"], float(stored["ungradable_limit"])
             )

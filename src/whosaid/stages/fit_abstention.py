@@ -29,7 +29,6 @@ from whosaid.evaluation.stored_fits import read_split
 from whosaid.inference.abstention import FILE as ABSTENTION_FILE
 from whosaid.inference.abstention import Abstention
 from whosaid.inference.classifier import Classifier
-from whosaid.inference.decision import group_codes
 from whosaid.stages.training_profiles import sample_splits
 from whosaid.training.keys import StageCache
 
@@ -134,7 +133,7 @@ def _fit(config: Config, cache_uri: str, model: _ChosenModel, snapshot_dir: Path
         train, val = (_unless_none(~is_ungradable[rows[split]]) for split in ("train", "val"))
         embedded = Embedded(
             embeddings["train"][train],
-            group_codes(snapshot.images["group"].take(rows["train"][train]).to_pylist()),
+            snapshot.units(rows["train"][train], embeddings["train"][train]),
             embeddings["val"][val],
             np.vstack(ungradable),
             tuned=model.is_tuned,

@@ -43,9 +43,11 @@ class Embedding(Trunk):
         self.settings, self.width = settings, data.width
         self.inputs = {"embedding": tf.TensorSpec([None, self.width], tf.float32)}
         self.mean, self.scale = data.standardisation
+        self.limit = 8.0 if data.mixed_units else float("inf")  # the user's own features may hold a code such as -9999
 
     def represent(self, batch: Tensors, noise: Noise | None) -> tf.Tensor:
-        return dropout((batch["embedding"] - self.mean) * self.scale, self.settings.backbone_dropout, noise)
+        standard = tf.clip_by_value((batch["embedding"] - self.mean) * self.scale, -self.limit, self.limit)
+        return dropout(standard, self.settings.backbone_dropout, noise)
 
 
 class SharedLayer(Embedding):

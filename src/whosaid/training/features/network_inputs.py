@@ -19,11 +19,12 @@ import numpy as np
 from whosaid.config import Config
 from whosaid.core import messages
 from whosaid.core.formats import digest
+from whosaid.core.outliers import without_far_cells
+from whosaid.data.by_embeddings import screen_embeddings
 from whosaid.data.prepared import Features, save_rows
 from whosaid.data.set_aside import SetAside, describe_unusable, load_set_aside, require_few_unusable, save_set_aside
 from whosaid.data.snapshot import Snapshot, locations_of
 from whosaid.data.splits import require_filled_splits
-from whosaid.inference.dicom import LACKS_DECODER
 from whosaid.inference.prepare import FLIP_VIEWS
 from whosaid.training.features.encoders import Plan, plan_encoder, read_unchanged
 from whosaid.training.features.picture_shards import save_shard_list, store_picture_shards
@@ -60,6 +61,9 @@ def write_network_inputs(
         else _through_cache(config, cache_uri, snapshot, plan, views, features_dir)
     )
 
+    if embeddings:
+        rows, embeddings, screened = screen_embeddings(snapshot, rows, embeddings)
+        failures = failures + screened
     set_aside = load_set_aside(snapshot_dir) + failures
     require_few_unusable(set_aside, snapshot.manifest.pictures_sought, config.data.max_bad_picture_share, traits.noun)
     require_filled_splits({split: len(own) for split, own in rows.items()})
@@ -72,7 +76,9 @@ def write_network_inputs(
     if frozen and config.trained_methods():
         from whosaid.training.features.transforms import embedding_moments
 
-        np.savez(features_dir / "moments.npz", allow_pickle=False, **embedding_moments(embeddings["train"][:, 0]))
+        train = embeddings["train"][:, 0]
+        moments = embedding_moments(without_far_cells(train) if traits.kind == "features" else train)
+        np.savez(features_dir / "moments.npz", allow_pickle=False, **moments)
     if privileged:
         from whosaid.training.features.transforms import encode_privileged
 
@@ -82,8 +88,8 @@ def write_network_inputs(
     if backbone.source == "hub":  # only here is the hub asked which commit its name stands for
         identity = digest([identity, plan.spec.weights])
     Features(
-        identity=_without_undecoded(identity, [item for item in failures if item.split != "test"]),
-        test_identity=_without_undecoded(
+        identity=_without(identity, [item for item in failures if item.split != "test"]),
+        test_identity=_without(
             snapshot.manifest.fingerprints["test"], [item for item in failures if item.split == "test"]
         ),
         mode=backbone.mode,
@@ -101,10 +107,9 @@ def write_network_inputs(
     ).save(features_dir)
 
 
-def _without_undecoded(identity: str, failures: list[SetAside]) -> str:
-    """Any other failure follows from an item's bytes, which `identity` covers."""
-    undecoded = [item.image_id for item in failures if LACKS_DECODER in item.detail]
-    return digest([identity, undecoded]) if undecoded else identity
+def _without(identity: str, failures: list[SetAside]) -> str:
+    """Whether an item is set aside depends on more than its own bytes: on the decoders, and on the test items."""
+    return digest([identity, [item.image_id for item in failures]]) if failures else identity
 
 
 def _own_vectors(snapshot: Snapshot, plan: Plan) -> _Encoded:
