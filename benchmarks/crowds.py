@@ -33,7 +33,7 @@ def write_project(folder: Path, images: int, grades: int, graders: int, classes:
     pictures = [b"P5 8 8 255 " + row.tobytes() for row in pixels]
     pq.write_table(pa.table({"image_id": ids, "image": pictures}), folder / "images.parquet", row_group_size=4096)
     (folder / "config.yaml").write_text(
-        "name: simulated\ndata: {grades: grades.csv, images: images.parquet, reference: reference.csv}\n"
+        "name: simulated\ndata: {grades: grades.csv, items: images.parquet, reference: reference.csv}\n"
         "backbone: {name: pixels, image_size: 8}\nreplicates: 2\n"
     )
     return folder / "config.yaml"

@@ -22,8 +22,8 @@ class Digits:
         pixels, labels = pixels[order].reshape(-1, 28, 28).astype(np.uint8), labels[order]
         self.labels, self.cache = labels[:TRAINING], folder / "cache"
         self._ids = [f"{index:04d}" for index in range(len(labels))]
-        self._files = {"grades": folder / "grades.csv", "images": folder / "i.parquet", "reference": folder / "r.csv"}
-        write_pixels(self._files["images"], self._ids, pixels)
+        self._files = {"grades": folder / "grades.csv", "items": folder / "i.parquet", "reference": folder / "r.csv"}
+        write_pixels(self._files["items"], self._ids, pixels)
         splits = ["val"] * VALIDATION + ["test"] * (len(labels) - TRAINING - VALIDATION)
         held_out = zip(self._ids[TRAINING:], labels[TRAINING:], splits, strict=True)
         write_csv(self._files["reference"], ("image_id", "grade", "split"), held_out)

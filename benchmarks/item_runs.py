@@ -60,9 +60,9 @@ def predicted_error(run: Run, folder: Path) -> tuple[float, float]:
     """In percent, and the percent of items on which the model abstained."""
     data = run.config.data
     test = pd.read_csv(data.reference, dtype=str).query("split == 'test'")
-    items: str | Path = data.images
-    if data.images.endswith(".parquet"):
-        rows = pd.concat(map(pd.read_parquet, Path(data.images).parent.glob(Path(data.images).name)))
+    items: str | Path = data.items
+    if data.items.endswith(".parquet"):
+        rows = pd.concat(map(pd.read_parquet, Path(data.items).parent.glob(Path(data.items).name)))
         rows[rows["image_id"].isin(test["image_id"])].to_parquet(items := folder / "test.parquet")
     measure(*WHOSAID, "predict", run.results["model_uri"], items, "--output", folder / "predicted.csv")
     answers = pd.read_csv(folder / "predicted.csv", dtype=str).dropna(subset="grade")

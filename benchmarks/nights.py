@@ -72,7 +72,7 @@ class Nights:
         reference.to_csv(self.inputs / "reference.csv", index_label="image_id")
         config = {
             "name": "digits",
-            "data": {"grades": "grades.csv", "images": "images", "reference": "reference.csv"},
+            "data": {"grades": "grades.csv", "items": "images", "reference": "reference.csv"},
             "backbone": {"name": "resnet18", "image_size": 32},
             "methods": ["kernel-em"],
             "promotion": {"margin": 30},  # so wide that there are earlier champions to go back to

@@ -91,5 +91,5 @@ def part_of_cifar10n(folder: Path) -> tuple[str, ...]:
     return (
         f"data.grades={written(grades[grades['image_id'].isin(train['image_id'])], folder / 'grades.csv')}",
         f"data.reference={written(test, folder / 'reference.csv')}",
-        f"data.images={DATA / 'cifar10n' / 'images-*.parquet'}",
+        f"data.items={DATA / 'cifar10n' / 'images-*.parquet'}",
     )

@@ -27,7 +27,7 @@ def grades(folder: Path) -> None:
 
 
 def cifar10n(folder: Path) -> None:
-    files = {"grades": "grades.csv", "reference": "gold.csv", "images": "images-*.parquet"}
+    files = {"grades": "grades.csv", "reference": "gold.csv", "items": "images-*.parquet"}
     data = (f"data.{key}={DATA / 'cifar10n' / name}" for key, name in files.items())
     settings = ("methods=[bn, wdn, embedding-em, ensemble]", "replicates=2", "training={epochs: 10, batch_size: 256}")
     run = Run("cifar100n", folder, *data, *settings, "averaging.epochs=3", "backbone.image_size=32", WORKERS)
@@ -49,7 +49,7 @@ def picture_bytes(folder: Path) -> None:
             writer.write_batch(batch.set_column(1, "image", pa.array(padded)))
     for name in ("images", "padded"):
         run = Run(
-            config, folder / name, f"data.images={folder / name}.parquet", "methods=[wdn]", "training.epochs=3", WORKERS
+            config, folder / name, f"data.items={folder / name}.parquet", "methods=[wdn]", "training.epochs=3", WORKERS
         )
         run.start()
         costs.append(run.stage_costs())

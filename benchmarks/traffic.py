@@ -100,7 +100,7 @@ def main() -> None:
         inputs = {name: f"s3://whosaid/data/{name}.csv" for name in ("grades", "reference")}
         settings = {
             "preset": "paper",
-            "data": inputs | {"images": "s3://whosaid/data/pictures/*.jpg"},
+            "data": inputs | {"items": "s3://whosaid/data/pictures/*.jpg"},
             "backbone": {"name": "small-cnn", "image_size": 587},
             "heads": {"min_images": 10},
             "training": {"epochs": 1},

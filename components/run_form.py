@@ -13,7 +13,7 @@ from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.formats import digest
 
 _SOURCE = "The run's parameters"
-_ADDRESS_KEYS = {"grades": "grades", "items": "images", "reference": "reference", "trusted": "trusted"}  # below data
+_ADDRESS_KEYS = ("grades", "items", "reference", "trusted")  # below data
 _LONGEST_SHOWN = 2000
 
 
@@ -69,7 +69,7 @@ class RunForm(BaseModel):
 
     @classmethod
     def of(cls, config: Config, cache_uri: str) -> "RunForm":
-        addresses = {name: _shown(getattr(config.data, key, None)) for name, key in _ADDRESS_KEYS.items()}
+        addresses = {name: _shown(getattr(config.data, name)) for name in _ADDRESS_KEYS}
         graph = _graph_settings(config)
         return cls(addresses=addresses, force_retraining=config.retrain.force, cache_uri=cache_uri, graph=graph)
 
@@ -80,7 +80,7 @@ class RunForm(BaseModel):
         for name, text in addresses.items():
             if text != self.addresses[name]:
                 address = _parsed(name, text, list) if text.lstrip().startswith("[") else text.strip()
-                changes[f"data.{_ADDRESS_KEYS[name]}"] = address or None
+                changes[f"data.{name}"] = address or None
         if force_retraining != self.force_retraining:
             changes["retrain.force"] = force_retraining
         given = validate(_parsed("config", config, dict), _SOURCE)

@@ -7,7 +7,7 @@
 name: cifar100n
 data:
   grades: ../../shared/data/cifar100n_subset/grades.csv
-  images: ../../shared/data/cifar100n_subset/images.parquet
+  items: ../../shared/data/cifar100n_subset/images.parquet
   reference: ../../shared/data/cifar100n_subset/gold.csv
 backbone: {name: resnet18, image_size: 64, mode: frozen}
 privileged: [grader_id, batch_seconds]

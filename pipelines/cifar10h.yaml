@@ -8,7 +8,7 @@
 name: cifar10h
 data:
   grades: ../data/cifar10h/grades.csv
-  images: ../data/cifar10h/images.parquet
+  items: ../data/cifar10h/images.parquet
   reference: ../data/cifar10h/reference.csv
 classes: [airplane, automobile, bird, cat, deer, dog, frog, horse, ship, truck]
 privileged: [grader_id, reaction_time, trial_index]  # the last is the grader's experience

@@ -8,7 +8,7 @@
 name: idrid
 data:
   grades: ../data/idrid/grades.csv
-  images: ../../shared/data/fundus_idrid/images.parquet
+  items: ../../shared/data/fundus_idrid/images.parquet
   reference: ../data/idrid/reference.csv
   validation_share: 0.2
 classes: [0, 1, 2, 3, 4]

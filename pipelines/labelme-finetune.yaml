@@ -6,7 +6,7 @@
 name: labelme-finetune
 data:
   grades: ../../shared/data/labelme/grades.csv
-  images: ../../shared/data/labelme/images-*.parquet
+  items: ../../shared/data/labelme/images-*.parquet
   reference: ../../shared/data/labelme/gold.csv
 methods: [dn, wdn]
 replicates: 2

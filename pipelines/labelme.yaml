@@ -8,7 +8,7 @@
 name: labelme
 data:
   grades: ../../shared/data/labelme/grades.csv
-  images: ../../shared/data/labelme/images-*.parquet
+  items: ../../shared/data/labelme/images-*.parquet
   reference: ../../shared/data/labelme/gold.csv
 classes: [coast, forest, highway, insidecity, mountain, opencountry, street, tallbuilding]
 positive_classes: [highway, insidecity, street, tallbuilding]  # built against natural scenes

@@ -13,7 +13,7 @@ from whosaid.training.optimizer import build_optimizer
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
-data = {"grades": "g", "images": "i", "reference": "r"}
+data = {"grades": "g", "items": "i", "reference": "r"}
 devices = {mode: choose_devices(Config(data=data, backbone={"mode": mode})) for mode in ("frozen", "finetune")}
 strategy = devices["finetune"].strategy
 with strategy.scope():

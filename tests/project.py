@@ -96,7 +96,7 @@ class Project:
         ]
         self.settings = {
             "name": "small",
-            "data": {"grades": "grades.csv", "images": "images", "reference": "reference.csv"},
+            "data": {"grades": "grades.csv", "items": "images", "reference": "reference.csv"},
             "classes": CLASSES,
             "positive_classes": CLASSES[2:],
             "replicates": 2,

@@ -16,7 +16,7 @@ from whosaid.training.features.beam_runner import picture_options
 
 CONFIG = """
 name: Eye grades
-data: {grades: gs://b/g.csv, images: gs://b/i, reference: gs://b/r.csv}
+data: {grades: gs://b/g.csv, items: gs://b/i, reference: gs://b/r.csv}
 methods: [dn]
 replicates: 3
 tracking_uri: https://mlflow.example.org

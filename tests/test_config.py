@@ -10,7 +10,7 @@ from whosaid.config.loading import all_keys
 from whosaid.core.errors import InputError
 
 ROOT = Path(__file__).parents[1]
-DATA = "data: {grades: g.csv, images: pictures/*.png, reference: r.csv}\n"
+DATA = "data: {grades: g.csv, items: pictures/*.png, reference: r.csv}\n"
 
 
 @pytest.fixture
@@ -63,9 +63,14 @@ def test_paths_start_at_the_file_and_overrides_at_the_working_directory(load, tm
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(tmp_path / "elsewhere")
     data = load("", "data.grades=new.csv", "data.reference=gs://bucket/r.csv").data
-    assert data.images == f"{tmp_path}/pictures/*.png"
+    assert data.items == f"{tmp_path}/pictures/*.png"
     assert data.grades == (f"{tmp_path}/elsewhere/new.csv",)
     assert data.reference == "gs://bucket/r.csv"
+
+
+def test_only_a_stored_config_may_have_a_former_key(load):
+    with pytest.raises(InputError, match=r"data\.images: unknown key"):
+        load("", "data.images=pictures")
 
 
 def test_overrides_and_per_method_settings(load):

@@ -195,7 +195,7 @@ def test_texts_and_vectors_are_monitored_and_served(project, kind, monkeypatch):
     table("turned.parquet", np.vstack([vectors[:80], vectors[80:100].reshape(20, 8, 8).swapaxes(1, 2).reshape(20, 64)]))
     project.settings |= {"methods": ["bn"], "replicates": 1, "tracking_uri": f"sqlite:///{project.folder}/mlflow.db"}
     project.settings |= {"backbone": {"name": "hashing"} if kind == "text" else {}, "abstention": {"enabled": False}}
-    project.settings["data"]["images"] = "items.parquet"
+    project.settings["data"]["items"] = "items.parquet"
     with patch.dict(os.environ):
         project.news("first")
         project.run()

@@ -53,7 +53,7 @@ def save_onnx(path, shape=("batch", 3, 8, 8), external=False):
 def as_features(project):
     table = pd.DataFrame(VECTORS).add_prefix("f").assign(image_id=project.ids)
     table.to_csv(project.folder / "items.csv", index=False)
-    del project.settings["backbone"], project.settings["data"]["images"]
+    del project.settings["backbone"], project.settings["data"]["items"]
     project.settings["data"]["items"] = "items.csv"
     return "items.csv", pd.DataFrame({"features": list(VECTORS)})
 
@@ -61,7 +61,7 @@ def as_features(project):
 def as_texts(project):
     table = pd.DataFrame({"image_id": project.ids, "text": TEXTS})
     table.to_parquet(project.folder / "items.parquet")
-    project.settings["data"]["images"] = "items.parquet"
+    project.settings["data"]["items"] = "items.parquet"
     project.settings["backbone"] = {"name": "hashing", "width": 256}
     return "items.parquet", table[["text"]]
 

@@ -79,7 +79,7 @@ def site(installed, buckets, tmp_path_factory):
         def run(kind, *overrides, killed=None, **parameters):
             form = "projects/p/secrets/{}/versions/latest" if kind == "vertex" else "store/{}"
             secrets = [f"cluster.secrets.{name}={form.format(name)}" for name in keys]
-            config = project.config("data.images=s3://whosaid/pictures", *secrets, *overrides)
+            config = project.config("data.items=s3://whosaid/pictures", *secrets, *overrides)
             platform = Cluster(kind, images, {"store": keys}, killed=killed)
             return platform.run(config, folder / uuid.uuid4().hex, **parameters)
 

@@ -108,7 +108,7 @@ def test_a_few_bad_pictures_are_listed_and_many_stop_the_run(project):
         (lambda p: p.reference.__delitem__(slice(160, None)), "test split is empty"),
         (lambda p: [row.pop("split") for row in p.reference], "training split is empty"),
         (lambda p: p.settings["data"].update(grades="nothing.csv"), "nothing.csv: no such file. Correct data.grades"),
-        (lambda p: p.settings["data"].update(images="nothing"), "nothing: no such file or folder"),
+        (lambda p: p.settings["data"].update(items="nothing"), "nothing: no such file or folder"),
         (lambda p: p.settings["data"].update(group_column="patient"), "column 'patient'"),
         (lambda p: (p.settings.pop("classes"), p.reference[130].update(grade="N/A")), "row 132: 'N/A'"),
         (lambda p: p.settings.update(classes=None, positive_classes=["tow"]), "Did you mean 'two'"),
@@ -127,7 +127,7 @@ def test_the_fingerprint_follows_content_and_not_layout(project):
     pq.write_table(pa.Table.from_pylist(project.grades), project.folder / "grades.parquet")
     pictures = [{"image_id": image_id, "image": project.picture(image_id).read_bytes()} for image_id in project.ids]
     pq.write_table(pa.Table.from_pylist(pictures), project.folder / "images.parquet")
-    project.settings["data"] |= {"grades": "grades.parquet", "images": "images.parquet"}
+    project.settings["data"] |= {"grades": "grades.parquet", "items": "images.parquet"}
     assert project.ingest().manifest.fingerprints == clean
     project.settings["data"]["grades"] = "grades.csv"
     project.grades[0]["grader_id"] = "someone else"

@@ -172,7 +172,7 @@ def test_faulty_vectors_are_told_by_row(project):
 
 def test_texts_that_the_default_encoder_cannot_read_draw_a_warning(project):
     del project.settings["backbone"]
-    project.settings["data"]["images"] = "items.csv"
+    project.settings["data"]["items"] = "items.csv"
     for word, warned in (("хорошо", True), ("très bien", False)):
         texts = [f"{word} {image_id[2:]}" for image_id in project.ids]
         pd.DataFrame({"image_id": project.ids, "text": texts}).to_csv(project.folder / "items.csv")

@@ -94,7 +94,7 @@ def test_the_trainers_volumes_are_bounded_by_the_parallelism(config_file):
 def test_nodes_pull_secrets_volumes_and_the_trainers_disk(config_file, capsys):
     _, _, [platform] = compiled(
         config_file,
-        *("backbone.mode=finetune", "data.images=/pictures/eyes", "cache_uri=/pictures/cache"),
+        *("backbone.mode=finetune", "data.items=/pictures/eyes", "cache_uri=/pictures/cache"),
         "cluster={node_selector: {site: a}, image_pull_secrets: key, volumes: [{claim: pacs, path: /pictures}]}",
         "cluster.resources.training={node_selector: {pool: gpu}, tolerations: [{key: gpu, operator: Exists}]}",
     )

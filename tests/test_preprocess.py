@@ -33,7 +33,7 @@ def test_only_new_content_is_decoded_and_a_truncated_picture_is_set_aside(projec
 
     project.picture("im004").write_bytes(encoded(255 - digits()[0][4]))
     (project.folder / "images").rename(project.folder / "moved")
-    project.settings["data"]["images"] = "moved"
+    project.settings["data"]["items"] = "moved"
     assert project.preprocess().pictures_decoded == 1
     with pytest.raises(InputError, match="1 of 220 pictures are missing or unusable"):
         project.preprocess("data.max_bad_picture_share=0")
@@ -73,7 +73,7 @@ def test_near_copies_stay_in_one_split_and_one_fold(project):
 
 def test_codes_for_missing_values_do_not_set_a_features_scale(project):
     vectors = np.random.default_rng(6).normal(size=(220, 12))
-    vectors[7], vectors[125, 3], vectors[200] = 99999, -1e6, 99999
+    vectors[7], vectors[125, 3], vectors[200] = 99999, -1e6, -99999
     vectors[20:32, 5] = -999  # so many are a pattern
     features, set_aside = own_vectors(project, vectors, "methods=[bn]")
     assert set_aside == {"im007": "wild_value", "im125": "wild_value"}

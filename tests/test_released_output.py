@@ -11,6 +11,7 @@ import pytest
 from released_output import OUTPUT, unpack
 
 from whosaid.cli.main import main
+from whosaid.config import load_config
 from whosaid.core.formats import read_json
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.stages.batch import monitor_batch, predict_batch
@@ -66,6 +67,8 @@ def test_a_stored_champion_is_served_by_todays_code_and_rolled_back(released):
 
 
 def test_a_stored_run_is_regraded(released):
+    configs = [load_config(path) for path in OUTPUT.glob("artifacts/*/artifacts/config.yaml")]
+    assert [Path(config.data.items).name for config in configs] == ["images"] * 2
     assert main(["regrade", str(OUTPUT), "--output=now.csv"]) == 0
     assert set(pd.read_csv("now.csv")["image_id"]) == set(pd.read_csv("queue.csv")["image_id"])
 

@@ -57,7 +57,7 @@ def test_the_fields_reach_the_config(start):
         "overrides": '{"promotion.margin": 2}',
     }
     found = start(True, grades='["gs://c/1.csv", "gs://c/2.csv"]', **changed)
-    assert (found.data.grades, found.data.images) == (("gs://c/1.csv", "gs://c/2.csv"), "gs://c/i")
+    assert (found.data.grades, found.data.items) == (("gs://c/1.csv", "gs://c/2.csv"), "gs://c/i")
     assert (found.data.reference, found.data.trusted) == (None, "gs://c/t.csv")
     assert (found.retrain.force, found.promotion.margin) == (True, 2)
 

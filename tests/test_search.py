@@ -16,7 +16,7 @@ from whosaid.training.dataset import Dataset
 from whosaid.training.devices import Devices
 from whosaid.training.fits import MethodFits
 
-FILES = {"data": {"grades": "g", "images": "i", "reference": "r"}}
+FILES = {"data": {"grades": "g", "items": "i", "reference": "r"}}
 
 
 @pytest.mark.parametrize(

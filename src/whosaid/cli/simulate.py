@@ -113,4 +113,4 @@ def execute(arguments: argparse.Namespace) -> None:
     print(f"{figures['grades']:,} grades by {figures['graders']} simulated graders are in {grades}")
     print(f"Right: {right}. Agreement between graders: {between}, and within a grader: {within}.")
     command = f"whosaid run {storage.join(output, 'config.yaml')}"
-    print(f"{'Next' if images else 'Set data.images in the config, then'}: {command}")
+    print(f"{'Next' if images else 'Set data.items in the config, then'}: {command}")

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from whosaid.config.backbone import is_path as names_a_path
 from whosaid.config.backbone_table import BACKBONES, HASHING, RANDOM_WEIGHTS
-from whosaid.config.model import Config, with_items_as_images
+from whosaid.config.model import Config
 from whosaid.config.question_settings import QuestionSettings
 from whosaid.config.section import suggestion
 from whosaid.core import storage
@@ -22,7 +22,7 @@ from whosaid.core.text import decode_text
 
 _PATH_KEYS = (
     "data.grades",
-    "data.images",
+    "data.items",
     "data.reference",
     "data.trusted",
     "data.graders",
@@ -32,6 +32,9 @@ _PATH_KEYS = (
     "prediction.output",
     "prediction.groups",
 )
+# A config with all these sections is one that a release stored: `best.yaml`, or a run's in MLflow.
+_WRITTEN_IN_FULL = {"training", "averaging", "heads", "evaluation", "referral", "promotion", "retrain", "tune", "beam"}
+_FORMER_KEYS: dict[str, str | None] = {"data.images": "data.items"}  # and what took each one's place
 _LARGEST_FILE = 16 << 20
 # Text copied from a web page has them in indentation, after a dash, and after a key's colon.
 _ODD_SPACE = re.compile(r"^ *(-|[\w.]+:)?[\u00a0\u2007\u202f](?=\s*[^\s#])", re.MULTILINE)
@@ -42,20 +45,28 @@ def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
     settings = _parse_yaml(_read(str(path)), str(path))
     if not isinstance(settings, dict):
         raise InputError(f"{path}: a config holds `key: value` lines, with at least data.grades and data.items.")
-    data = settings.get("data")
-    if isinstance(data, dict) and "images" not in data:  # so that an override under either name replaces it
-        settings["data"] = with_items_as_images(data)
+    if settings.keys() >= _WRITTEN_IN_FULL:
+        _as_today(settings)
     folder = str(path).rpartition("/")[0] if storage.is_remote(str(path)) else Path(path).absolute().parent
     _anchor_paths(settings, folder)
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {override}: write KEY=VALUE, as in --set backbone.image_size=112.")
-        key = "data.images" if key.strip() == "data.items" else key.strip()
+        key = key.strip()
         is_path = key in _PATH_KEYS and not (text.startswith("[") and text.endswith("]"))
         assign(settings, key, (text or None) if is_path else _parse_yaml(text, f"--set {key}"))
     _anchor_paths(settings, Path.cwd())
     return validate(settings, str(path))
+
+
+def _as_today(stored: dict[str, Any]) -> None:
+    for former, key in _FORMER_KEYS.items():
+        section, name = former.split(".")
+        if isinstance(stored.get(section), dict) and name in stored[section]:
+            value = stored[section].pop(name)
+            if key:
+                assign(stored, key, value)
 
 
 def _read(address: str) -> str:
@@ -88,7 +99,6 @@ def assign(settings: dict[str, Any], dotted_key: str, value: Any) -> None:
         for key, item in value.items():
             assign(settings, f"{dotted_key}.{key}", item)
         return
-    dotted_key = "data.images" if dotted_key == "data.items" else dotted_key
     *parents, last = dotted_key.split(".", 2 if dotted_key.startswith("tune.space.") else -1)
     for parent in parents:
         section = settings.get(parent)
@@ -200,7 +210,6 @@ def _explain(fault: Any) -> str:
             f"Did you mean {elsewhere[0]!r}?" if elsewhere else suggestion(last, siblings)
         )
     if fault["type"] == "missing":
-        key = "data.items (or data.images)" if key == "data.images" else key
         return f"{key}: this key is required. Add it."
     if fault["type"] == "value_error":
         return f"{key}: {fault['ctx']['error']}".removeprefix(": ")

@@ -1,7 +1,7 @@
 """The typed config. docs/configuration.md describes every key."""
 
 from collections import Counter
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -26,7 +26,7 @@ from whosaid.core.classes import class_key
 
 class Data(Reading):
     grades: Annotated[Names, Field(min_length=1)]
-    images: Text  # `items` is its general name
+    items: Text
     kind: Literal["image", "text", "features"] | None = None
     text_column: Text | None = None
     feature_columns: Names = ()
@@ -38,22 +38,11 @@ class Data(Reading):
     validation_share: float = Field(0.1, gt=0, lt=1)
     max_bad_picture_share: float = Field(0.05, ge=0, le=1)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _items_as_images(cls, given: Any) -> Any:
-        return with_items_as_images(given) if isinstance(given, dict) else given
-
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
         if len({self.kind, self.text_column and "text", self.feature_columns and "features"} - {None, ()}) > 1:
             raise ValueError("kind, text_column and feature_columns name different kinds of item. Keep one.")
         return self
-
-
-def with_items_as_images(data: dict[str, Any]) -> dict[str, Any]:
-    if "items" in data and "images" in data:
-        raise ValueError("items and images are two names for one key. Keep one.")
-    return {"images" if key == "items" else key: value for key, value in data.items()}
 
 
 class PrivilegedColumns(Section):

@@ -44,7 +44,7 @@ class Project:
         storage.write_bytes(str(folder / "CREDIT.txt"), f"{credit}\n".encode())
         if not (folder / "config.yaml").exists():
             config = yaml.safe_load(files("whosaid").joinpath("pipelines", f"{name}.yaml").read_text())
-            config["data"] |= {"grades": "grades.csv", "images": "images.parquet", "reference": "reference.csv"}
+            config["data"] |= {"grades": "grades.csv", "items": "images.parquet", "reference": "reference.csv"}
             storage.write_bytes(str(folder / "config.yaml"), yaml.safe_dump(config, sort_keys=False).encode())
 
 

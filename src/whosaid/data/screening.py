@@ -81,15 +81,15 @@ def screen_items(
     data: Data, splits: Mapping[str, str], cache_uri: str | None = None, spread: Spread | None = None
 ) -> Screening:
     """The usable item of each id in `splits`, and the ids that have none."""
-    found = find_items([data.images], configured_form(data))
+    found = find_items([data.items], configured_form(data))
     matched, warnings = match_items(splits, found.items), list(found.warnings)
     set_aside = [
-        SetAside(image_id, split, MISSING_PICTURE, f"no {found.noun[:-1]} with this id in {data.images}")
+        SetAside(image_id, split, MISSING_PICTURE, f"no {found.noun[:-1]} with this id in {data.items}")
         for image_id, split in splits.items()
         if image_id not in matched
     ]
     guesses: list[str] = []
-    inspections = inspect_items(matched.values(), found.form, data.images, cache_uri, guesses, spread)
+    inspections = inspect_items(matched.values(), found.form, data.items, cache_uri, guesses, spread)
     widths = Counter(inspection.width for inspection in inspections.values() if not inspection.fault)
     width = max(widths, key=widths.__getitem__, default=0)
     usable: dict[str, ScreenedItem] = {}

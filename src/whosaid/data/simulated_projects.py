@@ -33,7 +33,7 @@ _CONFIG = """\
 name: demo
 data:
   grades: grades.csv
-  images: images.parquet
+  items: images.parquet
   reference: reference.csv
 classes: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
 ordinal: false
@@ -111,7 +111,7 @@ def write_project(
     write_grades(folder / "grades.csv", grades, [labelled.image_ids[index] for index in training], classes)
     rows = zip(labelled.image_ids, (classes[label] for label in labelled.labels), labelled.splits, strict=True)
     write_csv(folder / "reference.csv", ("image_id", "grade", "split"), (row for row in rows if row[2] != "train"))
-    data = {"grades": "grades.csv", "reference": "reference.csv", "images": images or "name the pictures here"}
+    data = {"grades": "grades.csv", "reference": "reference.csv", "items": images or "name the pictures here"}
     settings = {"name": "simulated", "data": data, "classes": list(classes)}
     if grades.confidence is not None:
         settings |= {"privileged": ["grader_id", "confidence"], "methods": ["no-pi", "tram", "kernel-em"]}

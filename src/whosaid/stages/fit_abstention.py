@@ -116,7 +116,7 @@ def _fit(config: Config, cache_uri: str, model: _ChosenModel, snapshot_dir: Path
     is_enough = is_ungradable.sum() + len(set_aside) >= FEWEST_UNGRADABLE
     form, found = snapshot.manifest.items.form, {}
     if set_aside and is_enough:
-        found = match_items(set_aside, find_items([config.data.images], form).items)
+        found = match_items(set_aside, find_items([config.data.items], form).items)
     inputs = (config.abstention.model_dump(), model.key, sorted(found.values()))
     earlier = StageCache("fit_abstention", config, cache_uri, snapshot_dir, *inputs)
     if not earlier.restore(abstention_dir):

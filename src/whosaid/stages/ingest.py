@@ -56,7 +56,7 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_u
         pictures_sought=len(inputs.splits),
         excluded_grades=excluded.grades,
         passed=excluded.passed,
-        pictures=config.data.images,
+        pictures=config.data.items,
         items=inputs.traits,
         provisional=config.data.reference is None,
         ungraded_items=inputs.ungraded_items,

@@ -22,7 +22,7 @@ _NO_NEWS: dict[str, Any] = {
     **dict.fromkeys(
         ("tracking_uri", "cache_uri", "cluster", "beam", "tune", "prediction", "retrain", "retention"), True
     ),
-    "data": {"grades", "images", "reference", "trusted", "graders"},
+    "data": {"grades", "items", "reference", "trusted", "graders"},
     "devices": {"checkpoint_seconds"},
 }
 _AFTER_TRAINING = ("promotion", "report")

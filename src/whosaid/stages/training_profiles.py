@@ -94,7 +94,7 @@ def _ungradable(config: Config, snapshot: Snapshot, snapshot_dir: Path) -> tuple
     if per_item < _RARE:
         return [], 0.0
     wanted = sorted(ids, key=digest)[: config.monitoring.reference_items]
-    found = match_items(wanted, find_items([config.data.images], snapshot.manifest.items.form).items)
+    found = match_items(wanted, find_items([config.data.items], snapshot.manifest.items.form).items)
     return [found[image_id] for image_id in wanted if image_id in found], per_item
 
 

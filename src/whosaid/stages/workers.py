@@ -16,7 +16,7 @@ def on_workers(config: Config, cache_uri: str | None) -> Spread | None:
             return []
         from whosaid.training.features import beam_runner  # Beam takes seconds to import
 
-        options = beam_runner.picture_options(config, cache_uri, config.data.images)
+        options = beam_runner.picture_options(config, cache_uri, config.data.items)
         return beam_runner.spread(work, tasks, options, cache_uri)
 
     return spread

@@ -230,7 +230,7 @@ def embed_items(config: Config, traits: ItemTraits, locations: Sequence[Location
             try:
                 prepared = [spec.prepare(content) for content in batch.values()]
             except ItemError as error:
-                raise InputError(f"{config.data.images}: an item cannot be used: {error}.") from None
+                raise InputError(f"{config.data.items}: an item cannot be used: {error}.") from None
             vectors.update(zip(batch, embed(prepared)[:, 0], strict=True))
     return np.stack([vectors[location] for location in locations])
 
