@@ -126,7 +126,7 @@ def importing_once() -> Iterator[None]:
 
     with (
         patch.object(processes, "ForkServer", server),
-        patch.object(processes.Tasks, "close"),
+        patch.object(processes.ForkedTasks, "close"),
         patch.object(local, "_trains_networks", return_value=True),  # or each preprocessing imports TensorFlow anew
     ):
         yield

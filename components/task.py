@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from whosaid.evaluation.report.diagnosis import Diagnosis
 
 LAST_TASK_VARIABLE = "WHOSAID_LAST_TASK"
+MACHINE_VARIABLE = "WHOSAID_MACHINE"  # the task's name in cluster.resources
+RELAY_VARIABLE = "WHOSAID_RELAY"  # the start of the lines in which a container prints its log records
 _COMPLETE = "complete"
 _RECORDS = "task_records"  # beside the config's own keys
 REFERENCE_PREFIX = "WHOSAID_SECRET_"
@@ -48,9 +50,10 @@ class TaskRecords(BaseModel):
     def attempt(self, task: str) -> Iterator[None]:
         """Leaves no record if it succeeds. The first record is for an attempt that never gets to write another."""
         address = self._address(f"{task}-{uuid.uuid4().hex[:8]}")
-        storage.write_bytes(
-            address, f"{task} was killed, perhaps because memory ran out or its node was lost.".encode()
-        )
+        killed = f"{task} was killed, perhaps because memory ran out or its node was lost."
+        if machine := os.environ.get(MACHINE_VARIABLE):
+            killed += f" Its limit is cluster.resources.{machine}.memory."
+        storage.write_bytes(address, killed.encode())
         try:
             yield
         except Exception as error:
@@ -114,6 +117,10 @@ def task(name: str, config_json: str) -> Iterator[Config]:
 @contextmanager
 def attempt(name: str, records: TaskRecords | None) -> Iterator[None]:
     """An expected failure ends the task with a message and the command line's exit status, and is that exit's cause."""
+    if start := os.environ.pop(RELAY_VARIABLE, ""):
+        messages.LOGGER.addHandler(
+            messages.Relay(lambda fields: os.write(1, f"{start}{json.dumps(fields)}\n".encode()))
+        )
     try:
         with messages.stage(name):
             load_secrets()

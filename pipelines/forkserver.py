@@ -6,7 +6,6 @@ clean, and its memory ends with it. multiprocessing's fork server allows only on
 
 import importlib
 import json
-import logging
 import os
 import signal
 import socket
@@ -41,7 +40,7 @@ class Task:
             for event in filter(bytes.strip, events):
                 kind, content = json.loads(event)
                 if kind == "record":
-                    logging.getLogger(content["name"]).handle(logging.makeLogRecord(content))
+                    messages.replay(content)
                 elif kind == "status":
                     status = content
                     break
@@ -95,16 +94,6 @@ def _tell(line: socket.socket, kind: str, content: object) -> None:
     line.sendall(b"\n" + json.dumps([kind, content]).encode() + b"\n")
 
 
-class _Relay(logging.Handler):
-    def __init__(self, line: socket.socket) -> None:
-        super().__init__()
-        self._line = line
-
-    def emit(self, record: logging.LogRecord) -> None:
-        fields = {name: value for name, value in vars(record).items() if isinstance(value, str | int | float)}
-        _tell(self._line, "record", fields | {"msg": record.getMessage()})
-
-
 def _import(modules: list[str]) -> None:
     for name in modules:
         with suppress(Exception):
@@ -152,7 +141,7 @@ def _work(output: int, line: socket.socket, source: str, arguments: list[str], e
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.environ.update(environment)
-        messages.LOGGER.addHandler(_Relay(line))
+        messages.LOGGER.addHandler(messages.Relay(lambda fields: _tell(line, "record", fields)))
         from kfp.dsl.executor_main import executor_main
 
         with tempfile.TemporaryDirectory() as scratch:

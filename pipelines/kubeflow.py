@@ -17,7 +17,7 @@ from kfp import dsl
 from kfp_server_api import ApiException
 from urllib3.exceptions import HTTPError
 
-from whosaid.config.cluster_settings import Cluster, Machine, Nodes
+from whosaid.config.cluster_settings import USER_ID, Cluster, Machine, Nodes
 from whosaid.core.errors import InputError, RunError
 from whosaid.core.storage.scratch import SCRATCH_VARIABLE
 from whosaid.pipelines.schedules import Compiled, Schedule
@@ -30,7 +30,6 @@ SCHEDULES_KEEP_ACCOUNT = (2, 17)  # before it, a recurring run gets the default 
 RETRIES_ONLY_LOST_PODS = (2, 17)  # its manifests make OnError Argo's default
 RETRY_POLICY = (2, 18)  # a task can choose its own
 _ASSUMED = (2, 17)
-_USER_ID = 10001  # the images' user
 _SCRATCH = "/scratch"
 
 
@@ -61,7 +60,7 @@ def equip(task: dsl.PipelineTask, cluster: Cluster, machine: Machine, on_gpu: bo
 
     task.set_cpu_request(f"{machine.cpu:g}").set_memory_request(machine.memory)
     kubernetes.add_pod_label(task, "whosaid/mlflow-client", "true")  # for the network policy in infra/
-    kubernetes.set_security_context(task, run_as_user=_USER_ID, run_as_group=_USER_ID, run_as_non_root=True)
+    kubernetes.set_security_context(task, run_as_user=USER_ID, run_as_group=USER_ID, run_as_non_root=True)
     # The training nodes are the ones with GPUs, so any task that has one goes there.
     nodes: Nodes = cluster.resources.training if on_gpu and machine.gpus is None else machine
     for label, value in (cluster.node_selector | nodes.node_selector).items():

@@ -20,9 +20,10 @@ from whosaid.core.mlflow_address import DATABASE, existing_registry, local_artif
 from whosaid.core.relocation import RESULTS, follow_folder, follow_results
 from whosaid.evaluation.promotion import Verdict
 from whosaid.evaluation.report.standing import restate
+from whosaid.pipelines.containers import ContainerTasks, Engine
 from whosaid.pipelines.dag import build_pipeline, build_prediction_pipeline
 from whosaid.pipelines.platform import Platform
-from whosaid.pipelines.processes import Tasks, running_with
+from whosaid.pipelines.processes import ForkedTasks, Tasks, running_with
 from whosaid.stages.news import News
 from whosaid.stages.output_folder import (
     FILES,
@@ -39,13 +40,13 @@ from whosaid.stages.output_folder import (
 _RUNS_COMPARED = 10  # for files in common
 
 
-def run_locally(config: Config, output: Path) -> dict[str, Any] | None:
+def run_locally(config: Config, output: Path, engine: Engine | None = None) -> dict[str, Any] | None:
     """Run the pipeline, put its results into `output` and return them. None where there was no news."""
     output = output.absolute()
     cache_uri = config.cache_uri or str(output / "cache")
     try:
         with explaining_a_full_disk(), RunFolder.start(output, config) as run, using_cache(cache_uri):
-            results = _run_in(run, config, output, cache_uri)
+            results = _run_in(run, config, output, cache_uri, engine)
     except (InputError, RunError):
         _retain(config, output)  # the disk may be full
         raise
@@ -56,7 +57,9 @@ def run_locally(config: Config, output: Path) -> dict[str, Any] | None:
     return results
 
 
-def _run_in(run: RunFolder, config: Config, output: Path, cache_uri: str) -> dict[str, Any] | None:
+def _run_in(
+    run: RunFolder, config: Config, output: Path, cache_uri: str, engine: Engine | None
+) -> dict[str, Any] | None:
     name, tracking_uri = config.name, config.tracking_uri or sqlite_uri(output)
     platform = Platform(run_key=run.key, cache_uri=cache_uri, artifact_root=local_artifact_root(tracking_uri, output))
     print(f"Running {name}; the full log is {run.log}", flush=True)
@@ -65,7 +68,13 @@ def _run_in(run: RunFolder, config: Config, output: Path, cache_uri: str) -> dic
     with run.log.open("a", buffering=1, encoding="utf-8", errors="backslashreplace") as log:
         try:
             with redirect_stdout(log), redirect_stderr(log):
-                _run(config, platform, run.path, task_environment(tracking_uri), log)
+                environment = task_environment(tracking_uri)
+                tasks: Tasks = (
+                    ContainerTasks(engine, config, environment, log, output, predicts=False)
+                    if engine
+                    else ForkedTasks(environment, log, trains=lambda: _trains_networks(config, _news(run.path)))
+                )
+                run_dag(build_pipeline, config, platform, run.path, tasks, log)
         except BaseException as error:
             drop_spare_model(run, output)  # first, because the disk may be full
             _mark_failed(config.model_copy(update={"tracking_uri": tracking_uri}), platform, error, log)
@@ -124,11 +133,6 @@ def _verdict(run_dir: Path) -> Verdict:
     return Verdict.load(next(run_dir.glob("*/promote/verdict")))
 
 
-def _run(config: Config, platform: Platform, run_dir: Path, environment: dict[str, str], log: TextIO) -> None:
-    tasks = Tasks(environment, log, trains=lambda: _trains_networks(config, _news(run_dir)))
-    run_dag(build_pipeline, config, platform, run_dir, tasks, log)
-
-
 def run_dag(
     build: Callable[[Config, Platform], Any],
     config: Config,
@@ -138,7 +142,7 @@ def run_dag(
     log: TextIO,
 ) -> None:
     with running_with(tasks), warnings.catch_warnings(action="ignore"):
-        local.init(local.SubprocessRunner(use_venv=False), pipeline_root=str(run_dir))
+        local.init(tasks.runner, pipeline_root=str(run_dir))
         # The URI may hold a password, so tasks get it from their environment and not as a parameter.
         pipeline = build(config.model_copy(update={"tracking_uri": None}), platform)
         try:
@@ -180,7 +184,7 @@ def task_environment(tracking_uri: str) -> dict[str, str]:
     return defaults | dict(os.environ) | required
 
 
-def predict_locally(config: Config, output: Path) -> None:
+def predict_locally(config: Config, output: Path, engine: Engine | None = None) -> None:
     """`output` is the folder of the training runs. Only a run that fails leaves its log there."""
     config.prediction.required_output()
     output, run_key = output.absolute(), new_run_key()
@@ -190,7 +194,12 @@ def predict_locally(config: Config, output: Path) -> None:
     platform = Platform(run_key=run_key, cache_uri=config.cache_uri or str(output / "cache"))
     print(f"Predicting with {config.prediction.model or f'the champion of {config.name}'}", flush=True)
     with (run_dir / "run.log").open("a", buffering=1, encoding="utf-8", errors="backslashreplace") as log:
-        tasks = Tasks(task_environment(tracking_uri), log, trains=lambda: False)
+        environment = task_environment(tracking_uri)
+        tasks: Tasks = (
+            ContainerTasks(engine, config, environment, log, output, predicts=True)
+            if engine
+            else ForkedTasks(environment, log, trains=lambda: False)
+        )
         with using_cache(platform.cache_uri), redirect_stdout(log), redirect_stderr(log):
             run_dag(build_prediction_pipeline, config, platform, run_dir, tasks, log)
     shutil.rmtree(run_dir)

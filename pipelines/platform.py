@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from kfp import dsl
 
-from whosaid.components.task import REFERENCE_PREFIX
+from whosaid.components.task import MACHINE_VARIABLE, REFERENCE_PREFIX
 from whosaid.config import Config
 from whosaid.config.cluster_settings import LOCAL_REPOSITORY, Cluster, Machine, holds_credentials
 from whosaid.config.method_registry import METHODS
@@ -17,7 +17,7 @@ from whosaid.core.formats import digest
 from whosaid.core.machine import usable_cores
 from whosaid.pipelines import kubeflow
 from whosaid.pipelines.kubeflow import RETRIES_ONLY_LOST_PODS, RETRY_POLICY, require_supported, version_of
-from whosaid.stages.table import Work
+from whosaid.stages.table import Work, machine_for
 
 _MOST_COLLECTED = 85  # Vertex AI allows a task 100 artifacts, and one that collects has up to 15 of its own
 
@@ -71,7 +71,7 @@ class _OnCluster(Platform):
     cluster: Cluster
 
     def place(self, task: dsl.PipelineTask, work: Work, cached: bool = True) -> dsl.PipelineTask:
-        image = work if work in ("light", "training") else "beam"
+        image = machine_for(work)
         machine = getattr(self.cluster.resources, image)
         gpus = self._gpus(work) if machine.gpus is None else machine.gpus
         task.set_container_image(self.cluster.image("training" if gpus else image))  # only that one has CUDA
@@ -82,7 +82,7 @@ class _OnCluster(Platform):
             # The longest duration counts from the first attempt's start, and a retry still running then is killed.
             longest = f"{24 * self.cluster.retry_days}h"
             task.set_retry(self.cluster.retries, "60s", backoff_max_duration=longest, policy=self._retry_policy())
-        for name, value in self.cluster.environment.items():
+        for name, value in {**self.cluster.environment, MACHINE_VARIABLE: image}.items():
             task.set_env_variable(name, value)
         self._equip(task, work, machine, gpus)
         return super().place(task, work, cached)

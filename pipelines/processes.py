@@ -1,58 +1,64 @@
-"""How `kfp.local` starts tasks here: an adapter in the place of its subprocess handler.
+"""How `kfp.local` starts tasks here: an adapter in the place of its runner's handler, for which KFP has no public way.
 
-KFP's own starts a new Python for each task. It replaces `python3` in a task's arguments as well as in its command,
-which corrupts any path or name that has it. It goes on to the other training tasks after one has failed. And it leaves
-its task running when it is told to stop.
+KFP's own handlers go on to the other training tasks after one has failed, and leave their task running when they are
+told to stop. The one for subprocesses starts a new Python for each task, and replaces `python3` in its arguments as
+well as in its command, which corrupts any path or name that has it.
 """
 
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any, ClassVar, Protocol
 
-from kfp.local import status, subprocess_task_handler
+from kfp import local
+from kfp.local.status import Status
+from kfp.local.subprocess_task_handler import SubprocessTaskHandler
 
 from whosaid.core.errors import InputError, RunError
-from whosaid.pipelines.forkserver import ForkServer, Task
+from whosaid.pipelines.forkserver import ForkServer
 from whosaid.stages.table import STAGES, Stage, following
 
 _LAUNCHER = "kfp.dsl.executor_main"
 _EVERY_TASK_IMPORTS = (_LAUNCHER, "whosaid.components.task")
 
 
-def _imports(stage: Stage | None, heavy: bool) -> list[str]:
-    return [stage.module, *stage.late_imports, *(stage.network_imports if heavy else ())] if stage else []
+class Task(Protocol):
+    def kill(self) -> None: ...
+
+    def wait(self) -> int:
+        """Pass the task's log records to this process's loggers. Returns its exit status, or raises what it raised."""
 
 
 class Tasks:
     """`failure` says why the first task that failed did."""
 
-    def __init__(self, environment: Mapping[str, str], log: IO, trains: Callable[[], bool]) -> None:
-        """`trains` tells, once the news is known, whether it pays to import TensorFlow ahead of the tasks."""
+    HANDLER: ClassVar[Any]  # KFP's own for the runner
+
+    def __init__(self, runner: Any, log: IO) -> None:
+        self.runner = runner
         self.failure: InputError | RunError | None = None
-        self._environment, self._log, self._trains = environment, log, trains
-        self._servers = {False: ForkServer(environment, _EVERY_TASK_IMPORTS)}
+        self._log = log
         self._running: set[Task] = set()
         self._stopped = False
         self._lock = threading.Lock()
 
+    def _start(self, name: str, command: list[str], variables: Mapping[str, str]) -> Task:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
     def run(self, command: list[str], variables: Mapping[str, str]) -> bool:
         """Returns whether the task succeeded."""
-        script = next(index for index, part in enumerate(command) if _LAUNCHER in part)
-        source, *arguments = command[script + 1 :]
-        name = arguments[arguments.index("--function_to_execute") + 1]
-        stage = STAGES[name]
-        with self._lock:
-            if self._stopped or (self.failure and not stage.on_exit):
-                return False
-            heavy = bool(stage.network_imports) and self._trains()
-            if heavy not in self._servers:
-                self._servers[heavy] = ForkServer(self._environment, _EVERY_TASK_IMPORTS)
-            imports = _imports(stage, heavy), _imports(following(name), heavy)
-            task = self._servers[heavy].start(source, arguments, variables, self._log, *imports)
-            self._running.add(task)
+        name, task = command[command.index("--function_to_execute") + 1], None
         try:
+            with self._lock:
+                if self._stopped or (self.failure and not STAGES[name].on_exit):
+                    return False
+                task = self._start(name, command, variables)
+                self._running.add(task)
             exit_status = task.wait()
             if exit_status < 0:
                 raise RunError(f"{name} was ended by signal {-exit_status}; 9 often means that memory ran out.")
@@ -71,6 +77,29 @@ class Tasks:
             task.kill()  # all that a task stores is written atomically
         raise KeyboardInterrupt
 
+
+def _imports(stage: Stage | None, heavy: bool) -> list[str]:
+    return [stage.module, *stage.late_imports, *(stage.network_imports if heavy else ())] if stage else []
+
+
+class ForkedTasks(Tasks):
+    HANDLER = SubprocessTaskHandler
+
+    def __init__(self, environment: Mapping[str, str], log: IO, trains: Callable[[], bool]) -> None:
+        """`trains` tells, once the news is known, whether it pays to import TensorFlow ahead of the tasks."""
+        super().__init__(local.SubprocessRunner(use_venv=False), log)
+        self._environment, self._trains = environment, trains
+        self._servers = {False: ForkServer(environment, _EVERY_TASK_IMPORTS)}
+
+    def _start(self, name: str, command: list[str], variables: Mapping[str, str]) -> Task:
+        script = next(index for index, part in enumerate(command) if _LAUNCHER in part)
+        source, *arguments = command[script + 1 :]
+        heavy = bool(STAGES[name].network_imports) and self._trains()
+        if heavy not in self._servers:
+            self._servers[heavy] = ForkServer(self._environment, _EVERY_TASK_IMPORTS)
+        imports = _imports(STAGES[name], heavy), _imports(following(name), heavy)
+        return self._servers[heavy].start(source, arguments, variables, self._log, *imports)
+
     def close(self) -> None:
         for server in self._servers.values():
             server.close()
@@ -78,19 +107,19 @@ class Tasks:
 
 @contextmanager
 def running_with(tasks: Tasks) -> Iterator[None]:
-    """`kfp.local` has no way to name a handler, but looks this one up in its module for every task."""
-    own = subprocess_task_handler.SubprocessTaskHandler
+    """`kfp.local` looks its handler up in that one's module for every task."""
+    own = tasks.HANDLER
 
-    class ForkedTaskHandler(own):  # type: ignore[misc, valid-type]
-        def run(self) -> status.Status:
-            return status.Status.SUCCESS if tasks.run(self.full_command, self.env_vars) else status.Status.FAILURE
+    class Handler(own):  # type: ignore[misc, valid-type]
+        def run(self) -> Status:
+            return Status.SUCCESS if tasks.run(self.full_command, self.env_vars) else Status.FAILURE
 
     handlers = {number: signal.signal(number, tasks.stop) for number in (signal.SIGINT, signal.SIGTERM)}
-    subprocess_task_handler.SubprocessTaskHandler = ForkedTaskHandler
+    setattr(sys.modules[own.__module__], own.__name__, Handler)
     try:
         yield
     finally:
-        subprocess_task_handler.SubprocessTaskHandler = own
+        setattr(sys.modules[own.__module__], own.__name__, own)
         tasks.close()
         for number, handler in handlers.items():
             signal.signal(number, handler)

@@ -7,12 +7,14 @@ import pkgutil
 import pytest
 from kfp import local
 from kfp.local import subprocess_task_handler
+from servers import stand_in
 
 from whosaid import components
+from whosaid.cli.main import main
 from whosaid.components.stage import component
 from whosaid.core import messages
 from whosaid.core.errors import InputError
-from whosaid.pipelines.processes import Tasks, running_with
+from whosaid.pipelines.processes import ForkedTasks, running_with
 from whosaid.stages.table import STAGES, Stage
 
 
@@ -36,7 +38,7 @@ def test_tasks_are_forked_and_their_records_and_errors_arrive_as_such(tmp_path, 
     own = subprocess_task_handler.SubprocessTaskHandler
     local.init(local.SubprocessRunner(use_venv=False), pipeline_root=str(tmp_path))
     with (tmp_path / "log").open("a") as log:
-        tasks = Tasks(os.environ | {"PYTHONUNBUFFERED": "1"}, log, trains=lambda: False)
+        tasks = ForkedTasks(os.environ | {"PYTHONUNBUFFERED": "1"}, log, trains=lambda: False)
         with running_with(tasks):
             assert speak(text="python3").output == "python3, forked: True"
             assert tasks.failure is None
@@ -57,3 +59,20 @@ def test_the_stage_table_has_every_component_and_names_modules_that_exist():
     }
     named = {name for stage in STAGES.values() for name in (stage.module, *stage.late_imports, *stage.network_imports)}
     assert [name for name in named if not importlib.util.find_spec(name)] == []
+
+
+@pytest.mark.parametrize(("reply", "cure"), [(None, "apt install podman"), (404, "make images ENGINE=docker")])
+def test_without_an_engine_or_the_images_the_command_that_makes_them_is_named(
+    project, monkeypatch, capsys, reply, cure
+):
+    monkeypatch.setattr("whosaid.pipelines.containers._DOCKERS_SOCKET", project.folder / "docker.sock")
+    monkeypatch.setenv("PATH", str(project.folder))
+    with stand_in(
+        lambda _, path, *__: (
+            (200, {"ApiVersion": "1.41"}) if path.endswith("/version") else (reply, {"message": "No such image"})
+        )
+    ) as address:
+        monkeypatch.setenv("DOCKER_HOST", address if reply else "")
+        assert main(["run", str(project.write()), "--containers", f"--output={project.folder}/out"]) == 2
+    assert cure in capsys.readouterr().err
+    assert not (project.folder / "out").exists()

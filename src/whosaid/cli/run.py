@@ -4,7 +4,9 @@ import argparse
 import os
 import shlex
 import sys
+from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from whosaid.cli.console import stderr_into
 from whosaid.cli.options import Command, add_config, add_output_folder, add_overrides, add_pipeline
@@ -16,28 +18,31 @@ from whosaid.evaluation.results import aligned, format_table
 from whosaid.stages.output_folder import best_file, folder_of, using_cache
 from whosaid.stages.tuning_space import plan_searches
 
+if TYPE_CHECKING:
+    from whosaid.pipelines.containers import Engine
+
 
 def _add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     add_output_folder(parser)
     add_pipeline(parser)
+    parser.add_argument("--containers", action="store_true", help="run each task in its image, with Docker or podman")
 
 
 def _run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
-    if arguments.pipeline == "prediction":
-        from whosaid.pipelines.local import predict_locally
+    from whosaid.pipelines.containers import engine_for
+    from whosaid.pipelines.local import predict_locally
 
-        predict_locally(config, arguments.output)
-    else:
-        run_and_report(config, arguments.output)
+    with engine_for(config) if arguments.containers else nullcontext() as engine:
+        (predict_locally if arguments.pipeline == "prediction" else run_and_report)(config, arguments.output, engine)
 
 
-def run_and_report(config: Config, output: Path) -> None:
+def run_and_report(config: Config, output: Path, engine: "Engine | None" = None) -> None:
     from whosaid.evaluation.served_figures import describe_serving
     from whosaid.pipelines.local import run_locally  # KFP, only once the config is known to be good
 
-    results = run_locally(config, output)
+    results = run_locally(config, output, engine)
     shown = folder_of(output, config.name)
     if results is None:
         print(f"\nNothing was trained; {shown / 'results.json'} stands. To train anyway: --set retrain.force=true")

@@ -11,6 +11,7 @@ from whosaid.core import storage
 from whosaid.core.code_version import code_version
 
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+USER_ID = 10001  # the images' user
 LOCAL_REPOSITORY = "localhost"  # of the images that `make images` builds and does not push
 _SECRET_NAME = re.compile(
     r"pass(w|phrase|code)|secret|token(?!izer|s)|credential|webhook|(api|access|private)key"

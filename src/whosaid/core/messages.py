@@ -3,7 +3,7 @@
 import logging
 import resource
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -54,6 +54,22 @@ def warning(text: str) -> None:
 
 def epoch(finished: Epoch) -> None:
     CURVES.info("%s", finished, extra={EPOCH: finished._replace(question=_QUESTION.get())})
+
+
+class Relay(logging.Handler):
+    """Sends each record's plain fields to another process, which calls `replay`."""
+
+    def __init__(self, send: Callable[[dict[str, Any]], object]) -> None:
+        super().__init__()
+        self._send = send
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = {name: value for name, value in vars(record).items() if isinstance(value, str | int | float)}
+        self._send(fields | {"msg": record.getMessage()})
+
+
+def replay(fields: dict[str, Any]) -> None:
+    logging.getLogger(fields["name"]).handle(logging.makeLogRecord(fields))
 
 
 def duration(seconds: float) -> str:

@@ -68,6 +68,11 @@ STAGES = {
 }
 
 
+def machine_for(work: Work) -> str:
+    """Its name in `cluster.resources`, which is also that of its image."""
+    return work if work in ("light", "training") else "beam"
+
+
 def following(name: str) -> Stage | None:
     """The one that usually runs next."""
     stages = list(STAGES.values())[list(STAGES).index(name) + 1 :]
