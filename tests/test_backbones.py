@@ -84,11 +84,11 @@ def test_a_hub_id_stands_for_a_commit_and_its_publishers_preparation():
     assert (spec.image_size, spec.preparation.framing.crop_share) == (224, 0.95)
 
 
-def test_the_default_text_encoder_gives_its_publishers_similarities():
+def test_minilm_gives_its_publishers_similarities():
     """The sentences and figures of sentence-transformers' quickstart."""
     texts = [b"The weather is lovely today.", b"It's so sunny outside!", b"He drove to the stadium."]
     try:
-        vectors = embedded(Backbone(), texts, "text")
+        vectors = embedded(Backbone(name="sentence-transformers/all-MiniLM-L6-v2"), texts, "text")
     except InputError as error:
         if "could not be downloaded" not in str(error):
             raise

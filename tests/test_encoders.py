@@ -19,6 +19,7 @@ from safetensors.numpy import save_file
 from whosaid.cli.main import main
 from whosaid.config.backbone import Backbone
 from whosaid.config.section import advertised, package_code
+from whosaid.core.errors import InputError
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.data.items import ItemForm
 from whosaid.data.screening import ItemTraits
@@ -86,6 +87,32 @@ def as_documented_encoder(project):
     return "images", pd.DataFrame({"image": [project.picture(image_id).read_bytes() for image_id in project.ids]})
 
 
+HALVES = """
+class First:
+    kind, place = "text", 0
+
+    def __init__(self, settings, folder):
+        pass
+
+    def encode(self, texts):
+        return [[float(text.split()[self.place]), len(text) % 3] for text in texts]
+
+class Second(First):
+    place = 1
+"""
+
+
+def as_texts_for_two_encoders(project):
+    """Each candidate sees one bit of the class. One test item misleads, so that the report has a mistake."""
+    (project.folder / "my_encoders.py").write_text(HALVES)
+    shown = [label ^ (row == 200) for row, label in enumerate(LABELS)]
+    table = pd.DataFrame({"text": [f"{label // 2} {label % 2 * 1000} <b>{row}" for row, label in enumerate(shown)]})
+    table.assign(image_id=project.ids).to_parquet(project.folder / "items.parquet")
+    project.settings["data"]["items"] = "items.parquet"
+    project.settings["backbone"] = ["my_encoders:First", "my_encoders:Second"]
+    return "items.parquet", table
+
+
 @pytest.fixture(scope="module")
 def tracking_uri(tmp_path_factory):
     return sqlite_uri(tmp_path_factory.mktemp("mlflow"))
@@ -106,6 +133,7 @@ def importable(project, monkeypatch):
         (as_texts, "kernel-em", set()),
         (as_dicom_through_onnx, "kernel-em", {"pydicom", "onnxruntime"}),
         (as_documented_encoder, "kernel-em", set()),
+        (as_texts_for_two_encoders, "kernel-em", set()),
     ],
 )
 def test_the_served_model_answers_as_evaluation_scored(project, importable, tracking_uri, arrange, method, libraries):
@@ -202,6 +230,28 @@ def test_every_token_of_a_long_text_counts(bert):
     np.testing.assert_allclose(prompted, [np.array([0, 2, 2, 14, 0, 2]) / 20], atol=1e-6)
 
 
+def test_an_exported_sentence_model_keeps_the_layers_after_its_pooling(bert):
+    """Its tokens' states are their ids, and its sentence's embedding is minus their sum."""
+    make, FLOAT, INT = onnx.helper, onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
+    nodes = [
+        make.make_node("Mul", ["input_ids", "attention_mask"], ["seen"]),
+        make.make_node("Cast", ["seen"], ["ids"], to=FLOAT),
+        make.make_node("Unsqueeze", ["ids"], ["token_embeddings"], axes=[2]),
+        make.make_node("ReduceSum", ["ids"], ["sum"], axes=[1]),
+        make.make_node("Neg", ["sum"], ["sentence_embedding"]),
+    ]
+    inputs = [make.make_tensor_value_info(name, INT, ["n", "t"]) for name in ("input_ids", "attention_mask")]
+    outputs = [make.make_tensor_value_info(name, FLOAT, None) for name in ("token_embeddings", "sentence_embedding")]
+    graph, file = make.make_graph(nodes, "ids", inputs, outputs), f"{bert}/model.onnx"
+    Path(bert, "modules.json").write_text(json.dumps([{"type": "sentence_transformers.models.Dense", "path": "2"}]))
+    with pytest.raises(InputError, match="a Dense module runs only as an ONNX file"):
+        embedded(["a"], "text", name=bert)
+    onnx.save(make.make_model(graph, ir_version=9, opset_imports=[make.make_opsetid("", 11)]), file)
+    for name in (bert, file):
+        assert embedded(["a b", "c"], "text", name=name).tolist() == [[-10], [-8]]
+    assert embedded(["a b"], "text", name=file, output="token_embeddings").tolist() == [[2.5]]
+
+
 def test_hashed_words_ignore_case_and_need_no_spaces():
     texts = ["Caf\u00e9 GOOD", "good cafe\u0301", "今日は雨", "雨は今日", "bad"]
     vectors = embedded(texts, "text", name="hashing")
@@ -231,6 +281,11 @@ def test_new_weights_under_the_same_name_are_a_new_encoder(project):
         ("pickled", "a pickle, which can run code"),
         ("coded", "names code that is not keras-hub's"),
         ("hashing", "does not take pictures"),
+        ("[pixels, resnet81]", "candidate 2: 'resnet81' is not a backbone"),
+        ("[pixels, hashing]", "hashing does not take pictures"),
+        ("{name: [pixels, small-cnn], mode: finetune}", "candidates are compared frozen"),
+        ("{name: [pixels, small-cnn], width: 99}", "width applies to none of the candidates"),
+        ("[]", "a list in name holds the names"),
         ("resnet81", "Did you mean 'resnet18'"),
         ("{name: 'my_encoders:Ink', settings: {cell: 2}}", "Did you mean 'cells'"),
         ("{name: 'my_encoders:Ink', settings: {cells: 0}}", "settings.cells: Input should be greater"),

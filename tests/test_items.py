@@ -170,15 +170,6 @@ def test_faulty_vectors_are_told_by_row(project):
         assert all(f"{name}, {fault}" in "".join(manifest.warnings) for fault in faults)
 
 
-def test_texts_that_the_default_encoder_cannot_read_draw_a_warning(project):
-    del project.settings["backbone"]
-    project.settings["data"]["items"] = "items.csv"
-    for word, warned in (("хорошо", True), ("très bien", False)):
-        texts = [f"{word} {image_id[2:]}" for image_id in project.ids]
-        pd.DataFrame({"image_id": project.ids, "text": texts}).to_csv(project.folder / "items.csv")
-        assert any("Latin alphabet" in warning for warning in project.ingest().manifest.warnings) == warned
-
-
 @pytest.fixture
 def mixed(tmp_path):
     folder, picture = tmp_path / "mixed", drawn_camera(3)[0]

@@ -6,12 +6,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from whosaid.config.backbone_table import BACKBONES, DEFAULT_BACKBONE, HASHING, RANDOM_WEIGHTS
+from whosaid.config.backbone_table import (
+    BACKBONES,
+    DEFAULT_BACKBONE,
+    DEFAULT_TEXT_ENCODERS,
+    HASHING,
+    RANDOM_WEIGHTS,
+    USUAL_SCALINGS,
+)
 from whosaid.config.section import Section, Text, advertised, is_import_path, load_plugin, suggestion
 from whosaid.core import storage
 from whosaid.core.errors import InputError
 
-Source = Literal["default", "built-in", "hashing", "own", "onnx", "folder", "hub"]
+Source = Literal["default", "list", "built-in", "hashing", "own", "onnx", "folder", "hub"]
 Positive = Annotated[float, Field(gt=0)]
 
 ENTRY_POINTS = "whosaid.encoders"
@@ -38,13 +45,18 @@ def _for_each_channel(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value] * 3
 
 
+def _as_section(candidate: Any) -> dict[str, Any]:
+    return candidate if isinstance(candidate, dict) else {"name": candidate}
+
+
 def is_path(name: str) -> bool:
     """Whatever lies on the disk. `owner/name` is a path only where there is such a folder."""
     return storage.is_bucket(name) or name.startswith(("/", ".", "~")) or name.lower().endswith(".onnx")
 
 
 class Backbone(Section):
-    name: Text | None = None  # None leaves the choice to the kind of item
+    # None leaves it to the kind of item. A list has candidates, each a name or a section like this one.
+    name: Text | tuple[Text | dict[str, Any], ...] | None = None
     revision: Text | None = None
     mode: Literal["frozen", "finetune"] = "frozen"
     weights: Text | None = None
@@ -69,6 +81,12 @@ class Backbone(Section):
         given = {key: value for key, value in given.items() if value is not None}
         if "name" not in given and (given.keys() & PICTURE_KEYS or given.get("mode") == "finetune"):
             given["name"] = DEFAULT_BACKBONE
+        names = given.get("name")
+        if isinstance(given.get("image_size"), list):
+            sizes, names = given.pop("image_size"), names if isinstance(names, list) else [names]
+            given["name"] = names = [{"image_size": size} | _as_section(own) for own in names for size in sizes]
+        if isinstance(names, list | tuple) and len(names) == 1:
+            given |= _as_section(names[0])
         if isinstance(name := given.get("name"), str):
             given["name"] = _HUB_PREFIXES.sub("", name)
             if name in BACKBONES:
@@ -78,6 +96,9 @@ class Backbone(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         source = self.source
+        if source == "list":
+            self._check_list()
+            return self
         if stray := sorted(self.keys_in_use - _KEYS[source]):
             if "mode" in stray:
                 raise ValueError(f"{self.name} can only be frozen. Remove backbone.mode.")
@@ -89,6 +110,15 @@ class Backbone(Section):
         elif self.weights not in (None, RANDOM_WEIGHTS):
             raise ValueError(f"{self.name} has its own weights. Name the folder in backbone.name, without weights.")
         return self
+
+    def _check_list(self) -> None:
+        candidates = self.listed.values()
+        if not candidates or any(own.source in ("default", "list") for own in candidates):
+            raise ValueError("a list in name holds the names of encoders, or sections that each have one name.")
+        if any(own.mode == "finetune" for own in (self, *candidates)):
+            raise ValueError("candidates are compared frozen. Name one encoder to fine-tune, or remove backbone.mode.")
+        if stray := sorted(self.keys_in_use.difference(*(_KEYS[own.source] for own in candidates))):
+            raise ValueError(f"{stray[0]} applies to none of the candidates. Remove it.")
 
     def _check_built_in(self) -> None:
         entry, size = BACKBONES[str(self.name)], self.image_size or 0
@@ -112,6 +142,8 @@ class Backbone(Section):
         name = self.name
         if name is None:
             return "default"
+        if isinstance(name, tuple):
+            return "list"
         if name in BACKBONES:
             return "built-in"
         if name == HASHING:
@@ -130,8 +162,44 @@ class Backbone(Section):
     @property
     def public_name(self) -> str:
         """Without its folder, which may move, and says where the user keeps things."""
+        if isinstance(self.name, tuple):
+            return ", ".join(self.listed)
         name = self.name or ""
         return PurePosixPath(name).name if is_path(name) else name
+
+    @property
+    def listed(self) -> dict[str, "Backbone"]:
+        """The candidates by their labels, each with those of this section's keys that apply to it. Or this one."""
+        if not isinstance(self.name, tuple):
+            return {self.public_name: self}
+        shared = self.model_dump(include=self.keys_in_use)
+        candidates: dict[str, Backbone] = {}
+        for place, section in enumerate(map(_as_section, self.name), 1):
+            try:
+                keys = _KEYS.get(Backbone.model_validate({"name": section.get("name")}).source, ())
+                own = Backbone.model_validate({key: shared[key] for key in shared if key in keys} | section)
+            except ValidationError as error:
+                fault = error.errors()[0]
+                where = ".".join(map(str, (f"candidate {place}", *fault["loc"][:1])))
+                raise ValueError(f"{where}: {fault.get('ctx', {}).get('error') or fault['msg'] + '.'}") from None
+            label = own.public_name + (f" at {own.image_size} px" if own.image_size else "")
+            if own not in candidates.values():
+                candidates[f"{label} ({place})" if label in candidates else label] = own
+        return candidates
+
+    def candidates(self, kind: str) -> dict[str, "Backbone"]:
+        """As `listed`, with the default for this kind of item, and each usual scaling where an ONNX file has none."""
+        if not self.name and kind != "features":
+            default = DEFAULT_TEXT_ENCODERS if kind == "text" else DEFAULT_BACKBONE
+            return Backbone.model_validate(self.model_dump() | {"name": default}).listed
+        candidates = {}
+        for label, own in self.listed.items():
+            if kind == "image" and own.source == "onnx" and not (own.mean or own.std):
+                for words, scaling in USUAL_SCALINGS.items():
+                    candidates[f"{label} with pixels {words}"] = Backbone.model_validate(own.model_dump() | scaling)
+            else:
+                candidates[label] = own
+        return candidates
 
     @property
     def pretrained(self) -> bool:
@@ -140,6 +208,10 @@ class Backbone(Section):
 
     def require_kind(self, kind: str, normalize: str) -> None:
         """Only the data tells which kind of item there is: image, text or features."""
+        if self.source == "list":
+            for own in self.listed.values():
+                own.require_kind(kind, normalize)
+            return
         kinds = (self.own_class().kind,) if self.source == "own" else _KINDS[self.source]
         noun = _NOUNS[kind]
         if kind not in kinds:
@@ -150,9 +222,6 @@ class Backbone(Section):
             raise InputError(f"backbone.{stray[0]} does not apply to {noun}. Remove it.")
         if normalize == "fundus" and kind != "image":
             raise InputError(f"normalize: fundus does not apply to {noun}. Remove it.")
-
-    def for_pictures(self) -> "Backbone":
-        return self if self.name else Backbone(name=DEFAULT_BACKBONE)
 
     @property
     def import_path(self) -> str:

@@ -58,7 +58,7 @@ def _with_finetuning(settings: dict[str, Any]) -> dict[str, Any]:
 
 def with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     """Those that depend on other keys: a preset's, and fine-tuning's. What the user wrote always wins."""
-    if isinstance(settings.get("backbone"), str):
+    if isinstance(settings.get("backbone"), str | list):
         settings = settings | {"backbone": {"name": settings["backbone"]}}
     if settings.get("preset"):
         settings = _with_preset(settings)

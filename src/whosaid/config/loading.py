@@ -158,16 +158,23 @@ def _anchor_paths(settings: dict[str, Any], folder: Path | str) -> None:
         if isinstance(section, dict) and (value := section.get(last)) and (last, value) != ("weights", RANDOM_WEIGHTS):
             listed = isinstance(value, list)
             section[last] = [_anchored(item, folder) for item in value] if listed else _anchored(value, folder)
-    if isinstance(settings.get("backbone"), str):
-        settings["backbone"] = {"name": settings["backbone"]}
-    backbone = settings.get("backbone")
-    name = backbone.get("name") if isinstance(backbone, dict) else None
-    if (
-        isinstance(name, str)
-        and name not in ("", HASHING, *BACKBONES)
-        and (names_a_path(name) or Path(folder, name).exists())
-    ):
-        settings["backbone"]["name"] = _anchored(name, folder)
+    if backbone := settings.get("backbone"):
+        settings["backbone"] = _anchored_encoders(
+            backbone if isinstance(backbone, dict) else {"name": backbone}, folder
+        )
+
+
+def _anchored_encoders(given: Any, folder: Path | str) -> Any:
+    """`given` is a `backbone` section, a name, or a list of either."""
+    if isinstance(given, list):
+        return [_anchored_encoders(own, folder) for own in given]
+    if isinstance(given, dict):
+        paths = {"name": _anchored_encoders(given["name"], folder)} if "name" in given else {}
+        if given.get("weights") not in (None, "", RANDOM_WEIGHTS):
+            paths["weights"] = _anchored(given["weights"], folder)
+        return given | paths
+    may_be_path = isinstance(given, str) and given not in ("", HASHING, *BACKBONES)
+    return _anchored(given, folder) if may_be_path and (names_a_path(given) or Path(folder, given).exists()) else given
 
 
 def _anchored(value: Any, folder: Path | str) -> Any:
@@ -181,8 +188,11 @@ def _anchored(value: Any, folder: Path | str) -> Any:
 
 
 def addresses_in(config: Config) -> Iterator[tuple[str, str]]:
-    if config.backbone.source in ("folder", "onnx"):
-        yield "backbone.name", str(config.backbone.name)
+    for own in config.backbone.listed.values():
+        if own.source in ("folder", "onnx"):
+            yield "backbone.name", str(own.name)
+        if own is not config.backbone and own.weights not in (None, RANDOM_WEIGHTS):
+            yield "backbone.weights", str(own.weights)
     for key in _PATH_KEYS:
         value = attrgetter(key)(config)
         for address in value if isinstance(value, tuple) else [value]:

@@ -27,7 +27,6 @@ from whosaid.data.screening import (
     Screening,
     Spread,
     screen_items,
-    script_warnings,
     unnamed_items,
 )
 from whosaid.data.set_aside import (
@@ -143,7 +142,6 @@ def gather_inputs(
     for table in (grades, *reference.values(), *trusted.tables):
         warnings += [warning for warning in table.warnings if warning not in warnings]
     warnings += scale_hints(classes, bool(config.classes)) if config.ordinal is None else []
-    warnings += script_warnings(config.backbone, screening)
     warnings += _ungrouped_warnings(image_ids, splits, groups, data.group_column)
     if not data.reference:
         warnings.append(NOTICE)

@@ -40,6 +40,32 @@ class Records(Manifest):
     repeat_grades: int
 
 
+class CandidateScore(BaseModel):
+    name: str  # of an encoder, or of two
+    gain: float  # in the held-out grades' log-likelihood, for an item, over knowing only the classes' shares
+    error: float  # the standard error of its difference from the chosen one's
+
+
+class EncoderChoice(BaseModel):
+    chosen: dict[str, float]  # one candidate or two, each with the factor that gives its embeddings unit variance
+    kept: bool  # from the run before
+    items: int  # that they were compared on; 0 where there were too few
+    candidates: list[CandidateScore]  # the best first
+    skipped: dict[str, str] = {}  # why a candidate could not be downloaded
+    archives: list[str] = []  # of the candidates, in the cache
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"the encoder {name} was skipped: {reason}" for name, reason in self.skipped.items()]
+
+    def __str__(self) -> str:
+        how = "kept, as no other is clearly better" if self.kept else "chosen"
+        basis = (
+            f"on the grades of {self.items:,} items" if self.items else "as the first, with too few grades to compare"
+        )
+        return f"{' + '.join(self.chosen)} is {how} {basis}"
+
+
 class Features(Manifest):
     FORMAT = "features"
 
@@ -52,6 +78,7 @@ class Features(Manifest):
     validation: Validation
     encoder: EncoderSpec
     encoder_archive: str | None = None  # in the cache. Format 1 has the files themselves, in the folder `backbone`
+    choice: EncoderChoice | None = None  # where there were several candidates
     views: dict[str, int]  # by split
     width: int
     pictures_decoded: int

@@ -4,18 +4,15 @@ Each item's key and faults are remembered by its file's version, so that a night
 """
 
 import json
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from whosaid.config.backbone import Backbone
 from whosaid.config.model import Data
 from whosaid.config.section import Section
 from whosaid.core import storage
@@ -23,7 +20,7 @@ from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.formats import VERSIONS, digest
 from whosaid.core.store import read_sealed, sealed
 from whosaid.data.item_search import find_items, match_items, shortest_ids
-from whosaid.data.items import PICTURES, Content, Item, ItemForm, Location, item_key, read_items, try_items
+from whosaid.data.items import PICTURES, Content, Item, ItemForm, Location, item_key, try_items
 from whosaid.data.set_aside import BAD_PICTURE, DUPLICATE_PICTURE, MISSING_PICTURE, SetAside
 from whosaid.data.splits import outside_their_split
 from whosaid.inference.contents import NOUNS, ItemError, Kind, is_dicom, text_of, vector_of, wrong_length
@@ -32,8 +29,6 @@ from whosaid.inference.decode import Depth, picture_warning
 _PICTURES_PER_TASK = 1024
 
 Spread = Callable[[Callable[[Any], bytes], Sequence[Any]], Iterable[bytes]]  # `map` on other machines
-_TEXTS_READ = 100
-_CHARACTERS_READ = 200
 
 
 class ItemTraits(Section):
@@ -205,17 +200,3 @@ def _save(address: str, inspections: dict[Location, Inspection]) -> None:
     content = pa.BufferOutputStream()
     pq.write_table(pa.table(columns), content)
     storage.write_bytes(address, sealed(content.getvalue().to_pybytes()))
-
-
-def script_warnings(backbone: Backbone, screening: Screening) -> list[str]:
-    if backbone.name or screening.traits.kind != "text":
-        return []
-    locations = [item.location for item in islice(screening.usable.values(), _TEXTS_READ)]
-    starts = (content.decode()[:_CHARACTERS_READ] for _, content in read_items(locations, screening.traits.form))
-    latin = ["LATIN" in unicodedata.name(letter, "") for start in starts for letter in start if letter.isalpha()]
-    if 2 * sum(latin) >= len(latin):
-        return []
-    return [
-        "the texts are mostly not in the Latin alphabet, and the default encoder knows English alone. Set "
-        "backbone.name to sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2, or to hashing."
-    ]

@@ -29,7 +29,7 @@ class EncoderSpec:
 
     kind: Kind
     name: str
-    runtime: str | None  # graph, onnx, sentences, hashing, vectors or an import path; None for a fine-tuned backbone
+    runtime: str | None  # graph, onnx, sentences, hashing, vectors, pair or an import path; None if it is fine-tuned
     weights: str | None = None  # a hub's commit, or the hash of the files
     preparation: Preparation | None = None  # of pictures
     width: int | None = None  # of feature vectors
@@ -59,8 +59,15 @@ class EncoderSpec:
         return text
 
     @property
+    def members(self) -> list["EncoderSpec"]:
+        """Of a pair."""
+        return [self.from_manifest({"encoder": stored}) for stored in self.settings["members"]]
+
+    @property
     def is_graph(self) -> bool:
         """Whether TensorFlow runs it."""
+        if self.runtime == "pair":
+            return any(member.is_graph for member in self.members)
         return self.runtime == "graph" or (self.runtime == "sentences" and not self.settings["onnx_file"])
 
     @property
@@ -98,10 +105,26 @@ class _StoredGraph:
         return self._graph({"pixels": items})["embedding"]
 
 
+def joined(embeddings: Sequence[Any], scales: Sequence[float]) -> np.ndarray:
+    """Several encoders' embeddings side by side."""
+    return np.concatenate([np.asarray(own, np.float32) * by for own, by in zip(embeddings, scales, strict=True)], -1)
+
+
+class _Pair:
+    def __init__(self, spec: EncoderSpec, folder: Path) -> None:
+        self._members = [_load(member, folder / str(place)) for place, member in enumerate(spec.members)]
+        self._scales = spec.settings["scales"]
+
+    def encode(self, items: Any) -> np.ndarray:
+        return joined([member.encode(items) for member in self._members], self._scales)
+
+
 def _load(spec: EncoderSpec, folder: Path) -> Encoder:
     """Each runtime's libraries are imported only by the models that use it."""
     if spec.runtime == "graph":
         return _StoredGraph(folder)
+    if spec.runtime == "pair":
+        return _Pair(spec, folder)
     if spec.runtime == "vectors":
         return _Unchanged()
     if spec.runtime == "onnx":

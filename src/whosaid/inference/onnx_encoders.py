@@ -27,7 +27,7 @@ class OnnxNetwork:
         except Exception as error:  # ONNX Runtime's own types have no common base
             raise self.unfit(f"ONNX Runtime cannot load it ({str(error)[:300]})") from error
         self.inputs = {node.name: node for node in self._session.get_inputs()}
-        outputs = [node.name for node in self._session.get_outputs()]
+        self.outputs = outputs = [node.name for node in self._session.get_outputs()]
         self._output = output or outputs[0]
         if self._output not in outputs:
             raise InputError(f"{self.name}: no output {output!r}. Set backbone.output to one of {', '.join(outputs)}.")

@@ -221,8 +221,9 @@ class _InUse:
         if images := run.artifact("ingest/snapshot/images.parquet"):
             self.items.update(pq.ParquetFile(images).read(["sha256"])["sha256"].to_pylist())
         manifest = run.artifact(f"preprocess/features/{MANIFEST}")
-        if manifest and (archive := Features.load(manifest.parent).encoder_archive):
-            self.encoders.add(Path(archive).parent.name)
+        if manifest and (features := Features.load(manifest.parent)).encoder_archive:
+            archives = [features.encoder_archive, *(features.choice.archives if features.choice else ())]
+            self.encoders.update(Path(archive).parent.name for archive in archives)
         elif listed := run.artifact(f"preprocess/features/{SHARD_LIST}"):
             shards = [Path(shard["address"]) for own in read_json(listed).values() for shard in own]
             self.shards.update(shard.stem for shard in shards)

@@ -17,7 +17,7 @@ import numpy as np
 
 from whosaid.config import Config
 from whosaid.config.backbone import Backbone
-from whosaid.config.backbone_table import BACKBONES, DEFAULT_TEXT_ENCODER
+from whosaid.config.backbone_table import BACKBONES
 from whosaid.core import messages, storage
 from whosaid.core.code_version import installed_versions
 from whosaid.core.errors import InputError
@@ -53,6 +53,7 @@ class Plan:
     spec: EncoderSpec
     write: Writer  # into a folder: what `Embedder` loads, or for fine-tuning the weights to start from
     cache_settings: dict[str, Any]  # all that decides an item's entry in the cache
+    members: tuple["Plan", ...] = ()  # of a pair
 
     def store(self, cache_uri: str) -> str:
         """Returns the address of a frozen encoder's archive."""
@@ -63,8 +64,12 @@ class Plan:
 
 
 def plan_encoder(backbone: Backbone, normalize: str, traits: ItemTraits) -> Plan:
-    """Fetches descriptions and no weights, so a run whose cache has the encoder does not pay for those."""
+    """Fetches descriptions and no weights, so a run whose cache has the encoder does not pay for those.
+
+    Of several candidates it takes the first.
+    """
     backbone.require_kind(traits.kind, normalize)
+    backbone = next(iter(backbone.candidates(traits.kind).values()))
     if backbone.source == "own":
         spec, write = _own(backbone, normalize, traits)
     elif traits.kind == "features":
@@ -72,11 +77,34 @@ def plan_encoder(backbone: Backbone, normalize: str, traits: ItemTraits) -> Plan
     elif traits.kind == "text":
         spec, write = _for_text(backbone)
     else:
-        backbone = backbone.for_pictures()
         spec, write = (_onnx_pictures if backbone.source == "onnx" else _keras_pictures)(backbone, normalize, traits)
     libraries = spec.libraries | installed_versions(*(dicom.LIBRARIES if traits.dicom else ()))
     spec = replace(spec, width=traits.width, columns=traits.form.columns, libraries=libraries)
     return Plan(spec, write, _cache_settings(spec, backbone))
+
+
+def plan_choice(config: Config, traits: ItemTraits, chosen: Mapping[str, float]) -> Plan:
+    """`chosen` has one candidate's label, or two with their scales."""
+    candidates = config.backbone.candidates(traits.kind)
+    members = tuple(plan_encoder(candidates[name], config.normalize, traits) for name in chosen)
+    if len(members) == 1:
+        return members[0]
+    specs, scales = [member.spec for member in members], list(chosen.values())
+    pair = replace(
+        specs[0],
+        name=" + ".join(spec.name for spec in specs),
+        runtime="pair",
+        weights=" + ".join(spec.weights for spec in specs if spec.weights) or None,
+        settings={"members": [spec.to_json() for spec in specs], "scales": scales},
+        libraries=specs[0].libraries | specs[1].libraries,
+    )
+
+    def write(folder: Path) -> None:
+        for place, member in enumerate(members):
+            (folder / str(place)).mkdir()
+            member.write(folder / str(place))
+
+    return Plan(pair, write, {"members": [member.cache_settings for member in members], "scales": scales}, members)
 
 
 def _cache_settings(spec: EncoderSpec, backbone: Backbone) -> dict[str, Any]:
@@ -119,12 +147,9 @@ def _own(backbone: Backbone, normalize: str, traits: ItemTraits) -> tuple[Encode
 def _for_text(backbone: Backbone) -> tuple[EncoderSpec, Writer]:
     if backbone.source == "hashing":
         return EncoderSpec("text", "hashing", "hashing", settings={"width": backbone.width or _HASHED_WIDTH}), _no_files
-    backbone = backbone.model_copy(update={"name": backbone.name or DEFAULT_TEXT_ENCODER})
     files = model_files(backbone)
     settings = sentence_settings(backbone, files)
-    libraries = (
-        installed_versions("tokenizers", "onnxruntime") if settings["onnx_file"] else installed_versions("tokenizers")
-    )
+    libraries = installed_versions("tokenizers", *(["onnxruntime"] if settings["onnx_file"] else []))
     spec = EncoderSpec(
         "text", backbone.public_name, "sentences", files.identity, settings=settings, libraries=libraries
     )
@@ -133,7 +158,7 @@ def _for_text(backbone: Backbone) -> tuple[EncoderSpec, Writer]:
 
 def _store_sentence_model(files: ModelFiles, onnx_file: str | None, folder: Path) -> None:
     if onnx_file:
-        files.link([name for name in files.names if name.startswith(onnx_file) or name.endswith(".data")], folder)
+        files.link(files.with_weights(onnx_file), folder)
     else:
         from whosaid.training.features.frozen_transformers import store_bert
 
@@ -155,8 +180,6 @@ def _onnx_pictures(backbone: Backbone, normalize: str, traits: ItemTraits) -> tu
     picture = PictureInput(fixed_size or PictureInput.size).as_configured(backbone)
     if fixed_size not in (None, picture.size):
         raise InputError(f"{files.title}: it takes pictures of {fixed_size} pixels. Remove backbone.image_size.")
-    if not (backbone.mean and backbone.std):
-        messages.warning(f"{name} gets pictures scaled as for ImageNet. Set backbone.mean and backbone.std to say how")
     settings = {"file": name, "mean": picture.mean, "std": picture.std, "output": backbone.output}
     spec = EncoderSpec(
         "image",
@@ -235,9 +258,9 @@ def embed_items(config: Config, traits: ItemTraits, locations: Sequence[Location
     return np.stack([vectors[location] for location in locations])
 
 
-def try_encoder(config: Config, traits: ItemTraits) -> str:
+def try_encoder(backbone: Backbone, normalize: str, traits: ItemTraits) -> str:
     """Raises what a run would, for a missing or unfit backbone. Returns a line that describes the encoder."""
-    with loaded_encoder(config.backbone, config.normalize, traits) as (spec, embed):
+    with loaded_encoder(backbone, normalize, traits) as (spec, embed):
         sample: str | np.ndarray
         if spec.preparation:
             size = spec.image_size

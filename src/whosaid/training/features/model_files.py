@@ -17,8 +17,14 @@ from whosaid.core.formats import digest
 _USED = re.compile(r"([^/]+|\d_\w+/[^/]+|onnx/[^/]+)\.(json|safetensors|weights\.h5|onnx|onnx[._]data)")
 _WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|model(_\d+)?\.weights\.(h5|json)")
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
+_OF_TEXT_ENCODERS = ["tokenizer.json", "tokenizer_config.json", "config.json", "modules.json", "1_Pooling/config.json"]
+_OF_TEXT_ENCODERS += ["sentence_bert_config.json", "config_sentence_transformers.json"]
 _HUB_FILES = ("config.json", "model.safetensors")
 _KERAS_SUFFIXES = (".weights.h5", ".h5", ".keras")  # Keras tells its formats apart by name
+
+
+class DownloadError(InputError):
+    """A choice among encoders goes on without this one."""
 
 
 def link(addresses: Mapping[str, str], folder: Path) -> Path:
@@ -50,11 +56,12 @@ class ModelFiles:
 
     @classmethod
     def of_onnx(cls, address: str) -> "ModelFiles":
-        """With the files in which exporters keep large weights, and a text encoder's tokenizer."""
+        """With the files in which exporters keep large weights, and a text encoder's tokenizer and description."""
         if not storage.is_file(address):
             raise InputError(f"{address}: no such file. Correct backbone.name; its path starts at the config's folder.")
         folder, _, name = address.rpartition("/")
-        beside = (f"{name}.data", f"{name}_data", f"{PurePosixPath(name).stem}.data", "tokenizer.json")
+        beside = [f"{name}.data", f"{name}_data", f"{PurePosixPath(name).stem}.data"]
+        beside += _OF_TEXT_ENCODERS if storage.is_file(storage.join(folder, _OF_TEXT_ENCODERS[0])) else []
         files = cls(folder, [name, *(other for other in beside if storage.is_file(storage.join(folder, other)))])
         files.title = address
         files.identity = "sha256:" + storage.sha256(*map(files.address, files.names))
@@ -77,6 +84,9 @@ class ModelFiles:
 
     def weights(self) -> list[str]:
         return [name for name in self.names if _WEIGHTS.fullmatch(name)]
+
+    def with_weights(self, onnx_file: str) -> list[str]:
+        return [name for name in self.names if name.startswith(onnx_file) or name.endswith(".data")]
 
     def required_weights(self) -> list[str]:
         if "config.json" in self.names and (names := self.weights()):
@@ -120,8 +130,8 @@ class HubFiles(ModelFiles):
         except Exception as error:
             raise self._unreachable(error) from error
 
-    def _unreachable(self, error: Exception) -> InputError:
-        return InputError(
+    def _unreachable(self, error: Exception) -> DownloadError:
+        return DownloadError(
             f"{self.title} could not be downloaded ({type(error).__name__}). Check the backbone's name and revision, "
             "the network, and HF_TOKEN for a gated model; or put its files into a folder and name that as ./FOLDER."
         )
@@ -165,6 +175,8 @@ def own_files(backbone: Backbone) -> dict[str, str]:
 
 def weights_identity(backbone: Backbone) -> str | None:
     """What can be told without asking the hub: the hash of the user's files, or the published weights' name."""
+    if backbone.source == "list":
+        return digest([weights_identity(own) for own in backbone.listed.values()])
     if backbone.source in ("folder", "onnx"):
         identity = model_files(backbone).identity
         return identity if backbone.pretrained else f"{RANDOM_WEIGHTS}:{identity}"
@@ -195,7 +207,7 @@ def built_in_weights(backbone: Backbone, scratch: Path) -> dict[str, str]:
     try:
         model = keras.applications.InceptionV3(include_top=False, weights="imagenet")
     except Exception as error:  # Keras raises a bare Exception when a download fails
-        raise InputError(
+        raise DownloadError(
             f"Keras could not download Inception-v3's ImageNet weights ({str(error)[:300]}). Check the network, or "
             "name a copy of that file in backbone.weights; `random` there trains from scratch."
         ) from error

@@ -21,12 +21,13 @@ from whosaid.core import messages
 from whosaid.core.formats import digest
 from whosaid.core.outliers import without_far_cells
 from whosaid.data.by_embeddings import screen_embeddings
-from whosaid.data.prepared import Features, save_rows
+from whosaid.data.prepared import EncoderChoice, Features, save_rows
 from whosaid.data.set_aside import SetAside, describe_unusable, load_set_aside, require_few_unusable, save_set_aside
 from whosaid.data.snapshot import Snapshot, locations_of
 from whosaid.data.splits import require_filled_splits
+from whosaid.inference.encoder import joined
 from whosaid.inference.prepare import FLIP_VIEWS
-from whosaid.training.features.encoders import Plan, plan_encoder, read_unchanged
+from whosaid.training.features.encoders import Plan, plan_choice, plan_encoder, read_unchanged
 from whosaid.training.features.picture_shards import save_shard_list, store_picture_shards
 from whosaid.training.features.records import write_embeddings
 from whosaid.training.keys import data_key
@@ -40,11 +41,16 @@ class _Encoded(NamedTuple):
 
 
 def write_network_inputs(
-    config: Config, cache_uri: str, snapshot_dir: Path, records_dir: Path, features_dir: Path
+    config: Config,
+    cache_uri: str,
+    choice: EncoderChoice | None,
+    snapshot_dir: Path,
+    records_dir: Path,
+    features_dir: Path,
 ) -> None:
     snapshot = Snapshot.load(snapshot_dir)
     backbone, frozen, traits = config.backbone, config.backbone.mode == "frozen", snapshot.manifest.items
-    plan = plan_encoder(backbone, config.normalize, traits)
+    plan = plan_choice(config, traits, choice.chosen) if choice else plan_encoder(backbone, config.normalize, traits)
     messages.progress(f"encoder: {plan.spec}")
     # The weights come first, so that a wrong file is found before hours of decoding.
     archive = plan.store(cache_uri) if frozen else None
@@ -85,7 +91,9 @@ def write_network_inputs(
         kinds = [column.kind for column in privileged]
         encode_privileged(kinds, records_dir, rows["train"], features_dir / "privileged")
     identity = data_key(config, snapshot.manifest)
-    if backbone.source == "hub":  # only here is the hub asked which commit its name stands for
+    if choice:
+        identity = digest([identity, plan.cache_settings])
+    elif backbone.source == "hub":  # only here is the hub asked which commit its name stands for
         identity = digest([identity, plan.spec.weights])
     Features(
         identity=_without(identity, [item for item in failures if item.split != "test"]),
@@ -99,11 +107,12 @@ def write_network_inputs(
         validation=snapshot.manifest.validation,
         encoder=plan.spec,
         encoder_archive=archive,
+        choice=choice,
         views=views,
         width=width,
         pictures_decoded=decoded,
         tensorflow=version("tensorflow"),
-        warnings=describe_unusable(failures, traits.noun),
+        warnings=describe_unusable(failures, traits.noun) + (choice.warnings if choice else []),
     ).save(features_dir)
 
 
@@ -127,6 +136,13 @@ def _through_cache(
 ) -> _Encoded:
     from whosaid.training.features.fill_cache import CachedItems, entry_kind
 
+    if plan.members:  # each has its own entries in the cache, the sample's among them
+        first, second = (_through_cache(config, cache_uri, snapshot, own, views, features_dir) for own in plan.members)
+        scales, pairs = (
+            plan.spec.settings["scales"],
+            zip(first.embeddings.values(), second.embeddings.values(), strict=True),
+        )
+        return first._replace(embeddings=dict(zip(first.rows, (joined(pair, scales) for pair in pairs), strict=True)))
     items, every_row = CachedItems(config, cache_uri, snapshot, plan), {split: snapshot.rows(split) for split in views}
 
     def embed() -> _Encoded:

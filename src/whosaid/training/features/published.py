@@ -1,7 +1,10 @@
 """What a model's publisher says of it, in the files of transformers, sentence-transformers, timm or keras-hub."""
 
+import re
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ from PIL import Image
 from whosaid.config.backbone import Backbone
 from whosaid.config.backbone_table import IMAGENET_DEVIATION, IMAGENET_MEAN
 from whosaid.core.errors import InputError
+from whosaid.inference.onnx_encoders import OnnxNetwork
 from whosaid.inference.prepare import Framing
 from whosaid.inference.text_encoders import TOKENIZER_FILE
 from whosaid.training.features.model_files import ModelFiles
@@ -20,6 +24,8 @@ _ONNX_FILES = ("model.onnx", "onnx/model.onnx")
 _POOLINGS = {"mean": "mean", "mean_tokens": "mean", "cls": "first", "cls_token": "first"}
 _POOLINGS |= {"max": "max", "max_tokens": "max"}
 _USUAL_TOKENS = 512
+_SENTENCE_OUTPUT = "sentence_embedding"  # of an export that includes the pooling and the layers after it
+_E5 = re.compile(r"\be5-(small|base|large)\b(?!-instruct)")
 _ARCHITECTURES = ("bert", "roberta", "xlm-roberta", "camembert", "mpnet", "distilbert")  # those of `FrozenBert`
 _AFTER_PADDING = ("roberta", "xlm-roberta", "camembert", "mpnet")
 
@@ -123,7 +129,12 @@ def sentence_settings(backbone: Backbone, files: ModelFiles) -> dict[str, Any]:
         )
     config, own = files.json("config.json"), files.json("sentence_bert_config.json")
     modules = {module["type"].rpartition(".")[2]: module["path"] for module in files.json("modules.json")}
-    if others := sorted(modules.keys() - {"Transformer", "Pooling", "Normalize"}):
+    others = sorted(modules.keys() - {"Transformer", "Pooling", "Normalize"})
+    onnx_file = _onnx_file(backbone, files, config, others)
+    output = backbone.output
+    if onnx_file and not (output or backbone.pooling) and _SENTENCE_OUTPUT in _outputs(files, onnx_file):
+        output = _SENTENCE_OUTPUT
+    if others and not (onnx_file and (output or backbone.pooling)):
         raise _needs_export(files, f"a {others[0]} module")
     limit = config.get("max_position_embeddings", 0) - first_position(config)
     declared = own.get("max_seq_length") or files.json("tokenizer_config.json").get("model_max_length")
@@ -132,13 +143,26 @@ def sentence_settings(backbone: Backbone, files: ModelFiles) -> dict[str, Any]:
         raise InputError(f"{files.title}: it takes at most {limit} tokens at a time. Lower backbone.max_tokens.")
     return {
         "max_tokens": int(max_tokens),
-        "pooling": backbone.pooling or _pooling(files, modules.get("Pooling")),
+        "pooling": backbone.pooling
+        or ("mean" if output == _SENTENCE_OUTPUT else _pooling(files, modules.get("Pooling"))),
         "unit_length": "Normalize" in modules,
         "lower_case": bool(own.get("do_lower_case")),
-        "prompt": f"{backbone.prompt} " if backbone.prompt else "",
-        "onnx_file": _onnx_file(backbone, files, config),
-        "output": backbone.output,
+        "prompt": f"{backbone.prompt} " if backbone.prompt else _prompt(backbone, files, config),
+        "onnx_file": onnx_file,
+        "output": output,
     }
+
+
+def _prompt(backbone: Backbone, files: ModelFiles, config: dict[str, Any]) -> str:
+    """E5's is in no file. Its model card asks for this one wherever embeddings serve as features."""
+    described = files.json("config_sentence_transformers.json")
+    own = described.get("prompts", {}).get(described.get("default_prompt_name"), "")
+    return own or ("query: " if _E5.search(f"{backbone.public_name} {config.get('_name_or_path')}") else "")
+
+
+def _outputs(files: ModelFiles, onnx_file: str) -> list[str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        return OnnxNetwork(files.link(files.with_weights(onnx_file), Path(scratch)) / onnx_file, None).outputs
 
 
 def _pooling(files: ModelFiles, folder: str | None) -> str:
@@ -150,19 +174,24 @@ def _pooling(files: ModelFiles, folder: str | None) -> str:
     return _POOLINGS[mode]
 
 
-def _onnx_file(backbone: Backbone, files: ModelFiles, config: dict[str, Any]) -> str | None:
+def _onnx_file(backbone: Backbone, files: ModelFiles, config: dict[str, Any], modules: list[str]) -> str | None:
+    """`modules` are those that only an export can run."""
     if backbone.source == "onnx":
         return files.names[0]
+    found = next((name for name in _ONNX_FILES if name in files.names), None)
     if _can_run(config) and files.weights():
-        return None
-    if found := [name for name in _ONNX_FILES if name in files.names]:
-        return found[0]
+        return found if modules else None
+    if found:
+        return found
     files.required_weights()
     raise _needs_export(files, f"a {config.get('model_type')} model that is none of {', '.join(_ARCHITECTURES)}")
 
 
 def _needs_export(files: ModelFiles, what: str) -> InputError:
-    return InputError(f"{files.title}: {what} runs only as an ONNX file. Export it as docs/encoders.md shows.")
+    return InputError(
+        f"{files.title}: {what} runs only as an ONNX file. Export it whole, with the output {_SENTENCE_OUTPUT}, as "
+        "docs/encoders.md shows."
+    )
 
 
 def _can_run(config: Mapping[str, Any]) -> bool:

@@ -1,0 +1,248 @@
+"""Which of several candidates encodes the items. They are compared on a sample of the training items' grades.
+
+The measure is the likelihood of held-out grades through the annotator model. That of the plain mean opinion would
+punish an encoder for making a model surer than the graders are.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp
+
+from whosaid.config import Config
+from whosaid.config.backbone_table import MULTILINGUAL_ENCODER
+from whosaid.consensus.kernel_em.ridge import STRENGTHS, Ridge
+from whosaid.consensus.kernel_em.stacking import stack
+from whosaid.consensus.posterior import AUTO, class_posterior
+from whosaid.core import messages
+from whosaid.core.errors import InputError
+from whosaid.core.formats import digest
+from whosaid.core.kernel_model import Kernel, Scaling
+from whosaid.core.store import Entry, Kept
+from whosaid.data.items import read_items
+from whosaid.data.prepared import CandidateScore, EncoderChoice
+from whosaid.data.snapshot import Snapshot, SnapshotManifest, locations_of
+from whosaid.inference.encoder import EncoderSpec, joined
+from whosaid.training.features.encoders import Plan, plan_encoder
+from whosaid.training.features.model_files import DownloadError
+from whosaid.training.keys import data_key, shared_settings, training_code
+
+_FEWEST_SAMPLED, _MOST_SAMPLED = 1500, 10_000  # between them, a tenth of the graded items
+_FEWEST_ITEMS = 20  # a question with fewer in the sample has no say
+_STANDARD_ERRORS, _LEAST_GAIN = 2.0, 0.01  # what is clearly better; the gain is in nats an item
+_ENGLISH = frozenset(
+    "about and are at be but by for from had has have he his how it its my not of or our she that the their they "  # noqa: SIM905
+    "this to very was we were what which who why with would you your".split()
+)
+_FOREIGN_SHARE = 0.2
+
+Names = tuple[str, ...]  # of one candidate, or of a pair
+
+
+@dataclass(frozen=True)
+class GradedSample:
+    """One question's part of the sample."""
+
+    places: np.ndarray  # of its items in the sample
+    posterior: np.ndarray  # [items, classes], by the annotator model
+    ordinal: bool
+
+    def gains(self, ridge: Ridge) -> np.ndarray:
+        """How much likelier each item's grades are with its held-out prediction than with the classes' shares."""
+        posterior = self.posterior[:, self.posterior.any(axis=0)]
+        shares = (posterior.sum(axis=0) + 1) / (len(posterior) + posterior.shape[1])
+        likelihood = posterior / shares  # of the grades for each class, over theirs without an encoder
+        evidence = likelihood / likelihood.sum(axis=1, keepdims=True)
+        held_out = (ridge.held_out(posterior, strength) for strength in STRENGTHS)
+        scores = min(held_out, key=lambda own: ((own + shares - posterior) ** 2).sum())
+        votes = [scores, np.broadcast_to(np.log(shares), scores.shape)]
+        if self.ordinal:  # a Gaussian about the expected level
+            levels = np.flatnonzero(self.posterior.any(axis=0))
+            votes.append(-((((scores + shares) @ levels)[:, None] - levels) ** 2))
+        logits = np.tensordot(stack(votes, evidence)[0], votes, 1)
+        return logsumexp(log_softmax(logits, axis=1), b=likelihood, axis=1)
+
+
+def _linear_ridge(embeddings: np.ndarray, groups: np.ndarray) -> Ridge:
+    deviation = embeddings.std(axis=0)
+    scale = np.full(len(deviation), 1 / _spread(embeddings))
+    scaling = Scaling(np.median(embeddings, axis=0), scale, np.where(deviation > 0, 2 * deviation, 1))
+    landmarks = embeddings[: _FEWEST_SAMPLED if embeddings.shape[1] > _FEWEST_SAMPLED else 0]
+    return Ridge(Kernel(scaling, scaling(landmarks).astype(np.float32), 0.0), embeddings, groups)
+
+
+def _spread(embeddings: np.ndarray) -> float:
+    return float(np.sqrt(embeddings.var(axis=0).sum())) or 1.0
+
+
+def compare(
+    embeddings: Mapping[str, np.ndarray],
+    questions: Sequence[GradedSample],
+    groups: np.ndarray,
+    earlier: Names = (),
+    can_pair: Callable[[str, str], bool] = lambda first, second: True,
+) -> EncoderChoice:
+    """`embeddings` has each candidate's for the sample, and `earlier` names the last run's choice."""
+    questions = [own for own in questions if len(np.unique(groups[own.places])) >= _FEWEST_ITEMS]
+    scales = {name: float(f"{1 / _spread(own):.2g}") for name, own in embeddings.items()}
+    group = np.unique(groups, return_inverse=True)[1]
+
+    def gains_of(names: Names) -> np.ndarray:
+        """By group, over all questions."""
+        vectors = joined([embeddings[name] for name in names], [scales[name] for name in names])
+        gains, ridges = np.zeros(len(groups)), {}
+        for own in questions:
+            if (items := own.places.tobytes()) not in ridges:
+                ridges[items] = _linear_ridge(vectors[own.places], groups[own.places])
+            gains[own.places] += own.gains(ridges[items])
+        return np.bincount(group, gains)
+
+    def standard_error(names: Names, other: Names) -> float:
+        return float(np.std(gains[names] - gains[other]) * np.sqrt(len(gains[names]))) / len(groups)
+
+    def lead(names: Names, other: Names) -> float:
+        return float((gains[names] - gains[other]).sum()) / len(groups)
+
+    def clearly_better(names: Names, other: Names) -> bool:
+        return lead(names, other) > max(_STANDARD_ERRORS * standard_error(names, other), _LEAST_GAIN)
+
+    gains: dict[Names, np.ndarray] = {(name,): gains_of((name,)) for name in embeddings}
+    first, best = next(iter(gains)), max(gains, key=lambda names: gains[names].sum())
+    chosen = best if lead(best, first) > standard_error(best, first) else first  # few grades leave the list's order
+    pairs = [tuple(name for name in embeddings if name in (*chosen, other)) for other in embeddings]
+    gains |= {pair: gains_of(pair) for pair in pairs if len(pair) == 2 and can_pair(*pair)}
+    if clearly_better(best := max(gains, key=lambda names: gains[names].sum()), chosen):
+        chosen = best
+    if earlier and embeddings.keys() >= set(earlier):
+        gains |= {} if earlier in gains else {earlier: gains_of(earlier)}
+        chosen = chosen if clearly_better(chosen, earlier) else earlier
+    scores = [
+        CandidateScore(name=" + ".join(names), gain=own.sum() / len(groups), error=standard_error(names, chosen))
+        for names, own in gains.items()
+    ]
+    return EncoderChoice(
+        chosen={name: scales[name] for name in chosen},
+        kept=chosen == earlier,
+        items=len(groups) if questions else 0,
+        candidates=sorted(scores, key=lambda score: -score.gain),
+    )
+
+
+class _Graded(NamedTuple):
+    """A question's training items that have a grade or a trusted label."""
+
+    snapshot: Snapshot
+    rows: dict[str, int]  # by hash, so that copies count once
+    posterior: np.ndarray  # of every row of the snapshot
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "_Graded":
+        rows = snapshot.rows("train")
+        items = snapshot.labelled_items(rows, np.zeros((len(rows), 0)))
+        posterior = np.zeros((len(snapshot.images), len(snapshot.classes)))
+        posterior[rows] = class_posterior(items.votes, AUTO, items.known)
+        rows = rows[items.trusted | (items.votes.graders_per_item() > 0)]
+        return cls(snapshot, dict(zip(snapshot.images["sha256"].take(rows).to_pylist(), rows, strict=True)), posterior)
+
+    def rows_of(self, hashes: Sequence[str]) -> np.ndarray:
+        return np.array([self.rows[sha256] for sha256 in hashes if sha256 in self.rows], int)
+
+
+def choose_encoder(config: Config, cache_uri: str, snapshot_dirs: Mapping[str, Path]) -> EncoderChoice | None:
+    """One choice for all questions, whose snapshots are given by name. None where there is nothing to choose."""
+    manifests = list(map(SnapshotManifest.load, snapshot_dirs.values()))
+    if len(config.backbone.candidates(manifests[0].items.kind)) < 2:
+        return None
+    kept, key = Kept(cache_uri), digest(["choice of encoder", config.name])
+    data = [data_key(config, manifest) for manifest in manifests]
+    inputs, entry = digest([training_code(), data, shared_settings(config)]), kept.entry(key)
+    earlier = EncoderChoice.model_validate(entry.facts["choice"]) if entry else None
+    if entry and earlier and entry.facts["inputs"] == inputs and not (earlier.skipped or config.retrain.force):
+        return earlier
+    snapshots = {name: Snapshot.load(folder) for name, folder in snapshot_dirs.items()}
+    choice = _compare_on_sample(config, cache_uri, snapshots, tuple(earlier.chosen) if earlier else ())
+    if earlier and choice.kept:
+        choice.chosen = earlier.chosen  # with its scales, so that the embeddings stay the same
+    if not (earlier and earlier.chosen.keys() & choice.skipped.keys()):  # an outage does not end a choice
+        kept.save(key, Entry(files={}, facts={"inputs": inputs, "choice": choice.model_dump()}))
+    return choice
+
+
+def _compare_on_sample(
+    config: Config, cache_uri: str, snapshots: Mapping[str, Snapshot], earlier: Names
+) -> EncoderChoice:
+    graded = {name: _Graded.of(snapshot) for name, snapshot in snapshots.items()}
+    # By their hashes, so that most of the sample is the last run's, and in the cache.
+    hashes = sorted({sha256 for own in graded.values() for sha256 in own.rows})
+    hashes = hashes[: np.clip(len(hashes) // 10, _FEWEST_SAMPLED, _MOST_SAMPLED)]
+    first = next(iter(graded.values()))
+    traits = first.snapshot.manifest.items
+    candidates = config.backbone.candidates(traits.kind)
+    optional = traits.kind == "text" and not config.backbone.name and MULTILINGUAL_ENCODER not in earlier
+    if optional and not is_foreign(_texts(first, hashes)):
+        del candidates[MULTILINGUAL_ENCODER]
+
+    plans, archives, vectors, skipped = {}, [], {}, {}
+    for name, backbone in candidates.items():
+        messages.progress(f"trying the encoder {name}")
+        try:
+            plans[name] = plan_encoder(backbone, config.normalize, traits)
+            archives.append(plans[name].store(cache_uri))
+        except DownloadError as error:
+            skipped[name] = str(error)
+            continue
+        embed = partial(_embedded, config, cache_uri, plans[name], hashes)
+        vectors[name] = {sha256: vector for own in graded.values() for sha256, vector in embed(own).items()}
+    if not vectors:
+        raise InputError(" ".join(skipped.values()))
+
+    hashes = [sha256 for sha256 in hashes if all(sha256 in own for own in vectors.values())]
+    questions, groups = [], np.array(hashes, object)
+    for name, own in graded.items():
+        places, rows = np.flatnonzero([sha256 in own.rows for sha256 in hashes]), own.rows_of(hashes)
+        named = own.snapshot.images["group"].take(rows).to_pylist()
+        groups[places] = [group or alone for group, alone in zip(named, groups[places], strict=True)]
+        ordinal = config.for_question(name).is_ordinal(own.snapshot.classes)
+        questions.append(GradedSample(places, own.posterior[rows], ordinal))
+    numbers = np.unique(groups, return_inverse=True)[1]
+    choice = compare(
+        {name: np.array([own[sha256] for sha256 in hashes]) for name, own in vectors.items()},
+        questions,
+        numbers if numbers.max(initial=0) >= _FEWEST_ITEMS else np.arange(len(hashes)),  # too few to hold out
+        earlier,
+        lambda first, second: _can_pair(plans[first].spec, plans[second].spec),
+    )
+    return choice.model_copy(update={"skipped": skipped, "archives": archives})
+
+
+def _can_pair(first: EncoderSpec, second: EncoderSpec) -> bool:
+    """A model prepares each item once."""
+    return first.preparation == second.preparation and first.name != second.name
+
+
+def _embedded(config: Config, cache_uri: str, plan: Plan, hashes: list[str], graded: _Graded) -> dict[str, np.ndarray]:
+    from whosaid.training.features.fill_cache import CachedItems  # Beam takes seconds to import
+
+    items = CachedItems(config, cache_uri, graded.snapshot, plan)
+
+    def embed() -> dict[str, np.ndarray]:
+        rows = items.fill({"train": graded.rows_of(hashes)}, {"train": 1})[0].get("train")
+        return {} if rows is None else dict(zip(items.hashes(rows), items.embeddings(rows, 1)[:, 0], strict=True))
+
+    return items.mending(embed)
+
+
+def _texts(graded: _Graded, hashes: Sequence[str]) -> list[str]:
+    locations = locations_of(graded.snapshot.images.take(graded.rows_of(hashes)))
+    return [content.decode() for _, content in read_items(locations, graded.snapshot.manifest.items.form)]
+
+
+def is_foreign(texts: Sequence[str]) -> bool:
+    """Whether many lack English's commonest words. Bare keywords do too, which costs only a candidate's trial."""
+    words = (re.findall(r"\w+", text[:1000].lower()) for text in texts)
+    return sum(20 * sum(word in _ENGLISH for word in own) <= len(own) for own in words) > _FOREIGN_SHARE * len(texts)
