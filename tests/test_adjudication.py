@@ -48,6 +48,20 @@ def test_groups_stay_whole_and_nothing_is_asked_twice(budget):
     assert set(train) <= set(range(10, 87))
 
 
+def test_positive_classes_get_validation_rows_and_later_rounds_stay_typical():
+    rows, truth = independent(0, 3000)
+    evidence = replace(evidence_of(rows), backlog=Backlog(validation_wanted=400))
+    wrong = evidence.posterior.argmax(axis=1) != truth
+    first = AdjudicationSheet.choose(evidence, 1000, 0.1, [])
+    assert (len(first.test), len(first.val), len({*first.test, *first.val, *first.train})) == (100, 400, 1000)
+    known = np.where(np.isin(range(3000), list(map(int, first.val + first.train))), truth, UNKNOWN)
+    second = AdjudicationSheet.choose(
+        replace(evidence_of(rows, known), backlog=evidence.backlog), 1000, 0.4, first.test
+    )
+    for sample in (first.val, second.val + second.test):
+        assert wrong[list(map(int, sample))].mean() == pytest.approx(wrong.mean(), abs=0.03)
+
+
 def test_the_filled_sheet_is_a_reference_and_is_not_overwritten(tmp_path, capsys):
     rows = [{"image_id": f"={i}", "grader_id": j, "grade": k} for i, j, k in independent(0, 50)[0]]
     write_rows(tmp_path / "g.csv", rows)

@@ -1,5 +1,6 @@
-"""The images to adjudicate, as a table that serves as both data.reference and data.trusted once it is filled in."""
+"""The items to adjudicate, as a table that serves as both data.reference and data.trusted once it is filled in."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,45 +13,56 @@ from whosaid.core.spreadsheet import write_columns
 from whosaid.data.splits import draw
 
 TEST_SHARE = 0.5
+_MOST_VALIDATION = 2 / 3  # of what the test sample leaves of the budget
+_RESERVED = 0.2  # of the unlabelled items, for each random sample of later rounds
 
 
 @dataclass(frozen=True)
 class AdjudicationSheet:
     test: list[str]
+    val: list[str]
     train: list[str]
 
     @classmethod
     def choose(cls, evidence: Evidence, budget: int, test_share: float, tested: Collection[str]) -> "AdjudicationSheet":
-        """`tested` are the images of a reference's test split. No group gets both a test and a training label."""
-        images, backlog = evidence.names.images, evidence.backlog
-        unit_of = {image: group or image for image, group in zip(images, backlog.groups or images, strict=True)}
-        unit_of |= {image: group or image for image, group in backlog.held_out.items()}
+        """`tested` are the items of a reference's test split. No group gets labels of two splits."""
+        items, backlog = evidence.names.images, evidence.backlog
+        unit_of = {item: group or item for item, group in zip(items, backlog.groups or items, strict=True)}
+        unit_of |= {item: group or item for item, group in backlog.held_out.items()}
         members = defaultdict(list)
-        for image, unit in unit_of.items():
-            members[unit].append(image)
-        known = {image for image, label in zip(images, evidence.known, strict=True) if label != UNKNOWN}
-        test_units = {unit_of[image] for image in tested if image in unit_of}
-        free = members.keys() - test_units - {unit_of[image] for image in known}
+        for item, unit in unit_of.items():
+            members[unit].append(item)
+        known = {item for item, label in zip(items, evidence.known, strict=True) if label != UNKNOWN}
+        taken = {unit_of[item] for item in tested if item in unit_of}
+        free = sorted(members.keys() - taken - {unit_of[item] for item in known}, key=draw)
 
-        # A run without a reference holds out the highest draws, so no model has learned from the first of these.
-        wanted = round(min(budget, len(unit_of) - len(known)) * test_share)
-        test: list[str] = []
-        for unit in sorted(free, key=draw, reverse=True):
-            if len(test) >= wanted or len(test) + len(members[unit]) > budget:
-                break
-            test += members[unit]
-            test_units.add(unit)
+        def sample(end: int, wanted: int, most: int) -> list[str]:
+            drawn: list[str] = []
+            while free and len(drawn) < wanted and len(drawn) + len(members[free[end]]) <= most:
+                taken.add(free[end])
+                drawn += members[free.pop(end)]
+            return drawn
 
-        order = adjudication_order(evidence.votes, evidence.posterior, evidence.item_votes)
-        ranked = (images[row] for row in order)
-        train = [image for image in ranked if image not in known and unit_of[image] not in test_units]
-        return cls(test, train[: budget - len(test)] if test_share < 1 else [])
+        # Without a reference, a run tests on the highest draws and validates on the lowest. The samples start there.
+        budget = min(budget, len(unit_of) - len(known))
+        test = sample(-1, round(budget * test_share), budget)
+        left = budget - len(test) if test_share < 1 else 0
+        val = sample(0, min(backlog.validation_wanted, round(left * _MOST_VALIDATION)), left)
+
+        # A later random sample would be too easy if training had taken its hard items.
+        spare = math.ceil(_RESERVED * len(free))
+        reserved = {*free[len(free) - spare :], *(free[:spare] if backlog.validation_wanted else ())}
+        ranked = (items[row] for row in adjudication_order(evidence.votes, evidence.posterior, evidence.item_votes))
+        train = [item for item in ranked if item not in known and unit_of[item] not in taken]
+        return cls(test, val, sorted(train, key=lambda item: unit_of[item] in reserved)[: left - len(val)])
+
+    def __len__(self) -> int:
+        return len(self.test) + len(self.val) + len(self.train)
 
     def write(self, path: Path | str, question: str | None = None) -> None:
         """It shows no grade or consensus, which would sway the adjudicators."""
-        images = self.test + self.train
-        splits = ["test"] * len(self.test) + ["train"] * len(self.train)
-        columns = {"image_id": images, "grade": [""] * len(images), "split": splits}
+        splits = [split for split, items in vars(self).items() for _ in items]
+        columns = {"image_id": self.test + self.val + self.train, "grade": [""] * len(self), "split": splits}
         if question:
-            columns["question"] = [question] * len(images)
+            columns["question"] = [question] * len(self)
         write_columns(path, columns)

@@ -37,6 +37,8 @@ class Backlog:
     groups: list[str] = field(default_factory=list)  # each graded image's, or none at all
     held_out: dict[str, str] = field(default_factory=dict)  # a provisional run's test images, and their groups
     warnings: list[str] = field(default_factory=list)  # of the run, about its consensus
+    validation_wanted: int = 0  # adjudicated items that the referral threshold lacks
+    pseudonym_key: str = ""  # the secret behind the report's pseudonyms, unless the user keeps one
     # For finding the ungraded items: where the run's items lie, their ItemForm, and its ids that are not among `Names`.
     items: str | None = None
     item_form: dict[str, Any] = field(default_factory=dict)
