@@ -7,7 +7,7 @@ skipped condition, and after a task that ran out of memory.
 import json
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -23,6 +23,7 @@ from whosaid.registry.tracking.curves import streaming_curves
 
 if TYPE_CHECKING:
     from whosaid.evaluation.report.diagnosis import Diagnosis
+    from whosaid.evaluation.results import Results
 
 LAST_TASK_VARIABLE = "WHOSAID_LAST_TASK"
 MACHINE_VARIABLE = "WHOSAID_MACHINE"  # the task's name in cluster.resources
@@ -163,12 +164,10 @@ def load_secrets() -> None:
         os.environ[name.removeprefix(REFERENCE_PREFIX)] = secret.payload.data.decode().rstrip("\r\n")
 
 
-def fill_views(
-    results: Mapping[str, Any], diagnosis: "Diagnosis", page: Path, report: Any, metrics: Any, curves: Any
-) -> None:
+def fill_views(results: "Results", diagnosis: "Diagnosis", page: Path, report: Any, metrics: Any, curves: Any) -> None:
     """The Kubeflow UI's own views of a run."""
     storage.copy(page, report.path)
-    for split, figures in results["registered"].items():
+    for split, figures in results.registered.items():
         for name, value in figures.items():
             if value is not None:
                 metrics.log_metric(f"{split}_{name}", value)

@@ -18,8 +18,8 @@ from whosaid.core.errors import InputError, RunError, explaining_a_full_disk
 from whosaid.core.formats import MANIFEST, read_json
 from whosaid.core.mlflow_address import DATABASE, existing_registry, local_artifact_root, sqlite_uri
 from whosaid.core.relocation import RESULTS, follow_folder, follow_results
-from whosaid.evaluation.promotion import Verdict
-from whosaid.evaluation.report.standing import restate
+from whosaid.evaluation.report.summary import restate
+from whosaid.evaluation.results import Results, Verdict
 from whosaid.pipelines.containers import ContainerTasks, Engine
 from whosaid.pipelines.dag import build_pipeline, build_prediction_pipeline
 from whosaid.pipelines.platform import Platform
@@ -40,7 +40,7 @@ from whosaid.stages.output_folder import (
 _RUNS_COMPARED = 10  # for files in common
 
 
-def run_locally(config: Config, output: Path, engine: Engine | None = None) -> dict[str, Any] | None:
+def run_locally(config: Config, output: Path, engine: Engine | None = None) -> Results | None:
     """Run the pipeline, put its results into `output` and return them. None where there was no news."""
     output = output.absolute()
     cache_uri = config.cache_uri or str(output / "cache")
@@ -57,9 +57,7 @@ def run_locally(config: Config, output: Path, engine: Engine | None = None) -> d
     return results
 
 
-def _run_in(
-    run: RunFolder, config: Config, output: Path, cache_uri: str, engine: Engine | None
-) -> dict[str, Any] | None:
+def _run_in(run: RunFolder, config: Config, output: Path, cache_uri: str, engine: Engine | None) -> Results | None:
     name, tracking_uri = config.name, config.tracking_uri or sqlite_uri(output)
     platform = Platform(run_key=run.key, cache_uri=cache_uri, artifact_root=local_artifact_root(tracking_uri, output))
     print(f"Running {name}; the full log is {run.log}", flush=True)
@@ -79,18 +77,18 @@ def _run_in(
             drop_spare_model(run, output)  # first, because the disk may be full
             _mark_failed(config.model_copy(update={"tracking_uri": tracking_uri}), platform, error, log)
             if any(run.path.glob(f"*/promote/verdict/{MANIFEST}")):  # the folder still shows the run before
-                restate(output, folder_of(output, name), name, _verdict(run.path).current_champion)
+                restate(folder_of(output, name), name, _verdict(run.path).current_champion)
             raise
     drop_spare_model(run, output)
     news = _news(run.path)
     if not news.train:
         _restore_results(name, tracking_uri, str(news.since_run), output)
-        restate(output, folder_of(output, name), name, news.champion)
+        restate(folder_of(output, name), name, news.champion)
         return None
     assert run.results
     shown = show(output, name, {file.name: file for file in run.results.iterdir()})
-    restate(output, shown, name, _verdict(run.path).current_champion)
-    return read_json(shown / RESULTS)
+    restate(shown, name, _verdict(run.path).current_champion)
+    return Results.model_validate(read_json(shown / RESULTS))
 
 
 def _restore_results(name: str, tracking_uri: str, run_id: str, output: Path) -> None:

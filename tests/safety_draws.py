@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize, special, stats
 
-from whosaid.config.operations import Promotion
+from whosaid.config.operations import Promotion, Referral
 from whosaid.evaluation.answers import Answers, Truth
 from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades
 from whosaid.evaluation.promotion import Incumbent, judge
-from whosaid.evaluation.referral import cautious_threshold, choose_threshold
+from whosaid.evaluation.referral import choose_operating_point
 from whosaid.inference.decision import Decision
 
 TARGET = 97
@@ -43,29 +43,32 @@ class Screening:
         negative, positive = SHAPES[self.shape]
         return 100 * negative.cdf(positive.ppf(1 - TARGET / 100) + self._gap)
 
-    def outcome(self, draws, confidence=0.9, seed=0):
-        """In percent: the draws whose true sensitivity meets the target, and the mean true specificity."""
-        (negative, positive), random, cuts = SHAPES[self.shape], np.random.default_rng(seed), []
-        ill = np.arange(5 * self.positives) < self.positives
-        for _ in range(draws):
-            logits = np.where(
-                ill,
-                positive.rvs(len(ill), random_state=random) + self._gap,
-                negative.rvs(len(ill), random_state=random),
-            )
-            score, grades, share = special.expit(logits - self._gap / 2), BinaryGrades.adjudicated(ill), 1.0 * ill
-            if self.accuracy:
-                votes = random.binomial(self.grades, np.where(ill, self.accuracy, 1 - self.accuracy))
-                grades, share = (
-                    BinaryGrades(votes, self.grades - votes, np.full(len(ill), UNKNOWN)),
-                    votes / self.grades,
-                )
-            if confidence:
-                cuts.append(cautious_threshold(score, grades, TARGET, confidence).value)
-            else:
-                cuts.append(choose_threshold(np.column_stack([1 - share, share]), score, TARGET))
-        cuts = special.logit(cuts) + self._gap / 2
-        return 100 * (positive.sf(cuts - self._gap) >= TARGET / 100).mean(), 100 * negative.cdf(cuts).mean()
+    def sample(self, random, positives=None):
+        """Scores, and which items are ill."""
+        (negative, positive), positives = SHAPES[self.shape], positives or self.positives
+        logits = [
+            positive.rvs(positives, random_state=random) + self._gap,
+            negative.rvs(4 * positives, random_state=random),
+        ]
+        return special.expit(np.concatenate(logits) - self._gap / 2), np.arange(5 * positives) < positives
+
+    def point(self, random, mislabelled=False):
+        """`mislabelled` calls a random one of the negatives positive."""
+        score, ill = self.sample(random)
+        ill[-1] |= mislabelled
+        grades = BinaryGrades.adjudicated(ill)
+        if self.accuracy:
+            votes = random.binomial(self.grades, np.where(ill, self.accuracy, 1 - self.accuracy))
+            grades = BinaryGrades(votes, self.grades - votes, np.full(len(ill), UNKNOWN))
+        return choose_operating_point(Referral(), score, grades, [""] * len(ill))
+
+    def outcome(self, draws, mislabelled=False, seed=0):
+        """In percent: the draws that truly meet the target, and the mean stated confidence and specificity."""
+        (negative, positive), random = SHAPES[self.shape], np.random.default_rng(seed)
+        points = [self.point(random, mislabelled) for _ in range(draws)]
+        cuts = special.logit([point.threshold for point in points]) + self._gap / 2
+        met, stated = positive.sf(cuts - self._gap) >= TARGET / 100, [point.confidence_reached or 0 for point in points]
+        return 100 * met.mean(), 100 * np.mean(stated), 100 * negative.cdf(cuts).mean()
 
 
 def answers_wrong_on(wrong):
@@ -84,5 +87,51 @@ def promotion_rate(images, disagreement, won, draws, group_size=1, margin=0, see
     for own in counts:
         kind = np.repeat([0, 1, 2], own * group_size)
         champion = Incumbent(1, answers_wrong_on(kind == 0), np.ones(images, bool))
-        passed.append(judge(settings, truth, {}, answers_wrong_on(kind == 1), champion).passed)
+        passed.append(judge(settings, Referral(), truth, answers_wrong_on(kind == 1), champion).passed)
     return 100 * np.average(passed, weights=times)
+
+
+def screening_promotions(before, after, draws, seed=0):
+    """In percent: the challengers that are shown to be better and no less sensitive, and those that pass."""
+    random, outcomes = np.random.default_rng(seed), []
+    for _ in range(draws):
+        ill, shared, models = np.arange(1000) < 200, random.normal(size=1000), []
+        for own in (before, after):
+            risk = special.expit(0.8 * shared + 0.6 * random.normal(size=1000) + own._gap * (ill - 0.5))
+            decision = Decision(
+                classes=["a", "b"], positive_classes=["b"], referral_threshold=own.point(random).threshold
+            )
+            models.append(Answers(decision, np.column_stack([1 - risk, risk]), np.full(1000, "")))
+        truth = Truth(1 * ill, ["a", "b"], [1], [""] * 1000)
+        verdict = judge(Promotion(), Referral(), truth, models[1], Incumbent(1, models[0], ill | True))
+        outcomes.append(
+            (verdict.comparison.better and not verdict.comparison.guards["sensitivity"].failed, verdict.passed)
+        )
+    return 100 * np.mean(outcomes, axis=0)
+
+
+def worn_error(items, error, own_share, nights, seed, progress=0):
+    """After so many nights on one test set: the champion's test error, reported error and true error, in percent.
+
+    Versions agree on which items are hard, but for `own_share` of them. `progress` is the true gain over all nights.
+    """
+    random, truth = np.random.default_rng(seed), Truth(np.zeros(items, int), ["a", "b"], [], [""] * items)
+    ease, champion, refused = random.random(items), None, []
+    for night in range(nights):
+        true_error = error - progress * night / nights
+        wrong = np.where(random.random(items) < own_share, random.random(items), ease) < true_error / 100
+        if champion is not None and wrong.mean() >= champion.mean():  # spares the gate a foregone verdict
+            refused.append(100 * (wrong.mean() - champion.mean()))
+            continue
+        held = (
+            None
+            if champion is None
+            else Incumbent(1, answers_wrong_on(champion), ease >= 0, refused={"error": refused})
+        )
+        verdict = judge(Promotion(), Referral(), truth, answers_wrong_on(wrong), held)
+        if verdict.passed:
+            luck = verdict.comparison.luck if held else 0
+            champion, refused, errors = wrong, [], (100 * wrong.mean(), 100 * wrong.mean() + luck, true_error)
+        else:
+            refused.append(verdict.comparison.challenger - verdict.comparison.champion)
+    return errors

@@ -54,10 +54,12 @@ def shown(output):
 def test_a_person_promotes_and_rolls_back_and_the_folder_follows(project, output, capsys):
     by_hand, config = "promotion.automatic=false", str(project.write())
     assert main(["promote", config]) == 2
-    first = run(project, by_hand, *WEAK)["promotion"]
-    assert (first["passed"], first["promoted"], project.registry.champion()) == (True, False, None)
+    first = run(project, *WEAK)
+    assert (first["promotion"]["passed"], project.registry.champion()) == (False, None)
+    page = project.at("results/report.html")[0].read_text()
+    assert page.partition("</h1>")[2].lstrip().startswith(f'<ul id="problems"><li>{first["problems"][0]}')
     assert main(["promote", config]) == 0
-    assert run(project, by_hand)["promotion"]["passed"]
+    assert (run(project, by_hand)["promotion"]["passed"], project.registry.champion()) == (True, 1)
     shutil.copytree(*project.at("results"), output, dirs_exist_ok=True)
 
     assert main(["promote", config, "--by=Ann", "--reason=audit <12> passed"]) == 0
@@ -68,7 +70,8 @@ def test_a_person_promotes_and_rolls_back_and_the_folder_follows(project, output
     assert [main(["promote", config, *more]) for more in ([], ["--to=9"], ["--to=0"])] == [2, 2, 2]
     assert "is the champion already" in capsys.readouterr().err
 
-    assert main(["rollback", project.settings["name"], f"--output={output}"]) == 0
+    assert main(["rollback", project.settings["name"], f"--output={output}"]) == 2
+    assert main(["rollback", project.settings["name"], f"--tracking-uri={output}"]) == 0
     assert shown(output) == (False, 1, "Version 2 (bn) is no longer the champion")
     model = project.registry.client.get_registered_model(project.settings["name"])
     events = sorted(
@@ -83,16 +86,16 @@ def test_a_person_promotes_and_rolls_back_and_the_folder_follows(project, output
 
 
 def test_the_gate_judges_what_is_served(project):
-    old = run(project, "referral.confidence=null", "abstention.enabled=false")
-    assert (old["abstention"], old["referral"]["confidence"], old["referral"]["val"]["sensitivity"]) == (
-        None,
-        None,
-        100,
-    )
+    old = run(project, "abstention.enabled=false")  # so that it misses the digits of a writer who is new to it
+    assert (old["abstention"], old["promotion"]["promoted"]) == (None, False)
+    assert old["promotion"]["reason"].startswith("The target of 97% is not met")
+    assert main(["promote", str(project.write())]) == 0
     lowered = run(project, "referral.sensitivity=30", "promotion.margin=50")["promotion"]
     assert (lowered["promoted"], lowered["comparison"]["guards"]["sensitivity"]["failed"]) == (False, True)
     other = run(project, f"positive_classes=[{CLASSES[3]}]", "promotion.margin=50")["promotion"]
     assert (other["promoted"], other["comparable"]) == (False, False)
+
+    assert list(project.registry.refused(1)["error"]) == ["2"]
 
     assert run(project, "promotion.margin=50")["promotion"]["promoted"]
     assert project.registry.anchor(4) == 1

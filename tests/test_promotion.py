@@ -5,14 +5,14 @@ import itertools
 import numpy as np
 import pyarrow as pa
 import pytest
-from safety_draws import promotion_rate
+from safety_draws import promotion_rate, worn_error
 from scipy import stats
 
-from whosaid.config.operations import Promotion
+from whosaid.config.operations import Promotion, Referral
 from whosaid.evaluation.answers import Answers, Truth
 from whosaid.evaluation.learned import Learned
 from whosaid.evaluation.promotion import Incumbent, judge
-from whosaid.evaluation.served_figures import chance_warnings, floor_figures, share_of
+from whosaid.evaluation.served_figures import problems, share_of, unfit_to_serve
 from whosaid.evaluation.uncertainty import sign_flip_p, upper_bound
 from whosaid.inference.decision import Decision
 
@@ -32,9 +32,12 @@ def wrong_on(images=(), abstained=(), **decision):
     return Answers(decision, probabilities, np.where(np.isin(IMAGES, abstained), "ungradable", ""))
 
 
-def verdict(challenger, champion, truth=TRUTH, unseen=IMAGES >= 0, anchor=None, **settings):
-    rivals = [answers and Incumbent(number, answers, unseen) for number, answers in ((7, champion), (3, anchor))]
-    return judge(Promotion(**settings), truth, floor_figures(truth, challenger), challenger, *rivals)
+def verdict(challenger, champion, truth=TRUTH, unseen=IMAGES >= 0, anchor=None, target=97, **settings):
+    rivals = [
+        answers and Incumbent(number, answers, unseen, target=Referral())
+        for number, answers in ((7, champion), (3, anchor))
+    ]
+    return judge(Promotion(**settings), Referral(sensitivity=target), truth, challenger, *rivals)
 
 
 @pytest.mark.parametrize(("wins", "losses"), [(1, 0), (5, 0), (30, 18), (7, 7), (0, 3), (600, 540)])
@@ -132,12 +135,65 @@ def test_abstentions_count_as_referrals():
     found = verdict(ours, wrong_on(range(100)))
     assert found.passed
     shares = {name: guard.challenger for name, guard in found.comparison.guards.items()}
-    assert shares == pytest.approx({"share of abstentions": 100 * 202 / 600, "sensitivity": 100, "specificity": 99.5})
+    assert shares == pytest.approx({"sensitivity": 100, "specificity": 99.5})
 
 
+@pytest.mark.parametrize("champion", [None, wrong_on(range(100))])
 @pytest.mark.parametrize("ours", [wrong_on(abstained=range(400)), wrong_on(referral_threshold=0)])
-def test_a_model_that_hardly_decides_is_refused(ours):
-    assert not verdict(ours, wrong_on(range(100))).passed
+def test_a_model_that_hardly_decides_is_refused(ours, champion):
+    assert not verdict(ours, champion).passed
+
+
+@pytest.mark.parametrize("champion", [None, wrong_on(range(300), referral_threshold=0.8)])
+@pytest.mark.parametrize(("threshold", "passed"), [(0.52, True), (0.55, False), (0.665, False)])
+def test_a_target_that_is_clearly_missed_is_refused_first_or_not(champion, threshold, passed):
+    found = verdict(wrong_on(referral_threshold=threshold), champion)
+    assert (found.passed, found.reason.startswith("The target of 97% is not met")) == (passed, not passed)
+    assert ("whosaid promote" in found.reason) != passed
+
+
+def screening(threshold, wrong=0):
+    """The negatives' risks rise evenly from 0 to 0.45. The positives' do from 0.5, but for two at 0.32 and 0.35."""
+    answers = wrong_on(range(wrong), referral_threshold=threshold)
+    risk = answers.probabilities[:, 2].copy()
+    risk[LABELS < 2], risk[[2, 5]] = np.linspace(0.001, 0.45, 400), (0.32, 0.35)
+    grades = np.eye(3)[np.where(LABELS < 2, answers.probabilities.argmax(axis=1), 0)]
+    return Answers(answers.decision, (1 - risk[:, None]) * grades + risk[:, None] * [0, 0, 1], answers.abstained)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "target", "passed"),
+    [
+        (0.01, 0.28, 97, False),
+        (0.2, 0.28, 97, False),
+        (0.31, 0.38, 97, True),
+        (0.01, 0.38, 97, False),
+        (0.2, 0.28, 99, True),
+    ],
+)
+def test_lost_specificity_needs_found_positives_or_a_higher_target(ours, theirs, target, passed):
+    found = verdict(screening(ours), screening(theirs, wrong=100), target=target)
+    assert (found.comparison.better, found.passed, "served specificity" in found.reason) == (True, passed, not passed)
+
+
+def test_a_worn_test_set_does_not_flatter_the_reported_error():
+    tested, reported, true = np.mean([worn_error(300, 15, 0.7, 365, seed) for seed in range(6)], axis=0)
+    standard_error = np.sqrt(15 * 85 / 300)
+    assert true - tested > standard_error > abs(true - reported)
+
+
+def test_a_class_that_is_never_found_is_bad_news():
+    answers = wrong_on(np.arange(0, 400, 2))
+    assert problems(TRUTH, answers, 97) == ["It never finds the class a (0 of 200 test items)."]
+    assert problems(TRUTH, wrong_on(range(40)), 97) == []
+
+
+def test_a_model_that_ranks_rare_positives_well_is_not_at_chance():
+    ill = IMAGES < 20
+    risk = np.where(ill, 0.3, 0.01) + IMAGES % 7 / 100
+    decision = Decision(classes=["well", "ill"], positive_classes=["ill"], referral_threshold=0.2)
+    answers = Answers(decision, np.column_stack([1 - risk, risk]), np.full(600, ""))
+    assert verdict(answers, None, Truth(1 * ill, decision.classes, [1], [""] * 600)).passed
 
 
 @pytest.mark.parametrize("champion", [None, wrong_on(range(300))])
@@ -225,15 +281,15 @@ def test_an_interval_is_wilsons_for_what_the_groups_are_worth():
 
 @pytest.mark.parametrize("shares", [(1 / 3, 1 / 3, 1 / 3), (0.8, 0.15, 0.05)])
 @pytest.mark.parametrize("count", [20, 60, 400])
-def test_a_model_at_chance_draws_a_warning_and_a_fair_one_does_not(count, shares):
+def test_a_model_at_chance_is_refused_and_a_fair_one_is_not(count, shares):
     random = np.random.default_rng(0)
 
-    def warned(share_known, guesses):
+    def refused(share_known, guesses):
         labels = random.choice(3, count, p=shares)
         said = np.where(random.random(count) < share_known, labels, random.choice(3, count, p=guesses))
         answers = Answers(Decision(classes=CLASSES), np.eye(3)[said], np.full(count, ""))
-        return bool(chance_warnings(Truth(labels, CLASSES, [], [""] * count), answers)) or len(set(labels)) == 1
+        return bool(unfit_to_serve(Truth(labels, CLASSES, [], [""] * count), answers, 97)) or len(set(labels)) == 1
 
-    assert np.mean([warned(0, shares) for _ in range(1000)]) > 0.94
-    assert all(warned(0, (1, 0, 0)) for _ in range(20))
-    assert np.mean([warned(0.8, shares) for _ in range(200)]) < (0.35 if count == 20 else 0.02)
+    assert np.mean([refused(0, shares) for _ in range(500)]) > 0.975
+    assert all(refused(0, (1, 0, 0)) for _ in range(20))
+    assert np.mean([refused(0.8, shares) for _ in range(200)]) < (0.5 if count == 20 else 0.02)

@@ -76,9 +76,8 @@ def test_a_stored_run_is_regraded(released):
 def test_a_stored_folder_is_retrained(released):
     before = read_json(OUTPUT / "results.json")
     assert main(["rollback", "small"]) == 0
-    pages = [path.read_text() for path in (*OUTPUT.rglob("report.html"), *OUTPUT.glob("runs/*/*/register/report"))]
-    assert pages
-    assert not [page for page in pages if "is the champion" in page]
+    page = (OUTPUT / "report.html").read_text()
+    assert "is no longer the champion" in page and "Who grades well" in page
     assert not read_json(OUTPUT / "verdict.json")["promoted"]
 
     released.grades.append(released.grades[-1] | {"grader_id": "newcomer"})

@@ -66,7 +66,7 @@ def browse():
 def test_the_report_says_what_the_results_say_and_names_stay_text(runs, browse):
     project, (results, folder), _ = runs
     page, error = browse(folder), results["registered"]["test"]["error"]
-    assert page.inner_text("body").startswith(f"Version 1 (ensemble) was promoted: it has {error:.1f}% error")
+    assert page.inner_text("body").startswith(f"Version 1 (ensemble) was promoted: it has {error:.2f}% error")
     assert (
         page.locator("#methods tr", has_text="wdn").inner_text().split()[1]
         == f"{results['methods']['wdn']['test']['error']['mean']:.2f}"
@@ -86,17 +86,20 @@ def test_the_report_says_what_the_results_say_and_names_stay_text(runs, browse):
     assert float(rows["'=1+1"]["averaging_weight"]) > 0
 
 
-def test_a_private_report_has_no_picture_and_no_name_but_shows_changes(runs, browse):
+def test_a_private_report_has_no_picture_and_no_name_but_shows_changes(runs, browse, tmp_path):
     _, _, (_, folder) = runs
     page = browse(folder)
     assert page.locator("img").count() == 0
     assert "Against version 1" in page.inner_text("#methods")
     for name in ("report.html", "graders.csv", "graders.json", "grader_confusion.csv", "MODEL_CARD.md"):
         assert not any(text in (folder / name).read_text() for text in ("=1+1", "window.owned"))
+    assert main(["regrade", str(folder), f"--output={tmp_path}/q.csv", f"--graders={tmp_path}/g.csv"]) == 0
+    hidden = {row["grader_id"]: row["pseudonym"] for row in read_rows(tmp_path / "g.csv")}
     rows = {row["grader_id"]: row for row in read_rows(folder / "graders.csv")}
-    assert (rows[pseudonym("=1+1")]["new_grades"], rows[pseudonym("g2")]["new_grades"]) == ("5", "0")
+    assert (rows[hidden["'=1+1"]]["new_grades"], rows[hidden["g2"]]["new_grades"]) == ("5", "0")
+    assert pseudonym("g2", "") not in rows  # or anyone could confirm a guess
     page.click("#grader-table th:text('New grades')")
-    assert page.inner_text("#grader-table td").startswith(pseudonym("=1+1"))
+    assert page.inner_text("#grader-table td").startswith(hidden["'=1+1"])
 
 
 def test_each_version_has_its_card(runs):

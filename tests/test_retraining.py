@@ -14,7 +14,7 @@ from whosaid.cli.main import main
 from whosaid.core.errors import RunError
 from whosaid.core.formats import read_manifest
 from whosaid.data import screening
-from whosaid.evaluation.promotion import Verdict
+from whosaid.evaluation.results import Verdict
 from whosaid.registry import lock
 from whosaid.registry.publish import add_challenger, carry_out
 from whosaid.registry.tracking.client import connect
@@ -146,7 +146,9 @@ def test_promotion_refusal_and_rollback(tmp_path, tracking_uri, capsys):
     late = [row for row in project.grades if row["image_id"] >= "im090"]
     project.grades, test_row = project.grades[: -len(late)], project.reference.pop()
     first = whole_run(project, *WORSE)
-    assert first["promotion"]["promoted"]
+    assert first["problems"][0] in first["promotion"]["reason"] and "than chance" in first["problems"][0]
+    assert state(project) == ([1], None)
+    assert main(["promote", str(project.write())]) == 0
 
     project.grades += [row | {"grader_id": "newcomer"} for row in late]
     project.reference.append(test_row)

@@ -26,7 +26,6 @@ from whosaid.training.loop import Trainer
 LEAVES = [key for key in all_keys(Learning) if not any(o.startswith(f"{key}.") for o in all_keys(Learning))]
 # Each of these is shown below to leave the weights alone, or counts in another way.
 DECIDE_NO_FIT = {"preset", "methods", "replicates", "evaluation.calibrate", "devices.checkpoint_seconds"}
-DECIDE_NO_FIT |= {"evaluation.ensemble_prior"}
 BY_CONTENT = {"backbone.weights"}
 
 
@@ -149,7 +148,6 @@ def again(first_run, project, monkeypatch):
 AFTER_TRAINING = (
     *("promotion.margin=3", "report.thumbnails=false", "referral.sensitivity=80", "name=other"),
     *("evaluation.calibrate=false", "devices.checkpoint_seconds=0", "augmentation.hue=0.3"),
-    "evaluation.ensemble_prior=consensus",
 )
 
 

@@ -16,7 +16,7 @@ from whosaid.data.prepared import load_rows
 from whosaid.data.simulation import Crowd
 from whosaid.data.snapshot import Snapshot
 from whosaid.data.stored_consensus import RunConsensus
-from whosaid.evaluation.results import format_table
+from whosaid.evaluation.results import Evaluated, format_table
 from whosaid.evaluation.stored_fits import StoredPredictions
 from whosaid.inference.classifier import Classifier
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
@@ -72,7 +72,7 @@ def test_every_method_learns(request, mode, method):
 def test_the_binary_baseline_gives_table_5_and_stops_on_auc(trained):
     results = trained[1]["results"]
     assert list(results["methods"]["bn-binary"]["test"]) == ["binary_error", "binary_auc", "spec_at_97_sens"]
-    assert "binary loss" in format_table(results)
+    assert "binary loss" in format_table(Evaluated(**results))
     for fit in trained[1]["training"]["bn-binary"]["fits"]:
         aucs = [point["val_binary_auc"] for point in fit["curve"]]
         assert aucs[fit["best_epoch"] - 1] == pytest.approx(max(aucs))
@@ -80,7 +80,7 @@ def test_the_binary_baseline_gives_table_5_and_stops_on_auc(trained):
 
 def test_all_says_what_it_skipped(trained, finetuned):
     assert trained[1]["results"]["skipped"] == {}
-    table = format_table(finetuned[1]["results"])
+    table = format_table(Evaluated(**finetuned[1]["results"]))
     assert "Skipped embedding-em, dn-em, tram-em, ensemble: it needs backbone.mode: frozen" in table
 
 
@@ -156,7 +156,7 @@ def test_a_single_head_skips_averaging_and_undefined_metrics_say_so(project):
     results = project.run("methods=[wdn]", "replicates=1", "heads.min_images=500")["results"]
     assert list(results["methods"]) == ["dn"]
     assert results["methods"]["dn"]["test"]["binary_auc"] == {"mean": None, "std": None, "replicates": [None]}
-    table = format_table(results)
+    table = format_table(Evaluated(**results))
     assert "Skipped wdn: there is a single head" in table
     assert "test_binary_auc is undefined" in table
 

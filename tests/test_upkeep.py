@@ -169,7 +169,7 @@ def test_two_models_keep_their_own_results_and_a_queue_names_its_question(histor
             assert main(["regrade", str(copy), "--model", name, "--first-grades=0", f"--output={tmp_path / file}"]) == 0
         assert {row["question"] for row in read_rows(tmp_path / "queue.csv")} == {name}
         assert {task["data"]["question"] for task in json.loads((tmp_path / "tasks.json").read_text())} == {name}
-    assert main(["promote", "small", f"--output={copy}"]) == 0
+    assert main(["promote", "small", f"--tracking-uri={copy}"]) == 0
     assert read_json(copy / "results.json")["promotion"]["current_champion"] == 3
     assert read_json(copy / "models/other question/results.json")["promotion"]["current_champion"] is None
 
@@ -205,7 +205,7 @@ def test_cleaning_keeps_the_way_back_and_other_peoples_files(history, copy):
     for path in notes:
         path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
-    assert main(["promote", "small", f"--output={copy}"]) == 0
+    assert main(["promote", "small", f"--tracking-uri={copy}"]) == 0
     assert main(clean) == 0
     assert versions(copy) == [1, 2, 3]
     assert main([*clean, "--keep-rollbacks=1"]) == 0
@@ -213,7 +213,7 @@ def test_cleaning_keeps_the_way_back_and_other_peoples_files(history, copy):
     assert sorted(files_below(first.path)) == sorted(notes[2:])
     assert len(list(copy.glob("artifacts/models/*"))) == 3
     assert all(path.read_text() == "mine" for path in notes)
-    assert main(["rollback", "small", f"--output={copy}"]) == 0
+    assert main(["rollback", "small", f"--tracking-uri={copy}"]) == 0
     assert grades_of("models:/small@champion", copy, folder) == list(pd.read_csv(folder / "predicted-2.csv")["grade"])
     assert contents(folder / MOVED) == original
 
@@ -221,7 +221,7 @@ def test_cleaning_keeps_the_way_back_and_other_peoples_files(history, copy):
 @pytest.mark.parametrize("reason", ["alias", "file", "copy", "registered", "folder"])
 def test_a_version_that_someone_has_taken_up_stays(copy, reason):
     registry = Registry(connect(sqlite_uri(copy)), "small")
-    assert main(["promote", "small", f"--output={copy}"]) == 0
+    assert main(["promote", "small", f"--tracking-uri={copy}"]) == 0
     if reason == "alias":
         registry.point("published", 1)
     elif reason == "file":

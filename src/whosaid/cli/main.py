@@ -34,7 +34,11 @@ COMMANDS = {
     "ui": "open the runs in the MLflow UI",
 }
 # A command is the module of its name, or a `Command` in one of these. Either is imported only when it is called.
-_SHARED_MODULES = {"run": ("run", "demo", "tune", "train"), "cluster": ("compile", "submit", "schedule")}
+_SHARED_MODULES = {
+    "run": ("run", "demo", "tune", "train"),
+    "cluster": ("compile", "submit", "schedule"),
+    "champion": ("promote", "rollback"),
+}
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:

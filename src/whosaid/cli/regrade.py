@@ -1,4 +1,5 @@
 import argparse
+import os
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.cli.overwriting import require_replaceable
 from whosaid.consensus.graders import evidence as stored
 from whosaid.consensus.graders.evidence import Backlog, Evidence, Names, scale_of
-from whosaid.consensus.graders.profiles import profiles, pseudonym
+from whosaid.consensus.graders.profiles import KEY_VARIABLE, profiles, pseudonym
 from whosaid.consensus.graders.queue import CONFIDENCE, FIRST_GRADES, MAX_GRADERS, plan
 from whosaid.consensus.graders.reliability import NOT_MEASURABLE, Reliability, reliability
 from whosaid.consensus.graders.tasks import LOCAL_FILES, image_columns, write_label_studio, write_sheet
@@ -23,6 +24,7 @@ from whosaid.core.spreadsheet import write_columns, write_records
 from whosaid.data.adjudication_sheet import TEST_SHARE, AdjudicationSheet
 from whosaid.data.known import known_labels
 from whosaid.data.splits import read_groups
+from whosaid.evaluation.referral import labels_wanted
 from whosaid.stages.output_folder import results_of
 
 
@@ -59,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=TEST_SHARE,
         metavar="SHARE",
-        help="of those, drawn at random for testing; the rest are the most informative (default: %(default)s)",
+        help="of those, drawn at random for testing; the rest are for validation and training (default: %(default)s)",
     )
     add_reading_options(parser)
 
@@ -76,9 +78,9 @@ def execute(arguments: argparse.Namespace) -> None:
     else:
         _ask_for_grades(arguments, evidence, found)
     if arguments.graders:
-        write_records(
-            arguments.graders, [row | {"pseudonym": pseudonym(row["grader_id"])} for row in profiles(evidence, found)]
-        )
+        key = evidence.backlog.pseudonym_key or os.environ.get(KEY_VARIABLE)
+        rows = [row | {"pseudonym": key and pseudonym(row["grader_id"], key)} for row in profiles(evidence, found)]
+        write_records(arguments.graders, rows)
     best_first = np.argsort(-found.accuracy.value, kind="stable")
     titles = {} if found.crowd is None else {"expert": "Experts", "exclude": "Consider excluding"}
     if NOT_MEASURABLE in found.status:
@@ -132,21 +134,28 @@ def _evidence(arguments: argparse.Namespace) -> tuple[Evidence, list[str]]:
     names = Names(grades.image_ids, grades.grader_ids, list(grades.classes), grades.passed, scale)
     groups = read_groups(config.data.group_column, [grades.table]) if config and arguments.adjudicate else {}
     backlog = Backlog(list(source.reading.ungradable), [groups.get(image_id, "") for image_id in grades.image_ids])
-    return replace(Evidence.of_grades(grades.votes, names, known), backlog=backlog), tested
+    evidence = Evidence.of_grades(grades.votes, names, known)
+    if config and config.positive_classes:
+        share = evidence.posterior[:, config.positive_labels(tuple(grades.classes))].sum(axis=1).mean()
+        backlog = replace(backlog, validation_wanted=labels_wanted(config.referral, share))
+    return replace(evidence, backlog=backlog), tested
 
 
 def _ask_for_true_classes(arguments: argparse.Namespace, evidence: Evidence, tested: list[str]) -> None:
     sheet = AdjudicationSheet.choose(evidence, arguments.budget, arguments.test_share, tested)
     sheet.write(arguments.output, arguments.model)
+    validating = f"{len(sheet.val):,} at random for validation, " if sheet.val else ""
     print(
-        f"{len(sheet.test) + len(sheet.train):,} images to adjudicate are in {arguments.output}: {len(sheet.test):,} "
-        f"drawn at random for testing, and the {len(sheet.train):,} most informative for training"
+        f"{len(sheet):,} items to adjudicate are in {arguments.output}: {len(sheet.test):,} drawn at random for "
+        f"testing, {validating}and the {len(sheet.train):,} most informative for training"
     )
-    if len(sheet.test) + len(sheet.train) < arguments.budget and arguments.test_share < 1:
+    if len(sheet) < arguments.budget and arguments.test_share < 1:
         print("The budget is not spent, because every other graded image has a label, or is in a test image's group")
     if arguments.title and (learned := len(set(sheet.test) - evidence.backlog.held_out.keys())):
         print(f"This run learned from {learned:,} of the test images, so the gate will not compare its model on those")
-    keys = [key for key, images in (("data.reference", sheet.test), ("data.trusted", sheet.train)) if images]
+    keys = [
+        key for key, images in (("data.reference", sheet.test + sheet.val), ("data.trusted", sheet.train)) if images
+    ]
     if keys:
         print(f"Fill in its grade column, and name the file as {' and as '.join(keys)}")
         print("If you have labels from earlier rounds, keep all the files in one folder, and name that instead")

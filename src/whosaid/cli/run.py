@@ -39,6 +39,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
 
 def run_and_report(config: Config, output: Path, engine: "Engine | None" = None) -> None:
+    from whosaid.evaluation.report.summary import headline
     from whosaid.evaluation.served_figures import describe_serving
     from whosaid.pipelines.local import run_locally  # KFP, only once the config is known to be good
 
@@ -49,19 +50,20 @@ def run_and_report(config: Config, output: Path, engine: "Engine | None" = None)
         return
     program = sys.argv[0] if sys.argv[0].endswith("whosaid") and not Path(sys.argv[0]).is_absolute() else "whosaid"
     compare = without_password(config.tracking_uri or shlex.join([program, "ui", "--output", str(output)]))
-    promotion, version = results["promotion"], results["mlflow"]["model_version"]
-    print(f"\nVersion {version} is {'' if promotion['promoted'] else 'not '}the champion. {promotion['reason']}")
-    if not promotion["promoted"]:
-        command = [program, "promote", config.name, "--to", str(version), "--output", str(output)]
-        where = ["--tracking-uri", without_password(config.tracking_uri)] if config.tracking_uri else []
-        print(f"To promote it by hand: {shlex.join(command + where)} --reason TEXT")
-    for sentence in describe_serving(results):
-        print(sentence)
     print(f"\nReport:    {shown / 'report.html'}")
     print(f"Results:   {shown / 'results.json'}")
     print(f"Compare:   {compare}")
-    print(f"Classify:  {shlex.join([program, 'predict', results['model_uri']])} ITEMS --output predicted.csv")
-    print(f"\n{format_table(results)}")
+    print(f"Classify:  {shlex.join([program, 'predict', results.model_uri])} ITEMS --output predicted.csv")
+    print(f"\n{format_table(results)}\n")
+    promoted, version = results.promotion.promoted, results.mlflow.model_version
+    print(headline(results, "is the champion" if promoted else "is not the champion"))
+    print(results.reason_besides_problems, *describe_serving(results), sep="\n")
+    if not promoted:
+        command = [program, "promote", config.name, "--to", str(version), "--tracking-uri"]
+        where = [without_password(config.tracking_uri), "--output"] if config.tracking_uri else []
+        print(f"To promote it by hand: {shlex.join([*command, *where, str(output)])} --reason TEXT")
+    for problem in results.problems:  # last, where the eye falls
+        print(f"problem: {problem}")
 
 
 def _add_demo_arguments(parser: argparse.ArgumentParser) -> None:

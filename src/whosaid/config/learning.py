@@ -80,7 +80,6 @@ class Evaluation(Section):
     flips: bool = False
     calibrate: bool = True
     learn_from_validation: bool = True
-    ensemble_prior: Literal["equal", "consensus"] = "equal"
 
 
 class Learning(AnswerSettings):

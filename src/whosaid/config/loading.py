@@ -34,7 +34,10 @@ _PATH_KEYS = (
 )
 # A config with all these sections is one that a release stored: `best.yaml`, or a run's in MLflow.
 _WRITTEN_IN_FULL = {"training", "averaging", "heads", "evaluation", "referral", "promotion", "retrain", "tune", "beam"}
-_FORMER_KEYS: dict[str, str | None] = {"data.images": "data.items"}  # and what took each one's place
+_FORMER_KEYS = {  # and what took each one's place
+    "data.images": "data.items",
+    "evaluation.ensemble_prior": None,
+}
 _LARGEST_FILE = 16 << 20
 # Text copied from a web page has them in indentation, after a dash, and after a key's colon.
 _ODD_SPACE = re.compile(r"^ *(-|[\w.]+:)?[\u00a0\u2007\u202f](?=\s*[^\s#])", re.MULTILINE)
@@ -139,16 +142,12 @@ def _as_typed(node: yaml.Node, source: str) -> Any:
 
 
 def _without_nulls(settings: Any, prefix: str = "") -> Any:
-    """Null asks for the default, except where it is a value."""
+    """Null asks for the default."""
     if not isinstance(settings, dict):
         return settings
     if prefix == "questions.":  # a name alone asks for that question
         settings = {name: {} if own is None else own for name, own in settings.items()}
-    return {
-        key: _without_nulls(value, f"{prefix}{key}.")
-        for key, value in settings.items()
-        if value is not None or f"{prefix}{key}" == "referral.confidence"
-    }
+    return {key: _without_nulls(value, f"{prefix}{key}.") for key, value in settings.items() if value is not None}
 
 
 def _anchor_paths(settings: dict[str, Any], folder: Path | str) -> None:

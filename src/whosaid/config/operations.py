@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_serializer, model_validator
+from pydantic import Field, model_validator
 
 from whosaid.config.section import Names, Section, Text
 from whosaid.core import storage
@@ -41,12 +41,7 @@ class Promotion(Section):
 
 class Referral(Section):
     sensitivity: float = Field(97, gt=0, le=100)
-    confidence: float | None = Field(0.9, ge=0.5, lt=1)
-
-    @model_serializer
-    def _with_null(self) -> dict[str, float | None]:
-        """Null is a value here, so it stays where others are left out."""
-        return dict(self)
+    confidence: float = Field(0.9, ge=0.5, lt=1)
 
 
 class Abstaining(Section):

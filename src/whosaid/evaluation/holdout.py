@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
+from whosaid.config.operations import Referral
 from whosaid.core.formats import Manifest
 from whosaid.data.snapshot import Snapshot, labels_of_test_rows
 from whosaid.evaluation.answers import Answers, ItemScores, Truth
@@ -19,6 +20,8 @@ from whosaid.inference.decision import Decision
 class ScoredModel(BaseModel):
     version: int
     decision: Decision
+    target: Referral | None = None  # of its threshold
+    refused: dict[str, list[float]] = {}  # by metric, the differences from it of the challengers that it outlasted
 
     def scores_file(self, folder: Path) -> Path:
         return folder / f"{self.version}-scores.npz"
@@ -65,10 +68,9 @@ class Holdout:
         def incumbent(own: ScoredModel | None) -> Incumbent | None:
             if own is None:
                 return None
-            if not own.learned_file(champion_dir).is_file():
-                return Incumbent(own.version, answers(own), new[rows], learning_known=False)
-            seen = Learned.load(own.learned_file(champion_dir)).seen(snapshot.images)
-            return Incumbent(own.version, answers(own), (new & ~seen)[rows])
+            file = own.learned_file(champion_dir)
+            unseen = new & ~Learned.load(file).seen(snapshot.images) if file.is_file() else new
+            return Incumbent(own.version, answers(own), unseen[rows], file.is_file(), own.target, own.refused)
 
         truth = truth_of(snapshot, test_labels_dir, rows)
         return cls(rows, truth, answers(stored.challenger), incumbent(stored.champion), incumbent(stored.anchor))

@@ -1,21 +1,204 @@
-"""What the evaluation stage stores.
+"""A run's results, as results.json has them and as a table. A field that a release lacked has a default.
 
+Beside the evaluation stage's manifest lie:
 served.npz     the chosen model's probabilities for each split, and the splits' rows of the snapshot
-rightness.npz  each method's on each test image
+rightness.npz  each method's on each test item
 """
 
+from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from whosaid.core.formats import Manifest
 from whosaid.data.prepared import Records
-from whosaid.evaluation.metrics import BINARY_METRICS, METRICS
+from whosaid.evaluation.metrics import BINARY_METRICS
 from whosaid.evaluation.stored_fits import FitDetails
 from whosaid.inference.decision import Decision
 from whosaid.inference.recipe import Recipe
+
+Figures = dict[str, float | None]  # by metric; None is undefined
+
+
+class _Open(BaseModel):
+    """Keeps the keys that no code reads."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Summary(BaseModel):
+    mean: float | None
+    std: float | None
+    replicates: list[float | None]
+
+    @classmethod
+    def of(cls, values: Sequence[float | None]) -> Self:
+        if None in values:
+            return cls(mean=None, std=None, replicates=list(values))
+        numbers = np.array(values)
+        return cls(mean=numbers.mean(), std=numbers.std(ddof=1) if len(values) > 1 else 0, replicates=list(values))
+
+
+class OperatingPoint(_Open):
+    """Shares are in percent and of the true class, and confidences are probabilities."""
+
+    threshold: float
+    target: float = 97
+    confidence: float | None = None
+    confidence_reached: float | None = None  # that the target is met on new data; None where none can be stated
+    positives: float = 0  # a group counts once; an estimate, where validation has only grades
+    adjudicated: bool = False  # else the true classes were inferred from the grades
+    shared_mistakes: bool = False  # those were seen to be wrong where the model is
+    specificity_cost: float | None = None  # against the threshold that meets the target half the time
+    val: Figures
+    test: Figures = {}
+    test_intervals: dict[str, tuple[float, float] | None] = {}
+    by_group: "OperatingPoint | None" = None
+    column: str | None = None  # of the groups
+
+
+class DataCounts(_Open):
+    classes: list[str]
+    validation: str
+    grades: int
+    graders: int
+    heads: int
+    images: dict[str, int]
+    excluded_images: dict[str, int]
+    excluded_grades: dict[str, int]
+    fingerprint: str
+    fingerprints: dict[str, str]
+
+
+class Evaluated(_Open):
+    """The part of the results that the evaluation stage knows."""
+
+    methods: dict[str, dict[str, dict[str, Summary]]]  # by method, split and metric
+    provisional: bool = False
+    selected: str
+    leader: str | None = None
+    selected_replicate: int
+    ensemble: dict[str, float]
+    registered: dict[str, Figures]
+    referral: OperatingPoint | None
+    adjudicated_labels: dict[str, int] = {}
+    reused: list[str] = []
+    skipped: dict[str, str]
+    undefined: dict[str, str]
+    data: DataCounts
+    consensus: dict[str, Any]
+    warnings: list[str]
+
+
+class AbstentionCounts(BaseModel):
+    images: int
+    abstained: int
+    reasons: dict[str, int]
+
+
+class Abstentions(_Open):
+    ungradable_learned: bool
+    test: AbstentionCounts
+
+
+class Served(Evaluated):
+    """With what the served decisions come to on the test set."""
+
+    abstention: Abstentions | None = None
+    problems: list[str] = []
+
+
+class MlflowRecord(BaseModel):
+    experiment_id: str
+    run_id: str
+    method_runs: dict[str, str]
+    model_name: str
+    model_version: int
+
+
+class Registered(Served):
+    model_uri: str
+    code_version: str
+    encoder: dict[str, str | None] = {}
+    mlflow: MlflowRecord
+
+
+class Guard(BaseModel):
+    """A served share, in percent, that must not get significantly worse."""
+
+    challenger: float
+    champion: float
+    p_value: float
+    failed: bool
+
+
+class Comparison(BaseModel):
+    metric: str
+    images: int
+    images_left_out: int = 0  # one of the models learned from them, or from their group
+    challenger: float
+    champion: float
+    p_value: float = 1
+    upper_bound: float
+    margin: float
+    confidence: float
+    better: bool = False
+    guards: dict[str, Guard] = {}
+    versions_tried: int = 1  # against this champion, the challenger included
+    luck: float = 0  # how much of the challenger's lead may come from being the best of those
+
+    @property
+    def passed(self) -> bool:
+        if self.margin > 0:
+            return self.better or self.upper_bound <= self.margin
+        return self.better and (self.margin == 0 or self.upper_bound <= self.margin)
+
+
+class Floor(BaseModel):
+    floor: float
+    value: float | None
+
+
+class Verdict(Manifest):
+    FORMAT = "verdict"
+
+    version: int | None = None
+    passed: bool = False  # the gate
+    promoted: bool = False
+    reason: str
+    objections: list[str] = []  # noqa: RUF012 - what speaks against it, other than not being shown to be better
+    champion: int | None  # the version that was compared
+    current_champion: int | None = None
+    comparable: bool = True
+    comparison: Comparison | None = None
+    floors: dict[str, Floor] = {}  # noqa: RUF012
+    anchor: int | None = None  # the earlier champion that this version passed only by the margin
+    final: bool = True  # false where the comparison has to be made again
+
+
+class Interval(BaseModel):
+    value: float
+    low: float
+    high: float
+
+    @property
+    def outcome(self) -> Literal["better", "worse", "tie"]:
+        """Of a difference in error."""
+        return "better" if self.high < 0 else "worse" if self.low > 0 else "tie"
+
+
+class Results(Registered):
+    news: dict[str, Any]
+    promotion: Verdict
+    against_baseline: dict[str, Interval] = {}
+
+    @property
+    def reason_besides_problems(self) -> str:
+        """For where those are listed anyway."""
+        return reduce(lambda text, problem: text.replace(f"{problem} ", ""), self.problems, self.promotion.reason)
 
 
 class MethodTraining(BaseModel):
@@ -26,7 +209,7 @@ class MethodTraining(BaseModel):
 class StoredEvaluation(Manifest):
     FORMAT = "evaluation"
 
-    results: dict[str, Any]  # the part of results.json that evaluation knows
+    results: Evaluated
     training: dict[str, MethodTraining]
     heads: Records
     recipes: dict[str, list[Recipe]]
@@ -35,11 +218,11 @@ class StoredEvaluation(Manifest):
 
     @property
     def method(self) -> str:
-        return self.results["selected"]
+        return self.results.selected
 
     @property
     def replicate(self) -> int:
-        return self.results["selected_replicate"]
+        return self.results.selected_replicate
 
     @property
     def recipe(self) -> Recipe:
@@ -63,14 +246,14 @@ TITLES = {
 }
 
 
-def cell(summary: dict[str, Any] | None, metric: str) -> str:
+def cell(summary: Summary | None, metric: str) -> str:
     if summary is None:
         return "-"
-    if summary["mean"] is None:
+    if summary.mean is None:
         return "undefined"
     digits = 3 if metric == "nll" else 2
-    spread = f" ± {summary['std']:.{digits}f}" if len(summary["replicates"]) > 1 else ""
-    return f"{summary['mean']:.{digits}f}{spread}"
+    spread = f" ± {summary.std:.{digits}f}" if len(summary.replicates) > 1 else ""
+    return f"{summary.mean:.{digits}f}{spread}"
 
 
 def aligned(rows: list[list[str]]) -> list[str]:
@@ -78,37 +261,32 @@ def aligned(rows: list[list[str]]) -> list[str]:
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
 
 
-def _binary_loss_table(methods: dict[str, Any]) -> list[str]:
-    """The paper's Table 5."""
-    if not {"bn", "bn-binary"} <= methods.keys():
-        return []
-    rows = [[TITLES[m], *(cell(methods[name]["test"][m], m) for name in ("bn-binary", "bn"))] for m in BINARY_METRICS]
-    return [*aligned([["baseline trained with", "binary loss", "all classes"], *rows]), ""]
-
-
-def _skip_notes(skipped: dict[str, str]) -> list[str]:
-    groups = {reason: [name for name in skipped if skipped[name] == reason] for reason in skipped.values()}
-    return [f"Skipped {', '.join(names)}: {reason}" for reason, names in groups.items()]
-
-
-def format_table(results: dict[str, Any]) -> str:
-    methods = results["methods"]
-    shown = [metric for metric in METRICS if any(metric in method["test"] for method in methods.values())]
-    rows = [["method", "val error %", *(TITLES[metric] for metric in shown)]]
+def format_table(results: Evaluated) -> str:
+    methods, lines = results.methods, []
+    if {"bn", "bn-binary"} <= methods.keys():  # the paper's Table 5
+        rows = [[TITLES[m], *(cell(methods[own]["test"][m], m) for own in ("bn-binary", "bn"))] for m in BINARY_METRICS]
+        lines += [*aligned([["baseline trained with", "binary loss", "all classes"], *rows]), ""]
+    metrics = [metric for metric in TITLES if any(metric in method["test"] for method in methods.values())]
+    rows = [["method", "val error %", *(TITLES[metric] for metric in metrics)]]
     for name, method in methods.items():
-        label = f"{name} *" if name == results["selected"] else name
-        rows.append(
-            [label, cell(method["val"].get("error"), "error"), *(cell(method["test"].get(m), m) for m in shown)]
-        )
-    leader = results.get("leader")
-    lines = [
-        *_binary_loss_table(methods),
-        f"Scores on {results['data']['images']['test']:,} test images, mean ± standard deviation over replicates",
+        cells = [cell(method["val"].get("error"), "error"), *(cell(method["test"].get(m), m) for m in metrics)]
+        rows.append([f"{name} *" if name == results.selected else name, *cells])
+    lines += [
+        f"Scores on {results.data.images['test']:,} test items, mean ± standard deviation over replicates",
         *aligned(rows),
-        f"* chosen on validation; a method must clearly beat {leader} there" if leader else "* chosen on validation",
-        *_skip_notes(results["skipped"]),
-        *(f"{metric} is undefined: {reason}" for metric, reason in results["undefined"].items()),
+        f"* {describe_choice(results)}",
     ]
-    if results.get("provisional"):
+    for reason in dict.fromkeys(results.skipped.values()):
+        lines.append(f"Skipped {', '.join(name for name, own in results.skipped.items() if own == reason)}: {reason}")
+    lines += [f"{metric} is undefined: {reason}" for metric, reason in results.undefined.items()]
+    if results.provisional:
         lines.append("Provisional: the test labels are the graders' own consensus, since there is no data.reference")
     return "\n".join(lines)
+
+
+def describe_choice(results: Evaluated) -> str:
+    if len(results.methods) == 1:
+        return f"{results.selected} is the only method"
+    if results.selected == results.leader:
+        return f"{results.selected} is the default choice, and validation does not show another to be better"
+    return f"validation prefers {results.selected}"

@@ -81,7 +81,7 @@ class Candidates:
     def _ensemble(self, methods: Sequence[str]) -> Recipe:
         members = [self._member(name, [fit.replicate for fit in self.fits[name]]) for name in methods]
         each = [likelihoods(self.probabilities(Recipe([member]), "val"), self.evidence) for member in members]
-        recipe = Recipe(weighted_members(members, np.array(each), self._settings.ensemble_prior))
+        recipe = Recipe(weighted_members(members, np.array(each)))
         return replace(recipe, temperature=self._temperature(recipe, ENSEMBLE))
 
     def score(self, split: str, target: np.ndarray) -> ScoresByMethod:

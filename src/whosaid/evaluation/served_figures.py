@@ -1,17 +1,19 @@
 """What the served model's decisions come to on the test set, abstentions included, and how that is told."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betainc, ndtr
 
 from whosaid.consensus.graders.reliability import wilson
 from whosaid.evaluation import metrics
 from whosaid.evaluation.answers import Answers, Truth
+from whosaid.evaluation.results import AbstentionCounts, Figures, OperatingPoint, Served
 from whosaid.inference.decision import highest_of_group
 
-_ONE_SIDED_95 = 1.645
+_CHANCE_LEVEL = 0.01
+_FEWEST_OF_A_CLASS, _HARDLY_FOUND = 5, 0.1
 
 
 class Share(NamedTuple):
@@ -25,128 +27,187 @@ class Share(NamedTuple):
         return f"{self.value:.1f}% ({self.low:.1f} to {self.high:.1f})"
 
 
+class Referrals(NamedTuple):
+    """A model's served decisions on the test items, or on their whole groups."""
+
+    positive: np.ndarray
+    referred: np.ndarray
+    risk: np.ndarray  # above 1 where it abstains
+    unit: np.ndarray
+
+    def shares(self) -> dict[str, Share | None]:
+        positive, referred, _, unit = self
+        return {
+            "sensitivity": share_of(referred[positive], unit[positive]),
+            "specificity": share_of(~referred[~positive], unit[~positive]),
+        }
+
+
+def referrals(truth: Truth, answers: Answers) -> dict[str, Referrals]:
+    """By the words that follow a figure's name. Empty for a model that refers nothing."""
+    if answers.decision.referral_threshold is None:
+        return {}
+    risk, unit = answers.decision.risk(answers.probabilities) + (answers.abstained != ""), truth.unit
+    found = {"": Referrals(truth.is_positive, answers.referred, risk, unit)}
+    if any(truth.groups):
+        positive, risk = highest_of_group(truth.is_positive, unit), highest_of_group(risk, unit)
+        found[" by group"] = Referrals(positive, answers.referred_groups(unit), risk, np.arange(len(risk)))
+    return found
+
+
+def _worth(hits: np.ndarray, unit: np.ndarray) -> float:
+    """As how many independent items the groups count."""
+    share = hits.mean()
+    variance = (np.bincount(unit, hits - share) ** 2).sum() / len(hits) ** 2
+    return float(np.clip(share * (1 - share) / variance, 1, len(hits))) if variance else len(np.unique(unit))
+
+
 def share_of(hits: np.ndarray, unit: np.ndarray) -> Share | None:
-    """Wilson's interval, for as many independent images as the groups are worth."""
+    """With Wilson's interval."""
     if not len(hits):
         return None
-    share, groups = hits.mean(), len(np.unique(unit))
-    variance = (np.bincount(unit, hits - share) ** 2).sum() / len(hits) ** 2
-    worth = np.clip(share * (1 - share) / variance, 1, len(hits)) if variance else groups
+    share, worth = hits.mean(), _worth(hits, unit)
     low, high = wilson(share * worth, np.asarray(worth))
     return Share(100 * float(share), 100 * float(low), 100 * float(high))
 
 
-def referral_shares(positive: np.ndarray, referred: np.ndarray, unit: np.ndarray) -> dict[str, Share | None]:
-    return {
-        "sensitivity": share_of(referred[positive], unit[positive]),
-        "specificity": share_of(~referred[~positive], unit[~positive]),
-    }
+def with_test_figures(point: OperatingPoint, truth: Truth, answers: Answers) -> OperatingPoint:
+    def tested(point: OperatingPoint, decided: Referrals) -> OperatingPoint:
+        shares = decided.shares()
+        intervals = {name: own and (own.low, own.high) for name, own in shares.items()}
+        figures = {name: own and own.value for name, own in shares.items()}
+        return point.model_copy(update={"test": figures, "test_intervals": intervals})
+
+    decided = list(referrals(truth, answers).values())
+    point = tested(point, decided[0])
+    if point.by_group:
+        point.by_group = tested(point.by_group, decided[-1])
+        point.by_group.column = answers.decision.group_column
+    return point
 
 
-def _as_results(shares: Mapping[str, Share | None]) -> dict[str, Any]:
-    return {
-        "test": {name: own and own.value for name, own in shares.items()},
-        "test_intervals": {name: own and [own.low, own.high] for name, own in shares.items()},
-    }
-
-
-def with_test_figures(referral: Mapping[str, Any] | None, truth: Truth, answers: Answers) -> dict[str, Any] | None:
-    """`referral` is an OperatingPoint as results.json shows it."""
-    if referral is None:
-        return None
-    figures = {**referral, **_as_results(referral_shares(truth.is_positive, answers.referred, truth.unit))}
-    if referral["by_group"]:
-        positive = highest_of_group(truth.is_positive, truth.unit)
-        shares = referral_shares(positive, answers.referred_groups(truth.unit), np.arange(len(positive)))
-        figures["by_group"] = referral["by_group"] | _as_results(shares) | {"column": answers.decision.group_column}
-    return figures
-
-
-def missed_target_warnings(referral: Mapping[str, Any] | None) -> list[str]:
-    """Where the test set contradicts what validation promised."""
-    points = {"": referral, " by group": referral["by_group"]} if referral else {}
-    warnings = []
-    for name, point in points.items():
-        if point and (interval := point["test_intervals"]["sensitivity"]) and interval[1] < point["target"] < 100:
-            cause = "Validation is too small, or unlike the test set"
-            if not point["adjudicated"]:
-                cause = "The graders may share their mistakes, which only adjudicated validation images can show"
-            warnings.append(
-                f"the test sensitivity{name} is {Share(point['test']['sensitivity'], *interval)}, clearly below the "
-                f"target of {point['target']:g}%. {cause}. promotion.floors can keep such a model from being promoted."
-            )
-    return warnings
-
-
-def chance_warnings(truth: Truth, answers: Answers) -> list[str]:
-    """A one-sided test of Cohen's kappa, so that always naming the commonest class counts as chance too."""
-    labels = truth.is_positive.astype(int) if answers.binary else truth.labels
-    predicted, count = answers.probabilities.argmax(axis=1), len(labels)
-    true, said = (np.bincount(own, minlength=answers.probabilities.shape[1]) / count for own in (labels, predicted))
-    accuracy, chance = (predicted == labels).mean(), true @ said
-    variance = np.maximum(chance + chance**2 - (true * said) @ (true + said), 0) / count
-    if true.max() == 1 or accuracy - chance > _ONE_SIDED_95 * np.sqrt(variance) + 0.5 / count:
-        return []
-    return [
-        f"the model is not shown to be better than chance: it is right on {accuracy:.1%} of {count:,} test images, and "
-        f"the same answers in a random order on {chance:.1%}. Check that the ids match the items, try another "
-        "backbone, or test on more. promotion.floors can keep such a model from being promoted."
-    ]
-
-
-def count_abstentions(answers: Answers) -> dict[str, Any]:
+def count_abstentions(answers: Answers) -> AbstentionCounts:
     reasons = Counter(filter(None, answers.abstained.tolist()))
-    return {"images": len(answers.abstained), "abstained": reasons.total(), "reasons": dict(reasons)}
+    return AbstentionCounts(images=len(answers.abstained), abstained=reasons.total(), reasons=reasons)
 
 
-def floor_figures(truth: Truth, answers: Answers) -> dict[str, float | None]:
+def floor_figures(truth: Truth, answers: Answers) -> Figures:
     """Under the names of promotion.floors."""
     if not len(truth.labels):
         return {}
     errors = truth.losses(answers, "binary_error" if answers.binary else "error")
-    figures: dict[str, float | None] = {"accuracy": 100 - float(errors.mean())}
-    if truth.positive:
+    figures: Figures = {"accuracy": 100 - float(errors.mean())}
+    if decided := referrals(truth, answers).get(""):
         risk = answers.decision.risk(answers.probabilities)
         figures |= metrics.binary_metrics(np.eye(2)[truth.is_positive.astype(int)], np.column_stack([1 - risk, risk]))
-        figures |= _as_results(referral_shares(truth.is_positive, answers.referred, truth.unit))["test"]
+        figures |= {name: own and own.value for name, own in decided.shares().items()}
     return figures
 
 
-def describe_serving(results: Mapping[str, Any]) -> list[str]:
+def unfit_to_serve(truth: Truth, answers: Answers, sensitivity: float) -> list[str]:
+    """What keeps a model from being promoted, whatever it is compared with. `sensitivity` is the target."""
+    if not len(truth.labels):
+        return []
+    found = _at_chance(truth, answers)
+    if (abstaining := (answers.abstained != "").mean()) > 0.5:
+        found.append(f"It abstains on {abstaining:.0%} of the test items, which are unlike its training items.")
+    for which, decided in referrals(truth, answers).items():
+        if not which and decided.referred.all() and not decided.positive.all():
+            found.append("It refers every test item. Validation needs more positives, or the model must be better.")
+        if not truth.provisional and _clearly_below(decided, sensitivity):
+            share = decided.shares()["sensitivity"]
+            found.append(f"The target of {sensitivity:g}% is not met: test sensitivity{which} is {share}.")
+    return found
+
+
+def _clearly_below(decided: Referrals, sensitivity: float) -> bool:
+    """By the exact 95% interval. Wilson's is too narrow so near to 100%, and one miss would refute 100% itself."""
+    hits = decided.referred[decided.positive]
+    if hits.all():
+        return False
+    worth = _worth(hits, decided.unit[decided.positive])
+    return bool(betainc((1 - hits.mean()) * worth, hits.mean() * worth + 1, max(1 - sensitivity / 100, 0.001)) < 0.025)
+
+
+def _labels(truth: Truth, answers: Answers) -> np.ndarray:
+    return truth.is_positive.astype(int) if answers.binary else truth.labels
+
+
+def _at_chance(truth: Truth, answers: Answers) -> list[str]:
+    """Where positives are rare, a useful model may never name their class. So its risks can clear it too."""
+    labels, predicted = _labels(truth, answers), answers.probabilities.argmax(axis=1)
+    chance, p_value = _agreement_by_chance(labels, predicted, truth.unit)
+    p_values = [p_value]
+    if (decided := referrals(truth, answers).get("")) and 0 < (share := decided.positive.mean()) < 1:
+        riskiest = decided.risk > np.quantile(decided.risk, 1 - max(share, 0.2))
+        p_values.append(_agreement_by_chance(1 * decided.positive, 1 * riskiest, truth.unit)[1])
+    if len(np.unique(labels)) == 1 or min(p_values) <= _CHANCE_LEVEL / len(p_values):
+        return []
+    return [
+        f"It is not shown to be better than chance: it is right on {(predicted == labels).mean():.1%} of "
+        f"{len(labels):,} test items, and the same answers in a random order on {chance:.1%}. Check that the ids "
+        "match the items, try another backbone, or test on more items."
+    ]
+
+
+def _agreement_by_chance(labels: np.ndarray, predicted: np.ndarray, unit: np.ndarray) -> tuple[float, float]:
+    """And the one-sided p-value of Cohen's kappa, for which always naming the commonest class is chance too."""
+    count, classes = len(labels), max(labels.max(), predicted.max()) + 1
+    true, said = (np.bincount(own, minlength=classes) / count for own in (labels, predicted))
+    right, chance = predicted == labels, true @ said
+    variance = max(chance + chance**2 - (true * said) @ (true + said), 1e-12) / _worth(right, unit)
+    return float(chance), float(ndtr((chance + 0.5 / count - right.mean()) / np.sqrt(variance)))
+
+
+def problems(truth: Truth, answers: Answers, sensitivity: float) -> list[str]:
+    """The bad news, the worst first."""
+    found = unfit_to_serve(truth, answers, sensitivity)
+    for which, decided in referrals(truth, answers).items():
+        share = decided.shares()["sensitivity"]
+        if share and share.value < sensitivity and (truth.provisional or not _clearly_below(decided, sensitivity)):
+            doubt = "by the graders' consensus" if truth.provisional else "which may be the test set's chance"
+            found.append(f"The target of {sensitivity:g}% is not met: test sensitivity{which} is {share}, {doubt}.")
+    labels = _labels(truth, answers)
+    items, right = (np.bincount(labels, own) for own in (None, answers.probabilities.argmax(axis=1) == labels))
+    missed = np.flatnonzero((items >= _FEWEST_OF_A_CLASS) & (right <= _HARDLY_FOUND * items))
+    if len(missed):
+        named = [f"{answers.classes[own]} ({right[own]:,.0f} of {items[own]:,} test items)" for own in missed[:10]]
+        more = f", and {len(missed) - 10:,} more" if len(missed) > 10 else ""
+        how, what = "hardly ever" if right[missed].any() else "never", "classes" if len(missed) > 1 else "class"
+        found.append(f"It {how} finds the {what} {', '.join(named)}{more}.")
+    return found
+
+
+def describe_serving(results: Served) -> list[str]:
     """For the terminal, the report and the model card."""
     sentences = []
-    if referral := results["referral"]:
-        sentences += _describe_referral(referral, "an image")
-        if by_group := referral["by_group"]:
-            sentences += _describe_referral(by_group, f"a whole {by_group['column']}, by its worst image,")
-    if (abstention := results["abstention"]) and abstention["test"]["images"]:
-        test = abstention["test"]
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in test["reasons"].items())
-        sentence = f"It abstains on {test['abstained']:,} of {test['images']:,} test images"
+    if referral := results.referral:
+        sentences.append(_describe_referral(referral, "an item"))
+        if by_group := referral.by_group:
+            sentences.append(_describe_referral(by_group, f"a whole {by_group.column}, by its worst item,"))
+    if results.abstention and (test := results.abstention.test).images:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in test.reasons.items())
+        sentence = f"It abstains on {test.abstained:,} of {test.images:,} test items"
         if reasons:
             sentence += f" ({reasons}), which count as referred" if referral else f" ({reasons})"
         sentences.append(f"{sentence}.")
     return sentences
 
 
-def _describe_referral(point: Mapping[str, Any], whom: str) -> list[str]:
-    shares = [
-        f"{name} {'undefined' if value is None else Share(value, *point['test_intervals'][name])}"
-        for name, value in point["test"].items()
-    ]
-    sentence = f"It refers {whom} from a probability of {point['threshold']:.3g}: test {' and '.join(shares)}."
-    if point["confidence"] is None:
-        return [sentence]
-    reached, cost = point["confidence_reached"], point["specificity_cost"]
-    promise = f"The target of {point['target']:g}% holds with {reached:.0%} confidence"
-    if reached < point["confidence"]:
-        promise += ", which is all that so few positives allow"
-    if point["shared_mistakes"]:
-        promise += (
-            ", by a rough allowance: the graders err on the same images as the model, so only adjudicated validation "
-            "images can show what both overlook"
-        )
-    elif not point["adjudicated"]:
-        promise += ", unless the graders overlook the same positives as the model"
-    caution = f" Caution costs {cost:.1f} points of specificity on validation." if cost is not None else ""
-    return [f"{sentence} {promise}.{caution}"]
+def _describe_referral(point: OperatingPoint, whom: str) -> str:
+    def figure(name: str, value: float | None) -> str:
+        if value is None:
+            return f"{name} undefined"
+        return f"{name} {Share(value, *ends)}" if (ends := point.test_intervals.get(name)) else f"{name} {value:.1f}%"
+
+    figures = " and ".join(figure(*own) for own in point.test.items())
+    sentences = [f"It refers {whom} from a probability of {point.threshold:.3g}: test {figures}."]
+    tested = point.test.get("sensitivity")
+    if not point.adjudicated:
+        seen = "are seen to err where the model does" if point.shared_mistakes else "may overlook what the model does"
+        sentences.append(f"No confidence is stated for the target: validation has only grades, and graders {seen}.")
+    elif point.confidence_reached and (tested is None or tested >= point.target):
+        sentences.append(f"The target of {point.target:g}% holds with {point.confidence_reached:.0%} confidence.")
+    if point.specificity_cost:
+        sentences.append(f"Caution costs {point.specificity_cost:.1f} points of specificity on validation.")
+    return " ".join(sentences)

@@ -22,7 +22,9 @@ from whosaid.registry.tracking.client import MISSING, create_model, every_page, 
 CHALLENGER, CHAMPION = "challenger", "champion"
 ROLLED_BACK, _PREVIOUS_CHAMPION, _ANCHOR = "rolled_back", "previous_champion", "anchor"
 _MARKER, _HISTORY = "whosaid.last_trained_run", "whosaid.history."
-_LONGEST_DESCRIPTION, _LONGEST_REASON = 5000, 2000  # MLflow's database columns hold 5,000 characters
+_REFUSED = "refused."
+# MLflow's database columns hold 5,000 characters.
+_LONGEST_DESCRIPTION, _LONGEST_REASON, _MOST_REFUSALS = 5000, 2000, 250
 
 
 class Act(NamedTuple):
@@ -123,6 +125,18 @@ class Registry:
         version = self.version(number)
         anchor = version.tags.get(_ANCHOR, "none") if version else "none"
         return int(anchor) if anchor.isdigit() and self.version(anchor) else None
+
+    def refused(self, champion: int) -> dict[str, dict[str, float]]:
+        """By metric and version, how the challengers that this champion outlasted differed from it."""
+        version = self.version(champion)
+        tags = version.tags.items() if version else ()
+        return {key.removeprefix(_REFUSED): json.loads(text) for key, text in tags if key.startswith(_REFUSED)}
+
+    def note_refusal(self, champion: int, number: int, metric: str, difference: float) -> None:
+        """On the champion, since retention removes the refused versions."""
+        differences = self.refused(champion).get(metric, {}) | {str(number): float(f"{difference:.3g}")}
+        latest = dict(list(differences.items())[-_MOST_REFUSALS:])
+        self.tag(champion, _REFUSED + metric, json.dumps(latest, separators=(",", ":")))
 
     def networks(self, number: int) -> str:
         """A hash of the version's trained weights. A version in format 1 gets its tag here."""

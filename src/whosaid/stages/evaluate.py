@@ -1,8 +1,8 @@
 """Choose on validation, then score every method and replicate on the adjudicated test set."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,12 +13,26 @@ from whosaid.core import messages, storage
 from whosaid.core.formats import digest
 from whosaid.data.prepared import Features, Records, load_rows
 from whosaid.data.set_aside import count_reasons, load_set_aside
-from whosaid.data.snapshot import HeldBackLabels, Snapshot, labels_of_test_rows
-from whosaid.data.splits import SPLITS
+from whosaid.data.snapshot import NO_LABEL, HeldBackLabels, Snapshot, labels_of_test_rows
+from whosaid.data.splits import SPLITS, TRUSTED
 from whosaid.data.stored_consensus import RunConsensus
 from whosaid.evaluation.metrics import fold
-from whosaid.evaluation.referral import binary_grades, choose_operating_point, decision_of
-from whosaid.evaluation.results import MethodTraining, StoredEvaluation
+from whosaid.evaluation.referral import (
+    binary_grades,
+    choose_operating_point,
+    decision_of,
+    labels_wanted,
+    referral_warnings,
+)
+from whosaid.evaluation.results import (
+    DataCounts,
+    Evaluated,
+    Figures,
+    MethodTraining,
+    StoredEvaluation,
+    Summary,
+    describe_choice,
+)
 from whosaid.evaluation.run_evidence import run_evidence, validation_evidence, validation_is_measured, with_backlog
 from whosaid.evaluation.scoring import Targets
 from whosaid.evaluation.selection import Candidates, best_replicate
@@ -60,15 +74,22 @@ def evaluate(
     positive, binary = snapshot.manifest.positive_labels, METHODS[selected].binary
     served = {split: candidates.probabilities(recipes[selected][chosen], split) for split in SPLITS}
     targets = {"val": candidates.val_target}
-    referral = None
+    referral, doubts = None, []
     if positive:
         risk = (served["val"] if binary else fold(served["val"], positive))[:, 1]
         groups = snapshot.images["group"].take(rows["val"]).to_pylist()
-        referral = choose_operating_point(config.referral, risk, binary_grades(snapshot, rows["val"]), groups)
+        grades = binary_grades(snapshot, rows["val"])
+        referral = choose_operating_point(config.referral, risk, grades, groups)
+        lowest = rows["val"][np.where(grades.known == 1, risk, np.inf).argmin()]
+        doubts = referral_warnings(config.referral, referral, snapshot.images["image_id"][lowest].as_py())
     graded = np.concatenate([served["train"], served["val"]])
     evidence = run_evidence(snapshot, rows, consensus, graded, config.is_ordinal(snapshot.classes))
     evidence = with_backlog(evidence, config, snapshot, load_set_aside(features_dir))
-    doubts = evidence.backlog.warnings + (referral.warnings() if referral else [])
+    doubts = evidence.backlog.warnings + doubts
+    if referral:
+        share = evidence.posterior[:, positive].sum(axis=1).mean()
+        wanted = labels_wanted(config.referral, share, referral.positives if referral.adjudicated else 0)
+        evidence = replace(evidence, backlog=replace(evidence.backlog, validation_wanted=wanted))
     for warning in doubts:
         messages.warning(warning)
 
@@ -78,28 +99,32 @@ def evaluate(
     ]
     scores["test"] = candidates.score("test", targets["test"])
 
-    results: dict[str, Any] = {
-        "methods": {name: {split: _summarise(scores[split][name]) for split in scores} for name in recipes},
-        "provisional": snapshot.manifest.provisional,
-        "selected": selected,
-        "leader": candidates.leader,
-        "selected_replicate": fits[selected][chosen].replicate if selected in fits else 0,
-        "ensemble": {member.method: member.weight for recipe in recipes.get(ENSEMBLE, ()) for member in recipe.members},
-        "registered": {split: scores[split][selected][chosen] for split in scores},
-        "referral": referral and referral.model_dump(),
-        "reused": [name for name in fits if name in stored.reused],
-        "skipped": config.inapplicable_methods() | stored.skipped,
-        "undefined": {
-            f"{split}_{metric}": f"the {split} images are all "
+    results = Evaluated(
+        methods={name: {split: _summarise(scores[split][name]) for split in scores} for name in recipes},
+        provisional=snapshot.manifest.provisional,
+        selected=selected,
+        leader=candidates.leader,
+        selected_replicate=fits[selected][chosen].replicate if selected in fits else 0,
+        ensemble={member.method: member.weight for recipe in recipes.get(ENSEMBLE, ()) for member in recipe.members},
+        registered={split: scores[split][selected][chosen] for split in scores},
+        referral=referral,
+        adjudicated_labels={
+            name: max(_labels_learned(config, snapshot, rows, member.method) for member in own[0].members)
+            for name, own in recipes.items()
+        },
+        reused=[name for name in fits if name in stored.reused],
+        skipped=config.inapplicable_methods() | stored.skipped,
+        undefined={
+            f"{split}_{metric}": f"the {split} items are all "
             + ("of one class" if metric == "qwk" else "positive or all negative")
             for split in scores
             for metric, value in scores[split][selected][0].items()
             if value is None
         },
-        "data": _describe_data(snapshot, records_dir, features_dir, rows, labels_fingerprint),
-        "consensus": consensus.manifest.model_dump(exclude_none=True),
-        "warnings": snapshot.manifest.warnings + features.warnings + stored.warnings + doubts,
-    }
+        data=_describe_data(snapshot, records_dir, features_dir, rows, labels_fingerprint),
+        consensus=consensus.manifest.model_dump(exclude_none=True),
+        warnings=snapshot.manifest.warnings + features.warnings + stored.warnings + doubts,
+    )
     training = {
         name: MethodTraining(best=best_replicate(scores["val"][name]), fits=[fit.details for fit in own])
         for name, own in fits.items()
@@ -124,29 +149,28 @@ def evaluate(
         served=decision_of(snapshot, binary, referral, config.data.group_column),
         embeddings=embeddings_address(predictions_dirs, network or first.method, first.replicates[0]),
     ).save(evaluation_dir)
-    members = ", ".join(f"{weight:.0%} {name}" for name, weight in results["ensemble"].items())
-    details = {ENSEMBLE: members, KERNEL_EM: "cross-fitted"}
-    detail = details.get(selected, f"replicate {results['selected_replicate']}")
-    messages.progress(f"validation prefers {selected} ({detail})")
+    messages.progress(describe_choice(results))
 
 
-def _summarise(replicates: Sequence[dict[str, float | None]]) -> dict[str, dict[str, Any]]:
-    summaries: dict[str, dict[str, Any]] = {}
-    for metric in replicates[0]:
-        values = [scores[metric] for scores in replicates]
-        summaries[metric] = {"mean": None, "std": None, "replicates": values}
-        if None not in values:
-            numbers = np.array(values)
-            summaries[metric] |= {"mean": numbers.mean(), "std": numbers.std(ddof=1) if len(values) > 1 else 0.0}
-    return summaries
+def _summarise(replicates: Sequence[Figures]) -> dict[str, Summary]:
+    return {metric: Summary.of([scores[metric] for scores in replicates]) for metric in replicates[0]}
+
+
+def _labels_learned(config: Config, snapshot: Snapshot, rows: dict[str, np.ndarray], method: str) -> int:
+    """The number of adjudicated labels that a method learned from."""
+    splits = ["train"] if METHODS[method].from_consensus else []
+    if method == KERNEL_EM:
+        splits = ["train", TRUSTED, *(["val"] if config.evaluation.learn_from_validation else [])]
+    labels = snapshot.images["label"].to_numpy()
+    return sum(int((labels[rows[split]] != NO_LABEL).sum()) for split in splits if split in rows)
 
 
 def _describe_data(
     snapshot: Snapshot, records_dir: Path, features_dir: Path, rows: dict[str, np.ndarray], labels_fingerprint: str
-) -> dict[str, Any]:
+) -> DataCounts:
     ingested, records = snapshot.manifest, Records.load(records_dir)
     fingerprints = ingested.fingerprints | {"test": digest([ingested.fingerprints["test"], labels_fingerprint])}
-    return {
+    counts = {
         **ingested.model_dump(
             mode="json",
             include={"ungraded_items", "classes", "validation", "grades_read", "grades", "graders", "excluded_grades"},
@@ -158,3 +182,4 @@ def _describe_data(
         "fingerprint": digest(fingerprints),
         "fingerprints": fingerprints,
     }
+    return DataCounts.model_validate(counts)

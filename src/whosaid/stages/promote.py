@@ -7,7 +7,6 @@ from whosaid.core import messages
 from whosaid.data.snapshot import Snapshot
 from whosaid.evaluation.holdout import Holdout
 from whosaid.evaluation.promotion import judge
-from whosaid.evaluation.served_figures import floor_figures
 from whosaid.registry.notices import Event, tell
 from whosaid.registry.publish import carry_out
 from whosaid.registry.tracking.client import connect, reaching_mlflow
@@ -28,8 +27,9 @@ def promote(
 ) -> None:
     registration = Registration.load(registration_dir)
     holdout = Holdout.load(Snapshot.load(snapshot_dir), test_labels_dir, evaluation_dir, champion_dir)
-    figures = floor_figures(holdout.truth, holdout.challenger)
-    verdict = judge(config.promotion, holdout.truth, figures, holdout.challenger, holdout.champion, holdout.anchor)
+    verdict = judge(
+        config.promotion, config.referral, holdout.truth, holdout.challenger, holdout.champion, holdout.anchor
+    )
     if not registration.is_own:
         note = f"Version {registration.version} has the same data, config and code, and was judged in this run's place."
         verdict = verdict.model_copy(update={"reason": f"{note} {verdict.reason}"})

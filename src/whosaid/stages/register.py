@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -19,13 +19,8 @@ from whosaid.evaluation.answers import Answers, ItemScores
 from whosaid.evaluation.holdout import Holdout, truth_of
 from whosaid.evaluation.report import page
 from whosaid.evaluation.report.diagnosis import Diagnosis
-from whosaid.evaluation.results import StoredEvaluation, served_test_probabilities
-from whosaid.evaluation.served_figures import (
-    chance_warnings,
-    count_abstentions,
-    missed_target_warnings,
-    with_test_figures,
-)
+from whosaid.evaluation.results import Evaluated, Registered, Served, StoredEvaluation, served_test_probabilities
+from whosaid.evaluation.served_figures import count_abstentions, problems, with_test_figures
 from whosaid.inference.classifier import VERSION_FILE
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 from whosaid.registry.package import package_model
@@ -55,7 +50,7 @@ class Registration(Manifest):
 
     version: int
     is_own: bool  # false where an earlier version from the same data, config and code stands for this run's weights
-    results: dict[str, Any]  # results.json, but for the news and the verdict
+    results: Registered
 
 
 @reaching_mlflow()
@@ -75,7 +70,7 @@ def register(
     rows, probabilities = served_test_probabilities(inputs.evaluation)
     answers = Answers(evaluation.served, probabilities, np.array([abstention.test.get(row, "") for row in rows], str))
     holdout = Holdout(rows, truth_of(snapshot, inputs.test_labels, rows), answers)
-    results = _as_served(evaluation.results, abstention, holdout)
+    results = _as_served(config, evaluation.results, abstention, holdout)
 
     run = PipelineRun(config, run_key)
     parent, registry = run.open(), Registry(run.client, config.name)
@@ -96,7 +91,7 @@ def register(
 
     tags = {
         "method": evaluation.method,
-        "data_fingerprint": results["data"]["fingerprint"],
+        "data_fingerprint": results.data.fingerprint,
         "code_version": code_version(),
         "inputs": Ledger.load(inputs.ledger).inputs_key,
         **identity._asdict(),
@@ -110,7 +105,7 @@ def register(
         registry.add_file(model, model_dir, CLASSIFIER_IN_MODEL / VERSION_FILE)
     messages.progress(f"{config.name} version {version} is the challenger")
 
-    results |= {
+    record = {
         "model_uri": _model_uri(model, model_address),
         "code_version": code_version(),
         "encoder": {"items": encoder.kind, "name": encoder.name, "weights": encoder.weights},
@@ -122,7 +117,8 @@ def register(
             "model_version": version,
         },
     }
-    Registration(version=version, is_own=is_own, results=results).save(registration_dir)
+    registered = Registered.model_validate(dict(results) | record)
+    Registration(version=version, is_own=is_own, results=registered).save(registration_dir)
 
 
 def _model_uri(model: LoggedModel, model_address: str) -> str:
@@ -133,18 +129,16 @@ def _model_uri(model: LoggedModel, model_address: str) -> str:
     return registered if registered.startswith("/") and storage.is_folder(registered) else model_address
 
 
-def _as_served(results: dict[str, Any], abstention: StoredAbstention, holdout: Holdout) -> dict[str, Any]:
-    counted = abstention.model_dump(exclude={"enabled"}) | {"test": count_abstentions(holdout.challenger)}
-    referral = with_test_figures(results["referral"], holdout.truth, holdout.challenger)
-    missed = chance_warnings(holdout.truth, holdout.challenger)
-    missed += [] if holdout.truth.provisional else missed_target_warnings(referral)
-    for warning in missed:
-        messages.warning(warning)
-    return results | {
-        "referral": referral,
+def _as_served(config: Config, results: Evaluated, abstention: StoredAbstention, holdout: Holdout) -> Served:
+    truth, answers = holdout.truth, holdout.challenger
+    counted = abstention.model_dump(exclude={"enabled"}) | {"test": count_abstentions(answers)}
+    served = {
+        "referral": results.referral and with_test_figures(results.referral, truth, answers),
         "abstention": counted if abstention.enabled else None,
-        "warnings": results["warnings"] + abstention.warnings() + missed,
+        "problems": problems(truth, answers, config.referral.sensitivity),
+        "warnings": results.warnings + abstention.warnings(),
     }
+    return Served.model_validate(dict(results) | served)
 
 
 def _scores(snapshot: Snapshot, holdout: Holdout) -> ItemScores:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from whosaid.config import Config
+from whosaid.config.operations import Referral
 from whosaid.core import messages
 from whosaid.core.errors import InputError
 from whosaid.core.formats import MANIFEST, digest
@@ -39,7 +40,7 @@ def score_champion(
     decoded = 0
     for number in {challenger, champion, anchor} - {None}:
         assert number
-        gathered[number] = _describe(registry, number, champion_dir)
+        gathered[number] = _describe(registry, number, challenger, champion_dir)
         decoded += _score(config, registry, gathered[number], snapshot, cache_uri, champion_dir)
     if champion:
         messages.progress(f"comparing with version {champion}; {decoded:,} test items were new to it")
@@ -51,7 +52,7 @@ def score_champion(
     ).save(champion_dir)
 
 
-def _describe(registry: Registry, number: int, folder: Path) -> ScoredModel:
+def _describe(registry: Registry, number: int, challenger: int, folder: Path) -> ScoredModel:
     """Also stores what it learned from."""
     with tempfile.TemporaryDirectory() as scratch:
         if not (manifest := registry.fetch(number, CLASSIFIER_IN_MODEL / MANIFEST, Path(scratch))):
@@ -66,10 +67,23 @@ def _describe(registry: Registry, number: int, folder: Path) -> ScoredModel:
             record = learned.Learned.of_ledger(ledger.images)
             positive = ledger.manifest.settings["positive_classes"] if decision.binary else None
             decision = decision.model_copy(update={"binary_positive_classes": positive})
-    scored = ScoredModel(version=number, decision=decision)
+    refused = {
+        metric: [difference for version, difference in own.items() if int(version) != challenger]
+        for metric, own in registry.refused(number).items()
+    }
+    scored = ScoredModel(version=number, decision=decision, target=_target_of(registry, number), refused=refused)
     if record:
         record.save(scored.learned_file(folder))
     return scored
+
+
+def _target_of(registry: Registry, number: int) -> Referral | None:
+    """From its run's parameters. A threshold without a confidence met its target half the time."""
+    if not (run_id := parent_of(registry.client, registry.version(number))):
+        return None
+    params = registry.client.get_run(run_id).data.params
+    stated = {key: params.get(f"referral.{key}") for key in ("sensitivity", "confidence")}
+    return Referral(sensitivity=float(stated["sensitivity"] or 97), confidence=float(stated["confidence"] or 0.5))
 
 
 def _ledger_of(registry: Registry, number: int, scratch: Path) -> Ledger | None:

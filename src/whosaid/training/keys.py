@@ -43,7 +43,7 @@ _NOT_SHARED: dict[str, Any] = {
     **dict.fromkeys(("preset", "methods", "replicates"), True),
     **dict.fromkeys(("training", "averaging", "per_method", "embedding_em"), True),  # each method adds its own
     "backbone": {"weights"},  # they count by their content
-    "evaluation": {"calibrate", "ensemble_prior", "learn_from_validation"},
+    "evaluation": {"calibrate", "learn_from_validation"},
     "devices": {"checkpoint_seconds"},
 }
 

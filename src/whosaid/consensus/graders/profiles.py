@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,13 +13,13 @@ from whosaid.consensus.graders.reliability import Estimate, Reliability, wilson
 from whosaid.consensus.posterior import compared_items
 
 Profile = dict[str, Any]
+KEY_VARIABLE = "WHOSAID_PSEUDONYM_KEY"
 _SMALLEST_COUNT = 0.25
 
 
-def pseudonym(grader_id: str) -> str:
-    """The same in every run. Without a secret key, whoever can guess a name can confirm it."""
-    key = os.environ.get("WHOSAID_PSEUDONYM_KEY", "").encode()
-    return f"grader-{hmac.digest(key, grader_id.encode(), hashlib.sha256).hex()[:10]}"
+def pseudonym(grader_id: str, key: str) -> str:
+    """Without the secret `key`, a guessed name cannot be confirmed."""
+    return f"grader-{hmac.digest(key.encode(), grader_id.encode(), hashlib.sha256).hex()[:10]}"
 
 
 def _with_interval(name: str, estimate: Estimate | None, index: int) -> Profile:
@@ -65,7 +64,7 @@ def with_changes(rows: Sequence[Profile], before: Sequence[Profile] | None) -> l
     """The interval treats the two estimates as independent. They share grades, so it errs on the wide side."""
     earlier, changed = {row["grader_id"]: row for row in before or ()}, []
     for row in rows:
-        old = earlier.get(row["grader_id"]) or earlier.get(pseudonym(row["grader_id"]))
+        old = earlier.get(row["grader_id"])
         change = None
         if old and None not in (old["reliability"], row["reliability"]):
             half = np.hypot(*((own["reliability_high"] - own["reliability_low"]) / 2 for own in (old, row)))

@@ -14,8 +14,8 @@ from whosaid.data.values import parse_numbers
 from whosaid.evaluation import metrics
 from whosaid.evaluation.holdout import Holdout
 from whosaid.evaluation.promotion import incomparable
-from whosaid.evaluation.report.standing import NOT_PROMOTED, PROMOTED
-from whosaid.evaluation.served_figures import referral_shares
+from whosaid.evaluation.results import Interval
+from whosaid.evaluation.served_figures import Referrals, referrals
 from whosaid.evaluation.uncertainty import resampled_means
 
 _MOST_VALUES, _ROC_POINTS = 30, 200
@@ -84,8 +84,8 @@ class Diagnosis:
     def _served_on(self, images: np.ndarray) -> dict[str, Any]:
         truth, answers = self.holdout.truth, self.holdout.challenger
         figures: dict[str, Any] = {"abstained": int((answers.abstained[images] != "").sum())}
-        if truth.positive:
-            figures |= referral_shares(truth.is_positive[images], answers.referred[images], truth.unit[images])
+        if decided := referrals(truth, answers).get(""):
+            figures |= Referrals(*(own[images] for own in decided)).shares()
         return figures
 
 
@@ -107,18 +107,6 @@ _BASELINES = ("bn", "majority", "no-pi")
 
 
 @dataclass(frozen=True)
-class Interval:
-    value: float
-    low: float
-    high: float
-
-    @property
-    def outcome(self) -> str:
-        """Of a difference in error."""
-        return "better" if self.high < 0 else "worse" if self.low > 0 else "tie"
-
-
-@dataclass(frozen=True)
 class Comparisons:
     metric: str
     baseline: str
@@ -128,45 +116,22 @@ class Comparisons:
 
 
 def compare_models(holdout: Holdout, rightness: Mapping[str, np.ndarray]) -> Comparisons:
-    """`rightness` has each method's, image by image. Only models that answer the same question are compared."""
-    binary = holdout.challenger.binary
+    """`rightness` has each method's, item by item. Only models that answer the same question are compared."""
+    binary, truth, champion = holdout.challenger.binary, holdout.truth, holdout.champion
     metric = "binary_error" if binary else "error"
     losses = {name: 100 * (1 - own) for name, own in rightness.items() if METHODS[name].binary == binary}
     baseline = next(name for name in (*_BASELINES, *losses) if name in losses)
-    losses[REGISTERED] = holdout.truth.losses(holdout.challenger, metric)
+    losses[REGISTERED] = truth.losses(holdout.challenger, metric)
     values = np.stack(list(losses.values()), axis=1)
-    names, against_champion = list(losses), {}
-    champion = holdout.champion
-    if champion and not incomparable(holdout.truth, champion) and (binary or not champion.answers.binary):
-        # On the images that the gate compares.
-        differences = (values - holdout.truth.losses(champion.answers, metric)[:, None])[champion.unseen]
-        draws = resampled_means(differences, holdout.truth.where(champion.unseen).groups)
-        against_champion = _intervals(names, differences.mean(axis=0), draws)
-    means, draws = values.mean(axis=0), resampled_means(values, holdout.truth.groups)
-    base = names.index(baseline)
-    against_baseline = _intervals(names, means - means[base], draws - draws[:, [base]])
-    return Comparisons(metric, baseline, _intervals(names, means, draws), against_baseline, against_champion)
 
+    def intervals(values: np.ndarray, groups: Sequence[str]) -> dict[str, Interval]:
+        ends = np.quantile(resampled_means(values, groups), [0.025, 0.975], axis=0).round(9)
+        found = zip(losses, values.mean(axis=0), *ends, strict=True)
+        return {name: Interval(value=value, low=low, high=high) for name, value, low, high in found}
 
-def _intervals(names: list[str], means: np.ndarray, draws: np.ndarray) -> dict[str, Interval]:
-    low, high = np.quantile(draws, [0.025, 0.975], axis=0).round(9)
-    return {name: Interval(means[i], low[i], high[i]) for i, name in enumerate(names)}
-
-
-def verdict_sentence(results: Mapping, found: Comparisons) -> str:
-    def against(difference: Interval, whom: str) -> str:
-        if difference.outcome == "tie":
-            return f"ties with {whom}"
-        return f"is {abs(difference.value):.1f} points {difference.outcome} than {whom}"
-
-    promotion, version = results["promotion"], results["mlflow"]["model_version"]
-    parts = []
-    if results["selected"] != found.baseline:
-        parts.append(against(found.against_baseline[REGISTERED], f"the baseline {found.baseline}"))
-    if found.against_champion and promotion["champion"] != version:
-        parts.append(against(found.against_champion[REGISTERED], f"version {promotion['champion']}"))
-    role = PROMOTED if promotion["promoted"] else NOT_PROMOTED
-    error = f"{found.errors[REGISTERED].value:.1f}% {found.metric.replace('_', ' ')}"
-    return f"Version {version} ({results['selected']}) {role}: it has {error} on the test set" + (
-        f", which {' and '.join(parts)}." if parts else "."
-    )
+    against_champion = {}
+    if champion and not incomparable(truth, champion) and (binary or not champion.answers.binary):
+        differences = values - truth.losses(champion.answers, metric)[:, None]
+        against_champion = intervals(differences[champion.unseen], truth.where(champion.unseen).groups)  # as the gate
+    against_baseline = intervals(values - losses[baseline][:, None], truth.groups)
+    return Comparisons(metric, baseline, intervals(values, truth.groups), against_baseline, against_champion)

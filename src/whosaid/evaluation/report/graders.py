@@ -1,7 +1,7 @@
 """The graders' part of a report, and its files: graders.csv, grader_confusion.csv and graders.json."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,17 +26,17 @@ _MOST_ROWS, _MOST_MATRIX_CELLS, _LARGEST_DOWNLOAD = 3000, 40_000, 700_000
 
 
 def grader_section(
-    evidence: Evidence, evaluation: StoredEvaluation, earlier: Path | None, pseudonyms: bool, folder: Path
+    evidence: Evidence, evaluation: StoredEvaluation, earlier: Path | None, key: str, pseudonyms: bool, folder: Path
 ) -> dict[str, Any]:
-    """`earlier` is the last run's graders.json."""
+    """`earlier` is the last run's graders.json, and `key` the secret behind pseudonyms."""
     found, classes = reliability(evidence), evidence.names.classes
     facts = [fit.model_extra or {} for training in evaluation.training.values() for fit in training.fits]
     weights = [own["head_weights"] for own in facts if "head_weights" in own]
     heads = {grader.id: grader.head for grader in evaluation.heads.graders}
     rows = with_averaging_weights(profiles(evidence, found), heads, evaluation.heads.own_heads, weights)
-    rows = with_changes(rows, checked(read_json(earlier), "graders", str(earlier))["graders"] if earlier else None)
+    rows = with_changes(rows, _under_real_names(earlier, evidence.names.graders, key) if earlier else None)
     if pseudonyms:
-        rows = [row | {"grader_id": pseudonym(row["grader_id"])} for row in rows]
+        rows = [row | {"grader_id": pseudonym(row["grader_id"], key)} for row in rows]
     # Never in the order of the real names, which would give pseudonyms away.
     order = sorted(range(len(rows)), key=lambda j: (-rows[j]["images"], rows[j]["grader_id"]))
     listed = [rows[j] for j in order]
@@ -60,7 +60,7 @@ def grader_section(
         "count": len(rows),
         "classes": classes,
         "show_matrices": len(classes) <= 15 and len(rows) * len(classes) ** 2 <= _MOST_MATRIX_CELLS,
-        "shown": {key for key in rows[0] if any(row[key] is not None for row in rows)} | {"reliability"},
+        "columns": {key for key in rows[0] if any(row[key] is not None for row in rows)} | {"reliability"},
         "crowd": found.crowd,
         "warnings": evidence.backlog.warnings,
         "statuses": {status: int((found.status == status).sum()) for status in ("expert", "exclude", NOT_MEASURABLE)},
@@ -68,6 +68,12 @@ def grader_section(
         "fewest": FEWEST_FOR_A_STATUS,
         "download": data_uri("text/csv", download) if len(download) <= _LARGEST_DOWNLOAD else None,
     }
+
+
+def _under_real_names(stored: Path, names: Sequence[str], key: str) -> list[dict[str, Any]]:
+    real = {pseudonym(name, own): name for name in names for own in (key, "")}  # release 0.2 could do without a key
+    rows = checked(read_json(stored), "graders", str(stored))["graders"]
+    return [row | {"grader_id": real.get(row["grader_id"], row["grader_id"])} for row in rows]
 
 
 def _commonest_mistakes(matrix: Mapping[tuple[int, int], float]) -> list[tuple[int, int, float]]:

@@ -1,6 +1,5 @@
-"""report.html and the model card, from a run's artifacts."""
+"""The details of report.html, and the model card, from a run's artifacts."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,82 +7,72 @@ from typing import Any
 import numpy as np
 
 from whosaid.config import Config
-from whosaid.consensus.graders import evidence
-from whosaid.consensus.graders.reliability import wilson
-from whosaid.core import storage
 from whosaid.core.code_version import code_version
 from whosaid.data.readers.table import column_key
 from whosaid.data.set_aside import load_set_aside
 from whosaid.data.snapshot import USER_COLUMN, Snapshot, labels_of_test_rows
 from whosaid.evaluation.holdout import Holdout
-from whosaid.evaluation.report.diagnosis import REGISTERED, Diagnosis, compare_models, verdict_sentence
+from whosaid.evaluation.report.diagnosis import REGISTERED, Comparisons, Diagnosis
 from whosaid.evaluation.report.flips import Flips
-from whosaid.evaluation.report.graders import grader_section
 from whosaid.evaluation.report.render import render
 from whosaid.evaluation.report.thumbnails import Preview, previews
-from whosaid.evaluation.results import StoredEvaluation
-from whosaid.evaluation.served_figures import describe_serving
+from whosaid.evaluation.results import Results, Served, StoredEvaluation
+from whosaid.evaluation.served_figures import describe_serving, share_of
 from whosaid.inference.contents import NOUNS
 from whosaid.inference.encoder import EncoderSpec
 
-FILE = "report.html"
-_MISTAKES, _CURVES, _SET_ASIDE = 24, 4, 100
+CARD_FILE = "MODEL_CARD.md"
+_MISTAKES, _CURVES, _SET_ASIDE, _FEW_ITEMS = 24, 4, 100, 20
 
 
 @dataclass(frozen=True)
-class Report:
+class Details:
+    """All of the page that lies under its summary."""
+
     config: Config
     snapshot: Snapshot
     holdout: Holdout
     evaluation: StoredEvaluation
-    results: Mapping[str, Any]
+    results: Results
     cache_uri: str
-    flips: Flips | None = None
 
-    def write(
-        self,
-        evaluation_dir: Path,
-        test_labels_dir: Path,
-        features_dir: Path,
-        earlier_graders: Path | None,
-        folder: Path,
-    ) -> None:
-        settings, diagnosis = self.config.report, Diagnosis(self.holdout)
-        with np.load(evaluation_dir / "rightness.npz") as stored:
-            comparisons = compare_models(self.holdout, dict(stored))
-        reference = labels_of_test_rows(test_labels_dir, self.snapshot, self.holdout.rows)
+    def render(
+        self, comparisons: Comparisons, flips: Flips | None, graders: dict[str, Any], test_labels: Path, features: Path
+    ) -> str:
+        named, diagnosis = self.config.report.columns, Diagnosis(self.holdout)
+        reference = labels_of_test_rows(test_labels, self.snapshot, self.holdout.rows).to_pydict()
         columns = {
-            n.removeprefix(USER_COLUMN): reference[n].to_pylist()
-            for n in reference.column_names
-            if n.startswith(USER_COLUMN)
+            name.removeprefix(USER_COLUMN): own for name, own in reference.items() if name.startswith(USER_COLUMN)
         }
-        if not settings.columns:  # a report that is handed around does not list patients unasked
+        if not named:  # a report that is handed around does not list patients unasked
             private = (column_key(self.config.data.group_column or ""), "patient", "patient_id", "grader_id")
             columns = {name: texts for name, texts in columns.items() if name not in private}
-        graded = evidence.Evidence.load(str(evaluation_dir / evidence.FILE))
-        page = render(
-            "report.html.jinja",
+        return render(
+            "details.html.jinja",
             config=self.config,
             results=self.results,
-            verdict=verdict_sentence(self.results, comparisons),
-            serving=describe_serving(self.results),
             comparisons=comparisons,
             REGISTERED=REGISTERED,
             by_group=any(self.holdout.truth.groups),
             diagnosis=diagnosis,
             curves=self._curves(comparisons.baseline, comparisons.metric),
-            slices=diagnosis.by_columns(columns, settings.columns),
+            slices=diagnosis.by_columns(columns, named),
             mistakes=self._mistakes(diagnosis),
-            flips=self.flips,
-            graders=grader_section(graded, self.evaluation, earlier_graders, settings.pseudonyms, folder),
-            set_aside=load_set_aside(features_dir)[:_SET_ASIDE],
+            flips=flips,
+            graders=graders,
+            set_aside=load_set_aside(features)[:_SET_ASIDE],
         )
-        storage.write_bytes(str(folder / FILE), page.encode(errors="replace"))
 
     def _curves(self, baseline: str, metric: str) -> dict[str, tuple[list[int], list[float], int]]:
         """The best replicate's validation error by epoch, and the epoch kept."""
-        training, weights = self.evaluation.training, self.results["ensemble"]
-        wanted = (self.results["selected"], baseline, *sorted(weights, key=weights.get, reverse=True), "dn", *training)
+        training, weights = self.evaluation.training, self.results.ensemble
+        wanted = (
+            self.results.selected,
+            baseline,
+            *sorted(weights, key=weights.__getitem__, reverse=True),
+            "dn",
+            *training,
+        )
         fits = {name: training[name].fits[training[name].best] for name in wanted if name in training}
         curves = {
             name: ([p["epoch"] for p in fit.curve], [p[f"val_{metric}"] for p in fit.curve], fit.best_epoch)
@@ -95,9 +84,9 @@ class Report:
     def _mistakes(self, diagnosis: Diagnosis) -> list[dict[str, Any]]:
         worst = diagnosis.worst_mistakes(_MISTAKES)
         images = self.snapshot.images.take(self.holdout.rows[worst])
-        shown = [Preview()] * len(worst)
+        looks = [Preview()] * len(worst)
         if self.config.report.thumbnails:
-            shown = previews(images, self.snapshot.manifest.items.form, self.cache_uri)
+            looks = previews(images, self.snapshot.manifest.items.form, self.cache_uri)
         return [
             {
                 "image_id": image_id,
@@ -107,15 +96,11 @@ class Report:
                 "predicted": diagnosis.classes[diagnosis.probabilities[row].argmax()],
                 "confidence": diagnosis.probabilities[row].max(),
             }
-            for row, image_id, preview in zip(worst, images["image_id"].to_pylist(), shown, strict=True)
+            for row, image_id, preview in zip(worst, images["image_id"].to_pylist(), looks, strict=True)
         ]
 
 
-CARD_FILE = "MODEL_CARD.md"
-_FEW_IMAGES = 20
-
-
-def model_card(config: Config, results: Mapping[str, Any], diagnosis: Diagnosis, encoder: EncoderSpec) -> str:
+def model_card(config: Config, results: Served, diagnosis: Diagnosis, encoder: EncoderSpec) -> str:
     confusion, classes = diagnosis.confusion, np.array(diagnosis.classes, object)
     images, right = confusion.sum(axis=1), confusion.diagonal()
     weakest = min(np.flatnonzero(images), key=lambda label: right[label] / images[label])
@@ -127,8 +112,8 @@ def model_card(config: Config, results: Mapping[str, Any], diagnosis: Diagnosis,
         noun=NOUNS[encoder.kind],
         serving=describe_serving(results),
         code_version=code_version(),
-        error_interval=wilson(images.sum() - right.sum(), images.sum()),
+        error=share_of(diagnosis.probabilities.argmax(axis=1) != diagnosis.labels, diagnosis.holdout.truth.unit),
         weakest=(classes[weakest], right[weakest], images[weakest]),
-        scarce=classes[images < _FEW_IMAGES].tolist(),
-        few=_FEW_IMAGES,
+        scarce=classes[images < _FEW_ITEMS].tolist(),
+        few=_FEW_ITEMS,
     )

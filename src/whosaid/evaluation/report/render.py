@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import jinja2
 
 from whosaid.evaluation.metrics import METRICS
-from whosaid.evaluation.results import TITLES, cell
+from whosaid.evaluation.results import TITLES, Summary, cell, describe_choice
 
 
 @dataclass(frozen=True)
@@ -60,5 +60,6 @@ def render(template: str, **context: Any) -> str:
         lstrip_blocks=True,
     )
     environment.globals |= {"Axes": Axes, "TITLES": TITLES, "METRICS": METRICS, "cell": cell, "zip": zip}
+    environment.globals |= {"Summary": Summary, "describe_choice": describe_choice}
     environment.filters["count"] = "{:,}".format
     return environment.get_template(template).render(context) + "\n"

@@ -10,11 +10,12 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
 from mlflow.utils.time import get_current_time_millis
+from pydantic_core import to_jsonable_python
 
 from whosaid.config import Config
 from whosaid.core.mlflow_address import without_password
 from whosaid.evaluation.drift.outcome import Drift
-from whosaid.evaluation.results import StoredEvaluation
+from whosaid.evaluation.results import DataCounts, Evaluated, OperatingPoint, Served, StoredEvaluation
 from whosaid.registry.tracking.client import EXISTING, unless
 from whosaid.registry.tracking.runs import PARENT_TAG, RUN_KEY_TAG, TRAINED_TAG, PipelineRun, code_tags, parameters
 
@@ -26,38 +27,36 @@ def as_metrics(values: Mapping[str, float | None], step: int = 0) -> list[Metric
     return [Metric(name, value, now, step) for name, value in values.items() if value is not None]
 
 
-def _datasets(config: Config, data: Mapping[str, Any]) -> Iterator[DatasetInput]:
+def _datasets(config: Config, data: DataCounts) -> Iterator[DatasetInput]:
     for split, context in _CONTEXTS.items():
-        from_grades = (
-            split == "train" or not config.data.reference or (split == "val" and data["validation"] == "grades")
-        )
+        from_grades = split == "train" or not config.data.reference or (split == "val" and data.validation == "grades")
         source = json.dumps({"uri": ", ".join(config.data.grades[:10]) if from_grades else config.data.reference})
-        profile = json.dumps({"num_rows": data["images"][split]})
-        dataset = Dataset(f"{config.name}-{split}", data["fingerprints"][split][:32], "local", source, profile=profile)
+        profile = json.dumps({"num_rows": data.images[split]})
+        dataset = Dataset(f"{config.name}-{split}", data.fingerprints[split][:32], "local", source, profile=profile)
         yield DatasetInput(dataset, [InputTag("mlflow.data.context", context)])
 
 
-def _shared_tags(results: Mapping[str, Any]) -> dict[str, str]:
-    undefined = {f"undefined.{metric}": reason for metric, reason in results["undefined"].items()}
-    return {"whosaid.data_fingerprint": results["data"]["fingerprint"], **undefined}
+def _shared_tags(results: Evaluated) -> dict[str, str]:
+    undefined = {f"undefined.{metric}": reason for metric, reason in results.undefined.items()}
+    return {"whosaid.data_fingerprint": results.data.fingerprint, **undefined}
 
 
 def record_methods(run: PipelineRun, parent: Run, evaluation: StoredEvaluation) -> dict[str, str]:
     """The id of each method's run. Those that an earlier try finished are kept."""
     results, client, config = evaluation.results, run.client, run.config
     children = {}
-    for name in reversed(results["methods"]):  # the UI lists the newest run first
+    for name in reversed(results.methods):  # the UI lists the newest run first
         children[name] = run.method_run(parent, name)
         if children[name].info.status == "FINISHED":
             continue
         run_id = children[name].info.run_id
-        scores, training = results["methods"][name], evaluation.training.get(name)
+        scores, training = results.methods[name], evaluation.training.get(name)
         fits = [fit.model_dump() for fit in training.fits] if training else []
-        best: Any = fits[training.best] if training else {"curve": [], "settings": {"weight": results["ensemble"]}}
+        best: Any = fits[training.best] if training else {"curve": [], "settings": {"weight": results.ensemble}}
         # The compare view sorts by name, so these names put Table 1 above the spreads and the curves.
         metrics = as_metrics(
             {
-                f"{split}_{infix}{metric}": summary[statistic]
+                f"{split}_{infix}{metric}": getattr(summary, statistic)
                 for split in scores
                 for metric, summary in scores[split].items()
                 for statistic, infix in (("mean", ""), ("std", "std/"))
@@ -66,46 +65,50 @@ def record_methods(run: PipelineRun, parent: Run, evaluation: StoredEvaluation) 
         for point in best["curve"]:
             metrics += as_metrics({f"training/{key}": v for key, v in point.items() if key != "epoch"}, point["epoch"])
         settings = {"method": name, "replicates": config.replicates, "backbone": config.backbone.model_dump()}
-        tags = _shared_tags(results) | {"whosaid.selected": str(name == results["selected"]).lower()}
+        tags = _shared_tags(results) | {"whosaid.selected": str(name == results.selected).lower()}
         own = list(parameters(settings | best["settings"]))
         client.log_batch(run_id, metrics, own, [RunTag(*tag) for tag in tags.items()])
-        client.log_inputs(run_id, list(_datasets(config, results["data"])))
+        client.log_inputs(run_id, list(_datasets(config, results.data)))
         client.log_dict(
             run_id,
-            {"scores": scores, "fits": fits, "recipes": list(map(asdict, evaluation.recipes[name]))},
+            {
+                "scores": to_jsonable_python(scores),
+                "fits": fits,
+                "recipes": list(map(asdict, evaluation.recipes[name])),
+            },
             "replicates.json",
         )
         client.set_terminated(run_id)
     return {name: child.info.run_id for name, child in children.items()}
 
 
-def _referral_metrics(point: Mapping[str, Any], prefix: str) -> dict[str, float | None]:
-    figures = {f"referral_{key}": point[key] for key in ("threshold", "confidence_reached", "specificity_cost")}
-    figures |= {f"{split}_{name}": value for split in ("val", "test") for name, value in point[split].items()}
-    for name, interval in point["test_intervals"].items():
+def _referral_metrics(point: OperatingPoint, prefix: str) -> dict[str, float | None]:
+    figures = {
+        f"referral_{key}": getattr(point, key) for key in ("threshold", "confidence_reached", "specificity_cost")
+    }
+    figures |= {f"{split}_{name}": value for split in ("val", "test") for name, value in getattr(point, split).items()}
+    for name, interval in point.test_intervals.items():
         if interval:
             figures[f"test_{name}_low"], figures[f"test_{name}_high"] = interval
     return {prefix + name: value for name, value in figures.items()}
 
 
-def record_summary(run: PipelineRun, parent: Run, results: Mapping[str, Any]) -> None:
-    client, run_id, data = run.client, parent.info.run_id, results["data"]
-    figures = {
-        f"registered/{split}_{m}": v for split, scores in results["registered"].items() for m, v in scores.items()
-    }
-    if referral := results["referral"]:
+def record_summary(run: PipelineRun, parent: Run, results: Served) -> None:
+    client, run_id, data = run.client, parent.info.run_id, results.data
+    figures = {f"registered/{split}_{m}": v for split, scores in results.registered.items() for m, v in scores.items()}
+    if referral := results.referral:
         figures |= _referral_metrics(referral, "registered/")
-        if referral["by_group"]:
-            figures |= _referral_metrics(referral["by_group"], "registered/by_group/")
-    if abstention := results["abstention"]:
-        figures["registered/test_abstained"] = abstention["test"]["abstained"]
-    figures |= {f"data/{key}": data[key] for key in ("grades", "graders", "heads")}
+        if referral.by_group:
+            figures |= _referral_metrics(referral.by_group, "registered/by_group/")
+    if abstention := results.abstention:
+        figures["registered/test_abstained"] = abstention.test.abstained
+    figures |= {f"data/{key}": getattr(data, key) for key in ("grades", "graders", "heads")}
     for group in ("images", "excluded_images", "excluded_grades"):
-        figures |= {f"data/{group}/{key}": count for key, count in data[group].items()}
+        figures |= {f"data/{group}/{key}": count for key, count in getattr(data, group).items()}
     client.log_batch(run_id, as_metrics(figures))
     client.log_inputs(run_id, list(_datasets(run.config, data)))
-    skipped = {f"skipped.{name}": reason for name, reason in results["skipped"].items()}
-    for key, value in {"whosaid.selected_method": results["selected"], **_shared_tags(results), **skipped}.items():
+    skipped = {f"skipped.{name}": reason for name, reason in results.skipped.items()}
+    for key, value in {"whosaid.selected_method": results.selected, **_shared_tags(results), **skipped}.items():
         client.set_tag(run_id, key, value)
 
 

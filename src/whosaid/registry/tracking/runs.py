@@ -1,6 +1,7 @@
 """The parent MLflow run of a pipeline run. Tasks share no memory, so each finds it by a tag."""
 
 import re
+import secrets
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -25,6 +26,7 @@ from whosaid.registry.tracking.client import (
 RUN_KEY_TAG = "whosaid.run_key"
 TRAINED_TAG = "whosaid.trained"
 PARENT_TAG = "mlflow.parentRunId"
+_SECRET_TAG = "whosaid.pseudonym_key"
 _LONGEST_PARAMETER = 6000
 # MLflow refuses other names, so a mapping with a user's own text for keys becomes one value.
 _PARAMETER_NAME = re.compile(r"\w[\w .-]{0,99}")
@@ -50,6 +52,13 @@ def parent_of(client: MlflowClient, version: ModelVersion | None) -> str | None:
     with unless(MISSING):
         return client.get_run(version.run_id).data.tags.get(PARENT_TAG) if version and version.run_id else None
     return None
+
+
+def experiment_secret(client: MlflowClient, experiment_id: str) -> str:
+    """A random key that lasts from run to run. Whoever may read it may read the runs, and so the graders' names."""
+    if not (secret := client.get_experiment(experiment_id).tags.get(_SECRET_TAG)):
+        client.set_experiment_tag(experiment_id, _SECRET_TAG, secret := secrets.token_hex(16))
+    return secret
 
 
 class PipelineRun:

@@ -1,16 +1,19 @@
-"""What `promote` and `rollback` share: finding the model, the record of who did it, and the output folder."""
+"""`promote` and `rollback`: a person moves the champion, and the output folder follows."""
 
 import argparse
 import getpass
 import os
 import uuid
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+from whosaid.cli.options import Command
 from whosaid.config import load_config
+from whosaid.core.errors import InputError
 from whosaid.core.formats import read_json
 from whosaid.core.mlflow_address import DATABASE, DEFAULT_OUTPUT, existing_registry, sqlite_file
-from whosaid.evaluation.report.standing import restate
+from whosaid.evaluation.report.summary import restate
 from whosaid.registry.tracking.client import MISSING, connect, reaching_mlflow, unless
 from whosaid.registry.versions import Act, Registry
 from whosaid.stages.output_folder import folder_of
@@ -18,7 +21,7 @@ from whosaid.stages.output_folder import folder_of
 Move = Callable[[Registry, int | None, Act], tuple[int | None, int]]
 
 
-def add_champion_arguments(parser: argparse.ArgumentParser, default_version: str) -> None:
+def _add_arguments(parser: argparse.ArgumentParser, default_version: str) -> None:
     parser.add_argument("model", metavar="CONFIG|NAME", help="a config, or the registered model's name")
     parser.add_argument("--to", type=int, metavar="VERSION", help=f"default: {default_version}")
     parser.add_argument("--reason", metavar="TEXT", default="no reason was given", help="why, for the record")
@@ -26,20 +29,20 @@ def add_champion_arguments(parser: argparse.ArgumentParser, default_version: str
     parser.add_argument(
         "--tracking-uri",
         metavar="URI|DIR",
-        help="default: the output folder's, the config's tracking_uri, MLFLOW_TRACKING_URI, or whosaid-output",
+        help="an MLflow, or an output folder (default: the config's, MLFLOW_TRACKING_URI, or whosaid-output)",
     )
     parser.add_argument("--output", metavar="DIR", help="the output folder to keep true (default: whosaid-output)")
 
 
-def move_champion(arguments: argparse.Namespace, move: Move) -> None:
+def _move_champion(arguments: argparse.Namespace, move: Move) -> None:
     name, configured = arguments.model, None
     if Path(name).is_file() or name.endswith((".yaml", ".yml")):
         config = load_config(name)
         name, configured = config.name, config.tracking_uri
-    # A folder holds its own MLflow, unless its runs were tracked elsewhere. The two options were once one.
-    output = arguments.output
-    is_registry = output and ((Path(output) / DATABASE).is_file() or not (Path(output) / "results.json").is_file())
-    tracking_uri = existing_registry(arguments.tracking_uri or (output if is_registry else configured), name)
+    output, address = arguments.output, arguments.tracking_uri or configured
+    if output and not address and (Path(output) / DATABASE).is_file():  # or another MLflow's champion would move
+        raise InputError(f"--output does not say which MLflow is meant. Give --tracking-uri {output} instead.")
+    tracking_uri = existing_registry(address, name)
     registry = Registry(connect(tracking_uri), name)
     act = Act.now(arguments.by or _user(), arguments.reason)
     with reaching_mlflow():
@@ -51,7 +54,7 @@ def move_champion(arguments: argparse.Namespace, move: Move) -> None:
             folders.add(database.parent)
         for folder in folders:
             if _shows_a_run_of(folder_of(folder, name), registry):
-                restate(folder, folder_of(folder, name), name, now, why)
+                restate(folder_of(folder, name), name, now, why)
     instead = f", in place of {was}" if was else ""
     print(f"The champion of {name} is now version {now}{instead}. Restart its servers to load it.")
 
@@ -69,3 +72,12 @@ def _shows_a_run_of(folder: Path, registry: Registry) -> bool:
         with unless(MISSING):
             return bool(registry.client.get_run(read_json(folder / "results.json")["mlflow"]["run_id"]))
     return False
+
+
+PROMOTE = Command(
+    partial(_add_arguments, default_version="the challenger"), partial(_move_champion, move=Registry.promote_by_hand)
+)
+ROLLBACK = Command(
+    partial(_add_arguments, default_version="the version that the champion replaced"),
+    partial(_move_champion, move=Registry.roll_back),
+)
