@@ -23,14 +23,14 @@ def evaluate(
     averaging: Input[List[Dataset]] = None,
     em_baseline: Input[List[Dataset]] = None,
     privileged: Input[List[Dataset]] = None,
-    kernel: Input[Dataset] = None,
+    estimator: Input[Dataset] = None,
 ) -> None:
     """Choose a method and replicate on validation, then score each family's predictions on the test set."""
     from whosaid.components.task import collected, folders, task
     from whosaid.stages.evaluate import evaluate
 
     with task("evaluate", config) as settings:
-        predictions = collected(baseline, doctor_net, averaging, em_baseline, privileged, kernel and [kernel])
+        predictions = collected(baseline, doctor_net, averaging, em_baseline, privileged, estimator and [estimator])
         evaluate(settings, predictions, *folders(snapshot, test_labels, records, features, consensus, evaluation))
 
 
@@ -47,12 +47,12 @@ def fit_abstention(
     averaging: Input[List[Model]] = None,
     em_baseline: Input[List[Model]] = None,
     privileged: Input[List[Model]] = None,
-    kernel: Input[Model] = None,
+    estimator: Input[Model] = None,
 ) -> None:
     """Learn which items the chosen model cannot judge: those unlike its training data, and the ungradable."""
     from whosaid.components.task import collected, folders, task
     from whosaid.stages.fit_abstention import fit_abstention
 
     with task("fit_abstention", config) as settings:
-        models = collected(baseline, doctor_net, averaging, em_baseline, privileged, kernel and [kernel])
+        models = collected(baseline, doctor_net, averaging, em_baseline, privileged, estimator and [estimator])
         fit_abstention(settings, cache_uri, models, *folders(snapshot, features, evaluation, abstention))

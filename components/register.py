@@ -37,14 +37,14 @@ def register(
     averaging: Input[List[Model]] = None,
     em_baseline: Input[List[Model]] = None,
     privileged: Input[List[Model]] = None,
-    kernel: Input[Model] = None,
+    estimator: Input[Model] = None,
 ) -> None:
     """Log one MLflow run a method, and register the chosen model as the challenger."""
     from whosaid.components.task import collected, folders, task
     from whosaid.stages.register import Inputs, register
 
     with task("register", config) as settings:
-        models = collected(baseline, doctor_net, averaging, em_baseline, privileged, kernel and [kernel])
+        models = collected(baseline, doctor_net, averaging, em_baseline, privileged, estimator and [estimator])
         inputs = Inputs(*folders(snapshot, test_labels, ledger, features, evaluation, abstention))
         register(settings, run_key, cache_uri, inputs, models, model.uri, *folders(model, registration))
 

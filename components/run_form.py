@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from whosaid.config import Config
 from whosaid.config.loading import validate, with_overrides
-from whosaid.config.method_registry import ENSEMBLE, KERNEL_EM, METHODS
+from whosaid.config.method_registry import ENSEMBLE, METHODS
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.formats import digest
 
@@ -36,7 +36,7 @@ def _graph_settings(config: Config) -> dict[str, str]:
     fixed["preset"] = config.preset
     fixed["backbone.name"] = config.backbone.name
     fixed["methods"] = sorted({METHODS[name].family for name in config.method_names() if name != ENSEMBLE})
-    if KERNEL_EM in config.method_names() and (network := config.embedding_network()):
+    if config.method_names("estimator") and (network := config.embedding_network()):
         fixed["methods"].append(METHODS[network].family)
     fixed["backbone.mode"] = config.backbone.mode
     fixed["beam.options"] = config.beam.engine

@@ -122,7 +122,7 @@ def train_privileged(
 
 
 @component
-def train_kernel_em(
+def train_estimators(
     config: str,
     run_key: str,
     cache_uri: str,
@@ -132,10 +132,10 @@ def train_kernel_em(
     predictions: Output[Dataset],
     tuned: Input[List[Dataset]] = None,
 ) -> None:
-    """Fit kernel EM to the grades and trusted labels, on the frozen embeddings or those of a tuned network."""
+    """Fit kernel EM and the other methods without a network, on the frozen embeddings or a tuned network's."""
     from whosaid.components.task import collected, folders, task
-    from whosaid.stages.train_kernel_em import train_kernel_em
+    from whosaid.stages.train import train_estimators
 
-    with task("train_kernel_em", config) as settings:
+    with task("train_estimators", config) as settings:
         artifacts = folders(snapshot, features, models, predictions)
-        train_kernel_em(settings, run_key, cache_uri, collected(tuned), *artifacts)
+        train_estimators(settings, run_key, cache_uri, collected(tuned), *artifacts)

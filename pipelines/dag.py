@@ -18,7 +18,7 @@ from whosaid.components.train import (
     train_baseline,
     train_doctor_net,
     train_em_baseline,
-    train_kernel_em,
+    train_estimators,
     train_privileged,
 )
 from whosaid.config import Config
@@ -106,17 +106,17 @@ def _retrain(flow: _Flow, settings: Config, platform: Platform) -> None:
     flow.add(preprocess)
     flow.add(fit_consensus)
     networks = _train_networks(flow, settings, platform) if settings.trained_methods() else {}
-    kernel = None
-    if settings.method_names("kernel"):
+    estimators = None
+    if settings.method_names("estimator"):
         tuned = {}
         if network := settings.embedding_network():
             tuned["tuned"] = dsl.Collected(networks[METHODS[network].family].outputs["predictions"])
-        kernel = flow.add(train_kernel_em, **tuned)
+        estimators = flow.add(train_estimators, **tuned)
 
     def collected(artifact: str) -> dict[str, Any]:
         """Anew for each task that reads them, because the compiler changes what it is given."""
         of_networks = {family: dsl.Collected(task.outputs[artifact]) for family, task in networks.items()}
-        return of_networks | ({"kernel": kernel.outputs[artifact]} if kernel else {})
+        return of_networks | ({"estimator": estimators.outputs[artifact]} if estimators else {})
 
     flow.add(evaluate, **collected("predictions"))
     flow.add(fit_abstention, **collected("models"))

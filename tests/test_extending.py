@@ -8,11 +8,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import whosaid
 from whosaid.config.method_registry import ENSEMBLE, METHODS
 from whosaid.core.errors import InputError
+from whosaid.inference.classifier import Classifier
+from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 
 PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text()
 FILES = dict(re.findall(r"(?s)```python\n# (my_methods/\S+)\n(.*?)```", PAGE))
@@ -94,7 +97,7 @@ def test_a_method_can_read_the_single_grades(site):
 
 
 @pytest.mark.skipif(not os.environ.get("WHOSAID_SLOW_TESTS"), reason="set WHOSAID_SLOW_TESTS=1")
-@pytest.mark.parametrize("name", [name for name in METHODS if METHODS[name].code and name != ENSEMBLE])
+@pytest.mark.parametrize("name", [name for name in METHODS if name != ENSEMBLE])
 def test_our_own_methods_pass_the_checks(name):
     assert whosaid.check_method(name) is None
 
@@ -128,3 +131,50 @@ def test_it_joins_a_run_by_entry_point_and_is_served_without_its_package(site, p
     predict = ["predict", results["model_uri"], project.picture("im000"), "--output", output / "p.csv"]
     subprocess.run([*whosaid_command, *predict], check=True)
     assert "im000,zero," in (output / "p.csv").read_text()
+
+
+MEANS = """
+import numpy as np
+import whosaid
+from pydantic import BaseModel
+
+class Settings(BaseModel):
+    sharpness: float = 1.0
+
+class Centres:
+    def __init__(self, centres):
+        self.centres = centres
+    def probabilities(self, embeddings):
+        distances = ((embeddings[:, None] - self.centres) ** 2).sum(axis=2)
+        closeness = np.exp(distances.min(axis=1, keepdims=True) - distances) + 1e-9
+        return closeness / closeness.sum(axis=1, keepdims=True)
+    def save(self, file):
+        np.savez(file, self.centres)
+    @classmethod
+    def load(cls, file):
+        return cls(np.load(file)["arr_0"])
+
+class NearestMean(whosaid.Estimator):
+    def fit(self, items):
+        shares = items.votes.mean_opinions() ** self.settings.sharpness
+        return Centres(shares.T @ items.embeddings / shares.sum(axis=0)[:, None])
+
+MEANS = whosaid.EstimatorEntry("my_means:NearestMean", settings=Settings)
+"""
+
+
+def test_methods_without_a_network_are_checked_cached_and_served(site, project):
+    (site / "my_means.py").write_text(MEANS)
+    assert whosaid.check_method("my_means:MEANS", sharpness=2) is None
+    overrides = ('methods=["my_methods.others:FOREST", "my_means:MEANS"]', "per_method.means.sharpness=2")
+    evaluation = project.run(*overrides)
+    assert evaluation["training"]["means"]["fits"][0]["settings"]["sharpness"] == 2
+    pictures = [project.picture(name).read_bytes() for name in project.ids[160:]]
+    truth = [row["grade"] for row in project.reference[160:]]
+    for method in ("forest", "means"):
+        folder = project.package(evaluation, method)
+        grades = [row["grade"] for row in Classifier(folder / CLASSIFIER_IN_MODEL).classify(pictures)]
+        error = 100 * np.mean(np.array(grades) != truth)
+        assert error == pytest.approx(evaluation["results"]["methods"][method]["test"]["error"]["mean"]) and error < 40
+        assert ("scikit-learn==" in (folder / "requirements.txt").read_text()) == (method == "forest")
+    assert project.run(*overrides, "per_method.means.sharpness=3")["results"]["reused"] == ["forest"]

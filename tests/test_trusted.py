@@ -53,7 +53,7 @@ def test_trusted_labels_teach_kernel_em_alone_and_test_labels_nothing(tmp_path):
     assert evaluation["results"]["selected"] == "kernel-em"
     assert evaluation["results"]["data"]["images"] == {"train": 100, "trusted": 20, "val": 40, "test": 60}
     changed = {name.split("/")[0] for name in without if not np.array_equal(without[name], learned.get(name))}
-    assert changed == {"kernel"}
+    assert changed == {"estimator"}
     consensus = {row["image_id"]: row["grade"] for row in read_rows(*project.at("evaluation/consensus.csv"))}
     assert all(consensus[row["image_id"]] == row["grade"] for row in project.reference[20:40])
     served_equals_evaluated(project, evaluation)
@@ -69,18 +69,18 @@ def test_trusted_labels_teach_kernel_em_alone_and_test_labels_nothing(tmp_path):
 
     del project.reference[-5:]
     assert project.run(*METHODS, trusting(project, project.reference[:40]))["results"]["reused"] == ["bn", "kernel-em"]
-    assert len(project.stored_arrays()["kernel/predictions/kernel-em/0.npz:test"]) == 55
+    assert len(project.stored_arrays()["estimator/predictions/kernel-em/0.npz:test"]) == 55
 
 
 @pytest.mark.parametrize("learns", [True, False])
 def test_validation_labels_are_learned_unless_the_config_says_no(project, learns):
     overrides = ("methods=[kernel-em]", f"evaluation.learn_from_validation={learns}")
     project.run(*overrides)
-    before = project.stored_arrays()["kernel/predictions/kernel-em/0.npz:test"]
+    before = project.stored_arrays()["estimator/predictions/kernel-em/0.npz:test"]
     for row, grade in zip(project.reference[120:160], np.random.default_rng(0).choice(CLASSES, 40), strict=True):
         row["grade"] = grade
     results = project.run(*overrides)["results"]
-    assert np.array_equal(project.stored_arrays()["kernel/predictions/kernel-em/0.npz:test"], before) != learns
+    assert np.array_equal(project.stored_arrays()["estimator/predictions/kernel-em/0.npz:test"], before) != learns
     assert results["registered"]["val"]["error"] > 55  # no fit is scored on a label that it saw
 
 

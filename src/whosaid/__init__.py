@@ -8,15 +8,18 @@ from whosaid.core.errors import InputError
 if TYPE_CHECKING:
     from whosaid.api import Consensus, find_consensus, read_grades, read_questions
     from whosaid.config.hyperparameters import Training as MethodSettings
-    from whosaid.config.method_registry import MethodEntry
+    from whosaid.config.method_registry import EstimatorEntry, MethodEntry
     from whosaid.data.grades import Grades
     from whosaid.training.conformance import check_method
     from whosaid.training.estimator import CrowdClassifier
+    from whosaid.training.estimators import Estimator
     from whosaid.training.methods.base import Method
 
 __all__ = [
     "Consensus",
     "CrowdClassifier",
+    "Estimator",
+    "EstimatorEntry",
     "Grades",
     "InputError",
     "Method",
@@ -29,6 +32,8 @@ __all__ = [
 ]
 _ELSEWHERE = {
     "CrowdClassifier": "training.estimator:CrowdClassifier",
+    "Estimator": "training.estimators:Estimator",
+    "EstimatorEntry": "config.method_registry:EstimatorEntry",
     "Method": "training.methods.base:Method",
     "MethodEntry": "config.method_registry:MethodEntry",
     "MethodSettings": "config.hyperparameters:Training",

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from importlib.resources import files
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 import yaml
 from pydantic import Field, ValidationError, field_validator, model_validator
@@ -128,13 +128,16 @@ class Learning(AnswerSettings):
         for name in (METHODS.find(word) for word in self.methods if word != ALL):
             if need := self.unmet_need(name):
                 raise ValueError(f"{name} cannot run: {need}. Set that, or remove the method.")
-        if KERNEL_EM in self.method_names() and self.backbone.mode != "frozen" and not self.embedding_network():
-            raise ValueError(f"{KERNEL_EM} needs a fine-tuned network's embeddings. Add one to methods, such as dn.")
+        if self.backbone.mode != "frozen" and not self.embedding_network():
+            for name in self.method_names("estimator"):
+                raise ValueError(f"{name} needs a fine-tuned network's embeddings. Add one to methods, such as dn.")
         for name in self.per_method:
-            if name == KERNEL_EM:
-                raise ValueError(f"{name} chooses its own settings. Remove per_method.{name}.")
             if name not in METHODS:
                 require_known(name, METHODS, "a method, under per_method")
+            if not METHODS[name].settings.model_fields:
+                raise ValueError(f"{name} chooses its own settings. Remove per_method.{name}.")
+            for key in self.per_method[name]:
+                require_known(key, METHODS[name].settings.model_fields, f"a key of per_method.{name}")
             if owner := METHODS[name].trained_as:
                 raise ValueError(f"{name} predicts from {owner}'s network. Put its settings under per_method.{owner}.")
         for name in dict.fromkeys([*self.per_method, *self.method_names()]):
@@ -143,8 +146,6 @@ class Learning(AnswerSettings):
             except ValidationError as error:
                 fault = error.errors()[0]
                 place = ".".join(map(str, ("per_method", name, *fault["loc"])))
-                for key in fault["loc"][:1]:
-                    require_known(str(key), METHODS[name].settings.model_fields, f"a key of per_method.{name}")
                 given = "" if isinstance(fault["input"], dict) else f", not {fault['input']!r}"
                 raise ValueError(f"{place}: {fault['msg']}{given}.") from None
         return self
@@ -186,20 +187,21 @@ class Learning(AnswerSettings):
 
     def trained_methods(self) -> list[str]:
         """The networks."""
-        return [name for name in self.method_names() if name not in (ENSEMBLE, KERNEL_EM)]
+        return [name for name in self.method_names() if name != ENSEMBLE and not METHODS[name].is_estimator]
 
     def embedding_network(self) -> str | None:
-        """In a fine-tuned run, the method on whose first replicate's embeddings kernel EM is fitted."""
+        """In a fine-tuned run, the method on whose first replicate's embeddings the estimators are fitted."""
         if self.backbone.mode == "frozen":
             return None
         networks = [name for name in self.trained_methods() if not METHODS[name].base]
         return "dn" if "dn" in networks else next(iter(networks), None)
 
-    def settings_for(self, method: str) -> Training | Averaging:
+    def settings_for(self, method: str) -> Any:
+        """An object of the method's own class of settings."""
         entry = METHODS[method]
-        shared = getattr(self, entry.section).model_dump()
+        shared = {} if entry.is_estimator else getattr(self, entry.section).model_dump()
         return entry.settings.model_validate(shared | self.per_method.get(entry.trained_as or method, {}))
 
     def training_for(self, method: str) -> Training:
         """The settings of a method that trains a network, or of the one that it builds on."""
-        return cast(Training, self.settings_for(METHODS[method].base or method))
+        return self.settings_for(METHODS[method].base or method)

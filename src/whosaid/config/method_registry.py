@@ -5,14 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from whosaid.config.hyperparameters import Averaging, Training
-from whosaid.config.section import advertised, is_import_path, load_plugin, require_known
+from pydantic import BaseModel
+
+from whosaid.config.hyperparameters import Averaging, Optimisation, Training
+from whosaid.config.section import Section, advertised, is_import_path, load_plugin, package_versions, require_known
 from whosaid.core.errors import InputError
 
-Family = Literal["baseline", "doctor_net", "averaging", "em_baseline", "privileged", "kernel", "ensemble"]
+Family = Literal["baseline", "doctor_net", "averaging", "em_baseline", "privileged", "estimator", "ensemble"]
 ALL = "all"
 ENSEMBLE = "ensemble"  # evaluation forms it; nothing trains it
-KERNEL_EM = "kernel-em"  # no network: one fit, on embeddings, that tunes itself
+KERNEL_EM = "kernel-em"
 _ENTRY_POINTS = "whosaid.methods"
 
 
@@ -25,7 +27,7 @@ class MethodEntry:
 
     code: str  # the import path of its subclass of `Method`
     family: Family = "baseline"  # the task that trains it
-    settings: type[Training] | type[Averaging] = Training  # a subclass adds keys to `per_method.NAME`
+    settings: type[BaseModel] = Training  # a subclass adds keys to `per_method.NAME`
     base: str | None = None  # the method whose frozen outputs this one combines
     trained_as: str | None = None  # the method whose trained network this one predicts from
     teacher: str | None = None
@@ -34,6 +36,21 @@ class MethodEntry:
     from_consensus: bool = False  # learns from the posterior of embedding EM
     linear: bool = False  # has no shared layer, and starts from a solution that may be kept
     binary: bool = False  # predicts only negative or positive
+    estimates_shares: bool = False  # of the classes, so that no prior correction applies
+
+    @property
+    def is_estimator(self) -> bool:
+        return self.family == "estimator"
+
+    @property
+    def libraries(self) -> dict[str, str]:
+        """The versions of others' packages that its served model needs. A network's is a graph, and needs none."""
+        if not self.is_estimator or self.code.startswith("whosaid."):
+            return {}
+        code = self.load()
+        if isinstance(code, type):
+            return package_versions(self.code)
+        return package_versions("sklearn", *(type(part).__module__ for part in (code, *code.get_params().values())))
 
     @property
     def section(self) -> str:
@@ -47,6 +64,27 @@ class MethodEntry:
             raise InputError(f"A method's code: {error}") from error
 
 
+@dataclass(frozen=True)
+class EstimatorEntry(MethodEntry):
+    """A method without a network. `code` is the import path of a subclass of `Estimator`."""
+
+    family: Family = "estimator"
+    settings: type[BaseModel] = Section
+
+
+def _entry_at(path: str) -> MethodEntry:
+    """A scikit-learn classifier needs no entry of its own."""
+    found = load_plugin(path, object)
+    if isinstance(found, MethodEntry):
+        return found
+    if isinstance(found, type) or not (hasattr(found, "get_params") and hasattr(found, "predict_proba")):
+        raise ValueError(
+            f"{path} is not a whosaid.MethodEntry, or a scikit-learn classifier object with predict_proba. "
+            "See docs/extending.md."
+        )
+    return EstimatorEntry(path)
+
+
 class MethodRegistry(Mapping[str, MethodEntry]):
     """Iterating gives whosaid's methods and the installed ones. A method from an import path is found only by name."""
 
@@ -57,7 +95,7 @@ class MethodRegistry(Mapping[str, MethodEntry]):
     def __getitem__(self, name: str) -> MethodEntry:
         if entry := self._own.get(name) or self._added.get(name):
             return entry
-        self.add(name, load_plugin(advertised(_ENTRY_POINTS)[name], MethodEntry))
+        self.add(name, _entry_at(advertised(_ENTRY_POINTS)[name]))
         return self._added[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -79,8 +117,9 @@ class MethodRegistry(Mapping[str, MethodEntry]):
             raise ValueError(f"whosaid has a method {name!r} already. Give yours another name.")
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):  # it names folders and config keys
             raise ValueError(f"{name!r} cannot name a method. Use small letters, digits, '-' and '_'.")
-        if not (isinstance(entry.settings, type) and issubclass(entry.settings, Training | Averaging)):
-            raise ValueError(f"the settings of {name} must be a subclass of whosaid.MethodSettings.")
+        kind, kind_name = (BaseModel, "pydantic.BaseModel") if entry.is_estimator else (Optimisation, "MethodSettings")
+        if not (isinstance(entry.settings, type) and issubclass(entry.settings, kind)):
+            raise ValueError(f"the settings of {name} must be a subclass of {kind_name}.")
         self._added[name] = entry
 
     def find(self, word: str) -> str:
@@ -88,7 +127,7 @@ class MethodRegistry(Mapping[str, MethodEntry]):
         if not is_import_path(word):
             return word if word in self else require_known(word, self, "a method")
         name = re.split("[:.]", word)[-1].lower().replace("_", "-")
-        self.add(name, load_plugin(word, MethodEntry))
+        self.add(name, _entry_at(word))
         return name
 
 
@@ -140,7 +179,7 @@ _OWN = {
     "embedding-em": _taught("em_baseline", "taught:EmbeddingEmNet", linear=True),
     "dn-em": _taught("doctor_net", "taught:TaughtDoctorNet"),
     "tram-em": _taught("privileged", "taught:TaughtTram", needs_privileged=True),
-    KERNEL_EM: MethodEntry("", "kernel"),
+    KERNEL_EM: EstimatorEntry("whosaid.training.estimators:KernelEm", estimates_shares=True),
     ENSEMBLE: MethodEntry("", "ensemble", needs_frozen=True),
 }
 METHODS = MethodRegistry(_OWN)

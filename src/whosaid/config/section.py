@@ -2,9 +2,10 @@
 
 import difflib
 import pkgutil
+import re
 from collections.abc import Iterable
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import entry_points, packages_distributions, version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -65,6 +66,14 @@ def load_plugin(path: str, kind: type[Plugin]) -> Plugin:
     if not isinstance(found, kind):
         raise ValueError(f"{path} is not a whosaid.{kind.__name__}. See docs/extending.md.")
     return found
+
+
+@cache
+def package_versions(*import_paths: str) -> dict[str, str]:
+    """Of the installed distributions that hold these modules or objects."""
+    holders = packages_distributions()
+    packages = {re.split("[.:]", path)[0] for path in import_paths}
+    return {name: version(name) for package in sorted(packages) for name in holders.get(package, [])}
 
 
 @cache

@@ -38,7 +38,7 @@ VERSIONS = {
     "champion": 2,  # 1 held the champion alone
     "test-scores": 1,
     "verdict": 1,
-    "classifier": 2,  # 1 took pictures alone, and never abstained
+    "classifier": 3,  # 1 took pictures alone, and never abstained; 2 had kernel EM as its only estimator
     "run": 1,
     "results": 1,
     "profiles": 1,

@@ -145,7 +145,7 @@ def gather_inputs(
     warnings += _ungrouped_warnings(image_ids, splits, groups, data.group_column)
     if not data.reference:
         warnings.append(NOTICE)
-    if trusted.image_ids and KERNEL_EM not in config.method_names():
+    if trusted.image_ids and not config.method_names("estimator"):
         warnings.append(f"data.trusted only anchors the consensus. Add {KERNEL_EM} to methods to learn from it.")
     privileged: dict[str, pa.Array] = {}
     with problems.noting():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from whosaid.config.learning import Learning
-from whosaid.config.method_registry import KERNEL_EM, METHODS
+from whosaid.config.method_registry import METHODS
 from whosaid.evaluation import metrics
 from whosaid.inference.recipe import log_prior_shifts, shifted
 
@@ -47,8 +47,8 @@ class Scorer:
         self.shifts = log_prior_shifts(
             self.as_predicted(targets.consensus if taught else targets.train),
             self.as_predicted(targets.val),
-            enabled=settings.evaluation.prior_correction and method != KERNEL_EM,  # it estimates the shares itself
-            balanced=settings.training_for(method).class_balancing,
+            enabled=settings.evaluation.prior_correction and not METHODS[method].estimates_shares,
+            balanced=not METHODS[method].is_estimator and settings.training_for(method).class_balancing,
         )
 
     def as_predicted(self, target: np.ndarray) -> np.ndarray:

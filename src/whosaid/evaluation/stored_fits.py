@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict
 
 from whosaid.core import storage
 from whosaid.core.formats import Manifest
+from whosaid.inference.estimator_models import KERNEL
 from whosaid.inference.recipe import replicate_file
 
 
@@ -27,6 +28,8 @@ class FitDetails(BaseModel):
     settings: dict[str, Any]
     best_epoch: int
     curve: list[dict[str, Any]]
+    loader: str = KERNEL  # an estimator's: what opens its model
+    libraries: dict[str, str] = {}  # and the packages that this needs
 
 
 @dataclass(frozen=True)

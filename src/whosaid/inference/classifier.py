@@ -11,11 +11,11 @@ from pydantic import model_validator
 
 from whosaid.core.form import Form
 from whosaid.core.formats import Manifest
-from whosaid.core.kernel_model import KernelModel
 from whosaid.inference.abstention import Abstention
 from whosaid.inference.contents import ItemError
 from whosaid.inference.decision import Decision, group_codes
 from whosaid.inference.encoder import Embedder, EncoderSpec
+from whosaid.inference.estimator_models import KERNEL, load_model
 from whosaid.inference.prepare import flipped
 from whosaid.inference.recipe import Recipe, graph_folder, replicate_file
 
@@ -35,14 +35,15 @@ class ClassifierManifest(Manifest, Decision):
     replicate: int
     recipe: Recipe
     chains: dict[str, list[str]]  # the networks that run in turn for each method
-    kernel_models: list[str] = []  # noqa: RUF012 - the methods that read the embedding, after any chain
+    estimators: dict[str, str]  # the methods that read the embedding, after any chain, and their loaders
     views: int
     abstains: bool = False
     encoder: EncoderSpec
 
     @model_validator(mode="before")
     @classmethod
-    def _from_format_1(cls, stored: dict[str, Any]) -> dict[str, Any]:
+    def _from_earlier_formats(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        stored = {"estimators": dict.fromkeys(stored.get("kernel_models", ()), KERNEL)} | stored
         return stored if "encoder" in stored else stored | {"encoder": EncoderSpec.from_manifest(stored)}
 
     def column_types(self) -> dict[str, str]:
@@ -146,7 +147,7 @@ class Classifier:
             inputs = list(self._embed(prepared, self.manifest.views).swapaxes(0, 1))
         else:
             inputs = [flipped(np.stack(prepared), view) for view in range(self.manifest.views)]
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         for name, question in self._questions.items():
             predicted, embeddings = question.outputs(inputs)
             columns |= {
@@ -166,7 +167,9 @@ class _QuestionModel:
     def __init__(self, folder: Path) -> None:
         self.manifest = manifest = ClassifierManifest.load(folder)
         self._abstention = Abstention.load(folder) if manifest.abstains else None
-        self._kernels = {name: KernelModel.load(replicate_file(folder, name, 0)) for name in manifest.kernel_models}
+        self._estimators = {
+            name: load_model(loader, replicate_file(folder, name, 0)) for name, loader in manifest.estimators.items()
+        }
         fits = [(member.method, n) for member in manifest.recipe.members for n in member.replicates]
         self._fits = [(method, n) for method, n in fits if manifest.chains[method]]
         if self._fits:
@@ -190,7 +193,7 @@ class _QuestionModel:
             mean = np.mean([view["probabilities"].numpy() for view in views], axis=0)
             by_fit = dict(zip(self._fits, mean, strict=True))
             embeddings = inputs[0] if self.manifest.encoder.runtime else views[0]["representation"].numpy()
-        by_fit |= {(name, 0): model.probabilities(embeddings) for name, model in self._kernels.items()}
+        by_fit |= {(name, 0): model.probabilities(embeddings) for name, model in self._estimators.items()}
         return self.manifest.recipe.probabilities(lambda method, replicate: by_fit[method, replicate]), embeddings
 
     def columns(self, predicted: np.ndarray, embeddings: np.ndarray) -> dict[str, np.ndarray]:

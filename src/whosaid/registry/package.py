@@ -14,13 +14,13 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
 
-from whosaid.config.method_registry import KERNEL_EM, METHODS
+from whosaid.config.method_registry import METHODS
 from whosaid.core import storage
 from whosaid.core.form import Form
 from whosaid.core.formats import digest
 from whosaid.data.prepared import Features
 from whosaid.evaluation.results import StoredEvaluation
-from whosaid.evaluation.stored_fits import Models
+from whosaid.evaluation.stored_fits import FitDetails, Models
 from whosaid.inference import abstention
 from whosaid.inference.classifier import ClassifierManifest, group_column_types
 from whosaid.inference.decision import Decision
@@ -53,7 +53,7 @@ def write_classifier(
         replicate=evaluation.replicate,
         recipe=evaluation.recipe,
         chains=_copy_networks(evaluation, models_dirs, folder),
-        kernel_models=[member.method for member in evaluation.recipe.members if member.method == KERNEL_EM],
+        estimators={fit.method: fit.loader for fit in _estimators(evaluation)},
         views=features.views["test"],
         abstains=abstention_dir is not None,
         encoder=features.encoder,
@@ -81,7 +81,7 @@ def package_model(
             data_path=str(folder),
             code_paths=[str(code)],
             signature=_signature(manifest),
-            pip_requirements=[f"{name}=={number}" for name, number in _libraries(features, manifest).items()],
+            pip_requirements=_requirements(evaluation, features, manifest),
             metadata=manifest.model_dump(include={"method", "replicate", "abstains", *Decision.model_fields}),
         )
         shutil.rmtree(model_dir, ignore_errors=True)  # what an earlier try of this task left
@@ -92,12 +92,20 @@ def package_model(
         return Identity(weights, networks_key(folder))
 
 
-def _libraries(features: Features, manifest: ClassifierManifest) -> dict[str, str]:
+def _estimators(evaluation: StoredEvaluation) -> list[FitDetails]:
+    methods = [member.method for member in evaluation.recipe.members]
+    return [evaluation.training[name].fits[0] for name in methods if METHODS[name].is_estimator]
+
+
+def _requirements(evaluation: StoredEvaluation, features: Features, manifest: ClassifierManifest) -> list[str]:
     """This task's image has no TensorFlow, and a slim MLflow under another name."""
     own = {name: version(name) for name in ("numpy", "pandas", "pillow", "pydantic", "scipy")}
     if features.encoder.is_graph or any(manifest.chains.values()):
         own["tensorflow"] = features.tensorflow
-    return {"mlflow": mlflow.__version__, **own, **features.encoder.libraries}
+    for fit in _estimators(evaluation):
+        own |= fit.libraries
+    libraries = {"mlflow": mlflow.__version__, **own, **features.encoder.libraries}
+    return [f"{name}=={number}" for name, number in libraries.items()]
 
 
 def _copy_networks(evaluation: StoredEvaluation, models_dirs: Sequence[Path], folder: Path) -> dict[str, list[str]]:
@@ -106,9 +114,9 @@ def _copy_networks(evaluation: StoredEvaluation, models_dirs: Sequence[Path], fo
     sources = {fit: path for path in models_dirs for fit in Models.load(path).fits}
     for member in evaluation.recipe.members:
         chain = (METHODS[member.method].base, member.method)
-        if member.method == KERNEL_EM:
-            storage.copy(replicate_file(sources[KERNEL_EM, 0], KERNEL_EM, 0), replicate_file(folder, KERNEL_EM, 0))
-            chain = (evaluation.training[KERNEL_EM].fits[0].settings.get("network"), "")
+        if METHODS[name := member.method].is_estimator:
+            storage.copy(replicate_file(sources[name, 0], name, 0), replicate_file(folder, name, 0))
+            chain = (evaluation.training[name].fits[0].settings.get("network"), "")
         chains[member.method] = [name for name in chain if name]
         for name, replicate in product(chains[member.method], member.replicates):
             source = sources[name, replicate]

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, get_args
 from whosaid.config import Config
 from whosaid.config.method_registry import ENSEMBLE, METHODS, Family
 from whosaid.stages.table import STAGES
-from whosaid.stages.train import FitFolders, Prepared, train
-from whosaid.stages.train_kernel_em import train_kernel_em
+from whosaid.stages.train import FitFolders, Prepared, train, train_estimators
 
 if TYPE_CHECKING:
     from whosaid.training.dataset import Dataset
@@ -66,19 +65,19 @@ class InProcess:
 
     def train(self, families: Sequence[Family] | None = None) -> None:
         for family in self.families if families is None else families:
-            if family == "kernel":
-                self._train_kernel_em()
+            if family == "estimator":
+                self._train_estimators()
                 continue
             head_outputs = self.folder / "doctor_net/outputs" if family in ("doctor_net", "averaging") else None
             models, predictions = self.at(f"{family}/models", f"{family}/predictions")
             folders, replicates = FitFolders(models, predictions, head_outputs), range(self.config.replicates)
             train(self.config, family, replicates, self.run_key, self.cache_uri, self.prepared, folders)
 
-    def _train_kernel_em(self) -> None:
+    def _train_estimators(self) -> None:
         network = self.config.embedding_network()
         tuned = self.at(f"{METHODS[network].family}/predictions") if network else []
-        artifacts = self.at("snapshot", "features", "kernel/models", "kernel/predictions")
-        train_kernel_em(self.config, self.run_key, self.cache_uri, tuned, *artifacts)
+        artifacts = self.at("snapshot", "features", "estimator/models", "estimator/predictions")
+        train_estimators(self.config, self.run_key, self.cache_uri, tuned, *artifacts)
 
     def run(self) -> None:
         self.prepare()

@@ -54,7 +54,7 @@ STAGES = {
     "fit_averaging": Stage("whosaid.stages.train", "beam", cached=True, network_imports=_NETWORKS),
     "train_em_baseline": _TRAINING,
     "train_privileged": _TRAINING,
-    "train_kernel_em": Stage("whosaid.stages.train_kernel_em", "beam", cached=True),
+    "train_estimators": Stage("whosaid.stages.train", "beam", cached=True),
     "evaluate": Stage("whosaid.stages.evaluate", cached=True, late_imports=("scipy.optimize",)),
     "fit_abstention": Stage("whosaid.stages.fit_abstention", "inference", cached=True),
     "register": Stage("whosaid.stages.register"),

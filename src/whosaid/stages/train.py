@@ -10,7 +10,8 @@ from whosaid.config import Config
 from whosaid.config.method_registry import METHODS, Family
 from whosaid.core import messages
 from whosaid.data.prepared import Features, Records
-from whosaid.training.fit_writer import FitWriter, HeadOutputs
+from whosaid.training.estimator_fits import Embeddings, EstimatorFits
+from whosaid.training.fit_writer import Fits, FitWriter, HeadOutputs
 from whosaid.training.kept_fits import KeptFits
 
 
@@ -54,16 +55,51 @@ def train(
             writer.warnings.append(
                 "all graders share a single head, so Doctor Net has no graders to tell apart. Lower heads.min_images."
             )
+    missing = _missing(writer, names, replicates)
+    if not missing or _train_networks(config, missing, inputs, base_dir, writer):
+        writer.close()
+
+
+def train_estimators(
+    config: Config,
+    run_key: str,
+    cache_uri: str,
+    networks_predictions: Sequence[Path],
+    snapshot_dir: Path,
+    features_dir: Path,
+    models_dir: Path,
+    predictions_dir: Path,
+) -> None:
+    """They need no consensus and no replicates, so their task runs beside the others."""
+    features, embeddings = Features.load(features_dir), Embeddings(config, features_dir, networks_predictions)
+    kept = KeptFits(config, features.identity, cache_uri, run_key, embeddings.base_weights())
+    writer = FitWriter(kept, features, (), models_dir, predictions_dir, None)
+    fits = EstimatorFits(config, snapshot_dir, features_dir, embeddings, kept)
+    for name, replicates in _missing(writer, config.method_names("estimator"), [0]).items():
+        _write(writer, fits, name, replicates)
+    writer.close()
+
+
+def _missing(writer: FitWriter, names: Sequence[str], replicates: Sequence[int]) -> dict[str, list[int]]:
+    """Restores the others from the cache."""
     missing = {name: [n for n in replicates if not writer.restore(name, n)] for name in names}
     whole = [name for name in names if not missing[name]]
     if whole and 0 in replicates:  # one group of replicates speaks for all
         messages.progress(f"reused from the cache: {', '.join(whole)}")
-    missing = {name: own for name, own in missing.items() if own}
-    if not missing or _train_missing(config, missing, inputs, base_dir, writer):
-        writer.close()
+    return {name: own for name, own in missing.items() if own}
 
 
-def _train_missing(
+def _write(writer: FitWriter, fits: Fits, name: str, replicates: Sequence[int]) -> None:
+    started = time.monotonic()
+    for replicate in replicates:
+        writer.add(fits, name, replicate)
+    if trained := writer.trained(name):
+        messages.progress(f"{name}: {trained} trained in {time.monotonic() - started:.0f} s")
+    else:
+        messages.progress(f"{name}: reused from the cache, and applied to today's items")
+
+
+def _train_networks(
     config: Config, missing: dict[str, list[int]], inputs: Prepared, base_dir: Path | None, writer: FitWriter
 ) -> bool:
     """Returns whether this worker is the chief."""
@@ -81,16 +117,11 @@ def _train_missing(
     head_outputs = lru_cache(1)(partial(HeadOutputs.read, base_dir)) if base_dir else None
     fits = MethodFits(config, data, devices, writer.kept, head_outputs)
     for name, replicates in missing.items():
-        started = time.monotonic()
-        for replicate in replicates:
-            if devices.is_chief:
-                writer.add(fits, name, replicate)
-            else:
+        if devices.is_chief:
+            _write(writer, fits, name, replicates)
+        else:
+            for replicate in replicates:
                 fits.fit(name, replicate)
         fits.release(name)
-        if trained := writer.trained(name):
-            messages.progress(f"{name}: {trained} trained in {time.monotonic() - started:.0f} s")
-        elif devices.is_chief:
-            messages.progress(f"{name}: reused from the cache, and applied to today's images")
     devices.values_of_all(0)  # a worker that left before the chief is done would bring the cluster down
     return devices.is_chief

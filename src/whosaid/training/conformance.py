@@ -8,13 +8,15 @@ import numpy as np
 
 from whosaid.config.learning import Learning
 from whosaid.config.method_registry import METHODS
+from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.opinions import Opinions
-from whosaid.core.formats import packed
 from whosaid.data.simulation import Crowd, simulate_grades
 from whosaid.evaluation.metrics import fold
+from whosaid.inference.estimator_models import load_model, loader_of
 from whosaid.inference.graphs import Graph
 from whosaid.training.dataset import Dataset
 from whosaid.training.devices import Devices
+from whosaid.training.estimators import estimator_for
 from whosaid.training.fits import MethodFits
 
 _SIZES = {"train": 240, "val": 60, "test": 90}
@@ -44,6 +46,32 @@ def _simulated(config: Learning) -> tuple[Dataset, np.ndarray]:
     return Dataset.of_arrays(config, embeddings, votes, labels["val"]), labels["test"]
 
 
+Answers = tuple[np.ndarray, np.ndarray, list[np.ndarray]]  # of a fit, of its repeat, and of the stored one item by item
+
+
+def _network_answers(config: Learning, data: Dataset, name: str) -> Answers:
+    fits = MethodFits(config, data, Devices.single())
+    fits.fit(name, 0)
+    trained, inputs = fits.trained(name, 1), fits.views(name, 1)["test"][0].per_image
+    assert trained.export
+    with tempfile.TemporaryDirectory() as scratch:
+        trained.export(Path(scratch, "graph"))
+        Path(scratch, "weights.npz").write_bytes(trained.weights)
+        graph = Graph(Path(scratch, "graph"), Path(scratch, "weights.npz"))
+    rows = [{key: own[[row]] for key, own in inputs.items()} for row in range(_SIZES["test"])]
+    again = MethodFits(config, data, Devices.single()).fitted(name, 1).probabilities("test")
+    return trained.outputs["test"][0]["probabilities"], again, [graph(row)["probabilities"][0] for row in rows]
+
+
+def _estimator_answers(config: Learning, data: Dataset, name: str) -> Answers:
+    train, test = (data.splits[split].views[0].per_image["embedding"] for split in ("train", "test"))
+    model, again = (estimator_for(config, name).fit(LabelledItems.graded(train, data.train.votes())) for _ in range(2))
+    with tempfile.TemporaryDirectory() as scratch:
+        model.save(Path(scratch, "model.npz"))
+        stored = load_model(loader_of(model), Path(scratch, "model.npz"))
+    return model.probabilities(test), again.probabilities(test), [stored.probabilities(row[None])[0] for row in test]
+
+
 def check_method(method: str, **settings: Any) -> None:
     """Train a method for a few seconds, and raise AssertionError where a run could not rely on it.
 
@@ -52,16 +80,13 @@ def check_method(method: str, **settings: Any) -> None:
     >>> check_method("crowd-layer", learning_rate=0.03)
     """
     name = METHODS.find(method)
-    per_method = {METHODS[name].trained_as or name: settings}
+    per_method = {METHODS[name].trained_as or name: settings} if settings else {}
     config = Learning.model_validate(_SETTINGS | {"methods": [method], "per_method": per_method})
     data, labels = _simulated(config)
     truth = np.eye(_CLASSES)[labels]
     truth = fold(truth, data.positive) if METHODS[name].binary else truth
 
-    fits = MethodFits(config, data, Devices.single())
-    fits.fit(name, 0)
-    fit = fits.fit(name, 1)
-    found = fits.outputs(name, 1, fit)["test"][0]["probabilities"]
+    found, again, served = (_estimator_answers if METHODS[name].is_estimator else _network_answers)(config, data, name)
     _require(found.shape == truth.shape, f"{name} must give probabilities of shape {truth.shape}, not {found.shape}.")
     _require(
         found.min() >= 0 and np.allclose(found.sum(axis=1), 1, atol=1e-4),
@@ -69,20 +94,11 @@ def check_method(method: str, **settings: Any) -> None:
     )
     right = (found.argmax(axis=1) == truth.argmax(axis=1)).mean()
     _require(right > 0.85, f"{name} must learn three classes that lie far apart, and gets {right:.0%} right.")
-
-    again = MethodFits(config, data, Devices.single()).fitted(name, 1).probabilities("test")
     _require(
         np.allclose(found, again, atol=1e-6),
         f"A replicate of {name} must follow from the seed alone. Take random numbers from `noise`, and let weights "
         "other than the layers' kernels start at a constant.",
     )
-
-    network, inputs = fits.fitter(name).served.network, fits.views(name, 1)["test"][0].per_image
-    with tempfile.TemporaryDirectory() as scratch:
-        network.export(Path(scratch, "graph"))
-        Path(scratch, "weights.npz").write_bytes(packed(*fit.weights))
-        graph = Graph(Path(scratch, "graph"), Path(scratch, "weights.npz"))
-    served = [graph({key: own[[row]] for key, own in inputs.items()})["probabilities"][0] for row in range(len(found))]
     _require(
         np.allclose(served, found, atol=1e-4),
         f"Served alone, an item must get from {name} what it got in evaluation, among others. Keep all state in "

@@ -1,9 +1,9 @@
 """A training task's artifacts, filled from new fits or from the cache. `evaluation.stored_fits` gives their layout."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
@@ -11,15 +11,27 @@ from whosaid.config.method_registry import METHODS
 from whosaid.core import messages, storage
 from whosaid.core.formats import Manifest, packed
 from whosaid.data.prepared import Features
-from whosaid.evaluation.stored_fits import Models, Predictions
+from whosaid.evaluation.stored_fits import FitDetails, Models, Predictions
 from whosaid.inference.recipe import graph_folder, replicate_file
 from whosaid.training.dataset import HEAD_OUTPUTS, Outputs, mean_probabilities
-from whosaid.training.kept_fits import WEIGHTS, KeptFit, KeptFits
+from whosaid.training.kept_fits import PREDICTIONS, WEIGHTS, KeptFit, KeptFits
 
-if TYPE_CHECKING:
-    from whosaid.training.fits import MethodFits
+_HEAD_OUTPUTS, _EMBEDDINGS, _GRAPH = "head_outputs", "embeddings", "graph/"
 
-_PREDICTIONS, _HEAD_OUTPUTS, _EMBEDDINGS, _GRAPH = "predictions", "head_outputs", "embeddings", "graph/"
+
+@dataclass(frozen=True)
+class Trained:
+    """One replicate of any method, whatever framework fitted it."""
+
+    weights: bytes  # the file that a served model loads
+    outputs: Outputs
+    details: FitDetails
+    export: Callable[[Path], None] | None = None  # writes the graph that a network's replicates share
+
+
+class Fits(Protocol):
+    def trained(self, method: str, replicate: int, names: tuple[str, ...] = ()) -> Trained:
+        """Fits the method, or loads it from the cache. Its outputs are the probabilities, and any others named."""
 
 
 class HeadOutputs(Manifest):
@@ -77,13 +89,14 @@ class FitWriter:
         self._written[method, replicate] = found
         return True
 
-    def add(self, fits: "MethodFits", method: str, replicate: int) -> None:
+    def add(self, fits: Fits, method: str, replicate: int) -> None:
         """Train the fit unless the cache has its weights, and store it there and in the artifacts."""
-        fit, paths = fits.fit(method, replicate), self._paths(method, replicate)
-        tuned = self.features.mode == "finetune" and not METHODS[method].base
+        entry, paths = METHODS[method], self._paths(method, replicate)
+        tuned = self.features.mode == "finetune" and not (entry.base or entry.is_estimator)
         names = HEAD_OUTPUTS if _HEAD_OUTPUTS in paths else ("representation",) if tuned else ()
-        outputs = fits.outputs(method, replicate, fit, names)
-        contents = {WEIGHTS: packed(*fit.weights), _PREDICTIONS: packed(**mean_probabilities(outputs))}
+        trained = fits.trained(method, replicate, names)
+        outputs = trained.outputs
+        contents = {WEIGHTS: trained.weights, PREDICTIONS: packed(**mean_probabilities(outputs))}
         if _HEAD_OUTPUTS in paths:
             stacked = {f"{s}.{n}": np.stack([view[n] for view in outputs[s]]) for s in outputs for n in HEAD_OUTPUTS}
             contents[_HEAD_OUTPUTS] = packed(**stacked)
@@ -91,15 +104,14 @@ class FitWriter:
             storage.write_bytes(str(paths[name]), content)
         if tuned:
             contents[_EMBEDDINGS] = packed(**{split: views[0]["representation"] for split, views in outputs.items()})
-        if method not in self._graphs:
+        if trained.export and method not in self._graphs:
             folder = graph_folder(self.models_dir, method)
-            fits.fitter(method).served.network.export(folder)
+            trained.export(folder)
             self._graphs[method] = {_GRAPH + name: sha for name, sha in self.kept.files.put_folder(folder).items()}
-        files = {name: self.kept.files.put(content) for name, content in contents.items()} | self._graphs[method]
-        changes = {"files": files, "outputs_of": self.features.test_identity}
-        found = self.kept.in_use[method, replicate].model_copy(
-            update=changes | {"details": fits.details(method, replicate, fit)}
-        )
+        files = {name: self.kept.files.put(content) for name, content in contents.items()}
+        files |= self._graphs.get(method, {})
+        changes = {"files": files, "outputs_of": self.features.test_identity, "details": trained.details}
+        found = self.kept.in_use[method, replicate].model_copy(update=changes)
         self.kept.save(method, replicate, found)
         self._written[method, replicate] = found
 
@@ -131,7 +143,7 @@ class FitWriter:
         return sum(name == method and kept.run == self.kept.run_key for (name, _), kept in self._written.items())
 
     def _paths(self, method: str, replicate: int) -> dict[str, Path]:
-        folders = {WEIGHTS: self.models_dir, _PREDICTIONS: self.predictions_dir}
+        folders = {WEIGHTS: self.models_dir, PREDICTIONS: self.predictions_dir}
         if self.head_outputs_dir and method in self.bases:
             folders[_HEAD_OUTPUTS] = self.head_outputs_dir
         return {name: replicate_file(folder, method, replicate) for name, folder in folders.items()}

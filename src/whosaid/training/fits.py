@@ -9,10 +9,12 @@ from pydantic_core import to_jsonable_python
 
 from whosaid.config.learning import Learning
 from whosaid.config.method_registry import METHODS
+from whosaid.core.formats import packed
 from whosaid.evaluation.stored_fits import FitDetails, Fitted
 from whosaid.training.cross_validation import Choice, Search, with_settings
 from whosaid.training.dataset import HEAD_OUTPUTS, Dataset, Examples, Outputs, Split, Views, mean_probabilities
 from whosaid.training.devices import Devices
+from whosaid.training.fit_writer import Trained
 from whosaid.training.fitter import MethodFitter
 from whosaid.training.kept_fits import Checkpoint, Fit, KeptFits
 
@@ -79,6 +81,11 @@ class MethodFits:
             curve=fit.curve,
             **fitter.served.network.method.facts(),
         )
+
+    def trained(self, method: str, replicate: int, names: tuple[str, ...] = ()) -> Trained:
+        fit = self.fit(method, replicate)
+        outputs, export = self.outputs(method, replicate, fit, names), self.fitter(method).served.network.export
+        return Trained(packed(*fit.weights), outputs, self.details(method, replicate, fit), export)
 
     def fitted(self, name: str, replicate: int) -> Fitted:
         fit = self.fit(name, replicate)

@@ -17,7 +17,12 @@ from whosaid.core.store import Entry, Kept, read_archive
 from whosaid.evaluation.stored_fits import FitDetails
 from whosaid.training.keys import fit_key
 
-WEIGHTS = "weights"
+WEIGHTS, PREDICTIONS = "weights", "predictions"
+
+
+def unpacked(content: bytes) -> dict[str, np.ndarray]:
+    with np.load(io.BytesIO(content)) as stored:
+        return dict(stored)
 
 
 @dataclass
@@ -132,16 +137,14 @@ class KeptFits:
         if found is None or (content := self.files.get(found.files[WEIGHTS])) is None:
             return None
         self.in_use[method, replicate] = found
-        with np.load(io.BytesIO(content)) as stored:
-            return replace(found.fit, weights=[stored[f"arr_{index}"] for index in range(len(stored))])
+        return replace(found.fit, weights=list(unpacked(content).values()))
+
+    def new(self, replicate: int, fit: Fit, files: dict[str, str]) -> KeptFit:
+        base_weights = self._base_weights.get(replicate)
+        return KeptFit(run=self.run_key, fit=replace(fit, weights=[]), base_weights=base_weights, files=files)
 
     def keep_fit(self, method: str, replicate: int, fit: Fit) -> None:
-        self.in_use[method, replicate] = KeptFit(
-            run=self.run_key,
-            fit=replace(fit, weights=[]),
-            base_weights=self._base_weights.get(replicate),
-            files={WEIGHTS: self.files.put(packed(*fit.weights))},
-        )
+        self.in_use[method, replicate] = self.new(replicate, fit, {WEIGHTS: self.files.put(packed(*fit.weights))})
         self.save(method, replicate, self.in_use[method, replicate])
 
     def checkpoint(self, method: str, replicate: int, devices: object, may_write: bool) -> Checkpoint:

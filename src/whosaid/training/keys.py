@@ -6,7 +6,7 @@ from typing import Any
 
 from whosaid.config import Config
 from whosaid.config.learning import Learning
-from whosaid.config.method_registry import KERNEL_EM, METHODS
+from whosaid.config.method_registry import METHODS
 from whosaid.config.section import package_code
 from whosaid.core import storage
 from whosaid.core.code_version import PACKAGE_DIR
@@ -35,7 +35,6 @@ TRAINING_CODE = (
     "inference/",
     "stages/fit_consensus.py",
     "stages/train.py",
-    "stages/train_kernel_em.py",
     "training/",
 )
 # A key of `Learning` counts for every fit unless it stands here, so that a new one cannot be forgotten.
@@ -70,11 +69,6 @@ def data_key(settings: Learning, snapshot: SnapshotManifest) -> str:
 
 def fit_key(settings: Learning, data: str, method: str, replicate: int) -> str:
     """`data` is a `data_key`."""
-    if method == KERNEL_EM:
-        network = settings.embedding_network()
-        tuned = network and fit_key(settings, data, network, 0)
-        learns_validation = settings.evaluation.learn_from_validation
-        return digest([training_code(), data, shared_settings(settings), method, learns_validation, tuned])
     entry = METHODS[method]
     own = [
         method,
@@ -87,7 +81,9 @@ def fit_key(settings: Learning, data: str, method: str, replicate: int) -> str:
     ]
     if entry.from_consensus:
         own.append(settings.embedding_em.model_dump())
-    for other in (entry.base, entry.trained_as, entry.teacher):
+    if entry.is_estimator:
+        own += [settings.evaluation.learn_from_validation, entry.libraries]
+    for other in (entry.base, entry.trained_as, entry.teacher, entry.is_estimator and settings.embedding_network()):
         if other:
             own.append(fit_key(settings, data, other, replicate))
     return digest([training_code(), data, shared_settings(settings), own])

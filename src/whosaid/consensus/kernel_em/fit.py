@@ -1,7 +1,9 @@
 """Fitting kernel EM, and cross-fitting it. The pipeline and `CrowdClassifier` both start here."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax, softmax
@@ -48,8 +50,13 @@ def fit_kernel_em(items: LabelledItems, seed: int = 0) -> KernelFit:
     return KernelFit(model, log_votes, posterior)
 
 
-def cross_fitted(items: LabelledItems, scored: np.ndarray, seed: int = 0) -> np.ndarray:
-    """Probabilities for the `scored` items (a mask), each from a whole fit, choices and all, that lacked its group."""
+def cross_fitted(
+    items: LabelledItems, scored: np.ndarray, seed: int = 0, fit: Callable[[LabelledItems], Any] | None = None
+) -> np.ndarray:
+    """Probabilities for the `scored` items (a mask), each from a whole fit, choices and all, that lacked its group.
+
+    `fit` gives another method's model.
+    """
     rows = np.flatnonzero(scored)
     few = len(items) <= _FEW_ITEMS
     folds = folds_of(items.groups[rows], FOLDS if few else 2, np.random.default_rng(seed))
@@ -57,7 +64,8 @@ def cross_fitted(items: LabelledItems, scored: np.ndarray, seed: int = 0) -> np.
 
     def predict_fold(fold: int) -> None:
         hidden = rows[folds == fold]
-        model = fit_kernel_em(items.subset(~np.isin(items.groups, items.groups[hidden])), seed).model
+        rest = items.subset(~np.isin(items.groups, items.groups[hidden]))
+        model = fit(rest) if fit else fit_kernel_em(rest, seed).model
         probabilities[folds == fold] = model.probabilities(items.embeddings[hidden])
 
     # Small matrices gain nothing from BLAS's threads, so their folds run side by side. Large ones lack the memory.
