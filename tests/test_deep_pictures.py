@@ -5,12 +5,16 @@ import zlib
 import numpy as np
 import pytest
 import tifffile
+from dicom_files import dicom
 from PIL import Image
-from project import encoded
+from project import digits, encoded
 
 from whosaid.cli.main import main
-from whosaid.inference.decode import Depth, PictureError, decode, picture_warning
+from whosaid.data.set_aside import load_set_aside
+from whosaid.inference.contents import Depth, ItemError
+from whosaid.inference.decode import decode, examine
 from whosaid.inference.prepare import Preparation
+from whosaid.training.features.encoders import plan_encoder
 
 GREY = np.random.default_rng(0).integers(256, size=(6, 9), dtype=np.uint8)
 GREY[0, :2] = 0, 255
@@ -60,7 +64,7 @@ def white_is_zero(values, **options):
 )
 def test_deep_pictures_give_the_pixels_that_were_stored(content, bits, expected):
     np.testing.assert_array_equal(decode(content, depth=Depth(bits)), Image.fromarray(expected).convert("RGB"))
-    assert not picture_warning(content, Depth(bits))
+    assert not examine(content, Depth(bits)).warning
 
 
 @pytest.mark.parametrize("compression", [None, "zlib"])
@@ -77,30 +81,30 @@ def test_every_layout_of_tiff_gives_the_same_pixels(byteorder, compression):
     np.testing.assert_array_equal(decode(interleaved, depth=Depth(12)), RGB)
     planes = tiff(in_bits(RGB, 12).transpose(2, 0, 1), "u2", photometric="rgb", planarconfig="separate", **options)
     if compression:
-        assert "only the high byte" in picture_warning(planes, Depth(12))
+        assert "only the high byte" in examine(planes, Depth(12)).warning
     else:
         np.testing.assert_array_equal(decode(planes, depth=Depth(12)), RGB)
 
 
 def test_what_has_to_be_assumed_draws_a_warning():
-    assert "low 12 of 16 bits" in picture_warning(encoded(in_bits(GREY, 12)))
-    assert "low 10 of 16 bits" in picture_warning(colour_png(in_bits(RGB, 10)))
-    assert "reach only 0.01" in picture_warning(encoded(GREY.astype(np.float32) / 25500, "TIFF"))
+    assert "low 12 of 16 bits" in examine(encoded(in_bits(GREY, 12))).warning
+    assert "low 10 of 16 bits" in examine(colour_png(in_bits(RGB, 10))).warning
+    assert "reach only 0.01" in examine(encoded(GREY.astype(np.float32) / 25500, "TIFF")).warning
     signed = encoded(GREY.astype(np.int32) * 8 - 1020, "TIFF")
-    assert "-1020 is black and 1020 white" in picture_warning(signed)
+    assert "-1020 is black and 1020 white" in examine(signed).warning
     np.testing.assert_array_equal(np.asarray(decode(signed))[..., 0], GREY)
     pages = encoded(GREY, "TIFF", save_all=True, append_images=[Image.fromarray(GREY)] * 2)
-    assert "2 of its 3 pages are unused" in picture_warning(pages)
+    assert "2 of its 3 pages are unused" in examine(pages).warning
 
 
 def test_a_tiff_of_a_rare_type_is_not_called_an_unknown_format():
     tifffile.imwrite(content := io.BytesIO(), RGB.astype(np.float32), photometric="rgb")
-    with pytest.raises(PictureError, match="colour in floats"):
+    with pytest.raises(ItemError, match="colour in floats"):
         decode(content.getvalue())
 
 
 def test_a_picture_beyond_the_stated_depth_is_not_clipped():
-    with pytest.raises(PictureError, match="more than the 12 bits"):
+    with pytest.raises(ItemError, match="more than the 12 bits"):
         decode(encoded(in_bits(GREY, 16)), depth=Depth(12))
 
 
@@ -112,14 +116,25 @@ def test_a_released_model_decodes_as_it_learned():
     np.testing.assert_array_equal(high_bytes, in_bits(RGB[:, :6], 10) >> 8)
 
 
+@pytest.mark.parametrize(("bits", "write"), [(10, encoded), (14, dicom)], ids=["png", "dicom"])
+def test_the_training_pictures_settle_the_depth_for_all(project, bits, write):
+    pixels = digits()[0] // np.where(np.arange(220) % 2, 1, 8).astype(np.uint8)[:, None, None]  # half are dim
+    for number, (image_id, picture) in enumerate(zip(project.ids, pixels, strict=True)):
+        project.picture(image_id).write_bytes(write(in_bits(picture, 16 if number in (5, 201, 203) else bits)))
+    snapshot = project.ingest()
+    assert snapshot.manifest.items.form.bit_depth == bits
+    assert [item.image_id for item in load_set_aside(*project.at("snapshot"))] == ["im005", "im201", "im203"]
+    stored = plan_encoder(project.config().backbone, "resize", snapshot.manifest.items).spec.to_json()
+    served = Preparation.from_json(stored["preparation"])
+    for number in (210, 211):
+        np.testing.assert_array_equal(served.apply(project.picture(f"im{number}").read_bytes())[..., 0], pixels[number])
+
+
 def test_only_deep_pictures_leave_the_cache_when_their_decoding_changes(project):
     plain = project.ingest().images["sha256"].to_pylist()
     project.picture("im003").write_bytes(encoded(in_bits(GREY, 12)))
-    snapshot = project.ingest()
-    assert "im003.png: it seems to use only the low 12" in "".join(snapshot.manifest.warnings)
-    keys = snapshot.images["sha256"].to_pylist()
-    with_depth = project.ingest("data.bit_depth=12")
-    assert not with_depth.manifest.warnings
+    keys = project.ingest().images["sha256"].to_pylist()
+    with_depth = project.ingest("data.bit_depth=14")
     changed = [a != b for a, b in zip(keys, with_depth.images["sha256"].to_pylist(), strict=True)]
     assert np.flatnonzero(changed).tolist() == [3]
     assert keys[4:] == plain[4:]
@@ -131,7 +146,7 @@ def test_only_deep_pictures_leave_the_cache_when_their_decoding_changes(project)
         ("deep-pictures-range", [], "declares no range"),
         ("white-is-zero-16", [], ""),
         ("multi-page-tiff", [], "2 of its 3 pages"),
-        ("deep-pictures-dark/pics/*12*", ["--bit-depth=12"], ""),
+        ("deep-pictures-dark/pics/*12*", [], ""),
     ],
 )
 def test_normalize_crops_the_shared_cases_alike(real_data, tmp_path, capsys, case, flags, warning):

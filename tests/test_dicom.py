@@ -11,7 +11,8 @@ from project import drawn_camera, read_rows
 from pydicom import Dataset, uid
 
 from whosaid.cli.main import main
-from whosaid.inference.decode import Depth, PictureError, decode, picture_warning
+from whosaid.inference.contents import Depth, ItemError
+from whosaid.inference.decode import decode, examine
 
 RANDOM = np.random.default_rng(0)
 GREY = RANDOM.integers(256, size=(32, 48), dtype=np.uint8)
@@ -30,10 +31,10 @@ def compressed(pixels, syntax, bits=None):
     return saved(dataset)
 
 
-def with_voi_table():
+def with_voi_table(bits=16):
     table = Dataset()
     table.add_new("LUTDescriptor", "US", [256, 1000, 16])
-    table.add_new("LUTData", "US", list(range(0, 65536, 257)))
+    table.add_new("LUTData", "US", np.rint(np.linspace(0, 2**bits - 1, 256)).astype(int).tolist())
     return dicom(GREY.astype(np.uint16) + 1000, VOILUTSequence=[table], WindowCenter=0, WindowWidth=9)
 
 
@@ -63,6 +64,7 @@ GREY_FILES = {
     "low values, no window": lambda: dicom(GREY.astype(np.uint16) * 3),
     "empty rescale tags": lambda: dicom(GREY, RescaleSlope="", RescaleIntercept=""),
     "VOI table": with_voi_table,
+    "VOI table of 12 bits that declares 16": lambda: with_voi_table(12),
     "enhanced": enhanced,
     "RLE": lambda: compressed(TWELVE_BITS, uid.RLELossless, 12),
     "JPEG 2000": lambda: compressed(TWELVE_BITS, uid.JPEG2000Lossless, 12),
@@ -72,6 +74,28 @@ GREY_FILES = {
 @pytest.mark.parametrize("name", GREY_FILES)
 def test_grey_files_give_the_picture_that_was_stored(name):
     np.testing.assert_array_equal(shown(GREY_FILES[name]()), np.dstack([GREY] * 3))
+
+
+@pytest.mark.parametrize(("dtype", "value", "limit"), [("int16", -3000, -2000), ("uint16", 65535, 65000)])
+def test_a_range_of_padding_is_black_and_sets_no_scale(dtype, value, limit):
+    stored = GREY.astype(dtype)
+    stored[0, :3], stored[1, :2] = (value, limit, (value + limit) // 2), (0, 255)
+    dataset = dataset_of(stored)
+    for name, own in (("PixelPaddingValue", value), ("PixelPaddingRangeLimit", limit)):
+        dataset.add_new(name, "SS" if own < 0 else "US", own)
+    np.testing.assert_array_equal(shown(saved(dataset))[..., 0], np.where(abs(stored) > 255, 0, stored))
+
+
+def test_a_palette_of_12_bits_is_as_bright_as_one_of_16():
+    dataset = dataset_of(GREY // 8, "PALETTE COLOR")
+    for colour in ("Red", "Green", "Blue"):
+        dataset.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [256, 0, 16])
+        dataset.add_new(f"{colour}PaletteColorLookupTableData", "OW", np.linspace(0, 4095, 256).astype("<u2").tobytes())
+    np.testing.assert_array_equal(shown(saved(dataset))[..., 0], GREY // 8)
+
+
+def test_a_released_model_reads_a_table_as_it_learned():
+    assert np.asarray(decode(with_voi_table(12), depth=Depth(rules=2))).max() == 16
 
 
 def test_colour_files_give_the_picture_that_was_stored():
@@ -107,7 +131,7 @@ def test_other_toolkits_transfer_syntaxes(name, plain):
 
 def test_without_the_gpl_codec_the_message_names_its_extra(monkeypatch):
     monkeypatch.setattr("pydicom.pixels.decoders.base.Decoder.is_available", False)
-    with pytest.raises(PictureError, match=r"JPEG-LS Lossless.*extra dicom-jpeg"):
+    with pytest.raises(ItemError, match=r"JPEG-LS Lossless.*extra dicom-jpeg"):
         shown((SAMPLES / "MR_small_jpeg_ls_lossless.dcm").read_bytes())
 
 
@@ -121,19 +145,19 @@ def test_a_file_without_the_preamble():
 def test_a_nearly_blank_picture_draws_a_warning_and_the_setting_mends_it():
     colour = dicom(np.dstack([TWELVE_BITS] * 3))
     for content in (colour, dicom(TWELVE_BITS // 4, bits=14), dicom(TWELVE_BITS // 16, "MONOCHROME1", 12)):
-        assert "lowest quarter" in picture_warning(content)
-    assert not any(picture_warning(make()) for make in GREY_FILES.values())
-    assert not picture_warning(colour, Depth(12))
+        assert "lowest quarter" in examine(content).warning
+    assert not any(examine(make()).warning for make in GREY_FILES.values())
+    assert not examine(colour, Depth(12)).warning
     np.testing.assert_array_equal(decode(colour, depth=Depth(12)), np.dstack([GREY] * 3))
-    with pytest.raises(PictureError, match="higher than the 10 bits"):
+    with pytest.raises(ItemError, match="more than the 10 bits"):
         decode(dicom(TWELVE_BITS), depth=Depth(10))
 
 
 def test_files_that_are_no_single_picture_say_so():
-    for look in (decode, picture_warning):
-        with pytest.raises(PictureError, match="3 frames"):
+    for look in (decode, examine):
+        with pytest.raises(ItemError, match="3 frames"):
             look(dicom(np.stack([GREY] * 3), "MONOCHROME2"))
-    with pytest.raises(PictureError, match="without a picture"):
+    with pytest.raises(ItemError, match="without a picture"):
         decode((SAMPLES / "rtplan.dcm").read_bytes())
 
 
@@ -151,7 +175,7 @@ def test_damage_never_brings_a_tag_into_a_message(caplog, recwarn, capfd):
     for content in files:
         try:
             decode(content)
-        except PictureError as error:
+        except ItemError as error:
             errors.append(str(error))
     assert len(errors) > 20
     said = " ".join([*errors, caplog.text, *capfd.readouterr(), *(str(warning.message) for warning in recwarn)])

@@ -5,7 +5,7 @@ from PIL import Image, ImageOps
 from project import drawn_camera, encoded, read_rows
 
 from whosaid.cli.main import main
-from whosaid.inference.decode import PictureError
+from whosaid.inference.contents import ItemError
 from whosaid.inference.fundus import normalize_fundus
 
 
@@ -39,7 +39,7 @@ def test_a_small_disk_in_a_large_jpeg_keeps_its_detail():
     ids=["black", "flat", "noise", "rectangle", "strip"],
 )
 def test_pictures_without_a_disk_are_refused(pixels):
-    with pytest.raises(PictureError, match="no fundus disk"):
+    with pytest.raises(ItemError, match="no fundus disk"):
         normalize_fundus(encoded(pixels.astype(np.uint8)), 64)
 
 
@@ -75,7 +75,7 @@ def test_the_disk_follows_a_real_photograph_that_is_turned_and_padded(real_data,
 
 def test_scenes_are_not_taken_for_retinas(real_data):
     for row in pq.read_table(real_data / "labelme" / "images-train.parquet").to_pylist()[::20]:
-        with pytest.raises(PictureError):
+        with pytest.raises(ItemError):
             normalize_fundus(row["image"], 8)
 
 

@@ -8,7 +8,8 @@ from project import encoded
 from whosaid.core.errors import InputError
 from whosaid.data.item_search import find_items, match_items, shortest_ids
 from whosaid.data.items import PICTURES, Location, read_items
-from whosaid.inference.decode import PictureError, decode
+from whosaid.inference.contents import ItemError
+from whosaid.inference.decode import decode
 
 GREY = np.random.default_rng(0).integers(256, size=(6, 9), dtype=np.uint8)
 RGB = np.random.default_rng(1).integers(256, size=(6, 9, 3), dtype=np.uint8)
@@ -46,7 +47,7 @@ def test_every_kind_of_picture_gives_the_same_pixels(content, expected):
     ("content", "reason"), [(b"", "empty"), (b"<html>", "not a picture"), (encoded(RGB)[:90], "corrupt")]
 )
 def test_bad_pictures_have_a_reason(content, reason):
-    with pytest.raises(PictureError, match=reason):
+    with pytest.raises(ItemError, match=reason):
         decode(content)
 
 

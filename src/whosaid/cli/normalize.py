@@ -7,9 +7,9 @@ from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.spreadsheet import write_csv
 from whosaid.data.item_search import find_items, shortest_ids
 from whosaid.data.items import WHOLE_FILE, ItemForm, try_items
-from whosaid.data.screening import describe_doubts
-from whosaid.inference.contents import ItemError
-from whosaid.inference.decode import Depth, encode_png, picture_warning
+from whosaid.data.screening import describe_doubts, inspect_items
+from whosaid.inference.contents import Depth, ItemError
+from whosaid.inference.decode import encode_png, examine
 from whosaid.inference.fundus import normalize_fundus
 
 PAPER_SIZE = 587
@@ -30,6 +30,8 @@ def execute(arguments: argparse.Namespace) -> None:
     output = arguments.output
     search = find_items(arguments.images, ItemForm(kind="image"))
     pictures, depth = search.items, Depth(arguments.bit_depth)
+    if not depth.bits:
+        depth = Depth.holding(own.bits for own in inspect_items(pictures, search.form, "", None, []).values())
     files = [picture.location.source for picture in pictures if picture.location.position == WHOLE_FILE]
     if any(_resolved(file).startswith(storage.join(_resolved(output), "")) for file in files):
         raise InputError(
@@ -42,7 +44,7 @@ def execute(arguments: argparse.Namespace) -> None:
         try:
             if isinstance(content, ItemError):
                 raise content
-            if doubt := picture_warning(content, depth):
+            if doubt := examine(content, depth).warning:
                 doubts.append(f"{location}: {doubt}")
             crop, disk = normalize_fundus(content, arguments.size, depth)
         except ItemError as error:

@@ -18,7 +18,7 @@ VERSIONS = {
     "test-labels": 1,
     "ledger": 1,
     "news": 1,
-    "picture-hashes": 2,
+    "picture-hashes": 3,
     "records": 1,
     "picture-cache": 1,
     "features": 2,  # 1 also held the consensus

@@ -22,8 +22,8 @@ from whosaid.data.readers.columns import REFERENCE_GRADES, find_column, squeezed
 from whosaid.data.readers.files import read_file, with_roles
 from whosaid.data.readers.parquet import PARQUET_SUFFIXES, open_parquet
 from whosaid.data.readers.table import TEXT, TextTable, as_text, column_key
-from whosaid.inference.contents import NOUNS, ItemError, Kind, text_bytes
-from whosaid.inference.decode import Depth, depends_on_depth
+from whosaid.inference.contents import NOUNS, Depth, ItemError, Kind, text_bytes
+from whosaid.inference.decode import depends_on_depth
 
 Content = bytes | ItemError
 

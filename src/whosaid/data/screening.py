@@ -22,9 +22,9 @@ from whosaid.core.store import read_sealed, sealed
 from whosaid.data.item_search import find_items, match_items, shortest_ids
 from whosaid.data.items import PICTURES, Content, Item, ItemForm, Location, item_key, try_items
 from whosaid.data.set_aside import BAD_PICTURE, DUPLICATE_PICTURE, MISSING_PICTURE, SetAside
-from whosaid.data.splits import outside_their_split
-from whosaid.inference.contents import NOUNS, ItemError, Kind, is_dicom, text_of, vector_of, wrong_length
-from whosaid.inference.decode import Depth, picture_warning
+from whosaid.data.splits import TRUSTED, outside_their_split
+from whosaid.inference.contents import NOUNS, Depth, ItemError, Kind, is_dicom, text_of, vector_of, wrong_length
+from whosaid.inference.decode import examine
 
 _PICTURES_PER_TASK = 1024
 
@@ -84,7 +84,12 @@ def screen_items(
         if image_id not in matched
     ]
     guesses: list[str] = []
-    inspections = inspect_items(matched.values(), found.form, data.items, cache_uri, guesses, spread)
+    inspect = partial(inspect_items, pattern=data.items, cache_uri=cache_uri, warnings=guesses, spread=spread)
+    form, inspections = found.form, inspect(matched.values(), found.form)
+    learned = (item.location for image_id, item in matched.items() if splits[image_id] in ("train", TRUSTED))
+    if not form.bit_depth and (bits := Depth.holding(inspections[location].bits for location in learned).bits):
+        form = form.model_copy(update={"bit_depth": bits})  # from here it reaches the encoder, and so the model
+        inspections = inspect(matched.values(), form)
     widths = Counter(inspection.width for inspection in inspections.values() if not inspection.fault)
     width = max(widths, key=widths.__getitem__, default=0)
     usable: dict[str, ScreenedItem] = {}
@@ -102,7 +107,7 @@ def screen_items(
     doubts = [f"{location}: {inspection.warning}" for location, inspection in inspections.items() if inspection.warning]
     warnings += describe_doubts(guesses + doubts, found.noun)
     dicom = any(inspection.dicom for inspection in inspections.values())
-    traits = ItemTraits(form=found.form, width=width or None, dicom=dicom)
+    traits = ItemTraits(form=form, width=width or None, dicom=dicom)
     unmatched = [item for item in found.items if item.location not in inspections]
     return Screening(usable, sorted(set_aside + copies), traits, warnings, unmatched)
 
@@ -128,6 +133,7 @@ class Inspection(NamedTuple):
     warning: str = ""
     width: int = 0  # of a feature vector
     dicom: bool = False
+    bits: int = 0  # in use, in a deep picture that does not declare them
 
 
 def inspect_items(
@@ -182,7 +188,8 @@ def _inspect(content: Content, form: ItemForm, version: str) -> Inspection:
         if form.kind == "text":
             text_of(content)
             return usable
-        return usable._replace(warning=picture_warning(content, Depth(form.bit_depth)), dicom=is_dicom(content))
+        warning, bits = examine(content, Depth(form.bit_depth))
+        return usable._replace(warning=warning, dicom=is_dicom(content), bits=bits)
     except ItemError as error:
         return Inspection(version, fault=str(error))
 

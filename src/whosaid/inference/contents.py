@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
-from typing import Any, Literal
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -22,6 +24,36 @@ _DICOM = re.compile(rb".{128}DICM|[\x02\x08]\0[\0\x01\x05\x08\x16]\0([A-Z]{2}|..
 
 class ItemError(Exception):
     """One item cannot be used. The message is the reason, in a few words."""
+
+
+@dataclass(frozen=True)
+class Depth:
+    """How pictures with more than 8 bits a sample are brought down to 8."""
+
+    bits: int | None = None  # that are in use, in files that do not declare it
+    rules: int = 3  # a model keeps those that it learned by: 1 is release 0.1's, and 2 is 0.2's
+
+    @classmethod
+    def holding(cls, bits_in_use: Iterable[int]) -> "Depth":
+        """The usual depth that holds a set of pictures, apart from one in fifty that is far brighter than the rest."""
+        if not (used := sorted(filter(None, bits_in_use))):
+            return cls()
+        bits = usual_bits(max(own for own in used if own <= used[-1 - len(used) // 50] + 1))
+        return cls(bits if bits < 16 else None)
+
+
+def usual_bits(bits: int) -> int:
+    """Sensors have 8, 10, 12, 14 or 16."""
+    return max(bits + bits % 2, 8)
+
+
+def beyond_depth(bits: int) -> ItemError:
+    return ItemError(f"its values take more than the {bits} bits that the training pictures or data.bit_depth set")
+
+
+class Examination(NamedTuple):
+    warning: str = ""  # what decoding leaves out or has to assume
+    bits: int = 0  # that its values take, where the file does not declare its range
 
 
 def text_bytes(text: str) -> bytes:

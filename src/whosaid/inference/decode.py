@@ -7,15 +7,14 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
-from whosaid.inference.contents import ItemError, is_dicom
-from whosaid.inference.dicom import decode_dicom, dicom_warning
+from whosaid.inference.contents import Depth, Examination, ItemError, beyond_depth, is_dicom
+from whosaid.inference.dicom import decode_dicom, examine_dicom
 
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 MAX_PIXELS = 150_000_000
@@ -26,46 +25,31 @@ _LONGEST_SIDE_IN_SQUARES = 8  # resizing a thin strip costs far more than its pi
 _BITS, _PHOTOMETRIC, _MAX_VALUE, _PLANAR, _SAMPLE_FORMAT, _SIGNED_MIN, _SIGNED_MAX = 258, 262, 281, 284, 339, 340, 341
 _UNSIGNED, _SIGNED = 1, 2
 _OVERSHOOT = 0.25  # of floats beyond their range, as filters and resampling leave it
-_CURE = "data.bit_depth or --bit-depth"
+DECLARED_DEPTH = Depth()
 
 # Layouts that Pillow can unpack but does not list: NumPy's default floats, and big-endian white-is-zero.
 TiffImagePlugin.OPEN_INFO.setdefault((b"II", 1, (3,), 1, (64,), ()), ("F", "F;64F"))
 TiffImagePlugin.OPEN_INFO.setdefault((b"MM", 0, (1,), 1, (16,), ()), ("I;16B", "I;16B"))
 
 
-class PictureError(ItemError):
-    """One picture cannot be used."""
-
-
-@dataclass(frozen=True)
-class Depth:
-    """How pictures with more than 8 bits a sample are brought down to 8."""
-
-    bits: int | None = None  # that are in use, in files that do not declare it
-    rules: int = 2  # 1 is the first release's, which its models keep
-
-
-DECLARED_DEPTH = Depth()
-
-
 def open_picture(content: bytes) -> Image.Image:
     """Read the header alone, of any format but DICOM."""
     if not content:
-        raise PictureError("the file is empty")
+        raise ItemError("the file is empty")
     too_large = f"more than {MAX_PIXELS:,} pixels"
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             picture = Image.open(io.BytesIO(content), formats=FORMATS)
     except UnidentifiedImageError:
         if content.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
-            raise PictureError(_UNREAD_TIFF) from None
-        raise PictureError(f"not a picture in a known format ({', '.join(FORMATS)}, DICOM)") from None
+            raise ItemError(_UNREAD_TIFF) from None
+        raise ItemError(f"not a picture in a known format ({', '.join(FORMATS)}, DICOM)") from None
     except Image.DecompressionBombError:
-        raise PictureError(too_large) from None
+        raise ItemError(too_large) from None
     except Exception as error:  # Pillow's plugins raise many types on damaged files
-        raise PictureError(f"corrupt picture ({error})") from None
+        raise ItemError(f"corrupt picture ({error})") from None
     if picture.width * picture.height > MAX_PIXELS:
-        raise PictureError(too_large)
+        raise ItemError(too_large)
     return picture
 
 
@@ -73,12 +57,10 @@ def open_picture(content: bytes) -> Image.Image:
 def _decoding() -> Iterator[None]:
     try:
         yield
-    except MemoryError:
+    except (MemoryError, ItemError):
         raise
-    except ItemError as error:
-        raise PictureError(str(error)) from None
     except Exception as error:
-        raise PictureError(f"corrupt picture ({error})") from None
+        raise ItemError(f"corrupt picture ({error})") from None
 
 
 @contextmanager
@@ -95,14 +77,14 @@ def _require_decodable(width: int, height: int) -> None:
     most = _MOST_DECODED.get()
     is_strip = most < MAX_PIXELS and max(width, height) > _LONGEST_SIDE_IN_SQUARES * most**0.5
     if width * height > most or is_strip:
-        raise PictureError(f"{width:,} × {height:,} is too large for this server's limit of {most:,} pixels")
+        raise ItemError(f"{width:,} × {height:,} is too large for this server's limit of {most:,} pixels")
 
 
 def decode(content: bytes, at_least: int | None = None, depth: Depth = DECLARED_DEPTH) -> Image.Image:
     """With `at_least`, a large JPEG is decoded at a reduced size whose sides are still that long."""
     with _decoding():
         if is_dicom(content):
-            return decode_dicom(content, _MOST_DECODED.get(), depth.bits)
+            return decode_dicom(content, _MOST_DECODED.get(), depth)
         picture = open_picture(content)
         if depth.rules > 1 and is_deep(picture):
             _require_decodable(*picture.size)
@@ -128,23 +110,25 @@ def _as_rgb(picture: Image.Image) -> Image.Image:
 def depends_on_depth(content: bytes) -> bool:
     try:
         return is_dicom(content) or is_deep(open_picture(content))
-    except PictureError:
+    except ItemError:
         return False
 
 
-def picture_warning(content: bytes, depth: Depth = DECLARED_DEPTH) -> str:
-    """What decoding leaves out or has to assume, or nothing. Only deep pictures are decoded for it."""
+def examine(content: bytes, depth: Depth = DECLARED_DEPTH) -> Examination:
+    """Only deep pictures are decoded for it."""
     with _decoding():
         if is_dicom(content):
-            return dicom_warning(content, MAX_PIXELS, depth.bits)
+            return examine_dicom(content, MAX_PIXELS, depth)
         picture = open_picture(content)
-        doubts = [eight_bits(picture, content, depth.bits)[1]] if is_deep(picture) else []
-        if doubts and depth.rules == 1:
-            doubts = ["a deep picture, which this model decodes by its type's full range. Retrain to use its depth"]
+        doubt, bits = Examination()
+        if is_deep(picture) and depth.rules == 1:
+            doubt = "a deep picture, which this model decodes by its type's full range. Retrain to use its depth"
+        elif is_deep(picture):
+            doubt, bits = eight_bits(picture, content, depth.bits)[1]
         # A camera's JPEG often carries a preview as a second frame.
         if picture.format != "MPO" and (pages := getattr(open_picture(content), "n_frames", 1)) > 1:
-            doubts.append(f"{pages - 1:,} of its {pages:,} pages are unused: only the first is read")
-        return "; ".join(filter(None, doubts))
+            doubt = f"{doubt}; {pages - 1:,} of its {pages:,} pages are unused: only the first is read"
+        return Examination(doubt.removeprefix("; "), bits)
 
 
 def encode_png(pixels: np.ndarray) -> bytes:
@@ -157,6 +141,7 @@ class Range(NamedTuple):
     black: float
     white: float
     doubt: str = ""  # why the range may be wrong
+    bits: int = 0  # that the values take, where the range is assumed
 
 
 def is_deep(picture: Image.Image) -> bool:
@@ -177,8 +162,8 @@ def _raw_mode(picture: Any) -> str:
     return arguments[0] if isinstance(arguments, tuple) else arguments
 
 
-def eight_bits(picture: Any, content: bytes, bit_depth: int | None) -> tuple[Image.Image, str]:
-    """The upright picture, and a warning or nothing."""
+def eight_bits(picture: Any, content: bytes, bit_depth: int | None) -> tuple[Image.Image, Examination]:
+    """The upright picture, and what had to be assumed."""
     tags = _tags(picture)
     if picture.format == "PPM" and picture.tile[0].codec_name != "raw":  # Pillow has scaled it by its declared maximum
         bit_depth = 16
@@ -192,7 +177,7 @@ def eight_bits(picture: Any, content: bytes, bit_depth: int | None) -> tuple[Ima
         opacity = colours[..., 3:] / 65535 if picture.mode == "RGBA" else np.float32(1)
     finite = values[np.isfinite(values)]
     lowest, highest = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-    black, white, doubt = (
+    black, white, doubt, bits = (
         _declared(tags, content, lowest, highest)
         or _from_setting(bit_depth, highest, values.dtype.kind == "f")
         or _from_type(tags, values.dtype.kind == "f", lowest, highest)
@@ -202,7 +187,7 @@ def eight_bits(picture: Any, content: bytes, bit_depth: int | None) -> tuple[Ima
         doubt = "only the high byte of its separate, compressed planes is read. Save it with interleaved colours"
     if tags.get(_PHOTOMETRIC) == 0:  # white is zero, which Pillow heeds only up to 8 bits
         shares = 1 - shares
-    return Image.fromarray(np.rint(255 * shares * opacity).astype(np.uint8)), doubt
+    return Image.fromarray(np.rint(255 * shares * opacity).astype(np.uint8)), Examination(doubt, bits)
 
 
 def _upright(picture: Any, layout: Callable[[str], str] = str) -> np.ndarray:
@@ -264,7 +249,7 @@ def _from_setting(bit_depth: int | None, highest: float, floats: bool) -> Range 
         return None
     white = 2**bit_depth - 1
     if highest > white * (1 + _OVERSHOOT * floats):
-        raise ItemError(f"its values reach {highest:,.0f}, more than the {bit_depth} bits of {_CURE} hold")
+        raise beyond_depth(bit_depth)
     return Range(0, white)
 
 
@@ -279,14 +264,14 @@ def _from_type(tags: dict, floats: bool, lowest: float, highest: float) -> Range
     if white is None or lowest < -_OVERSHOOT * floats * abs(highest):
         white_value = max(highest, -lowest)
         doubt = f"it declares no range, so its own values were taken: {lowest:g} is black and {white_value:g} white"
-        return Range(min(lowest, 0), white_value, doubt)
-    if white == 1 and 0 < highest < 1 / 4:
-        return Range(0, 1, f"its floats reach only {highest:.2g} where 1 is white, so it is nearly black. Scale them")
-    if 0 < highest < white / 4:
-        bits = int(highest).bit_length()
-        doubt = f"it seems to use only the low {bits} of {white.bit_length()} bits, and is nearly black. Set {_CURE}"
-        return Range(0, white, doubt)
-    return Range(0, white)
+        return Range(min(lowest, 0), white_value, doubt, bits=32)
+    is_dark = 0 < highest < white / 4
+    if white == 1:
+        doubt = f"its floats reach only {highest:.2g} where 1 is white, so it is nearly black. Scale them"
+        return Range(0, 1, doubt if is_dark else "")
+    bits = int(highest / (1 + _OVERSHOOT * floats)).bit_length()
+    doubt = f"it uses only the low {bits} of {white.bit_length()} bits, and is nearly black beside deeper pictures"
+    return Range(0, white, doubt if is_dark else "", bits)
 
 
 def as_in_first_release(picture: Image.Image) -> Image.Image:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from whosaid.inference.contents import ItemError
+from whosaid.inference.contents import Depth, Examination, ItemError, beyond_depth, usual_bits
 
 LIBRARIES = ("pydicom", "pylibjpeg", "pylibjpeg-libjpeg", "pylibjpeg-openjpeg")
 LACKS_DECODER = f"which needs these packages: {', '.join(LIBRARIES)}"
@@ -42,10 +42,10 @@ def may_show_patient(content: bytes) -> bool:
         return dataset.get("BurnedInAnnotation") == "YES"
 
 
-def decode_dicom(content: bytes, most_pixels: int, bit_depth: int | None) -> Image.Image:
+def decode_dicom(content: bytes, most_pixels: int, depth: Depth) -> Image.Image:
     with _dataset(content) as dataset:
         _require_one_picture(dataset, most_pixels)
-        shares = _brightness(dataset, _stored_values(dataset), bit_depth)
+        shares = _brightness(dataset, _stored_values(dataset), depth)[0]
         # Where both say that the picture is inverted, they speak of the same inversion.
         inverted = (
             dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
@@ -55,19 +55,17 @@ def decode_dicom(content: bytes, most_pixels: int, bit_depth: int | None) -> Ima
         return Image.fromarray(np.rint(255 * np.nan_to_num(shares).clip(0, 1)).astype(np.uint8)).convert("RGB")
 
 
-def dicom_warning(content: bytes, most_pixels: int, bit_depth: int | None) -> str:
-    """A doubt, or nothing. Only a deep picture without a window is decoded for it."""
+def examine_dicom(content: bytes, most_pixels: int, depth: Depth) -> Examination:
+    """Only a deep picture without a window is decoded for it."""
     if not find_spec("pydicom"):  # decoding will tell, where it is lacking there too
-        return ""
+        return Examination()
     with _dataset(content) as dataset:
         _require_one_picture(dataset, most_pixels)
         if dataset.BitsAllocated <= 8 or dataset.get("WindowCenter") is not None:
-            return ""
-        if 0 < _brightness(dataset, _stored_values(dataset), bit_depth).max() < 1 / 4:
-            return (
-                "it uses only the lowest quarter of its range, and is nearly blank. Check BitsStored and data.bit_depth"
-            )
-        return ""
+            return Examination()
+        shares, bits = _brightness(dataset, _stored_values(dataset), depth)
+        doubt = "it uses only the lowest quarter of its range, and is nearly blank. Check BitsStored and data.bit_depth"
+        return Examination(doubt if 0 < np.nan_to_num(shares).max() < 1 / 4 else "", bits)
 
 
 def _require_one_picture(dataset: Any, most_pixels: int) -> None:
@@ -98,23 +96,35 @@ def _stored_values(dataset: Any) -> np.ndarray:
     return pixel_array(dataset, decoding_plugin="pillow" if syntax == uid.JPEGBaseline8Bit else "")
 
 
-def _brightness(dataset: Any, values: np.ndarray, bit_depth: int | None) -> np.ndarray:
-    """From 0 for black to 1 for white, before any inversion."""
+def _brightness(dataset: Any, stored: np.ndarray, depth: Depth) -> tuple[np.ndarray, int]:
+    """From 0 for black to 1 for white, before any inversion; and the bits in use, where the file leaves them open."""
     from pydicom.pixels import apply_color_lut
 
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
-        colours = apply_color_lut(values, dataset)[..., :3]
-        return colours / (255 if colours.max() <= 255 else 65535)
-    if values.ndim == 3:
-        return _by_bits(dataset, values, bit_depth)
-    return _grey(dataset, values, bit_depth)
+        colours = apply_color_lut(stored, dataset)[..., :3]
+        if depth.rules < 3:
+            return colours / (255 if colours.max() <= 255 else 65535), 0
+        every_index = np.arange(2**dataset.BitsStored).astype(stored.dtype)
+        return colours / _white_of(apply_color_lut(every_index, dataset)[..., :3]), 0
+    if stored.ndim == 3:
+        return _by_bits(dataset, stored, depth), _bits_in_use(dataset, stored)
+    return _grey(dataset, stored, depth)
 
 
-def _by_bits(dataset: Any, stored: np.ndarray, bit_depth: int | None) -> np.ndarray:
-    """Writers that do not know the depth declare 16 bits, so only there does the setting count."""
-    bits = dataset.BitsStored if dataset.BitsStored < 16 else bit_depth or dataset.BitsStored
-    if bits < dataset.BitsStored and stored.max() >= 2**bits:
-        raise ItemError(f"its values are higher than the {bits} bits of data.bit_depth or --bit-depth hold")
+def _white_of(table: np.ndarray) -> int:
+    """A table may declare 16 bits and hold 12."""
+    return 2 ** usual_bits(int(table.max()).bit_length()) - 1
+
+
+def _bits_in_use(dataset: Any, stored: np.ndarray) -> int:
+    """Writers that do not know the depth declare 16 bits, so only there is it open."""
+    return int(stored.max()).bit_length() if dataset.BitsStored >= 16 else 0
+
+
+def _by_bits(dataset: Any, stored: np.ndarray, depth: Depth) -> np.ndarray:
+    bits = dataset.BitsStored if dataset.BitsStored < 16 else depth.bits or dataset.BitsStored
+    if _bits_in_use(dataset, stored) > bits:
+        raise beyond_depth(bits)
     return stored / np.float32(2**bits - 1)
 
 
@@ -126,7 +136,7 @@ def _holder(dataset: Any, sequence: str) -> Any:
     return dataset
 
 
-def _grey(dataset: Any, stored: np.ndarray, bit_depth: int | None) -> np.ndarray:
+def _grey(dataset: Any, stored: np.ndarray, depth: Depth) -> tuple[np.ndarray, int]:
     """The modality transform, then the first VOI table or window (PS3.3, C.11.1 and C.11.2)."""
     from pydicom.pixels import apply_modality_lut, apply_voi
 
@@ -136,18 +146,34 @@ def _grey(dataset: Any, stored: np.ndarray, bit_depth: int | None) -> np.ndarray
             modality.pop(name, None)
     values = apply_modality_lut(stored, modality)
     if tables := voi.get("VOILUTSequence"):
-        return apply_voi(np.rint(values).astype(np.int64), voi) / (2 ** tables[0].LUTDescriptor[2] - 1)
+        entries, first, bits = tables[0].LUTDescriptor
+        white = 2**bits - 1
+        if depth.rules > 2 and bits == 16:
+            white = _white_of(apply_voi(first + np.arange(entries or 2**16), voi))
+        return apply_voi(np.rint(values).astype(np.int64), voi) / white, 0
     if voi.get("WindowCenter") is not None and voi.get("WindowWidth") is not None:
         centre, width = (float(np.ravel(voi.get(name))[0]) for name in ("WindowCenter", "WindowWidth"))
         if width > 0:
-            return _windowed(values.astype(np.float32), centre, width, voi.get("VOILUTFunction"))
+            return _windowed(values.astype(np.float32), centre, width, voi.get("VOILUTFunction")), 0
     is_plain = stored.dtype.kind == "u" and np.array_equal(values, stored)
-    if is_plain and (bit_depth or dataset.BitsStored < 16 or stored.max() >= 2**dataset.BitsStored / 4):
-        return _by_bits(dataset, stored, bit_depth)
-    # These are measurements that fill a small part of their type's range, which viewers stretch over their own.
-    inside = values[stored != dataset.get("PixelPaddingValue")]
-    lowest, highest = (float(inside.min()), float(inside.max())) if inside.size else (0.0, 0.0)
-    return (values.astype(np.float32) - lowest) / (highest - lowest or 1)
+    padding = _padding(dataset, stored) if depth.rules > 2 else np.zeros(stored.shape, bool)
+    shown = np.where(padding, 0, stored)
+    if is_plain and (depth.bits or dataset.BitsStored < 16 or shown.max() >= 2**dataset.BitsStored / 4):
+        shares = _by_bits(dataset, shown, depth)
+    else:  # measurements that fill a small part of their type's range, which viewers stretch over their own
+        inside = values[~padding & (stored != dataset.get("PixelPaddingValue"))]
+        lowest, highest = (float(inside.min()), float(inside.max())) if inside.size else (0.0, 0.0)
+        shares = (values.astype(np.float32) - lowest) / (highest - lowest or 1)
+    return np.where(padding, np.nan, shares), _bits_in_use(dataset, shown) if is_plain else 0
+
+
+def _padding(dataset: Any, stored: np.ndarray) -> np.ndarray:
+    """The pixels that only fill the rectangle. They are shown black (PS3.3, C.7.5.1.1.2)."""
+    if (value := dataset.get("PixelPaddingValue")) is None:
+        return np.zeros(stored.shape, bool)
+    limit = dataset.get("PixelPaddingRangeLimit")
+    ends = np.array([value, value if limit is None else limit]).astype(stored.dtype)  # some write -2000 unsigned
+    return (ends.min() <= stored) & (stored <= ends.max())
 
 
 def _windowed(values: np.ndarray, centre: float, width: float, function: str | None) -> np.ndarray:

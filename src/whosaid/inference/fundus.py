@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from whosaid.inference.contents import is_dicom
-from whosaid.inference.decode import DECLARED_DEPTH, Depth, PictureError, decode, open_picture
+from whosaid.inference.contents import Depth, ItemError, is_dicom
+from whosaid.inference.decode import DECLARED_DEPTH, decode, open_picture
 
 _WORKING_SIDE = 256
 _DARK_LEVEL = 6  # added before the logarithm, so that noise in a black border makes no edge
@@ -52,7 +52,7 @@ class _Edges(NamedTuple):
 def find_disk(picture: Image.Image) -> Disk:
     scale = _WORKING_SIDE / max(picture.size)
     if min(picture.size) < 32 or min(picture.size) * scale < 32:
-        raise PictureError("no fundus disk: the picture is too small or too narrow")
+        raise ItemError("no fundus disk: the picture is too small or too narrow")
     # The box keeps the two axes at one scale when the short side is rounded down.
     size = (int(picture.width * scale + 1e-6), int(picture.height * scale + 1e-6))
     box = (0, 0, min(size[0] / scale, picture.width), min(size[1] / scale, picture.height))
@@ -67,7 +67,7 @@ def find_disk(picture: Image.Image) -> Disk:
     circle = _best_circle(curved, size)
     fault = "no circular edge" if circle is None else _fault(circle, curved, edges.points[straight], brightness)
     if circle is None or fault:
-        raise PictureError(f"no fundus disk: {fault}")
+        raise ItemError(f"no fundus disk: {fault}")
     return Disk(*circle.tolist()).scaled(1 / scale)
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from whosaid.inference.decode import DECLARED_DEPTH, Depth, decode
+from whosaid.inference.contents import Depth
+from whosaid.inference.decode import DECLARED_DEPTH, decode
 from whosaid.inference.fundus import normalize_fundus
 
 FLIP_VIEWS = 4

@@ -19,7 +19,7 @@ from whosaid.evaluation.drift.profile import Profiler
 from whosaid.inference.abstention import MANY_ABSTENTIONS
 from whosaid.inference.classifier import Classifier, Row
 from whosaid.inference.contents import ItemError
-from whosaid.inference.decode import picture_warning
+from whosaid.inference.decode import examine
 from whosaid.inference.encoder import EncoderSpec
 
 
@@ -46,7 +46,7 @@ class ModelItems:
         for location, content in try_items((item.location for item in self.items), self.found.form, self._doubts):
             if self._encoder.preparation and isinstance(content, bytes):
                 with suppress(ItemError):  # the model will tell
-                    if doubt := picture_warning(content, self._encoder.preparation.depth):
+                    if doubt := examine(content, self._encoder.preparation.depth).warning:
                         self._doubts.append(f"{location}: {doubt}")
             yield location, content
 

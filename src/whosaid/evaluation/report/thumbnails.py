@@ -14,8 +14,8 @@ from whosaid.core.formats import VERSIONS
 from whosaid.core.store import sealed, unsealed
 from whosaid.data.items import ItemForm, Location, try_items
 from whosaid.data.snapshot import locations_of
-from whosaid.inference.contents import ItemError, is_dicom
-from whosaid.inference.decode import Depth, decode
+from whosaid.inference.contents import Depth, ItemError, is_dicom
+from whosaid.inference.decode import decode
 from whosaid.inference.dicom import may_show_patient
 
 _SIDE = 160

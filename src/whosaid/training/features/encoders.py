@@ -26,8 +26,7 @@ from whosaid.data.items import ItemForm, Location, item_key, read_items
 from whosaid.data.prepared import store_encoder
 from whosaid.data.screening import ItemTraits
 from whosaid.inference import dicom
-from whosaid.inference.contents import NOUNS, ItemError
-from whosaid.inference.decode import Depth
+from whosaid.inference.contents import NOUNS, Depth, ItemError
 from whosaid.inference.encoder import Embedder, EncoderSpec
 from whosaid.inference.onnx_encoders import OnnxNetwork, picture_input
 from whosaid.inference.prepare import Preparation
