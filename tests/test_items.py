@@ -99,10 +99,13 @@ def test_a_number_that_can_be_read_in_two_ways_is_never_guessed(tmp_path, table,
         assert own in str(content) if isinstance(own, str) else np.frombuffer(content, "<f4").tolist() == own
 
 
-def test_a_feature_that_counts_the_rows_draws_a_warning(tmp_path):
-    COLUMNS.assign(serial=range(1, 13)).to_csv(tmp_path / "t.csv")
-    [warning] = find_items([str(tmp_path / "t.csv")], ItemForm()).warnings
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_column_that_counts_the_rows_is_no_feature(tmp_path, suffix):
+    for name, table in (("with", COLUMNS.assign(serial=range(1, 13))), ("without", COLUMNS)):
+        getattr(table, f"to_{suffix}")(tmp_path / f"{name}.{suffix}")
+    [warning] = find_items([str(tmp_path / f"with.{suffix}")], ItemForm()).warnings
     assert "'serial' counts the rows" in warning
+    assert read(tmp_path / f"with.{suffix}")[1] == read(tmp_path / f"without.{suffix}")[1]
 
 
 def test_texts_under_another_heading_are_not_taken_for_vectors(tmp_path):

@@ -30,7 +30,7 @@ Content = bytes | ItemError
 TABLE_SUFFIXES = (*PARQUET_SUFFIXES, ".csv", ".tsv", ".xlsx", ".jsonl", ".ndjson", ".csv.gz", ".tsv.gz", ".jsonl.gz")
 _PICTURES_IN_MEMORY = 32
 _OTHERS_IN_MEMORY = 1024
-_ROWS_COUNTED = 10
+_FEWEST_COUNTED, _MOST_COUNTED = 10, 100  # rows
 _ROW_COUNTER = re.compile(r"#1|unnamed:_0(\.\d+)?|_index_level_0_|level_0|index|\.\.\.1")  # of pandas and R
 _ANSWER = re.compile(r"(grade|label|class|target)(s|es|id|idx|index|label)?|ytrue|split|fold|graderid")
 WHOLE_FILE = -1
@@ -108,18 +108,22 @@ def open_table(address: str, form: ItemForm) -> ItemTable:
     if not _is_parquet(address):
         return _text_table(address, storage.version(address), form)[0]
     with open_parquet(address) as file:
-        header = _header(address, file.schema_arrow)
-        id_key = _id_key(header, form)
-        kind, keys = _item_keys(header, id_key, form)
-        spellings = dict(zip(header.keys, file.schema_arrow.names, strict=True))
+        kind, id_name, names = _parquet_columns(address, file.schema_arrow, form)
         if kind == "image":  # a table of paths is told now, so that it does not stop the pictures beside it
-            _picture_bytes(address, pa.nulls(0, file.schema_arrow.field(spellings[keys[0]]).type))
-        ids = as_text(file.read([spellings[id_key]]).column(0)).to_pylist()
-        return ItemTable(kind, tuple(spellings[key] for key in keys), ids, range(len(ids)))
+            _picture_bytes(address, pa.nulls(0, file.schema_arrow.field(names[0]).type))
+        ids = as_text(file.read([id_name]).column(0)).to_pylist()
+        table = ItemTable(kind, tuple(names), ids, range(len(ids)))
+        if kind == "features" and not form.columns and len(names) > 1 and ids:
+            return _without_counters(address, table, next(file.iter_batches(_MOST_COUNTED, columns=names)))
+        return table
 
 
-def _header(address: str, schema: pa.Schema) -> TextTable:
-    return TextTable.of(address, schema.names, [pa.array([], TEXT)] * len(schema), np.arange(0))
+def _parquet_columns(address: str, schema: pa.Schema, form: ItemForm) -> tuple[Kind, str, list[str]]:
+    """The kind, the column of ids and the items' columns."""
+    header = TextTable.of(address, schema.names, [pa.array([], TEXT)] * len(schema), np.arange(0))
+    id_key, spellings = _id_key(header, form), dict(zip(header.keys, schema.names, strict=True))
+    kind, keys = _item_keys(header, id_key, form)
+    return kind, spellings[id_key], [spellings[key] for key in keys]
 
 
 @lru_cache(maxsize=2)
@@ -136,19 +140,21 @@ def _text_table(address: str, version: str | None, form: ItemForm) -> tuple[Item
         raise InputError(f"{address}: only Parquet can hold pictures. Name their folder, or set data.kind.")
     names = tuple(table.headings.get(key) or key for key in keys)
     ids = with_roles(table, {"image_id": id_key}).texts("image_id")
-    contents = _contents(address, kind, names, [table.cells[key].combine_chunks() for key in keys])
-    warnings = table.warnings + (_counter_warnings(table, keys) if kind == "features" and not form.columns else ())
-    return ItemTable(kind, names, ids, (table.row_numbers - 1).tolist(), warnings), contents
+    found = ItemTable(kind, names, ids, (table.row_numbers - 1).tolist(), table.warnings)
+    cells = table.cells.select(keys).rename_columns(names)
+    if kind == "features" and not form.columns and len(keys) > 1:
+        found = _without_counters(address, found, cells[:_MOST_COUNTED])
+    return found, _contents(address, kind, found.columns, [cells[name].combine_chunks() for name in found.columns])
 
 
-def _counter_warnings(table: TextTable, keys: Sequence[str]) -> tuple[str, ...]:
-    """Where the rows are sorted by class, their number gives the answer away."""
-    counts = [[str(start + row) for row in range(_ROWS_COUNTED)] for start in (0, 1)]
-    return tuple(
-        f"{table.sources[0]}: the column {table.heading(key)!r} counts the rows, and is used as a feature. Remove it"
-        for key in keys
-        if table.cells[key][:_ROWS_COUNTED].to_pylist() in counts
-    )
+def _without_counters(address: str, table: ItemTable, start: pa.Table | pa.RecordBatch) -> ItemTable:
+    """Where the rows are sorted by class, their number would give the answer away."""
+    counts = [[str(first + row) for row in range(max(len(start), _FEWEST_COUNTED))] for first in (0, 1)]
+    counters = [name for name in table.columns if list(map(str, start[name].to_pylist())) in counts]
+    cure = "To use it, list the features in data.feature_columns"
+    warnings = (f"{address}: the column {name!r} counts the rows, so it is no feature. {cure}" for name in counters)
+    columns = tuple(name for name in table.columns if name not in counters) or table.columns
+    return table._replace(columns=columns, warnings=(*table.warnings, *warnings))
 
 
 def read_rows(address: str, positions: Collection[int], form: ItemForm) -> Iterator[tuple[int, Content]]:
@@ -158,10 +164,7 @@ def read_rows(address: str, positions: Collection[int], form: ItemForm) -> Itera
         return
     first, last = min(positions), max(positions)
     with open_parquet(address) as file:
-        header = _header(address, file.schema_arrow)
-        kind, keys = _item_keys(header, _id_key(header, form), form)
-        spellings = dict(zip(header.keys, file.schema_arrow.names, strict=True))
-        names = [spellings[key] for key in keys]
+        kind, _, names = _parquet_columns(address, file.schema_arrow, form)
         size = _PICTURES_IN_MEMORY if kind == "image" else _OTHERS_IN_MEMORY
         end = 0
         for group in range(file.num_row_groups):
