@@ -1,8 +1,17 @@
 """Searching a stored model for its training items."""
 
 import numpy as np
+import pyarrow as pa
 
 from whosaid.core.kernel_model import Scaling
+from whosaid.data.snapshot import cell_hashes
+
+
+def ids_found_in(folder, ids):
+    """The files with an id, as text or as its hash."""
+    signs = [*map(str.encode, ids), *(own.tobytes() for own in cell_hashes(pa.chunked_array([ids])))]
+    contents = {path.name: path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+    return [name for name, content in contents.items() if any(sign in content for sign in signs)]
 
 
 def vectors_found_in(folder, vectors):

@@ -20,6 +20,7 @@ import pytest
 import requests
 import yaml
 from documented import block_with, shell_commands
+from leaks import ids_found_in, vectors_found_in
 from PIL import Image
 from platforms import KubeflowApi, VertexApi, check_specification, containers_of, tasks_of
 from project import Project, digits, encoded, read_rows, write_rows
@@ -165,16 +166,25 @@ def test_the_monitor_tells_a_darker_fifth_from_an_ordinary_day_and_logs_both(her
     assert json.loads(registry(here).get_model_version("eyes", "2").tags["whosaid.notice"])["event"] == "drifted"
 
 
-def test_a_model_without_a_profile_asks_for_a_reference(here, tmp_path, capsys):
+def test_a_model_away_from_its_run_asks_for_a_reference(here, tmp_path, capsys):
     shutil.copytree(read_json(Path("whosaid-output/results.json"))["model_uri"], tmp_path / "model")
-    next(tmp_path.rglob("profiles.npz")).unlink()
     with chdir(tmp_path):
         command = ("monitor", "model", here.folder / "dark", "--output", "drift.json")
         assert whosaid(*command) == 2
         assert "--reference" in capsys.readouterr().err
         assert whosaid(*command, "--reference", here.folder / "images") == 0
         assert "nothing was logged" in capsys.readouterr().err
-    assert read_json(tmp_path / "drift.json")["drifted"] is True
+        assert read_json(tmp_path / "drift.json")["drifted"] is True
+        assert whosaid(*command, "--tracking-uri", here.folder / "whosaid-output") == 0
+    assert read_json(tmp_path / "drift.json")["reference_items"] == {"train": 120, "val": 40, "test": 60}
+
+
+def test_a_registered_model_holds_no_item_and_its_run_does(here):
+    results = read_json(Path("whosaid-output/results.json"))
+    model, kept = Path(results["model_uri"]), next(Path().rglob(f"{results['mlflow']['run_id']}/*/training_data"))
+    vectors = np.repeat(digits()[0].reshape(220, -1), 3, axis=1) / 255
+    assert (vectors_found_in(model, vectors), vectors_found_in(kept, vectors)) == ([], ["profiles.npz"])
+    assert (ids_found_in(model, here.ids), ids_found_in(kept, here.ids)) == ([], ["learned.npz"])
 
 
 @SLOW

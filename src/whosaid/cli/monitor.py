@@ -1,19 +1,18 @@
 import argparse
 import os
 import uuid
-from contextlib import suppress
-from pathlib import Path
+from contextlib import nullcontext, suppress
 
 from whosaid.cli.console import held_back_stderr, warn
 from whosaid.cli.options import add_model_and_items
 from whosaid.cli.overwriting import require_replaceable
-from whosaid.core.errors import InputError
-from whosaid.core.mlflow_address import DATABASE, existing_registry, sqlite_uri
+from whosaid.core.errors import InputError, RunError
+from whosaid.core.mlflow_address import existing_registry
 from whosaid.evaluation.drift.outcome import Drift
-from whosaid.evaluation.drift.profile import Profile, Profiler, Profiles
+from whosaid.evaluation.drift.profile import Profile, Profiler
 from whosaid.inference.classifier import Classifier
 from whosaid.registry.locate import classifier_folder
-from whosaid.stages.monitor import NO_PROFILES, identify, publish_drift
+from whosaid.stages.monitor import NO_PROFILES, identify, mlflow_around, profiles_of, publish_drift
 from whosaid.stages.predict import ModelItems, answer_warnings, classify_items
 
 
@@ -31,11 +30,13 @@ def execute(arguments: argparse.Namespace) -> None:
     tracking_uri = _where_to_log(arguments)
     with held_back_stderr():
         with classifier_folder(arguments.model, arguments.tracking_uri) as folder:
-            stored = Profiles.load(folder)
+            stored = None
+            with suppress(RunError) if arguments.reference else nullcontext():  # it then only names the model
+                stored = profiles_of(arguments.model, folder, tracking_uri)
             if not stored and not arguments.reference:
                 raise InputError(
-                    f"{arguments.model}: {NO_PROFILES}. Name its training or test items with --reference ITEMS, or "
-                    "train it again."
+                    f"{arguments.model}: {NO_PROFILES}. Name that MLflow with --tracking-uri, or the model's "
+                    "training or test items with --reference ITEMS."
                 )
             classifier = Classifier(folder)
             model = identify(arguments.model, folder, classifier.version, stored)
@@ -61,13 +62,9 @@ def _profile(classifier: Classifier, patterns: list[str], arguments: argparse.Na
 
 
 def _where_to_log(arguments: argparse.Namespace) -> str | None:
-    """A model's folder needs no MLflow. Where none is named, that of the output folder around it serves."""
+    """Where no MLflow is named, that of the output folder around the model serves."""
     if arguments.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"):
         return existing_registry(arguments.tracking_uri, arguments.model)
-    if Path(arguments.model).is_dir():
-        for parent in Path(arguments.model).resolve().parents:
-            if (parent / DATABASE).is_file():
-                return sqlite_uri(parent)
     with suppress(InputError):
-        return existing_registry(None, arguments.model)
+        return mlflow_around(arguments.model) or existing_registry(None, arguments.model)
     return None

@@ -12,7 +12,7 @@ from whosaid.evaluation.drift.outcome import Drift, MonitoredModel
 from whosaid.evaluation.drift.profile import Profiler, Profiles
 from whosaid.inference.classifier import Classifier, ClassifierManifest
 from whosaid.registry.locate import classifier_folder
-from whosaid.stages.monitor import NO_PROFILES, identify, publish_drift
+from whosaid.stages.monitor import NO_PROFILES, identify, profiles_of, publish_drift
 from whosaid.stages.predict import (
     ModelItems,
     answer_warnings,
@@ -52,10 +52,10 @@ def predict_batch(config: Config, run_key: str, batch_dir: Path) -> None:
             return
         groups = find_groups(settings.groups, None, classifier, given) if settings.groups else None
         rows = classify_items(classifier, given, profiler)
-        stored = Profiles.load(folder)
+        results = storage.join(output, time.strftime("%Y-%m-%d", time.gmtime()), run_key)
+        write_predictions(storage.join(results, PREDICTIONS), classifier, given, rows, groups)
+        stored = profiles_of(uri, folder, existing_registry(config.tracking_uri, config.name))
         model = identify(uri, folder, classifier.version, stored)
-    results = storage.join(output, time.strftime("%Y-%m-%d", time.gmtime()), run_key)
-    write_predictions(storage.join(results, PREDICTIONS), classifier, given, rows, groups)
     for warning in answer_warnings(classifier, given, rows) + (groups.warnings if groups else []):
         messages.warning(warning)
     messages.progress(describe_predictions(storage.join(results, PREDICTIONS), classifier, given, rows))
@@ -82,7 +82,7 @@ def monitor_batch(config: Config, run_key: str, batch_dir: Path) -> None:
         for warning in drift.warnings:
             messages.warning(warning)
     else:
-        messages.warning(f"drift is not monitored for {batch.model.uri}: {NO_PROFILES}. Train it again.")
+        messages.warning(f"drift is not monitored for {batch.model.uri}: {NO_PROFILES}.")
     storage.copy(batch_dir / _DONE, storage.join(batch.folder, _DONE))
 
 

@@ -1,22 +1,42 @@
 """Publish the monitor's finding, for `whosaid monitor` and for the prediction pipeline."""
 
+import tempfile
 from pathlib import Path
 
 import yaml
 
 from whosaid.core.formats import stamped, write_json
-from whosaid.core.mlflow_address import without_password
+from whosaid.core.mlflow_address import DATABASE, sqlite_uri, without_password
 from whosaid.evaluation.drift.outcome import Drift, MonitoredModel
 from whosaid.evaluation.drift.profile import Profiles
 from whosaid.inference.classifier import REGISTRY_NOTE
 from whosaid.registry.notices import tell
 from whosaid.registry.tracking.client import FORBIDDEN, connect, reaching_mlflow, unless
 from whosaid.registry.tracking.record import record_drift
+from whosaid.registry.training_data import RUN_FILE, fetch_kept
 from whosaid.registry.versions import Registry
 
 NO_PROFILES = (
-    "it holds no profile of its training data, because release 0.1.0 trained it or monitoring.reference_items was 0"
+    "no profile of its training data was found. That lies with its run, in the MLflow that registered it, unless "
+    "release 0.1 trained it or monitoring.reference_items was 0"
 )
+
+
+def mlflow_around(model: str) -> str | None:
+    """That of the output folder in which a model's folder lies."""
+    parents = Path(model).resolve().parents if Path(model).is_dir() else ()
+    return next((sqlite_uri(parent) for parent in parents if (parent / DATABASE).is_file()), None)
+
+
+@reaching_mlflow()
+def profiles_of(model: str, classifier_dir: Path, tracking_uri: str | None) -> Profiles | None:
+    if not (classifier_dir / RUN_FILE).is_file():
+        return Profiles.load(classifier_dir)  # where release 0.2 put them
+    for uri in filter(None, (mlflow_around(model), tracking_uri)):
+        with tempfile.TemporaryDirectory() as scratch:
+            if kept := fetch_kept(connect(uri), classifier_dir / RUN_FILE, Path(scratch)):
+                return Profiles.load(kept)
+    return None
 
 
 def identify(uri: str, classifier_dir: Path, version: str | None, profiles: Profiles | None) -> MonitoredModel:

@@ -56,7 +56,7 @@ _USUAL_NAMES = {
     *("MLmodel", "conda.yaml", "python_env.yaml", "requirements.txt", "config.yaml", "replicates.json"),
     *(f"{name}.parquet" for name in ("images", "grades", "labels")),
     *(f"{name}.npz" for name in ("rows", "moments", "consensus", "served", "rightness", "scores", "learned")),
-    *("abstention.npz", "profiles.npz", "graded.npz", "grades.npy", "version.txt"),
+    *("abstention.npz", "profiles.npz", "graded.npz", "grades.npy", "version.txt", "run.txt"),
 }
 _USUAL_PATHS = re.compile(
     r"/(backbone|pretrained|graph|transform\w*|code/whosaid\w*)/|/\d+(-scores|-learned)?\.npz$|-\d{5}\.tfrecord$"

@@ -28,6 +28,7 @@ from whosaid.registry.publish import add_challenger
 from whosaid.registry.tracking.client import reaching_mlflow
 from whosaid.registry.tracking.record import record_methods, record_summary
 from whosaid.registry.tracking.runs import PipelineRun
+from whosaid.registry.training_data import kept_with_run
 from whosaid.registry.versions import Registry
 from whosaid.stages.fit_abstention import SAMPLE, StoredAbstention, ungradable_ids
 from whosaid.stages.news import Ledger
@@ -79,10 +80,9 @@ def register(
 
     abstention_dir = inputs.abstention if abstention.enabled else None
     identity = package_model(evaluation, inputs.features, models_dirs, abstention_dir, model_dir)
-    add_profiles(
-        inputs.abstention / SAMPLE, inputs.evaluation, config.name, identity.weights, model_dir / CLASSIFIER_IN_MODEL
-    )
-    learned.Learned.of(snapshot.images, ungradable_ids(inputs.snapshot)).save(model_dir / learned.FILE)
+    with kept_with_run(run.client, parent.info.run_id, model_dir / CLASSIFIER_IN_MODEL) as kept:
+        add_profiles(inputs.abstention / SAMPLE, inputs.evaluation, config.name, identity.weights, kept)
+        learned.Learned.of(snapshot.images, ungradable_ids(inputs.snapshot)).save(kept / learned.FILE)
     _scores(snapshot, holdout).save(ItemScores.address(cache_uri, identity.weights))
     encoder = Features.load(inputs.features).encoder
     model_card = page.model_card(config, results, Diagnosis(holdout), encoder)

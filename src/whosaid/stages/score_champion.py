@@ -23,6 +23,7 @@ from whosaid.inference.decision import Decision
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 from whosaid.registry.tracking.client import connect, download, reaching_mlflow
 from whosaid.registry.tracking.runs import parent_of
+from whosaid.registry.training_data import RUN_FILE, fetch_kept
 from whosaid.registry.versions import Registry
 from whosaid.stages.classifying import classify
 from whosaid.stages.news import Ledger
@@ -61,7 +62,7 @@ def _describe(registry: Registry, number: int, challenger: int, folder: Path) ->
             )
         decision = Decision(**dict(ClassifierManifest.load(manifest.parent)))
         record = None
-        if file := registry.fetch(number, Path(learned.FILE), Path(scratch)):
+        if file := _learned_file(registry, number, Path(scratch)):
             record = learned.Learned.load(file)
         elif ledger := _ledger_of(registry, number, Path(scratch)):
             record = learned.Learned.of_ledger(ledger.images)
@@ -84,6 +85,13 @@ def _target_of(registry: Registry, number: int) -> Referral | None:
     params = registry.client.get_run(run_id).data.params
     stated = {key: params.get(f"referral.{key}") for key in ("sensitivity", "confidence")}
     return Referral(sensitivity=float(stated["sensitivity"] or 97), confidence=float(stated["confidence"] or 0.5))
+
+
+def _learned_file(registry: Registry, number: int, scratch: Path) -> Path | None:
+    if run_file := registry.fetch(number, CLASSIFIER_IN_MODEL / RUN_FILE, scratch):
+        kept = fetch_kept(registry.client, run_file, scratch)
+        return kept / learned.FILE if kept else None
+    return registry.fetch(number, Path(learned.FILE), scratch)  # where release 0.2 put it
 
 
 def _ledger_of(registry: Registry, number: int, scratch: Path) -> Ledger | None:

@@ -1,4 +1,4 @@
-"""The profiles of its own data that a model carries for the monitor.
+"""The profiles of its own data that a run keeps for the monitor.
 
 The items are sampled once for the data and the encoder. The model's answers, which are cheap, are counted in every run.
 """
@@ -62,7 +62,7 @@ def sample_splits(
     storage.write_bytes(str(folder / _GRADED), packed(**graded))
 
 
-def add_profiles(sample_dir: Path, evaluation_dir: Path, model_name: str, weights: str, classifier_dir: Path) -> None:
+def add_profiles(sample_dir: Path, evaluation_dir: Path, model_name: str, weights: str, folder: Path) -> None:
     if not (sample := Profiles.load(sample_dir)):
         return
     decision, parts = StoredEvaluation.load(evaluation_dir).served, {}
@@ -74,7 +74,7 @@ def add_profiles(sample_dir: Path, evaluation_dir: Path, model_name: str, weight
             if decision.referral_threshold is not None:
                 refers = decision.refers(decision.risk(probabilities), np.zeros(len(probabilities), bool))
                 parts[split] = replace(parts[split], referred=int(refers.sum() + part.abstained))
-    Profiles(parts, model_name, weights).save(classifier_dir)
+    Profiles(parts, model_name, weights).save(folder)
 
 
 def _places(snapshot: Snapshot, rows: Mapping[str, np.ndarray], size: int) -> dict[str, np.ndarray]:

@@ -89,7 +89,7 @@ class Profiler:
 
 @dataclass(frozen=True)
 class Profiles:
-    """As a model stores those of its splits."""
+    """As a run stores those of its splits."""
 
     parts: dict[str, Profile]
     model_name: str = ""
