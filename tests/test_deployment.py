@@ -335,7 +335,7 @@ def test_drift_is_told_and_written_while_mlflow_is_down(here, tmp_path, monkeypa
 # The tests above run the first kind. The second needs a cluster, a container engine or a checkout to install.
 RUN_ABOVE = ("export MLFLOW_TRACKING_URI", "mlflow models serve", "printf")
 NOT_RUN = ("make ", "source ", "kubectl ", "whosaid submit", "whosaid schedule", "dask ")
-OWN_TESTS = ("whosaid ui", "DaskRunner")  # test_pipeline.py and test_dask.py start these servers
+OWN_TESTS = ("whosaid ui", "DaskRunner", "--containers")  # test_pipeline.py, test_dask.py, in_containers.py
 TRAINING_AGAIN = ("whosaid tune", "best.yaml", "simulated/config.yaml")
 
 
