@@ -181,6 +181,8 @@ def test_fine_tuned_pictures_give_a_local_runs_figures(project):
     options = [f"--set={setting}" for setting in (*FINETUNE, "training.epochs=10")]
     assert run(project, "contained", "--containers", *options)[0] == 0
     assert_equal_to_a_local_run(project, *options)
+    [features] = project.folder.glob("contained/runs/*/*/preprocess/features")
+    assert not any(b"\x89PNG" in (features / name).read_bytes() for name in storage.list_files(str(features)))
 
 
 def test_texts_give_a_local_runs_figures(project):

@@ -119,9 +119,15 @@ def postgres():
             yield variables
 
 
-def mlflow_server(port, stores, python=sys.executable):
+def mlflow_server(port, stores):
     """As its image starts it. `stores` are the variables of PostgreSQL and SeaweedFS."""
-    command = [python, ROOT / "docker" / "mlflow_server.py", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
+    command = [
+        sys.executable,
+        ROOT / "docker" / "mlflow_server.py",
+        "--host=127.0.0.1",
+        f"--port={port}",
+        "--workers=1",
+    ]
     bucket = {"ARTIFACTS": "s3://whosaid/mlflow", "CREATE_BUCKET": "true"}
     return running(command, answers(f"http://127.0.0.1:{port}/health"), stores | bucket)
 

@@ -1,4 +1,4 @@
-"""The images' packages, buckets, Secret Manager, and an MLflow server on PostgreSQL and SeaweedFS, all together."""
+"""What the platforms do that a container here does not: the launcher, a mounted bucket, secrets and the exit task."""
 
 import base64
 import json
@@ -15,7 +15,7 @@ import requests
 from environments import environment_of, image_packages, with_dependencies
 from mlflow import MlflowClient
 from pods import Cluster, printed_by_task
-from project import CLASSES, FINETUNE, Project
+from project import CLASSES, Project
 from servers import ROOT, answers, free_ports, mlflow_server, postgres, running, stand_in
 
 from whosaid.cli.main import main
@@ -23,7 +23,6 @@ from whosaid.core import storage
 from whosaid.core.code_version import code_version, source_digest
 
 pytestmark = pytest.mark.filterwarnings("ignore:You may be attemping", "ignore:Task '")
-IMAGES = ("light", "beam", "training", "mlflow")
 
 
 def test_the_tag_follows_the_pins_and_the_dockerfile_also_from_a_wheel(installed, tmp_path, monkeypatch):
@@ -44,10 +43,8 @@ def test_the_tag_follows_the_pins_and_the_dockerfile_also_from_a_wheel(installed
 def site(installed, buckets, tmp_path_factory):
     """Runs a project's pipeline on either platform. Grades and artifacts are in gs://; pictures and cache in s3://."""
     folder, [port] = tmp_path_factory.mktemp("cluster"), free_ports(1)
-    images = {
-        name: environment_of([p for p in image_packages(name) if not p.startswith("nvidia-")], folder / name, installed)
-        for name in IMAGES
-    }
+    images = {name: environment_of(image_packages(name), folder / name, installed) for name in ("light", "beam")}
+    images["training"] = images["beam"]  # it adds only what GPUs and Kubeflow's own settings need
     project = Project(folder / "project")
     project.write()
     for name in ("grades.csv", "reference.csv"):
@@ -59,12 +56,12 @@ def site(installed, buckets, tmp_path_factory):
         return 200, {"payload": {"data": base64.b64encode(f"{keys[path.split('/')[5]]}\n".encode()).decode()}}
 
     with ExitStack() as stack:
-        stack.enter_context(mlflow_server(port, buckets | stack.enter_context(postgres()), images["mlflow"] / "python"))
+        stack.enter_context(mlflow_server(port, buckets | stack.enter_context(postgres())))
         environment = {name: value for name, value in buckets.items() if name not in keys}
         environment |= {"WHOSAID_VAULT_ENDPOINT": stack.enter_context(stand_in(secret_manager))}
         project.settings |= {
             "data": {name: f"gs://whosaid/data/{name}.csv" for name in ("grades", "reference")},
-            "methods": ["wdn"],
+            "methods": ["bn"],
             "replicates": 1,
             "tracking_uri": f"http://127.0.0.1:{port}",
             "cache_uri": "s3://whosaid/cache",
@@ -91,7 +88,8 @@ def site(installed, buckets, tmp_path_factory):
 def cluster(site):
     """A first run on Vertex AI, whose artifacts take no mode, and an unchanged one on Kubeflow."""
     project, run = site
-    runs = [printed_by_task(run(kind)) for kind in ("vertex", "kubeflow")]
+    by_form = run("vertex", "data.grades=gs://whosaid/no.csv", grades=project.settings["data"]["grades"])
+    runs = [printed_by_task(by_form), printed_by_task(run("kubeflow"))]
     [results] = [name for name in storage.list_files("gs://whosaid/runs") if name.endswith("results.json")]
     return project, runs, json.loads(storage.read_bytes(f"gs://whosaid/runs/{results}"))
 
@@ -109,28 +107,10 @@ def test_the_stand_in_for_a_mounted_bucket_refuses_shutils_copies(tmp_path):
     assert b"not permitted" in subprocess.run([sys.executable, "-c", copy], env=environment, capture_output=True).stderr
 
 
-def test_kubeflow_finetunes_from_the_forms_grades_with_no_picture_in_an_artifact(site):
-    _, run = site
-    settings = (
-        *FINETUNE,
-        "name=tuned",
-        "methods=[bn]",
-        "training.epochs=1",
-        "cluster.pipeline_root=gs://whosaid/tuned",
-    )
-    printed_by_task(
-        run("kubeflow", *settings, "data.grades=gs://whosaid/no.csv", grades="gs://whosaid/data/grades.csv")
-    )
-    parent = parent_run("tuned")
-    assert (parent.info.status, parent.data.params["data.grades"]) == ("FINISHED", "gs://whosaid/data/grades.csv")
-    [features] = storage.expand("gs://whosaid/tuned/*/preprocess/features")
-    assert not any(b"\x89PNG" in storage.read_bytes(f"{features}/{name}") for name in storage.list_files(features))
-
-
 @pytest.mark.parametrize(
     ("name", "event", "reason"),
     [
-        ("starved", {"killed": "ingest"}, "ingest was killed"),
+        ("starved", {"killed": "ingest"}, "Its limit is cluster.resources.light.memory"),
         ("edited", {"overrides": '{"methods": ["bn", "wdn"]}'}, "were compiled:\n  methods"),
     ],
 )
