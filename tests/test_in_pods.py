@@ -158,6 +158,8 @@ def test_serving_over_http_with_only_the_models_own_requirements(cluster, tmp_pa
     address = f"http://127.0.0.1:{port}"
     with running([programs / "mlflow", *serve], answers(f"{address}/ping"), {"PATH": f"{programs}:/usr/bin:/bin"}):
         reply = requests.post(f"{address}/invocations", json={"dataframe_records": records}, timeout=300)
+        nested = requests.post(f"{address}/invocations", "[" * 50_000, headers={"Content-Type": "application/json"})
+    assert (nested.status_code, nested.json()["message"]) == (400, "The request's JSON is nested too deeply.")
     *good, junk, empty = reply.json()["predictions"]
     assert (junk["grade"], junk["refer"], empty["error"]) == (None, True, "the file is empty")
     truth = [row["grade"] for row in project.reference[160:]]

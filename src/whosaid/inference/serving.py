@@ -53,10 +53,26 @@ class ServedModel:
         return table.apply(lambda column: column if column.isna().any() else column.infer_objects())
 
 
+def _prepare_mlflows_server() -> None:
+    from mlflow import MlflowException
+    from mlflow.pyfunc import scoring_server
+
+    # It makes a table of each request, which Arrow's strings would refuse for one broken character.
+    pd.set_option("mode.string_storage", "python")
+    invocations = scoring_server.invocations
+
+    def refusing_deep_json(*request: Any) -> Any:
+        try:
+            return invocations(*request)
+        except RecursionError:  # the server would take it for a fault of its own
+            raise MlflowException.invalid_parameter_value("The request's JSON is nested too deeply.") from None
+
+    scoring_server.invocations = refusing_deep_json
+
+
 def _load_pyfunc(data_path: str) -> ServedModel:
     if "__pyfunc_model_path__" in os.environ:  # this process is `mlflow models serve`
-        # It makes a table of each request, which Arrow's strings would refuse for one broken character.
-        pd.set_option("mode.string_storage", "python")
+        _prepare_mlflows_server()
     classifier = Classifier(Path(data_path))
     return ServedModel(classifier, classifier.columns)
 
