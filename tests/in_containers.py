@@ -188,7 +188,7 @@ def test_fine_tuned_pictures_give_a_local_runs_figures(project):
 def test_texts_give_a_local_runs_figures(project):
     texts = [" ".join(f"cell{index}" for index in np.flatnonzero(picture > 128)) for picture in digits()[0]]
     pd.DataFrame({"image_id": project.ids, "text": texts}).to_parquet(project.folder / "texts.parquet")
-    project.settings["data"]["images"] = "texts.parquet"
+    project.settings["data"]["items"] = "texts.parquet"
     project.settings |= {"methods": ["kernel-em"], "replicates": 1}
     project.settings["backbone"] = {"name": "sentence-transformers/all-MiniLM-L6-v2"}
     assert run(project, "contained", "--containers")[0] == 0
