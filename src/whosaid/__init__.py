@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from whosaid.config.method_registry import EstimatorEntry, MethodEntry
     from whosaid.data.grades import Grades
     from whosaid.training.conformance import check_method
-    from whosaid.training.estimator import CrowdClassifier
     from whosaid.training.estimators import Estimator
+    from whosaid.training.estimator import CrowdClassifier, CrowdRegressor
     from whosaid.training.methods.base import Method
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "CrowdClassifier",
     "Estimator",
     "EstimatorEntry",
+    "CrowdRegressor",
     "Grades",
     "InputError",
     "Method",
@@ -34,6 +35,7 @@ _ELSEWHERE = {
     "CrowdClassifier": "training.estimator:CrowdClassifier",
     "Estimator": "training.estimators:Estimator",
     "EstimatorEntry": "config.method_registry:EstimatorEntry",
+    "CrowdRegressor": "training.estimator:CrowdRegressor",
     "Method": "training.methods.base:Method",
     "MethodEntry": "config.method_registry:MethodEntry",
     "MethodSettings": "config.hyperparameters:Training",

@@ -40,17 +40,16 @@ def answer_consensus(
     trusted = answers.no_trusted() if trusted is None else trusted.astype(float)
     graded, is_rating = answers.graders_per_item() > 0, question.answer_type == "rating"
     predicted, targets = np.repeat(trusted[:, None], 3, axis=1) if is_rating else trusted.copy(), trusted.copy()
+    doubt = np.where(has_label(trusted), 0, np.nan)
     if not graded.any():
-        return AnswerConsensus(predicted, targets, np.zeros(0), {})
+        return AnswerConsensus(predicted, targets, doubt, np.zeros(0), np.zeros(0), np.zeros(0), {})
     own = answers.of_items(graded)
-    panel, skill = Panel(own, np.arange(own.n_graders)), np.zeros(own.n_graders) if skill is None else skill
+    panel, skill = Panel(own), np.zeros(own.n_graders) if skill is None else skill[: own.n_graders]
     if is_rating:
         found = rating_consensus(own, trusted[graded], panel, skill, _ends(question, answers, trusted))
     else:
         found = tag_consensus(own, trusted[graded], panel, skill)
-    predicted[graded], targets[graded] = found.predicted, found.targets
-    doubt = np.where(has_label(trusted), 0, np.nan)
-    doubt[graded] = found.doubt
+    predicted[graded], targets[graded], doubt[graded] = found.predicted, found.targets, found.doubt
     return replace(found, predicted=predicted, targets=targets, doubt=doubt)
 
 

@@ -1,14 +1,20 @@
 """Ratings or tags as flat arrays, and what is concluded from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import scipy.sparse
 from scipy.special import expit
 
+from whosaid.consensus.blocs import find_blocs
+from whosaid.consensus.opinions import Opinions
+
 Numbers = np.ndarray | Sequence[float]
+_BINS, _SETS = 7, 24
+_MOST_PARTIES = 8
 _GRADES_OF_NO_SKILL = 10  # that each grader starts with
 
 
@@ -16,22 +22,52 @@ _GRADES_OF_NO_SKILL = 10  # that each grader starts with
 class Answers:
     """One entry an opinion, which is the mean of a grader's repeats on an item."""
 
+    OF_OPINIONS: ClassVar = ("item", "grader", "value", "repeats", "kind", "family")
+
     item: np.ndarray
     grader: np.ndarray
     value: np.ndarray  # ratings are [opinions], and tags [opinions, tags]
+    repeats: np.ndarray
     n_items: int
+    kind: np.ndarray | None = None  # of its grader, as in `Opinions`
+    family: np.ndarray | None = None
 
     @classmethod
-    def collapsed(cls, item: np.ndarray, grader: np.ndarray, answers: np.ndarray, n_items: int) -> "Answers":
-        n_graders = int(np.max(grader, initial=0)) + 1
-        pairs, opinion = np.unique(np.asarray(item, np.int64) * n_graders + grader, return_inverse=True)
-        value = means_by(opinion, answers.astype(np.float32 if answers.ndim > 1 else float), len(pairs))
-        return cls(pairs // n_graders, pairs % n_graders, value, n_items)
+    def collapsed(
+        cls,
+        item: np.ndarray,
+        grader: np.ndarray,
+        answers: np.ndarray,
+        n_items: int,
+        kind: np.ndarray | None = None,
+        family: np.ndarray | None = None,
+    ) -> "Answers":
+        """From arrays with an entry for each grade."""
+        pairs = np.asarray(item, np.int64) * (int(np.max(grader, initial=0)) + 1) + grader
+        _, first, opinion, repeats = np.unique(pairs, return_index=True, return_inverse=True, return_counts=True)
+        value = means_by(opinion, answers.astype(np.float32 if answers.ndim > 1 else float), len(first))
+        item, grader = (np.asarray(own, np.int64)[first] for own in (item, grader))
+        return cls(item, grader, value, repeats, n_items, *(own if own is None else own[first] for own in (kind, family)))
+
+    def of_opinions(self, chosen: np.ndarray) -> "Answers":
+        return replace(self, **{key: own[chosen] for key in self.OF_OPINIONS if (own := getattr(self, key)) is not None})
 
     def of_items(self, mask: np.ndarray) -> "Answers":
         """The items are numbered anew, and the graders are not."""
-        kept, number = mask[self.item], np.cumsum(mask) - 1
-        return Answers(number[self.item[kept]], self.grader[kept], self.value[kept], int(mask.sum()))
+        kept = self.of_opinions(mask[self.item])
+        return replace(kept, item=(np.cumsum(mask) - 1)[kept.item], n_items=int(mask.sum()))
+
+    def as_classes(self) -> Opinions:
+        """Ratings in bins, and each set of tags as a class. Rare sets share theirs."""
+        if self.value.ndim == 1:
+            steps = np.unique(self.value)
+            edges = steps if len(steps) <= _BINS else np.unique(np.quantile(self.value, np.arange(1, _BINS) / _BINS))
+            labels = np.searchsorted(edges, self.value)
+        else:
+            _, same, sizes = np.unique(np.packbits(self.value > 0.5, axis=1), False, True, True, axis=0)
+            rank = np.argsort(np.argsort(-sizes, kind="stable"))[same.ravel()]
+            labels = np.where(rank < _SETS, rank, _SETS + rank % _SETS)
+        return Opinions.collapsed(self.item, self.grader, labels, self.n_items, int(labels.max(initial=0)) + 1)
 
     @cached_property
     def n_graders(self) -> int:
@@ -60,13 +96,22 @@ class Answers:
 class Panel:
     """Who graded each item. The members of a bloc share a weight of 1 there, and are left out together."""
 
-    def __init__(self, answers: Answers, blocs: np.ndarray) -> None:
-        """`blocs` has a number for each grader, the same for those who are related."""
+    def __init__(self, answers: Answers) -> None:
+        found = find_blocs(replace(answers.as_classes(), kind=answers.kind, family=answers.family))
+        original, in_camp = np.arange(answers.n_graders), np.zeros(answers.n_graders, bool)
+        for bloc in found.found:
+            in_camp[bloc.graders] |= bloc.reason == "camp"
+            if bloc.reason == "copies":
+                original[bloc.graders] = bloc.graders[0]
+        widest = sorted((bloc.graders for bloc in found.found if bloc.reason != "copies"), key=len)[-_MOST_PARTIES:]
+        self.parties = [np.isin(answers.grader, graders) for graders in widest]
+        # The items on which the grades cannot say which camp is right, and the graders who mostly saw such.
+        self.undecided = np.bincount(answers.item, in_camp[answers.grader], answers.n_items) > 1
+        self.disputed = means_by(answers.grader, self.undecided[answers.item] + 0.0, answers.n_graders) > 0.5
         self._item, self._by_item = answers.item, summing(answers.item, answers.n_items)
-        seats = answers.item * (blocs.max(initial=0) + 1) + blocs[answers.grader]
-        _, self._seat, sizes = np.unique(seats, return_inverse=True, return_counts=True)
-        self._by_seat = summing(self._seat, len(sizes))
-        self.weight = 1 / sizes[self._seat]
+        self._seat, sizes = _seats(answers, found.voice)
+        self._by_seat, self.weight = summing(self._seat, self._seat.max() + 1), 1 / sizes
+        self.copies = _seats(answers, original)[1]
 
     def of_items(self, amounts: np.ndarray) -> np.ndarray:
         return self._by_item @ amounts
@@ -79,14 +124,23 @@ class Panel:
         return (self._by_seat @ (self.weight * amounts))[self._seat]
 
 
+def _seats(answers: Answers, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each opinion: a number that it shares with those of its item and its grader's group, and how many do."""
+    pairs = answers.item * len(groups) + groups[answers.grader]
+    _, seat, sizes = np.unique(pairs, return_inverse=True, return_counts=True)
+    return seat, sizes[seat]
+
+
 @dataclass(frozen=True)
 class AnswerConsensus:
     predicted: np.ndarray  # a rating's [items, 3]: the score and its interval; or [items, tags]: probabilities
     targets: np.ndarray  # what a model should learn: [items] or [items, tags]
+    doubt: np.ndarray  # [items]: the standard error of a rating's score
     reliability: np.ndarray  # [graders], NaN for one who cannot be compared with anyone
+    compared: np.ndarray  # [graders]: their items that have another grader or a trusted label
+    information: np.ndarray  # [graders]: as how many trusted labels those items measure them
     graders: dict[str, np.ndarray]  # their other figures, by name
     interval_of: str = ""  # what a rating's interval holds
-    doubt: np.ndarray | None = None  # [items]: each score's standard error
 
 
 def skills_elsewhere(questions: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]], n_graders: int) -> np.ndarray:

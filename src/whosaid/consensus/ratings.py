@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import scipy.sparse
+from scipy.special import softmax
 
 from whosaid.consensus.answers import AnswerConsensus, Answers, Panel, has_label, means_by
 from whosaid.core.answer_model import FEWEST_TRUSTED, OF_GRADERS, OF_TRUTH, Band
@@ -17,6 +18,7 @@ _ROUNDS = 32
 _SLOPE_ROUNDS = (8, 16, 24)  # in every round, teams that share no items would drift apart
 _WIDEST_SLOPES = 0.25  # their standard deviation, before a grader's own ratings are seen
 _LEAST_NOISE = 0.25  # of the typical variance, so that nobody outweighs all others
+_ASSUMED_NOISE = 0.25  # of the ratings' variance, until graders share items
 _MEASURED_ON_TRUTH = 10  # trusted items of one grader
 _MOST_TRUSTED = 1000  # that the calibration is fitted on
 _TINY = 1e-9
@@ -70,7 +72,9 @@ class _Comparison:
         share = self._weight * self._noise  # of a residual's variance that is the grader's own
         squares = self.total((share * residuals) ** 2) / expected
         counts = self.total(share) * (1 - 1 / np.maximum(self.total(share > 0), 2))
-        typical = max((squares.sum() + 0.01) / (counts.sum() + 1), 1e-4)
+        typical = np.inf
+        for _ in range(3):  # a busy spammer must not set it
+            typical = max((np.minimum(squares, typical * (2 * counts + 6)).sum() + 0.01) / (counts.sum() + 1), 1e-4)
         excess = (squares / typical - counts) / (counts + 6)
         usual = typical * np.exp(np.clip(skill * (skill @ excess) / (skill**2 @ (counts / (counts + 6)) + 1), -2, 2))
         spread = np.sum((squares / usual - counts) ** 2 / (counts + 2) - 2 * counts / (counts + 2)) / (counts.sum() + 1)
@@ -89,7 +93,7 @@ def _shrunk(pull: np.ndarray, precision: np.ndarray, widest: float) -> np.ndarra
 
 def _fit(answers: Answers, panel: Panel, skill: np.ndarray) -> _Raters:
     # Where nothing tells a bloc's noise from the others', its members count as independent, as in the mean rating.
-    alone = np.nan_to_num(means_by(answers.grader, panel.weight, answers.n_graders), nan=1)
+    alone = np.nan_to_num(means_by(answers.grader, panel.weight * panel.copies, answers.n_graders), nan=1)
     raters = _Raters(np.zeros(len(alone)), np.ones(len(alone)), 0.5 * alone)
     for index in range(_ROUNDS):
         compared = _Comparison(answers, panel, raters)
@@ -98,7 +102,8 @@ def _fit(answers: Answers, panel: Panel, skill: np.ndarray) -> _Raters:
         noise = compared.noises(panel.bloc_means(compared.residuals), alone, skill)
         # The scale is that of the graders who are no spammers.
         signal = np.maximum(slope, 0.01) ** 2 / (slope**2 + noise)
-        voice = compared.total(panel.weight) * np.minimum(1, 2 * signal / np.median(signal[answers.grader])) ** 2
+        work = compared.total(panel.weight)
+        voice = work * np.minimum(1, 2 * signal / np.quantile(signal, 0.6, weights=work, method="inverted_cdf")) ** 2
         slope = slope / max(np.average(np.abs(slope), weights=voice), 0.25)
         raters = _Raters(offset - slope * np.average(offset, weights=voice), slope, noise)
     return raters
@@ -118,17 +123,25 @@ def rating_consensus(
     between = np.clip(between / (np.average(precision**2, weights=1 / (1 + precision) ** 2) + _TINY), 0.2, 4)
     # Where ratings pile up at one end, no grader has one offset and one noise, and the mean rating gets half the say.
     belief = 0.5 + 0.5 * np.exp(-(np.mean(answers.value**3) ** 2))
+    belief = belief * ~panel.undecided
 
-    def scored(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def scored(sums: np.ndarray, belief: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         doubt = 1 / (sums[:, 0] + 1 / between)
         return np.clip(belief * sums[:, 1] * doubt + (1 - belief) * sums[:, 3] / sums[:, 2], *ends), doubt
 
-    score, doubt = scored(totals)
+    blind, doubt = scored(totals, belief)
+    score = blind
     # A regression draws its predictions in by itself, so its targets must not be.
-    target = np.clip(score / max(1 - belief * np.median(doubt) / between, 0.25), *ends)
+    target = np.clip(score / np.maximum(1 - belief * np.median(doubt) / between, 0.25), *ends)
+    # Where an item's graders differ more than their noise explains, its score is less sure.
+    apart = answers.value - raters.offset[answers.grader] - raters.slope[answers.grader] * score[answers.item]
+    scatter = panel.of_items(panel.weight * panel.bloc_means(apart) ** 2 / raters.noise[answers.grader])
+    unmeasured = _ASSUMED_NOISE / (1 + np.sum(totals[:, 2] - 1) / 4) / totals[:, 2]
+    error = doubt * (scatter + 4) / (totals[:, 2] + 3) + unmeasured
+    error += panel.undecided * panel.of_items(panel.weight * (answers.value - score[answers.item]) ** 2) / totals[:, 2] / 2
     known = has_label(trusted)
     if known.any():
-        correction, missed = _calibration(answers, panel, raters, score, truth, doubt.mean())
+        correction, missed = _calibration(answers, panel, raters, score, truth, error.mean())
         score = np.clip(score + correction, *ends)
         target = target + correction + (score - correction - target) * known.sum() / (known.sum() + FEWEST_TRUSTED)
     if known.sum() >= FEWEST_TRUSTED:
@@ -136,22 +149,19 @@ def rating_consensus(
     else:
         sums = panel.of_others(amounts)
         compared = sums[:, 2] > 0.5
-        others, their_doubt = scored(sums[compared])
+        others, their_doubt = scored(sums[compared], belief[answers.item[compared]])
         missed = answers.value[compared] - others
         own = max((missed @ missed - their_doubt.sum()) / max(len(missed), 1), doubt.mean())
         band = Band.of(others, missed / np.sqrt(own + their_doubt))
-        interval = band.around(scored(totals)[0], np.sqrt(own + doubt))
+        interval = band.around(blind, np.sqrt(own + doubt))
     predicted = np.column_stack([score, np.minimum(interval[:, 0], score), np.maximum(interval[:, 1], score)])
     predicted = np.where(known[:, None], trusted[:, None], np.clip(centre + unit * predicted, *bounds))
-    offset, slope, noise, reliability = _figures(answers, panel, raters, truth, between)
+    offset, slope, noise, reliability, seen, information = _figures(answers, panel, raters, truth, between)
     figures = {"offset": unit * offset, "slope": slope, "noise": unit * np.sqrt(noise)}
     interval_of = OF_TRUTH if known.sum() >= FEWEST_TRUSTED else OF_GRADERS
     target = np.where(known, trusted, centre + unit * target)
-    # Where an item's graders differ more than their noise explains, its score is less sure.
-    apart = answers.value - raters.offset[answers.grader] - score[answers.item]
-    scatter = panel.of_items(panel.weight * panel.bloc_means(apart) ** 2 / raters.noise[answers.grader])
-    error = np.where(known, 0, unit * np.sqrt(doubt * (scatter + 4) / (totals[:, 2] + 3)))
-    return AnswerConsensus(predicted, target, reliability, figures, interval_of, error)
+    error = np.where(known, 0, unit * np.sqrt(error))
+    return AnswerConsensus(predicted, target, error, reliability, seen, information, figures, interval_of)
 
 
 def _calibration(
@@ -169,34 +179,40 @@ def _calibration(
     likeness, missed, trials = (who[rows] @ who[rows].T).toarray(), truth[rows] - score[rows], []
     for weight in (0.0, 1.0, 10.0):
         values, vectors = np.linalg.eigh(line[rows] @ line[rows].T + weight * likeness)
-        for strength in np.logspace(-3, 3, 13):
+        for strength in np.logspace(-4, 3, 15):
             inverse = 1 / (1 + strength * values)
             squares = (missed @ vectors) ** 2 @ inverse + 4 * doubt  # as if four labels had met the expected error
             cost = (len(rows) + 4) * np.log(squares) - np.log(inverse).sum()
-            trials.append((cost, weight, strength, inverse, vectors))
-    _, weight, strength, inverse, vectors = min(trials, key=lambda trial: trial[0])
-    dual = vectors @ (inverse * (missed @ vectors))
-    correction = strength * (line @ (dual @ line[rows]) + weight * (who @ (who[rows].T @ dual)))
-    return correction, dual / (vectors**2 @ inverse)
+            dual = vectors @ (inverse * (missed @ vectors))
+            trials.append((cost, strength * dual, strength * weight * dual, dual / (vectors**2 @ inverse)))
+    costs, *parts = map(np.array, zip(*trials, strict=True))
+    shares = softmax(-costs / 2)
+    on_line, on_who, missed = (shares @ own for own in parts)
+    return line @ (on_line @ line[rows]) + who @ (who[rows].T @ on_who), missed
 
 
 def _figures(answers: Answers, panel: Panel, raters: _Raters, truth: np.ndarray, between: float) -> np.ndarray:
-    """Each grader's offset, slope, noise and correlation with the score: on trusted labels, where they met enough."""
-    compared, ones = _Comparison(answers, panel, raters), np.ones(answers.n_graders)
-    noise = raters.noise
-    if (panel.weight < 1).any():  # a bloc's noise is not that of its members
-        noise = noise + np.nan_to_num(
-            means_by(answers.grader, (compared.residuals - panel.bloc_means(compared.residuals)) ** 2, len(ones))
-        )
-    figures = np.array([raters.offset, raters.slope, noise, between * ones])
-    figures[:, compared.total(panel.of_others(panel.weight) > 0.5) == 0] = np.nan
-    met = has_label(truth)[answers.item]
-    grader, true, said = answers.grader[met], truth[answers.item[met]], answers.value[met]
-    products = np.column_stack([true, said, true**2, true * said, said**2])
-    true, said, true_squares, both, said_squares = means_by(grader, products, len(ones)).T
-    variance, count = true_squares - true**2, np.bincount(grader, minlength=len(ones))
-    slope = (both - true * said) / (variance + _TINY)
-    noise = np.maximum(said_squares - said**2 - slope**2 * variance, 0) * count / np.maximum(count - 2, 1)
-    measured = (count >= _MEASURED_ON_TRUTH) & (variance > 0.01)
-    offset, slope, noise, variance = np.where(measured, [said - slope * true, slope, noise, variance], figures)
-    return np.array([offset, slope, noise, slope * np.sqrt(variance / (slope**2 * variance + noise + _TINY))])
+    """Each grader's offset, slope, noise and correlation with the score, and on how many items they rest.
+
+    A regression of their ratings on the trusted label, or else on the score that graders outside their bloc give.
+    Nothing is drawn towards the crowd here, so that a spammer shows.
+    """
+    precision, pull = panel.of_others(raters.evidence(answers, panel)).T
+    total, known = partial(np.bincount, answers.grader), has_label(truth)[answers.item]
+    on_truth = (total(known) >= _MEASURED_ON_TRUTH)[answers.grader]
+    doubt = np.where(known & (on_truth | (precision < _TINY)), 0, 1 / (precision + 1 / between))
+    score = np.where(doubt == 0, truth[answers.item], pull * doubt)
+    counted = np.where(on_truth, known, known | (precision > _TINY))
+    count = total(counted)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        columns = [score, answers.value, doubt, score**2, score * answers.value, answers.value**2]
+        true, said, doubt, true_squares, both, said_squares = (total(counted * own) / count for own in columns)
+        variance, spread = np.maximum(true_squares - true**2, 0), np.maximum(said_squares - said**2, 0)
+        # One item's worth of the fitted line steadies a grader who saw only a few alike.
+        slope = (count * (both - true * said) + between * raters.slope) / (count * variance + between)
+        noise = spread - 2 * slope * (both - true * said) + slope**2 * (variance - doubt)
+        noise = (count * np.maximum(noise, 0) + 2 * raters.noise) / (count + 1)
+        information = count * noise / (noise + slope**2 * doubt) * (variance / (variance + doubt))
+        information *= (total(known) >= _MEASURED_ON_TRUTH) | ~panel.disputed
+        correlation = slope * np.sqrt(between / (slope**2 * between + noise))
+    return np.array([said - slope * true, slope, noise, correlation, count, information])

@@ -3,6 +3,9 @@
 Each is a log-odds for the tag plus one for the grader, so that a grader's skill on common tags counts for rare ones.
 Many tags are arguable, though, and two ticks of five then prove nothing. So each item has a level for each tag, which
 is the share of careful graders who would tick it, and the tag applies where most would.
+
+The likelihood hardly tells clear-cut tags from arguable ones. So the consensus is the median of both readings and the
+vote, which is overruled only where the two agree.
 """
 
 import numpy as np
@@ -15,6 +18,7 @@ _ROUNDS = 12
 _LEVELS = np.array([0.005, *np.arange(0.05, 1, 0.1)])
 _LEVELS_AT_FIRST = np.array([0, 3, 2, 1, 1, 1, 2, 3, 4, 5, 6]) / 28  # among the items that a tag has to do with
 _POOLED_ITEMS = 20  # the levels of all tags count as so many of one tag's
+_TIE_BREAK = 0.01
 _MEASURED_ON_TRUTH = 20  # trusted items of one grader
 
 
@@ -70,7 +74,8 @@ def tag_consensus(answers: Answers, trusted: np.ndarray, panel: Panel, skill: np
     """Every item has a grade. `skill` is each grader's on other questions, in standard units."""
     ticks, known, voices = _Ticks(answers, panel.weight), has_label(trusted), panel.of_items(panel.weight)
     compared = (voices > 1.5) | known
-    applies = ticks.of_items(np.ones((answers.n_graders, trusted.shape[1]))) / voices[:, None]
+    vote = ticks.of_items(np.ones((answers.n_graders, trusted.shape[1]))) / voices[:, None]
+    applies = vote.copy()
     common = (applies.sum(axis=0) + 0.5) / (len(applies) + 1)
     hit, slip = _Rate(np.full(len(common), 0.8), 0.5, skill), _Rate(0.2 * common, 1.0, skill)
     for _ in range(_ROUNDS):
@@ -80,11 +85,11 @@ def tag_consensus(answers: Answers, trusted: np.ndarray, panel: Panel, skill: np
         prior = logit((applies.sum(axis=0) + 0.5) / (len(applies) + 1))
         applies = expit(prior + ticks.log_likelihood(hit.logits()) - ticks.log_likelihood(slip.logits()))
 
-    chances = _by_level(ticks, hit.logits(), slip.logits(), expit(prior), voices > 1.5)
+    by_level = _by_level(ticks, hit.logits(), slip.logits(), expit(prior), voices > 1.5)
+    chances = np.median([applies, by_level, vote + _TIE_BREAK * (by_level - vote)], axis=0)
+    chances[panel.undecided] = (vote + _TIE_BREAK * (chances - vote))[panel.undecided]
     if known.any():
-        features = np.stack([logit(chances.clip(1e-4, 1 - 1e-4)), np.ones(chances.shape)], axis=2)
-        weights = logistic(features[known].reshape(1, -1, 2), trusted[known].reshape(1, -1), [1, 0], [10, 1])
-        chances = np.where(known[:, None], trusted, expit(features @ weights[0]))
+        chances = _calibrated(chances, [answers.of_opinions(own).means() - vote for own in panel.parties], trusted)
     on_truth = ticks.graded.T @ known.astype(float) >= _MEASURED_ON_TRUTH
     (hits, due), (slips, undue) = (
         np.where(on_truth, *(np.sum(ticks.of_graders(share * own[:, None]), axis=2) for own in (known, compared)))
@@ -92,7 +97,18 @@ def tag_consensus(answers: Answers, trusted: np.ndarray, panel: Panel, skill: np
     )
     with np.errstate(invalid="ignore"):
         figures = {"sensitivity": hits / due, "specificity": 1 - slips / undue}
-        return AnswerConsensus(chances, chances, 2 * hits / (hits + slips + due), figures)
+        f1, seen = 2 * hits / (hits + slips + due), np.bincount(answers.grader, compared[answers.item])
+    information = (hits + slips + due) / 2 * (on_truth | ~panel.disputed)
+    return AnswerConsensus(chances, chances, np.zeros(len(chances)), f1, seen, information, figures)
+
+
+def _calibrated(chances: np.ndarray, parties: list[np.ndarray], trusted: np.ndarray) -> np.ndarray:
+    """Trusted labels say how far to believe the consensus, and which of the `parties` where they depart from it."""
+    known, odds = has_label(trusted), logit(chances.clip(1e-4, 1 - 1e-4))
+    features = np.stack([odds, np.ones(chances.shape), *np.nan_to_num(parties)], axis=2)
+    prior = [1, 0, *[0] * len(parties)], [10, 1, *[0.1] * len(parties)]
+    weights = logistic(features[known].reshape(1, -1, features.shape[2]), trusted[known].reshape(1, -1), *prior)
+    return np.where(known[:, None], trusted, expit(features @ weights[0]))
 
 
 def _by_level(ticks: _Ticks, hit: np.ndarray, slip: np.ndarray, rates: np.ndarray, compared: np.ndarray) -> np.ndarray:

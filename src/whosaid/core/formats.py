@@ -30,6 +30,7 @@ VERSIONS = {
     "head-outputs": 1,
     "evaluation": 1,
     "evidence": 1,
+    "answer-evidence": 1,
     "graders": 1,
     "thumbnails": 1,
     "abstention": 1,

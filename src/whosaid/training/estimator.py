@@ -1,4 +1,4 @@
-"""Kernel EM as a scikit-learn estimator. It needs no TensorFlow, MLflow or files."""
+"""The default models as scikit-learn estimators. They need no TensorFlow, MLflow or files."""
 
 import warnings
 from typing import Any, Self
@@ -6,25 +6,67 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from whosaid.consensus.answer_fit import FEWEST_ITEMS, fit_answers
+from whosaid.consensus.answers import has_label
 from whosaid.consensus.em import anchored
 from whosaid.consensus.kernel_em.fit import fit_kernel_em
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.posterior import AUTO, contradicted_warnings
+from whosaid.core.answer_model import AnswerModel
 from whosaid.core.errors import bullet_list
 from whosaid.core.near_copies import with_near_copies
 from whosaid.core.outliers import wild_rows
-from whosaid.training.grade_arrays import labels_of_rows
+from whosaid.data.grades import Grades
+from whosaid.training.grade_arrays import OpenAnswers, labels_of_rows, ratings_of_rows, tags_of_rows
 
 
-class CrowdClassifier(ClassifierMixin, BaseEstimator):
+class _CrowdEstimator(BaseEstimator):
+    random_state: Any
+    model_: Any
+
+    def _features(self, X: Any, reset: bool) -> np.ndarray:
+        features = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32])
+        return features.toarray() if scipy.sparse.issparse(features) else features
+
+    def _training_features(self, X: Any, y: Any) -> np.ndarray:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        return self._features(X, reset=True)
+
+    def _seed(self) -> int:
+        return check_random_state(self.random_state).randint(2**31)
+
+    def _fit_answers(self, X: Any, features: np.ndarray, given: OpenAnswers, groups: Any) -> tuple[AnswerModel, np.ndarray]:
+        """And each row's consensus, or what the model says of a row without one."""
+        kept, numbers = usable_rows(X, features, groups)
+        answers, trusted = given.answers.of_items(kept), given.trusted[kept]
+        if (count := ((answers.graders_per_item() > 0) | has_label(trusted)).sum()) < FEWEST_ITEMS:
+            raise ValueError(f"y has grades for {count} samples. A model needs at least {FEWEST_ITEMS}.")
+        found = fit_answers(given.question, features[kept], answers, trusted, numbers[kept], self._seed(), given.skill)
+        consensus = found.model.predict(features)
+        labelled = has_label(found.consensus.targets)
+        consensus[np.flatnonzero(kept)[labelled]] = found.consensus.predicted[labelled]
+        return found.model, consensus
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class CrowdClassifier(ClassifierMixin, _CrowdEstimator):
     """A classifier that learns from several graders' (annotators') noisy labels, and tunes itself on them.
 
     `missing` is a value of `y`, or several, that are gaps beside None, NaN and "". By default that is -1, where `y`
     has no other gaps and is not a scale such as -2 to 2, or -1 and 1. `random_state` draws the folds and landmarks.
+
+    With `answer_type="tags"` it is multi-label, and `y` is an indicator matrix [items, tags]. A `y` of [items,
+    graders, tags], or a `Grades` of tags, needs no such word.
 
     After `fit` there are `classes_`, and `consensus_`: each training item's class probabilities, given both its
     grades and its features.
@@ -40,7 +82,8 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
     array([0, 2])
     """
 
-    def __init__(self, *, missing: Any = None, random_state: Any = 0) -> None:
+    def __init__(self, *, missing: Any = None, random_state: Any = 0, answer_type: str | None = None) -> None:
+        self.answer_type = answer_type
         self.missing = missing
         self.random_state = random_state
 
@@ -53,15 +96,21 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         `trusted` has adjudicated (ground truth) classes: one or a gap for each row, or a mapping from some rows or ids.
         Near-copies, and items that share a value of `groups`, are held out together while the model is tuned.
         """
-        if y is None:
-            raise ValueError("CrowdClassifier requires y to be passed, but the target y is None.")
-        features = self._features(X, reset=True)
+        features = self._training_features(X, y)
+        if self.answer_type not in (None, "class", "tags"):
+            raise ValueError(f"answer_type is 'class' or 'tags', not {self.answer_type!r}. Ratings need CrowdRegressor.")
+        if self.answer_type == "tags" or (self.answer_type is None and _holds_tags(y)):
+            tags = tags_of_rows(row_index(X), features, y, trusted)
+            self.model_, self.consensus_ = self._fit_answers(X, features, tags, groups)
+            named = isinstance(y, Grades | pd.DataFrame)
+            self.classes_ = np.array(tags.question.classes) if named else np.arange(len(tags.question.classes))
+            return self
         labels = labels_of_rows(row_index(X), features, y, trusted, self.missing)
         opinions = anchored(labels.votes.mean_opinions(), labels.known)
         kept, numbers = usable_rows(X, features, groups, opinions)
         items = LabelledItems(features, labels.votes, labels.known, numbers).subset(kept)
         _warn_of_contradictions(items, labels.classes)
-        found = fit_kernel_em(items, check_random_state(self.random_state).randint(2**31))
+        found = fit_kernel_em(items, self._seed())
         self.classes_ = labels.classes
         self.consensus_ = np.where(opinions.any(axis=1, keepdims=True), opinions, 1 / len(labels.classes))
         self.consensus_[kept] = found.posterior
@@ -71,15 +120,27 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """[items, classes], in the order of `classes_`."""
         check_is_fitted(self)
-        return self.model_.probabilities(self._features(X, reset=False))
+        features = self._features(X, reset=False)
+        return self.model_.predict(features) if self._is_multilabel() else self.model_.probabilities(features)
+
+    def _is_multilabel(self) -> bool:
+        return isinstance(self.model_, AnswerModel)
 
     def predict(self, X: Any) -> np.ndarray:
         probabilities = self.predict_proba(X)
-        return self.classes_[probabilities.argmax(axis=1)]
+        return (probabilities > 0.5).astype(int) if self._is_multilabel() else self.classes_[probabilities.argmax(axis=1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy; where `y` has several graders, the mean share of an item's graders who agree."""
         predicted = self.predict(X)
+        if self._is_multilabel():
+            tags = tags_of_rows(row_index(X), self._features(X, reset=False), y, None)
+            answers = tags.answers
+            if tags.question.classes != tuple(map(str, self.classes_)):
+                raise ValueError("y has other tags than the model. Give the same, in the order of classes_.")
+            agreeing = ((answers.value > 0.5) == predicted[answers.item]).all(axis=1)
+            weights = np.ones(len(predicted)) if sample_weight is None else np.asarray(sample_weight)
+            return float(np.average(agreeing, weights=weights[answers.item] / answers.graders_per_item()[answers.item]))
         as_in_fit = [] if "-1" in self.classes_.astype(str) else [-1, "-1"]
         missing = as_in_fit if self.missing is None else self.missing
         labels = labels_of_rows(row_index(X), self._features(X, reset=False), y, None, missing)
@@ -88,14 +149,52 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         weights = opinions.sum(axis=1) * (1 if sample_weight is None else np.asarray(sample_weight))
         return float(np.average(agreement, weights=weights))
 
-    def _features(self, X: Any, reset: bool) -> np.ndarray:
-        features = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32])
-        return features.toarray() if scipy.sparse.issparse(features) else features
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+class CrowdRegressor(RegressorMixin, _CrowdEstimator):
+    """A regression that learns from several graders' ratings, each with their own harshness, scale and precision.
+
+    `missing` is a value of `y`, or several, that are gaps beside None, NaN and "". After `fit`, `consensus_` has each
+    training item's score, and `interval_of_` says what the intervals hold.
+
+    >>> import numpy as np, whosaid
+    >>> random = np.random.default_rng(0)
+    >>> X = random.uniform(0, 10, (200, 1))
+    >>> y = X + [-1, 0, 1] + random.normal(0, 0.5, (200, 3))  # a harsh, a fair and a lenient grader
+    >>> whosaid.CrowdRegressor().fit(X, y).predict([[3], [7]]).round()
+    array([3., 7.])
+    """
+
+    def __init__(self, *, missing: Any = None, random_state: Any = 0) -> None:
+        self.missing = missing
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, trusted: Any = None, groups: Any = None) -> Self:
+        """The arguments are those of `CrowdClassifier.fit`, with numbers in place of classes."""
+        features = self._training_features(X, y)
+        ratings = ratings_of_rows(row_index(X), features, y, trusted, self.missing)
+        self.model_, consensus = self._fit_answers(X, features, ratings, groups)
+        self.consensus_, self.interval_of_ = consensus[:, 0], self.model_.interval_of
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.model_.predict(self._features(X, reset=False))[:, 0]
+
+    def predict_interval(self, X: Any) -> np.ndarray:
+        """[items, 2]: the ends of a 90% interval."""
+        check_is_fitted(self)
+        return self.model_.predict(self._features(X, reset=False))[:, 1:]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², against each item's mean rating."""
+        predicted = self.predict(X)
+        means = ratings_of_rows(row_index(X), self._features(X, reset=False), y, None, self.missing).answers.means()
+        weights = has_label(means) * (1 if sample_weight is None else np.asarray(sample_weight))
+        return float(r2_score(np.nan_to_num(means), predicted, sample_weight=weights))
+
+
+def _holds_tags(y: Any) -> bool:
+    return y.question.answer_type == "tags" if isinstance(y, Grades) else getattr(y, "ndim", 0) == 3
 
 
 def _warn_of_contradictions(items: LabelledItems, classes: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""The estimator's `y` and `trusted`, in any of their forms, as votes and known classes for the rows of `X`."""
+"""The estimator's `y` and `trusted`, in any of their forms, as answers for the rows of `X`."""
 
 import re
 import traceback
@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
+from whosaid.consensus.answers import Answers
 from whosaid.consensus.em import UNKNOWN
 from whosaid.consensus.opinions import Opinions
 from whosaid.core.classes import class_key
+from whosaid.core.question import Question
 from whosaid.data.grades import Grades
 
 _ROWS_TO_TELL = 20  # a column of ids from a grader who happened to name each class once
@@ -44,7 +47,7 @@ def labels_of_rows(index: pd.Index | None, features: np.ndarray, y: Any, trusted
     if kind in ("floating", "mixed-integer-float"):
         every = every.astype(float)
         if not np.isfinite(every).all() or (every != every.round()).any():
-            raise ValueError("Unknown label type: y is continuous. Grades must be classes: whole numbers or names.")
+            raise ValueError("Unknown label type: y is continuous. Give whole numbers or names, or use CrowdRegressor.")
         every = every.astype(int)
     elif kind.startswith("mixed"):
         raise ValueError("The grades mix numbers and text. Use one kind, and None or NaN for a gap.")
@@ -53,6 +56,79 @@ def labels_of_rows(index: pd.Index | None, features: np.ndarray, y: Any, trusted
     known = np.full(len(rows), UNKNOWN)
     known[known_rows] = label[len(item) :]
     return Labels(classes, Opinions.collapsed(item, grader, label[: len(item)], len(rows), len(classes)), known)
+
+
+@dataclass(frozen=True)
+class OpenAnswers:
+    """Of a rating or of tags."""
+
+    question: Question
+    answers: Answers
+    trusted: np.ndarray  # NaN for a row without a label
+    skill: np.ndarray | None = None
+
+
+def ratings_of_rows(index: pd.Index | None, features: np.ndarray, y: Any, trusted: Any, missing: Any) -> OpenAnswers:
+    rows = pd.RangeIndex(len(features)) if index is None else index
+    missing = [] if missing is None else list(missing) if pd.api.types.is_list_like(missing) else [missing]
+    known = np.full(len(rows), np.nan)
+    if isinstance(y, Grades):
+        rows, answers = _answers_in(rows, features, y, "rating")
+    else:
+        item, grader, given = _answers(_cells(rows, y, "y"), missing)
+        answers = Answers.collapsed(item, grader, _numbers(given, "y"), len(rows))
+    places, given = _trusted_answers(rows, _trusted_in_fold(index, len(rows), trusted), missing, pd.Series())
+    known[places] = _numbers(given, "trusted")
+    return OpenAnswers(Question(answer_type="rating"), answers, known, y.skill if isinstance(y, Grades) else None)
+
+
+def _numbers(given: pd.Series, name: str) -> np.ndarray:
+    numbers = pd.to_numeric(given, errors="coerce").to_numpy(float)
+    if not np.isfinite(numbers).all():
+        raise ValueError(f"{name} has {given[~np.isfinite(numbers)].iloc[0]!r}, which is no rating. Use NaN for a gap.")
+    return numbers
+
+
+def tags_of_rows(index: pd.Index | None, features: np.ndarray, y: Any, trusted: Any) -> OpenAnswers:
+    """The tags of an array are named by their places."""
+    rows = pd.RangeIndex(len(features)) if index is None else index
+    if isinstance(y, Grades):
+        (rows, answers), tags = _answers_in(rows, features, y, "tags"), y.classes
+    else:
+        ticks = _ticks(rows, y, "y")
+        item, grader = np.nonzero(~np.isnan(ticks[:, :, 0]))
+        answers = Answers.collapsed(item, grader, ticks[item, grader], len(rows))
+        tags = tuple(map(str, y.columns if isinstance(y, pd.DataFrame) else range(ticks.shape[2])))
+    known, trusted = answers.no_trusted(), _trusted_in_fold(index, len(rows), trusted)
+    if isinstance(trusted, Mapping):
+        for place, own in zip(_places(rows, trusted), trusted.values(), strict=True):
+            named = set(map(str, own)) if pd.api.types.is_list_like(own) else {str(own)}
+            if strangers := named.difference(tags):
+                raise ValueError(f"trusted has the tag {min(strangers)!r}, which the grades lack. Correct it.")
+            known[place] = [tag in named for tag in tags]
+    elif trusted is not None:
+        ticks = _ticks(rows, trusted, "trusted")
+        if ticks.shape[1:] != (1, len(tags)):
+            raise ValueError(f"trusted must have a column for each of the {len(tags)} tags, and NaN in other rows.")
+        known = ticks[:, 0]
+    return OpenAnswers(Question("", "tags", tags), answers, known, y.skill if isinstance(y, Grades) else None)
+
+
+def _ticks(rows: pd.Index, given: Any, name: str) -> np.ndarray:
+    """[rows, graders, tags], with NaN where a grader did not see the item."""
+    given = given.toarray() if scipy.sparse.issparse(given) else given
+    shape = np.shape(given)
+    cells = _cells(rows, np.reshape(given, (shape[0], -1)) if len(shape) == 3 else given, name)
+    ticks = np.where(pd.isna(cells), np.nan, cells).reshape(len(rows), -1, shape[-1] if len(shape) > 1 else 1)
+    gaps = pd.isna(ticks)
+    if not np.isin(ticks[~gaps], [0, 1]).all() or (gaps.any(axis=2) != gaps.all(axis=2)).any():
+        raise ValueError(f"{name} must hold 0 or 1 for every tag, or NaN for all tags of an item that was not seen.")
+    return ticks.astype(float)
+
+
+def _answers_in(rows: pd.Index, features: np.ndarray, grades: Grades, kind: str) -> tuple[pd.Index, Answers]:
+    rows, places = _rows_of_grades(rows, features, grades, kind)
+    return rows, replace(grades.answers, item=places[grades.answers.item], n_items=len(rows))
 
 
 def _refuse_ids(column: np.ndarray, answers: pd.Series, n_rows: int) -> None:
@@ -156,12 +232,8 @@ def _trusted_answers(
     if trusted is None:
         trusted = {}
     if isinstance(trusted, Mapping):
-        places = rows.astype(str).get_indexer_for([str(key) for key in trusted])
-        if (places < 0).any() or len(places) != len(trusted):
-            strangers = [key for key in trusted if (rows.astype(str) == str(key)).sum() != 1]
-            raise ValueError(f"trusted names {strangers[0]!r}, which is not one row of X.")
         cells = np.full((len(rows), 1), None)
-        cells[places, 0] = list(trusted.values())
+        cells[_places(rows, trusted), 0] = list(trusted.values())
     else:
         cells = _cells(rows, trusted, "trusted")
     if cells.shape[1] != 1:
@@ -172,6 +244,14 @@ def _trusted_answers(
     return row, answers
 
 
+def _places(rows: pd.Index, trusted: Mapping[Any, Any]) -> np.ndarray:
+    places = rows.astype(str).get_indexer_for([str(key) for key in trusted])
+    if (places < 0).any() or len(places) != len(trusted):
+        strangers = [key for key in trusted if (rows.astype(str) == str(key)).sum() != 1]
+        raise ValueError(f"trusted names {strangers[0]!r}, which is not one row of X.")
+    return places
+
+
 def _by_number(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(40), name)
 
@@ -179,7 +259,7 @@ def _by_number(name: str) -> str:
 def _require_order_of_ids(features: np.ndarray, grades: Grades) -> None:
     """Ids are sorted as text, and a table is often sorted by their number. Only one order fits the grades."""
     by_number = np.argsort([_by_number(name) for name in grades.image_ids])
-    opinions = grades.votes.mean_opinions()
+    opinions = grades.answers.means() if grades.question.answer_type == "tags" else grades.votes.mean_opinions()
     standard = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-30)
     as_text, as_numbers = (((own.T @ standard) ** 2).sum() for own in (opinions, opinions[by_number]))
     by_chance = len(features) * features.shape[1] * opinions.var(axis=0).sum()
@@ -191,7 +271,13 @@ def _require_order_of_ids(features: np.ndarray, grades: Grades) -> None:
         )
 
 
-def _from_grades(rows: pd.Index, features: np.ndarray, grades: Grades, trusted: Any) -> Labels:
+def _rows_of_grades(rows: pd.Index, features: np.ndarray, grades: Grades, kind: str) -> tuple[pd.Index, np.ndarray]:
+    """The rows' ids, and each graded item's row."""
+    if grades.question.answer_type != kind:
+        raise ValueError(
+            f"The grades were read with answer_type={grades.question.answer_type!r}. CrowdRegressor takes 'rating', "
+            "and CrowdClassifier 'class' or 'tags'."
+        )
     ids = pd.Index(grades.image_ids)
     if isinstance(rows, pd.RangeIndex):
         if len(rows) != len(ids):
@@ -206,6 +292,11 @@ def _from_grades(rows: pd.Index, features: np.ndarray, grades: Grades, trusted: 
     places = rows.astype(str).get_indexer(ids)
     if (places < 0).any():
         raise ValueError(f"{ids[places < 0][0]!r} has grades, but is not in the index of X. Use the same ids in both.")
+    return rows, places
+
+
+def _from_grades(rows: pd.Index, features: np.ndarray, grades: Grades, trusted: Any) -> Labels:
+    rows, places = _rows_of_grades(rows, features, grades, "class")
     known_rows, answers = _trusted_answers(rows, trusted, None, pd.Series(grades.classes))
     labels = pd.Index(map(class_key, grades.classes)).get_indexer([class_key(str(answer)) for answer in answers])
     if (labels < 0).any():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from whosaid.consensus.agreement import self_agreements
+from whosaid.consensus.graders.answer_evidence import AnswerEvidence
 from whosaid.consensus.graders.evidence import Evidence
 from whosaid.consensus.graders.reliability import Estimate, Reliability, wilson
 from whosaid.consensus.posterior import compared_items
@@ -30,10 +31,14 @@ def _with_interval(name: str, estimate: Estimate | None, index: int) -> Profile:
     }
 
 
-def profiles(evidence: Evidence, found: Reliability) -> list[Profile]:
+def profiles(evidence: Evidence | AnswerEvidence, found: Reliability) -> list[Profile]:
     """In the order of `evidence.names.graders`."""
     votes = evidence.votes
     grades, images = np.bincount(votes.grader), np.rint(np.bincount(votes.grader, votes.weight))
+    figures = {}
+    if isinstance(evidence, AnswerEvidence):
+        grades = np.bincount(votes.grader, evidence.answers.repeats)
+        figures = {key: own for key, own in evidence.consensus.graders.items() if key != "offset"}  # it is the lean
     agreeing, regraded = self_agreements(votes)
     own = Estimate(agreeing / np.where(regraded, regraded, np.nan), *wilson(agreeing, regraded))
     return [
@@ -42,6 +47,7 @@ def profiles(evidence: Evidence, found: Reliability) -> list[Profile]:
         | _with_interval("lean", found.lean, j)
         | _with_interval("self_agreement", own, j)
         | {"compared_images": int(found.compared[j])}
+        | {key: round(float(own[j]), 4) if np.isfinite(own[j]) else None for key, own in figures.items()}
         for j, name in enumerate(evidence.names.graders)
     ]
 

@@ -8,6 +8,7 @@ from itertools import chain
 import numpy as np
 
 from whosaid.consensus.em import UNKNOWN
+from whosaid.consensus.graders.answer_evidence import AnswerEvidence
 from whosaid.consensus.graders.evidence import Evidence
 from whosaid.consensus.graders.reliability import Reliability
 
@@ -38,7 +39,7 @@ class Queue:
 
 
 def plan(
-    evidence: Evidence,
+    evidence: Evidence | AnswerEvidence,
     found: Reliability,
     budget: int | None = None,
     confidence: float = CONFIDENCE,
@@ -47,7 +48,7 @@ def plan(
     first_grades: float = FIRST_GRADES,
 ) -> Queue:
     """`first_grades` is the share of the requests that goes to ungraded images, while there are both kinds."""
-    priority = priorities(evidence)
+    priority = evidence.priorities() if isinstance(evidence, AnswerEvidence) else priorities(evidence)
     graders = evidence.votes.graders_per_item()
     status = np.select(
         [graders == 0, priority <= 1 - confidence, graders >= max_graders], ["ungraded", "settled", "capped"], "open"
@@ -61,7 +62,7 @@ def plan(
     return Queue(priority, status, images, _assign(evidence, found, images, per_grader))
 
 
-def _assign(evidence: Evidence, found: Reliability, images: np.ndarray, per_grader: int | None) -> list[int | None]:
+def _assign(evidence: Evidence | AnswerEvidence, found: Reliability, images: np.ndarray, per_grader: int | None) -> list[int | None]:
     """Experts first, then by reliability. Without `per_grader`, nobody gets over a fifth while others are free."""
     names, votes, seen = evidence.names, evidence.votes, defaultdict(set)
     asked = np.isin(votes.item, images)

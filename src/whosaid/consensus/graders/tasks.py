@@ -7,32 +7,35 @@ from xml.sax.saxutils import quoteattr
 
 import numpy as np
 
+from whosaid.consensus.graders.answer_evidence import AnswerEvidence
 from whosaid.consensus.graders.evidence import Evidence
 from whosaid.consensus.graders.queue import Queue
 from whosaid.consensus.posterior import most_likely
 from whosaid.core import storage
 from whosaid.core.formats import write_json
+from whosaid.core.question import NO_TAG
 from whosaid.core.spreadsheet import write_columns
 
 LOCAL_FILES = "/data/local-files/?d="
 
 
-def image_columns(evidence: Evidence, queue: Queue, rows: np.ndarray) -> dict[str, np.ndarray]:
-    names, posterior = evidence.names, evidence.posterior
-    return {
-        "image_id": np.array(names.images, object)[rows],
-        "priority": queue.priority[rows],
-        "consensus": np.array(names.classes, object)[most_likely(posterior, names.images)[0][rows]],
-        "confidence": posterior.max(axis=1)[rows],
-        "graders": evidence.votes.graders_per_item()[rows],
-    }
+def image_columns(evidence: Evidence | AnswerEvidence, queue: Queue, rows: np.ndarray) -> dict[str, np.ndarray]:
+    names = evidence.names
+    if isinstance(evidence, AnswerEvidence):
+        found = evidence.columns()
+        answer = {"consensus": found["grade"], **{key: found[key] for key in ("confidence", "score") if key in found}}
+    else:
+        labels = most_likely(evidence.posterior, names.images)[0]
+        answer = {"consensus": np.array(names.classes, object)[labels], "confidence": evidence.posterior.max(axis=1)}
+    columns = {"image_id": np.array(names.images, object), "priority": queue.priority, **answer}
+    return {key: own[rows] for key, own in (columns | {"graders": evidence.votes.graders_per_item()}).items()}
 
 
-def _grader_names(evidence: Evidence, queue: Queue) -> list[str]:
+def _grader_names(evidence: Evidence | AnswerEvidence, queue: Queue) -> list[str]:
     return ["" if grader is None else evidence.names.graders[grader] for grader in queue.graders]
 
 
-def write_sheet(path: Path | str, evidence: Evidence, queue: Queue, question: str = "") -> None:
+def write_sheet(path: Path | str, evidence: Evidence | AnswerEvidence, queue: Queue, question: str = "") -> None:
     columns = image_columns(evidence, queue, queue.images)
     if question:
         columns["question"] = np.full(len(queue.images), question, object)
@@ -42,7 +45,7 @@ def write_sheet(path: Path | str, evidence: Evidence, queue: Queue, question: st
 
 def write_label_studio(
     path: Path | str,
-    evidence: Evidence,
+    evidence: Evidence | AnswerEvidence,
     queue: Queue,
     prefix: str,
     texts: Mapping[str, str] | None = None,
@@ -63,13 +66,26 @@ def write_label_studio(
             data["question"] = question
         tasks.append({"data": data | {"priority": round(float(queue.priority[image]), 4)}})
     write_json(path, tasks)
-    answers = [*names.classes, *evidence.backlog.ungradable[:1]]
-    choices = "".join(f"    <Choice value={quoteattr(name)}/>\n" for name in answers)
     name = "image" if texts is None else "text"
     view = f'<View>\n  <{name.title()} name="{name}" value="${name}"/>\n'
     if question:
         view += f"  <Header value={quoteattr(question)}/>\n"
-    view += f'  <Choices name="choice" toName="{name}">\n{choices}'
     interface = f"{str(path).removesuffix(Path(path).suffix)}.xml"
-    storage.write_bytes(interface, f"{view}  </Choices>\n</View>\n".encode())
+    storage.write_bytes(interface, f"{view}{_control(evidence, name)}</View>\n".encode())
     return interface
+
+
+def _control(evidence: Evidence | AnswerEvidence, shown: str) -> str:
+    """A long scale is a field for a number. "No tag" has a box, so that it cannot be taken for a skipped task."""
+    answers, several = list(evidence.names.classes), ""
+    if isinstance(evidence, AnswerEvidence):
+        question = evidence.question
+        answers = list(question.classes)
+        if question.range is None:
+            answers, several = [*answers, NO_TAG], ' choice="multiple"'
+        elif question.is_numbered and np.ptp(question.range) > question.step * (len(answers) - 0.5):
+            ends = f'min="{question.range[0]:.12g}" max="{question.range[1]:.12g}"'
+            step = question.step or 10 ** np.floor(np.log10(np.ptp(question.range)) - 2)
+            return f'  <Number name="choice" toName="{shown}" {ends} step="{step:g}"/>\n'
+    choices = (f"    <Choice value={quoteattr(name)}/>\n" for name in [*answers, *evidence.backlog.ungradable[:1]])
+    return f'  <Choices name="choice" toName="{shown}"{several}>\n{"".join(choices)}  </Choices>\n'
