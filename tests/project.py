@@ -42,7 +42,8 @@ def read_rows(path):
 
 
 def grade_rows(grades):
-    names = [grades.classes[label] for label in grades.votes.label]
+    is_tags = grades.question.answer_type == "tags"
+    names = grades.table.texts("grade") if is_tags else [grades.classes[label] for label in grades.votes.label]
     return sorted(zip(grades.table.texts("image_id"), grades.table.texts("grader_id"), names, strict=True))
 
 

@@ -5,15 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from whosaid.consensus.answers import Answers
-from whosaid.consensus.opinions import MODEL, PERSON
 
 RATING_CROWDS = (
     *("alike", "varied", "pair", "spammers", "reversed", "slips", "skewed", "specialists", "lone", "few items"),
-    *("copies", "near copies", "weak models", "declared weak models", "strong models", "declared strong models"),
-    *("a panel and weak models", "a panel and declared weak models", "a panel and strong models", "a panel and copies"),
 )
-TAG_CROWDS = ("alike", "varied", "spammers", "copies", "weak models", "a panel and weak models", "few items")
-PEOPLE = 20
+TAG_CROWDS = ("alike", "varied", "spammers", "few items")
+PERSON, MODEL, PEOPLE = 0, 1, 20
 
 
 def answers_in(table: np.ndarray, kind: str = "") -> Answers:
@@ -70,7 +67,11 @@ def tag_crowd(kind: str, random: np.random.Generator, items: int = 400, tags: in
         hit[:], slip[:] = 0.8, 0.04
     elif kind == "spammers":
         hit[:5] = slip[:5] = 0.3
-    table = _some(ticks(truth[:, None], hit, slip, PEOPLE), 3, random.random((items, PEOPLE)) - ("panel" in kind) * (np.arange(PEOPLE) < 3))
+    table = _some(
+        ticks(truth[:, None], hit, slip, PEOPLE),
+        3,
+        random.random((items, PEOPLE)) - ("panel" in kind) * (np.arange(PEOPLE) < 3),
+    )
     if kind == "copies":
         table = np.hstack([table, np.repeat(ticks(truth[:, None], 0.4, 0.2, 1), 4, axis=1)])
     elif "models" in kind:

@@ -148,16 +148,17 @@ def test_it_works_in_scikit_learns_tools(expected):
 
 
 @pytest.mark.skipif(not os.environ.get("WHOSAID_SLOW_TESTS"), reason="slow; set WHOSAID_SLOW_TESTS=1")
-def test_scikit_learns_own_checks():
+@pytest.mark.parametrize("model", [whosaid.CrowdClassifier(missing=[]), whosaid.CrowdRegressor()])
+def test_scikit_learns_own_checks(model):
     gaps = "y is items by graders, and NaN is a gap"
     check_estimator(
-        whosaid.CrowdClassifier(missing=[]),
+        model,
         expected_failed_checks={"check_supervised_y_2d": gaps, "check_supervised_y_no_nan": gaps},
     )
 
 
 def test_the_example_runs():
-    assert doctest.testmod(estimator) == (0, 8)
+    assert doctest.testmod(estimator) == (0, 13)
 
 
 def test_it_loads_neither_tensorflow_nor_mlflow():

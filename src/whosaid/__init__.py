@@ -11,16 +11,16 @@ if TYPE_CHECKING:
     from whosaid.config.method_registry import EstimatorEntry, MethodEntry
     from whosaid.data.grades import Grades
     from whosaid.training.conformance import check_method
-    from whosaid.training.estimators import Estimator
     from whosaid.training.estimator import CrowdClassifier, CrowdRegressor
+    from whosaid.training.estimators import Estimator
     from whosaid.training.methods.base import Method
 
 __all__ = [
     "Consensus",
     "CrowdClassifier",
+    "CrowdRegressor",
     "Estimator",
     "EstimatorEntry",
-    "CrowdRegressor",
     "Grades",
     "InputError",
     "Method",

@@ -1,5 +1,4 @@
 import argparse
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from whosaid.consensus.posterior import AUTO, METHODS
 from whosaid.core import messages
 from whosaid.core.errors import InputError
 from whosaid.core.question import COVERAGE
-from whosaid.core.spreadsheet import write_columns
+from whosaid.core.spreadsheet import write_questions
 from whosaid.data.grades import Grades
 from whosaid.data.known import configured_labels, known_labels
 from whosaid.data.summary import describe_left_out
@@ -60,9 +59,9 @@ def execute(arguments: argparse.Namespace) -> None:
         warn(*(prefix + text for text in found.warnings))
         items[name], graders[name] = _item_columns(grades, found), _grader_columns(grades, found)
         lines += [prefix + line for line in _lines(grades, found, arguments.output)]
-    write_columns(arguments.output, _stacked(items))
+    write_questions(arguments.output, items)
     if arguments.graders:
-        write_columns(arguments.graders, _stacked(graders))
+        write_questions(arguments.graders, graders)
     print("\n".join(lines))
 
 
@@ -85,23 +84,6 @@ def _grader_columns(grades: Grades, found: Consensus) -> Columns:
     figures = {"reliability": found.reliability, **found.graders}
     columns = {name: np.array([*own.values()], float) for name, own in figures.items()}
     return {"grader_id": grades.grader_ids, "grades": np.bincount(grades.votes.grader), **columns}
-
-
-def _stacked(tables: Mapping[str, Columns]) -> Columns:
-    """Several questions' rows, with `question` as the second column. A column that a question lacks is empty."""
-    if len(tables) == 1:
-        return next(iter(tables.values()))
-    keys = list(dict.fromkeys(key for table in tables.values() for key in table))
-    sizes = [len(table[keys[0]]) for table in tables.values()]
-    stacked: Columns = {keys[0]: None, "question": np.repeat(np.array(list(tables), object), sizes)}
-    for key in sorted(keys, key=lambda key: key.startswith("p_")):
-        parts = [table.get(key, np.full(size, np.nan)) for table, size in zip(tables.values(), sizes, strict=True)]
-        stacked[key] = np.concatenate(
-            [np.asarray(own, None if key not in (keys[0], "grade") else object) for own in parts]
-        )
-    if "tied" in stacked:
-        stacked["tied"] = [None if np.isnan(own) else str(bool(own)).lower() for own in stacked["tied"]]
-    return stacked
 
 
 def _lines(grades: Grades, found: Consensus, output: str) -> list[str]:

@@ -3,24 +3,28 @@ import os
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from whosaid.cli.consensus import adjudicated, first_ten
 from whosaid.cli.console import warn
-from whosaid.cli.first_grades import task_texts
+from whosaid.cli.first_grades import task_texts, with_ungraded_items
 from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.cli.overwriting import require_replaceable
+from whosaid.config.section import suggestion
 from whosaid.consensus.graders import evidence as stored
+from whosaid.consensus.graders.answer_evidence import AnswerEvidence, AnyEvidence, load_evidence
 from whosaid.consensus.graders.evidence import Backlog, Evidence, Names, scale_of
 from whosaid.consensus.graders.profiles import KEY_VARIABLE, profiles, pseudonym
 from whosaid.consensus.graders.queue import CONFIDENCE, FIRST_GRADES, MAX_GRADERS, plan
 from whosaid.consensus.graders.reliability import NOT_MEASURABLE, Reliability, reliability
-from whosaid.consensus.graders.tasks import LOCAL_FILES, image_columns, write_label_studio, write_sheet
+from whosaid.consensus.graders.tasks import LOCAL_FILES, image_columns, sheet_columns, write_label_studio
 from whosaid.consensus.posterior import AUTO, consensus_warnings, unmeasured_warnings
 from whosaid.core import storage
 from whosaid.core.errors import InputError
-from whosaid.core.spreadsheet import write_columns, write_records
+from whosaid.core.form import FORM_FILE, Form
+from whosaid.core.spreadsheet import write_questions
 from whosaid.data.adjudication_sheet import TEST_SHARE, AdjudicationSheet
 from whosaid.data.known import known_labels
 from whosaid.data.splits import read_groups
@@ -71,23 +75,32 @@ def execute(arguments: argparse.Namespace) -> None:
     arguments.paths[0], arguments.title = results_of(arguments.paths[0], arguments.model)
     if arguments.title:
         print(f"The model is {arguments.title}")
-    evidence, tested = _evidence(arguments)
-    found = reliability(evidence)
+    folder = _run_folder(arguments.paths)
+    questions, tested = _of_grades(arguments) if folder is None else (_of_run(arguments, folder), [])
+    found = {
+        name: own.reliability if isinstance(own, AnswerEvidence) else reliability(own)
+        for name, own in questions.items()
+    }
     if arguments.adjudicate:
-        _ask_for_true_classes(arguments, evidence, tested)
+        _ask_for_true_classes(arguments, questions, tested)
     else:
-        _ask_for_grades(arguments, evidence, found)
+        _ask_for_grades(arguments, questions, found, folder)
     if arguments.graders:
-        key = evidence.backlog.pseudonym_key or os.environ.get(KEY_VARIABLE)
-        rows = [row | {"pseudonym": key and pseudonym(row["grader_id"], key)} for row in profiles(evidence, found)]
-        write_records(arguments.graders, rows)
-    best_first = np.argsort(-found.accuracy.value, kind="stable")
-    titles = {} if found.crowd is None else {"expert": "Experts", "exclude": "Consider excluding"}
-    if NOT_MEASURABLE in found.status:
-        titles[NOT_MEASURABLE] = "Reliability not measurable"
-    for status, title in titles.items():
-        own = [evidence.names.graders[j] for j in best_first if found.status[j] == status]
-        print(f"{title} ({len(own):,}): {first_ten(own)}")
+        write_questions(arguments.graders, {name: _grader_columns(own, found[name]) for name, own in questions.items()})
+    for name, own in found.items():
+        best_first = np.argsort(-own.accuracy.value, kind="stable")
+        titles = {} if own.crowd is None else {"expert": "Experts", "exclude": "Consider excluding"}
+        if NOT_MEASURABLE in own.status:
+            titles[NOT_MEASURABLE] = "Reliability not measurable"
+        for status, title in titles.items():
+            graders = [questions[name].names.graders[j] for j in best_first if own.status[j] == status]
+            print(f"{title}{f' for {name}' if len(found) > 1 else ''} ({len(graders):,}): {first_ten(graders)}")
+
+
+def _grader_columns(evidence: AnyEvidence, found: Reliability) -> dict[str, list[Any]]:
+    key = evidence.backlog.pseudonym_key or os.environ.get(KEY_VARIABLE)
+    rows = [row | {"pseudonym": key and pseudonym(row["grader_id"], key)} for row in profiles(evidence, found)]
+    return {column: [row[column] for row in rows] for column in rows[0]}
 
 
 def _check(arguments: argparse.Namespace) -> None:
@@ -109,41 +122,75 @@ def _wants_tasks(arguments: argparse.Namespace) -> bool:
     return (arguments.format or Path(arguments.output).suffix.lower()) in ("label-studio", ".json")
 
 
-def _evidence(arguments: argparse.Namespace) -> tuple[Evidence, list[str]]:
-    """And the ids of the images in it that a reference holds out for testing."""
-    first, outputs = arguments.paths[0], [arguments.output, arguments.images, arguments.graders]
-    address = first if first.endswith(".npz") else storage.join(first, stored.FILE)
-    if len(arguments.paths) == 1 and storage.is_file(address):
-        if arguments.known:
-            raise InputError("--known is for grades alone. For a run, name the file as data.trusted, and run again.")
-        require_replaceable(outputs, [address])
-        evidence = Evidence.load(address)
-        warn(*(evidence.backlog.warnings or unmeasured_warnings(evidence.votes, evidence.known)))
-        return evidence, []
+def _run_folder(paths: list[str]) -> str | None:
+    """None for grades alone."""
+    first = paths[0]
+    if len(paths) == 1 and first.endswith(".npz") and storage.is_file(first):
+        return first.rpartition("/")[0] or "."
+    if len(paths) == 1 and any(storage.is_file(storage.join(first, name)) for name in (stored.FILE, FORM_FILE)):
+        return first
     if storage.is_folder(storage.join(first, "runs")):
         raise InputError(f"{first}: no run here has finished training. Finish one, or name files of grades.")
+    return None
 
-    source = GradeSource.of(arguments.paths, arguments)
-    grades, config = source.read_one(), source.config
-    require_replaceable(outputs, [*grades.table.sources, arguments.known])
-    known, tested = adjudicated(source, grades)
+
+def _of_run(arguments: argparse.Namespace, folder: str) -> dict[str, AnyEvidence]:
     if arguments.known:
-        known = known_labels(arguments.known, grades)
-    warn(*consensus_warnings(grades.votes, AUTO, known, grades.classes))
-    scale = scale_of(len(grades.classes), bool(grades.question.ordinal), [])
-    names = Names(grades.image_ids, grades.grader_ids, list(grades.classes), grades.passed, scale)
-    groups = read_groups(config.data.group_column, [grades.table]) if config and arguments.adjudicate else {}
-    backlog = Backlog(list(source.reading.ungradable), [groups.get(image_id, "") for image_id in grades.image_ids])
-    evidence = Evidence.of_grades(grades.votes, names, known)
-    if config and config.positive_classes:
-        share = evidence.posterior[:, config.positive_labels(tuple(grades.classes))].sum(axis=1).mean()
-        backlog = replace(backlog, validation_wanted=labels_wanted(config.referral, share))
-    return replace(evidence, backlog=backlog), tested
+        raise InputError("--known is for grades alone. For a run, name the file as data.trusted, and run again.")
+    form, first = _form_in(folder), arguments.paths[0]
+    if strangers := [name for name in arguments.question if name not in form.names]:
+        raise InputError(f"{folder}: the run has no question {strangers[0]!r}. {suggestion(strangers[0], form.names)}")
+    if not first.endswith(".npz"):
+        files = {name: str(form.part(Path(), name) / stored.FILE) for name in arguments.question or form.names}
+        addresses = {name: storage.join(folder, file) for name, file in files.items()}
+    elif (above := _form_in(folder.rpartition("/")[0] or ".")).several:
+        addresses = {next((own for own in above.names if folder.endswith(str(above.part(Path(), own)))), ""): first}
+    else:
+        addresses = {form.names[0]: first}
+    require_replaceable([arguments.output, arguments.images, arguments.graders], list(addresses.values()))
+    questions = {name: load_evidence(address) for name, address in addresses.items()}
+    for own in questions.values():
+        warn(*(own.backlog.warnings or unmeasured_warnings(own.votes, own.known)))
+    return questions
 
 
-def _ask_for_true_classes(arguments: argparse.Namespace, evidence: Evidence, tested: list[str]) -> None:
+def _form_in(folder: str) -> Form:
+    file = storage.join(folder, FORM_FILE)
+    return Form.model_validate_json(storage.read_bytes(file)) if storage.is_file(file) else Form()
+
+
+def _of_grades(arguments: argparse.Namespace) -> tuple[dict[str, AnyEvidence], list[str]]:
+    """And the ids of the items that a reference holds out for testing."""
+    source = GradeSource.of(arguments.paths, arguments)
+    questions: dict[str, AnyEvidence] = {}
+    for name, grades in source.read().items():
+        outputs, config = [arguments.output, arguments.images, arguments.graders], source.config
+        require_replaceable(outputs, [*grades.table.sources, arguments.known])
+        known, tested = adjudicated(source, grades)
+        if arguments.known:
+            known = known_labels(arguments.known, grades)
+        question = grades.question
+        scale = scale_of(len(grades.classes), bool(question.ordinal), [])
+        names = Names(grades.image_ids, grades.grader_ids, list(grades.classes), grades.passed, scale)
+        groups = read_groups(config.data.group_column, [grades.table]) if config and arguments.adjudicate else {}
+        backlog = Backlog(list(source.reading.ungradable), [groups.get(image_id, "") for image_id in grades.image_ids])
+        if question.answer_type != "class":
+            questions[name] = AnswerEvidence(question, grades.answers, names, known, grades.skill, backlog)
+            continue
+        warn(*consensus_warnings(grades.votes, AUTO, known, grades.classes))
+        evidence = Evidence.of_grades(grades.votes, names, known)
+        if config and question.refers:
+            share = question.risk(evidence.posterior).mean()
+            backlog = replace(backlog, validation_wanted=labels_wanted(config.for_question(name).referral, share))
+        questions[name] = replace(evidence, backlog=backlog)
+    return questions, tested
+
+
+def _ask_for_true_classes(arguments: argparse.Namespace, questions: dict[str, AnyEvidence], tested: list[str]) -> None:
+    """Questions share their splits, so the one with most items chooses for all."""
+    evidence = max(questions.values(), key=lambda own: len(own.names.images))
     sheet = AdjudicationSheet.choose(evidence, arguments.budget, arguments.test_share, tested)
-    sheet.write(arguments.output, arguments.model)
+    sheet.write(arguments.output, [name or arguments.model or "" for name in questions])
     validating = f"{len(sheet.val):,} at random for validation, " if sheet.val else ""
     print(
         f"{len(sheet):,} items to adjudicate are in {arguments.output}: {len(sheet.test):,} drawn at random for "
@@ -161,30 +208,40 @@ def _ask_for_true_classes(arguments: argparse.Namespace, evidence: Evidence, tes
         print("If you have labels from earlier rounds, keep all the files in one folder, and name that instead")
 
 
-def _ask_for_grades(arguments: argparse.Namespace, evidence: Evidence, found: Reliability) -> None:
-    if arguments.first_grades and evidence.backlog.items:
-        from whosaid.cli.first_grades import with_ungraded_items  # the picture decoders, which grades alone do without
+def _ask_for_grades(
+    arguments: argparse.Namespace, questions: dict[str, AnyEvidence], found: dict[str, Reliability], folder: str | None
+) -> None:
+    queues = {}
+    for name, evidence in questions.items():
+        if folder and arguments.first_grades and evidence.backlog.items:
+            results, prefix = storage.join(folder, "results.json"), _form_in(folder).column(name, "")
+            evidence = with_ungraded_items(evidence, results, arguments.budget, prefix)
+        limits = (arguments.budget, arguments.confidence, arguments.max_graders, arguments.per_grader)
+        queues[name or arguments.title] = evidence, plan(evidence, found[name], *limits, arguments.first_grades)
+    # The questions take turns until the budget is spent.
+    turns = sorted((turn, name) for name, (_, queue) in queues.items() for turn in range(len(queue.images)))
+    shares = Counter(name for _, name in turns[: arguments.budget])
+    for name, (evidence, queue) in queues.items():
+        queues[name] = (
+            evidence,
+            replace(queue, images=queue.images[: shares[name]], graders=queue.graders[: shares[name]]),
+        )
 
-        first = arguments.paths[0]
-        folder = (first.rpartition("/")[0] or ".") if first.endswith(".npz") else first
-        evidence = with_ungraded_items(evidence, storage.join(folder, "results.json"), arguments.budget)
-    limits = (arguments.budget, arguments.confidence, arguments.max_graders, arguments.per_grader)
-    queue = plan(evidence, found, *limits, arguments.first_grades)
     output = arguments.output
     if _wants_tasks(arguments):
-        texts = task_texts(evidence.backlog, [evidence.names.images[image] for image in queue.images])
-        interface = write_label_studio(output, evidence, queue, arguments.image_prefix, texts, arguments.title)
-        print(f"The labelling interface is {interface}")
+        asked = [own.names.images[item] for own, queue in queues.values() for item in queue.images]
+        texts = task_texts(evidence.backlog, list(dict.fromkeys(asked)))
+        print(f"The labelling interface is {write_label_studio(output, queues, arguments.image_prefix, texts)}")
     else:
-        write_sheet(output, evidence, queue, arguments.title)
+        write_questions(output, {name: sheet_columns(*own, name) for name, own in queues.items()})
     if arguments.images:
-        write_columns(
-            arguments.images, image_columns(evidence, queue, np.arange(len(queue.status))) | {"status": queue.status}
-        )
-    counts = Counter(queue.status.tolist())
-    print(f"{len(queue.images):,} grades to ask for are in {output}")
+        every = {name: image_columns(*own, slice(None)) | {"status": own[1].status} for name, own in queues.items()}
+        write_questions(arguments.images, every)
+    counts = Counter(status for _, queue in queues.values() for status in queue.status.tolist())
+    print(f"{shares.total():,} grades to ask for are in {output}")
     print(f"Images: {counts['open']:,} open, {counts['settled']:,} settled, {counts['capped']:,} unsettled at the cap")
     if counts["ungraded"]:
-        print(f"{(queue.status[queue.images] == 'ungraded').sum():,} of the requests are for a first grade")
-    if nobody := queue.graders.count(None):
+        first = sum((queue.status[queue.images] == "ungraded").sum() for _, queue in queues.values())
+        print(f"{first:,} of the requests are for a first grade")
+    if nobody := sum(queue.graders.count(None) for _, queue in queues.values()):
         print(f"{nobody:,} need a new grader: all others have seen them, are busy, or should be excluded")

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from types import SimpleNamespace
 from typing import ClassVar
 
 import numpy as np
 import scipy.sparse
 from scipy.special import expit
 
-from whosaid.consensus.blocs import find_blocs
 from whosaid.consensus.opinions import Opinions
 
 Numbers = np.ndarray | Sequence[float]
 _BINS, _SETS = 7, 24
 _MOST_PARTIES = 8
+_FEW_ITEMS = 30
 _GRADES_OF_NO_SKILL = 10  # that each grader starts with
 
 
@@ -47,10 +48,14 @@ class Answers:
         _, first, opinion, repeats = np.unique(pairs, return_index=True, return_inverse=True, return_counts=True)
         value = means_by(opinion, answers.astype(np.float32 if answers.ndim > 1 else float), len(first))
         item, grader = (np.asarray(own, np.int64)[first] for own in (item, grader))
-        return cls(item, grader, value, repeats, n_items, *(own if own is None else own[first] for own in (kind, family)))
+        return cls(
+            item, grader, value, repeats, n_items, *(own if own is None else own[first] for own in (kind, family))
+        )
 
     def of_opinions(self, chosen: np.ndarray) -> "Answers":
-        return replace(self, **{key: own[chosen] for key in self.OF_OPINIONS if (own := getattr(self, key)) is not None})
+        return replace(
+            self, **{key: own[chosen] for key in self.OF_OPINIONS if (own := getattr(self, key)) is not None}
+        )
 
     def of_items(self, mask: np.ndarray) -> "Answers":
         """The items are numbered anew, and the graders are not."""
@@ -97,7 +102,7 @@ class Panel:
     """Who graded each item. The members of a bloc share a weight of 1 there, and are left out together."""
 
     def __init__(self, answers: Answers) -> None:
-        found = find_blocs(replace(answers.as_classes(), kind=answers.kind, family=answers.family))
+        found = SimpleNamespace(found=[], voice=np.arange(answers.n_graders))
         original, in_camp = np.arange(answers.n_graders), np.zeros(answers.n_graders, bool)
         for bloc in found.found:
             in_camp[bloc.graders] |= bloc.reason == "camp"
@@ -111,6 +116,9 @@ class Panel:
         self._item, self._by_item = answers.item, summing(answers.item, answers.n_items)
         self._seat, sizes = _seats(answers, found.voice)
         self._by_seat, self.weight = summing(self._seat, self._seat.max() + 1), 1 / sizes
+        shared = (np.bincount(answers.item, self.weight) > 1.5).sum()
+        # For each item, the graders' model's say against the plain mean's. Few items measure nobody.
+        self.say = ~self.undecided * shared**2 / (shared**2 + _FEW_ITEMS**2)
         self.copies = _seats(answers, original)[1]
 
     def of_items(self, amounts: np.ndarray) -> np.ndarray:

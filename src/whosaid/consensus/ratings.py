@@ -123,7 +123,7 @@ def rating_consensus(
     between = np.clip(between / (np.average(precision**2, weights=1 / (1 + precision) ** 2) + _TINY), 0.2, 4)
     # Where ratings pile up at one end, no grader has one offset and one noise, and the mean rating gets half the say.
     belief = 0.5 + 0.5 * np.exp(-(np.mean(answers.value**3) ** 2))
-    belief = belief * ~panel.undecided
+    belief = belief * panel.say
 
     def scored(sums: np.ndarray, belief: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         doubt = 1 / (sums[:, 0] + 1 / between)
@@ -138,7 +138,9 @@ def rating_consensus(
     scatter = panel.of_items(panel.weight * panel.bloc_means(apart) ** 2 / raters.noise[answers.grader])
     unmeasured = _ASSUMED_NOISE / (1 + np.sum(totals[:, 2] - 1) / 4) / totals[:, 2]
     error = doubt * (scatter + 4) / (totals[:, 2] + 3) + unmeasured
-    error += panel.undecided * panel.of_items(panel.weight * (answers.value - score[answers.item]) ** 2) / totals[:, 2] / 2
+    error += (
+        panel.undecided * panel.of_items(panel.weight * (answers.value - score[answers.item]) ** 2) / totals[:, 2] / 2
+    )
     known = has_label(trusted)
     if known.any():
         correction, missed = _calibration(answers, panel, raters, score, truth, error.mean())
@@ -181,8 +183,8 @@ def _calibration(
         values, vectors = np.linalg.eigh(line[rows] @ line[rows].T + weight * likeness)
         for strength in np.logspace(-4, 3, 15):
             inverse = 1 / (1 + strength * values)
-            squares = (missed @ vectors) ** 2 @ inverse + 4 * doubt  # as if four labels had met the expected error
-            cost = (len(rows) + 4) * np.log(squares) - np.log(inverse).sum()
+            squares = (missed @ vectors) ** 2 @ inverse + doubt  # as if one label had met the expected error
+            cost = (len(rows) + 1) * np.log(squares) - np.log(inverse).sum()
             dual = vectors @ (inverse * (missed @ vectors))
             trials.append((cost, strength * dual, strength * weight * dual, dual / (vectors**2 @ inverse)))
     costs, *parts = map(np.array, zip(*trials, strict=True))

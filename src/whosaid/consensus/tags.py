@@ -87,7 +87,9 @@ def tag_consensus(answers: Answers, trusted: np.ndarray, panel: Panel, skill: np
 
     by_level = _by_level(ticks, hit.logits(), slip.logits(), expit(prior), voices > 1.5)
     chances = np.median([applies, by_level, vote + _TIE_BREAK * (by_level - vote)], axis=0)
-    chances[panel.undecided] = (vote + _TIE_BREAK * (chances - vote))[panel.undecided]
+    # The vote counts as a little less than sure, even where it is unanimous.
+    plain = vote + (by_level - vote) * np.where(np.abs(vote - 0.5) > 0.49, 1 / (1 + voices[:, None]), _TIE_BREAK)
+    chances = plain + panel.say[:, None] * (chances - plain)
     if known.any():
         chances = _calibrated(chances, [answers.of_opinions(own).means() - vote for own in panel.parties], trusted)
     on_truth = ticks.graded.T @ known.astype(float) >= _MEASURED_ON_TRUTH

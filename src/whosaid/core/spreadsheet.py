@@ -15,6 +15,8 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
 def _cells(values: Any) -> pa.Array:
+    if isinstance(values, pa.Array):
+        return values
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
         return pa.array(values.astype(float).round(8) if values.dtype.kind == "f" else values, from_pandas=True)
     # A file's name may hold any bytes.
@@ -36,6 +38,20 @@ def write_columns(path: Path | str, columns: Mapping[str, Any]) -> None:
     options = pacsv.WriteOptions(quoting_style=_quoting(cells), quoting_header=_quoting([header]))
     pacsv.write_csv(pa.table(cells, names=header.to_pylist()), content, options)
     storage.write_bytes(str(path), content.getvalue().to_pybytes())
+
+
+def write_questions(path: Path | str, tables: Mapping[str, Mapping[str, Any]]) -> None:
+    """Each question's columns. With several, the second column names it, and one that a question lacks is empty."""
+    if len(tables) == 1:
+        return write_columns(path, *tables.values())
+    parts = []
+    for name, table in tables.items():
+        cells = {key: _cells(own).cast(pa.string()) for key, own in table.items()}
+        first, own = next(iter(cells.items()))
+        parts.append(pa.table({first: own, "question": _cells([name] * len(own))} | cells))
+    whole = pa.concat_tables(parts, promote_options="default")
+    keys = sorted(whole.column_names, key=lambda key: key.startswith("p_"))
+    return write_columns(path, {key: whole[key].combine_chunks() for key in keys})
 
 
 def write_csv(path: Path | str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from whosaid.consensus.em import UNKNOWN
 from whosaid.consensus.graders.adjudication import adjudication_order
-from whosaid.consensus.graders.evidence import Evidence
-from whosaid.core.spreadsheet import write_columns
+from whosaid.consensus.graders.answer_evidence import AnswerEvidence, AnyEvidence
+from whosaid.core.spreadsheet import write_questions
 from whosaid.data.splits import draw
 
 TEST_SHARE = 0.5
@@ -24,7 +24,9 @@ class AdjudicationSheet:
     train: list[str]
 
     @classmethod
-    def choose(cls, evidence: Evidence, budget: int, test_share: float, tested: Collection[str]) -> "AdjudicationSheet":
+    def choose(
+        cls, evidence: AnyEvidence, budget: int, test_share: float, tested: Collection[str]
+    ) -> "AdjudicationSheet":
         """`tested` are the items of a reference's test split. No group gets labels of two splits."""
         items, backlog = evidence.names.images, evidence.backlog
         unit_of = {item: group or item for item, group in zip(items, backlog.groups or items, strict=True)}
@@ -52,17 +54,21 @@ class AdjudicationSheet:
         # A later random sample would be too easy if training had taken its hard items.
         spare = math.ceil(_RESERVED * len(free))
         reserved = {*free[len(free) - spare :], *(free[:spare] if backlog.validation_wanted else ())}
-        ranked = (items[row] for row in adjudication_order(evidence.votes, evidence.posterior, evidence.item_votes))
+        if isinstance(evidence, AnswerEvidence):
+            order = (-evidence.priorities()).argsort(kind="stable")
+        else:
+            order = adjudication_order(evidence.votes, evidence.posterior, evidence.item_votes)
+        ranked = (items[row] for row in order)
         train = [item for item in ranked if item not in known and unit_of[item] not in taken]
         return cls(test, val, sorted(train, key=lambda item: unit_of[item] in reserved)[: left - len(val)])
 
     def __len__(self) -> int:
         return len(self.test) + len(self.val) + len(self.train)
 
-    def write(self, path: Path | str, question: str | None = None) -> None:
+    def write(self, path: Path | str, questions: Sequence[str]) -> None:
         """It shows no grade or consensus, which would sway the adjudicators."""
         splits = [split for split, items in vars(self).items() for _ in items]
         columns = {"image_id": self.test + self.val + self.train, "grade": [""] * len(self), "split": splits}
-        if question:
-            columns["question"] = [question] * len(self)
-        write_columns(path, columns)
+        write_questions(
+            path, {name: columns | ({"question": [name] * len(self)} if name else {}) for name in questions}
+        )

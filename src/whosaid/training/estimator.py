@@ -41,7 +41,9 @@ class _CrowdEstimator(BaseEstimator):
     def _seed(self) -> int:
         return check_random_state(self.random_state).randint(2**31)
 
-    def _fit_answers(self, X: Any, features: np.ndarray, given: OpenAnswers, groups: Any) -> tuple[AnswerModel, np.ndarray]:
+    def _fit_answers(
+        self, X: Any, features: np.ndarray, given: OpenAnswers, groups: Any
+    ) -> tuple[AnswerModel, np.ndarray]:
         """And each row's consensus, or what the model says of a row without one."""
         kept, numbers = usable_rows(X, features, groups)
         answers, trusted = given.answers.of_items(kept), given.trusted[kept]
@@ -98,7 +100,9 @@ class CrowdClassifier(ClassifierMixin, _CrowdEstimator):
         """
         features = self._training_features(X, y)
         if self.answer_type not in (None, "class", "tags"):
-            raise ValueError(f"answer_type is 'class' or 'tags', not {self.answer_type!r}. Ratings need CrowdRegressor.")
+            raise ValueError(
+                f"answer_type is 'class' or 'tags', not {self.answer_type!r}. Ratings need CrowdRegressor."
+            )
         if self.answer_type == "tags" or (self.answer_type is None and _holds_tags(y)):
             tags = tags_of_rows(row_index(X), features, y, trusted)
             self.model_, self.consensus_ = self._fit_answers(X, features, tags, groups)
@@ -128,7 +132,9 @@ class CrowdClassifier(ClassifierMixin, _CrowdEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         probabilities = self.predict_proba(X)
-        return (probabilities > 0.5).astype(int) if self._is_multilabel() else self.classes_[probabilities.argmax(axis=1)]
+        return (
+            (probabilities > 0.5).astype(int) if self._is_multilabel() else self.classes_[probabilities.argmax(axis=1)]
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy; where `y` has several graders, the mean share of an item's graders who agree."""

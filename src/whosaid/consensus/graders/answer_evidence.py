@@ -97,7 +97,10 @@ class AnswerEvidence:
         storage.write_bytes(str(path), packed(manifest=manifest, trusted=self.trusted, **arrays))
 
 
-def load_evidence(address: str) -> Evidence | AnswerEvidence:
+AnyEvidence = Evidence | AnswerEvidence
+
+
+def load_evidence(address: str) -> AnyEvidence:
     with storage.open_file(address) as file, np.load(file) as stored:
         described = json.loads(stored["manifest"].tobytes())
         if described.get("format") != _FORMAT:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from whosaid.consensus.agreement import self_agreements
-from whosaid.consensus.graders.answer_evidence import AnswerEvidence
+from whosaid.consensus.graders.answer_evidence import AnswerEvidence, AnyEvidence
 from whosaid.consensus.graders.evidence import Evidence
 from whosaid.consensus.graders.reliability import Estimate, Reliability, wilson
 from whosaid.consensus.posterior import compared_items
@@ -31,7 +31,7 @@ def _with_interval(name: str, estimate: Estimate | None, index: int) -> Profile:
     }
 
 
-def profiles(evidence: Evidence | AnswerEvidence, found: Reliability) -> list[Profile]:
+def profiles(evidence: AnyEvidence, found: Reliability) -> list[Profile]:
     """In the order of `evidence.names.graders`."""
     votes = evidence.votes
     grades, images = np.bincount(votes.grader), np.rint(np.bincount(votes.grader, votes.weight))

@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from whosaid.consensus.em import UNKNOWN
-from whosaid.consensus.graders.answer_evidence import AnswerEvidence
+from whosaid.consensus.graders.answer_evidence import AnswerEvidence, AnyEvidence
 from whosaid.consensus.graders.evidence import Evidence
 from whosaid.consensus.graders.reliability import Reliability
 
@@ -39,7 +39,7 @@ class Queue:
 
 
 def plan(
-    evidence: Evidence | AnswerEvidence,
+    evidence: AnyEvidence,
     found: Reliability,
     budget: int | None = None,
     confidence: float = CONFIDENCE,
@@ -62,7 +62,7 @@ def plan(
     return Queue(priority, status, images, _assign(evidence, found, images, per_grader))
 
 
-def _assign(evidence: Evidence | AnswerEvidence, found: Reliability, images: np.ndarray, per_grader: int | None) -> list[int | None]:
+def _assign(evidence: AnyEvidence, found: Reliability, images: np.ndarray, per_grader: int | None) -> list[int | None]:
     """Experts first, then by reliability. Without `per_grader`, nobody gets over a fifth while others are free."""
     names, votes, seen = evidence.names, evidence.votes, defaultdict(set)
     asked = np.isin(votes.item, images)
