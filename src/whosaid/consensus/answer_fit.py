@@ -92,7 +92,7 @@ def fit_answers(
         low, high = np.fmax(np.minimum(low, scores), ends[0]), np.fmin(np.maximum(high, scores), ends[1])
         model = AnswerModel(terms, np.column_stack([points, scores, low, high]), OF_TRUTH if of_truth else OF_GRADERS)
     else:
-        slopes, biases = _log_odds(sums, targets)
+        slopes, biases = _log_odds(sums, (targets > 0.5) + 0.0)
         terms = [term.then(np.diag(slopes), biases / len(terms)) for term in terms]
         model, sums = AnswerModel(terms, np.zeros((0, 4))), sums * slopes + biases
     predicted = np.empty(consensus.predicted.shape)

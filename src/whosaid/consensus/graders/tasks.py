@@ -22,7 +22,7 @@ def image_columns(evidence: AnyEvidence, queue: Queue, rows: np.ndarray | slice)
     names = evidence.names
     if isinstance(evidence, AnswerEvidence):
         found = evidence.columns()
-        answer = {"consensus": found["grade"], **{key: found[key] for key in ("confidence", "score") if key in found}}
+        answer = {"consensus": found["grade"]} | {key: found[key] for key in found.keys() & {"confidence", "score"}}
     else:
         labels = most_likely(evidence.posterior, names.images)[0]
         answer = {"consensus": np.array(names.classes, object)[labels], "confidence": evidence.posterior.max(axis=1)}
