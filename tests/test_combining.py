@@ -1,18 +1,24 @@
 """Embedding EM, calibration, the ensemble's weights and the choice among methods."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import softmax
+from sklearn.datasets import load_digits
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import RidgeClassifierCV
 from sklearn.metrics import cohen_kappa_score
 
 from whosaid.config.hyperparameters import EmbeddingEm
 from whosaid.consensus.embedding_em import embedding_em
+from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import class_posterior
 from whosaid.evaluation.calibration import fit_mixture, fit_temperature
 from whosaid.evaluation.metrics import ece, quadratic_kappa
-from whosaid.evaluation.selection import clearly_better
+from whosaid.evaluation.selection import against_leader, clearly_better
+from whosaid.training.estimators import VoteRegression
 
 
 def graded(truth, confusion, per_image, random):
@@ -87,6 +93,33 @@ def test_luck_among_many_methods_seldom_beats_the_ensemble(images, lead, least, 
         right = (random.random((21, images)) < 0.8 + lead * (np.arange(21) == 1)[:, None]).astype(float)
         wins.append(clearly_better(right[1 + right[1:].mean(axis=1).argmax()], right[0], rivals=20))
     assert least <= np.mean(wins) <= most
+
+
+@pytest.mark.parametrize(
+    ("wrong", "chosen"),
+    [
+        ({"bn": 95, "dn": 97, "wdn": 102}, "kernel-em"),
+        ({"bn": 95, "dn": 97, "wdn": 99}, "bn"),
+        ({"bn": 97, "dn": 98}, "kernel-em"),
+        ({"bn": 95, "dn": 102, "wdn": 102, "vote-regression": 96}, "vote-regression"),
+        ({"bn": 80, "dn": 102, "wdn": 102, "vote-regression": 96}, "bn"),
+    ],
+)
+def test_the_leader_falls_if_it_is_last_or_clearly_beaten_and_soonest_to_the_vote(wrong, chosen):
+    rightness = {name: 1.0 * (np.arange(500) >= count) for name, count in (wrong | {"kernel-em": 100}).items()}
+    assert against_leader("kernel-em", rightness, {name: -own.mean() for name, own in rightness.items()}) == chosen
+
+
+@pytest.mark.parametrize("classes", [4, 6])
+def test_the_votes_regression_keeps_up_with_scikit_learns(classes):
+    """Of six classes, nobody names two."""
+    pixels, truth = load_digits(n_class=4, return_X_y=True)
+    votes = graded(truth[:400], 0.1 + 0.6 * np.eye(4), 3, np.random.default_rng(0))
+    items = LabelledItems.graded(pixels[:400], replace(votes, n_classes=classes))
+    ours = VoteRegression(None, 0).fit(items).probabilities(pixels[400:])
+    theirs = RidgeClassifierCV(np.logspace(0, 6)).fit(pixels[:400], votes.mean_opinions().argmax(axis=1))
+    assert (ours.argmax(axis=1) == truth[400:]).mean() > theirs.score(pixels[400:], truth[400:]) - 0.02
+    assert ours[:, 4:].sum(axis=1).max() < 0.3 < ours.max(axis=1).mean()
 
 
 def test_kappa_and_calibration_error():

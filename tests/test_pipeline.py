@@ -60,7 +60,7 @@ def test_the_demo_prints_progress_and_the_table_and_no_noise(demo):
     assert "train_doctor_net" in finished.stdout
     assert "tensorflow" not in finished.stdout.lower()
     table = finished.stdout.partition("\nmethod ")[2].partition("\n* ")[0].splitlines()[1:]
-    assert [line.split()[0] for line in table] == [*TABLE_1, "kernel-em"]
+    assert [line.split()[0] for line in table] == [*TABLE_1, "vote-regression", "kernel-em"]
     assert results["promotion"]["promoted"]
     assert results["selected"] == "kernel-em" and "from their majority vote" in finished.stdout
     assert results["registered"]["test"]["error"] < 20  # the simulated graders' is 45

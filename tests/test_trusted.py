@@ -39,7 +39,7 @@ def served_equals_evaluated(project, evaluation):
 
 
 def test_the_default_is_table_1_and_kernel_em_and_the_preset_is_the_papers():
-    assert Learning().method_names() == [*TABLE_1, "kernel-em"]
+    assert Learning().method_names() == [*TABLE_1, "vote-regression", "kernel-em"]
     paper = Learning(preset="paper")
     assert "kernel-em" not in paper.method_names() and not paper.evaluation.learn_from_validation
 
@@ -68,7 +68,9 @@ def test_trusted_labels_teach_kernel_em_alone_and_test_labels_nothing(tmp_path):
     assert any("are test images" in warning for warning in scrambled["results"]["warnings"])
 
     del project.reference[-5:]
-    assert project.run(*METHODS, trusting(project, project.reference[:40]))["results"]["reused"] == ["bn", "kernel-em"]
+    again = project.run(*METHODS, trusting(project, project.reference[:40]))["results"]
+    assert again["reused"] == ["bn", "vote-regression", "kernel-em"]
+    assert again["adjudicated_labels"] == {"bn": 0, "vote-regression": 80, "kernel-em": 80}
     assert len(project.stored_arrays()["estimator/predictions/kernel-em/0.npz:test"]) == 55
 
 

@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from whosaid.config.backbone import Backbone
 from whosaid.config.backbone_table import DEFAULT_BACKBONE, finetune_learning_rate
 from whosaid.config.hyperparameters import Augmentation, Averaging, EmbeddingEm, Training
-from whosaid.config.method_registry import ALL, ENSEMBLE, KERNEL_EM, METHODS, TABLE_1, Family
+from whosaid.config.method_registry import ALL, ENSEMBLE, KERNEL_EM, METHODS, TABLE_1, VOTE_REGRESSION, Family
 from whosaid.config.question_settings import AnswerSettings, QuestionSettings
 from whosaid.config.section import Names, Section, Text, require_known
 from whosaid.core.classes import class_key, looks_ordinal
@@ -175,6 +175,8 @@ class Learning(AnswerSettings):
 
     def _asked_for(self) -> list[str]:
         named = [METHODS.find(word) for word in self.methods if word != ALL]
+        if KERNEL_EM in named:  # its floor, for crowds that mislead the model of the graders
+            named = list({*named, VOTE_REGRESSION})
         return METHODS.in_order({*named, *METHODS} if ALL in self.methods else named)
 
     def inapplicable_methods(self) -> dict[str, str]:

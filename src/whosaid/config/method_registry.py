@@ -15,6 +15,7 @@ Family = Literal["baseline", "doctor_net", "averaging", "em_baseline", "privileg
 ALL = "all"
 ENSEMBLE = "ensemble"  # evaluation forms it; nothing trains it
 KERNEL_EM = "kernel-em"
+VOTE_REGRESSION = "vote-regression"
 _ENTRY_POINTS = "whosaid.methods"
 
 
@@ -179,6 +180,7 @@ _OWN = {
     "embedding-em": _taught("em_baseline", "taught:EmbeddingEmNet", linear=True),
     "dn-em": _taught("doctor_net", "taught:TaughtDoctorNet"),
     "tram-em": _taught("privileged", "taught:TaughtTram", needs_privileged=True),
+    VOTE_REGRESSION: EstimatorEntry("whosaid.training.estimators:VoteRegression"),
     KERNEL_EM: EstimatorEntry("whosaid.training.estimators:KernelEm", estimates_shares=True),
     ENSEMBLE: MethodEntry("", "ensemble", needs_frozen=True),
 }

@@ -285,8 +285,14 @@ def format_table(results: Evaluated) -> str:
 
 
 def describe_choice(results: Evaluated) -> str:
-    if len(results.methods) == 1:
-        return f"{results.selected} is the only method"
-    if results.selected == results.leader:
-        return f"{results.selected} is the default choice, and validation does not show another to be better"
-    return f"validation prefers {results.selected}"
+    name, methods = results.selected, results.methods
+    if len(methods) == 1:
+        return f"{name} is the only method"
+    metric = next(iter(methods[name]["val"]))
+    errors = {own: scores["val"][metric].mean or 0 for own, scores in methods.items() if metric in scores["val"]}
+    if not (ahead := sum(error < errors[name] - 1e-6 for error in errors.values())):
+        return f"validation prefers {name}"
+    place = f"Its validation error ranks {ahead + 1} of {len(errors)}"
+    if name == results.leader:
+        return f"{name} is the default choice. {place}, but no other method is shown to be better"
+    return f"{name} was chosen. {place}, but no other method's lead holds up"

@@ -7,11 +7,13 @@ from statistics import NormalDist
 import numpy as np
 
 from whosaid.config.learning import Learning
-from whosaid.config.method_registry import ENSEMBLE, KERNEL_EM, METHODS
+from whosaid.config.method_registry import ENSEMBLE, KERNEL_EM, METHODS, VOTE_REGRESSION
 from whosaid.evaluation.calibration import fit_temperature, likelihoods, weighted_members
 from whosaid.evaluation.scoring import Scorer, Scores, Targets, rank
 from whosaid.evaluation.stored_fits import Fitted
 from whosaid.inference.recipe import Member, Recipe
+
+_FEWEST_RIVALS = 3  # among fewer, coming last says little
 
 
 def best_replicate(validation: Sequence[Scores]) -> int:
@@ -100,11 +102,28 @@ class Candidates:
         return self.rightness(name, "val", self._val_posterior)
 
     def choose(self) -> tuple[str, int]:
-        """A method and the index of its recipe. The lowest of many errors is partly luck, so it must be clear."""
-        name = best_method(self.validation)
+        """A method and the index of its recipe."""
+        # Averaging weights that were fitted on validation look too good there. They compete only with their own base.
+        fair = [name for name in self.recipes if not any(fit.details.fitted_on_val for fit in self.fits.get(name, ()))]
+        validation = {name: self.validation[name] for name in (fair if len(fair) > 1 else self.recipes)}
+        name = best_method(validation)
         if self.leader:
-            leading = self._expected_rightness(self.leader)
-            rivals = {own: self._expected_rightness(own) for own in self.recipes if not METHODS[own].binary}
-            better = [own for own, right in rivals.items() if clearly_better(right, leading, max(len(rivals) - 1, 1))]
-            name = max(better, key=lambda own: rivals[own].mean(), default=self.leader)
+            graded = {own: rank(scores)[0] for own, scores in validation.items() if not METHODS[own].binary}
+            name = against_leader(self.leader, {own: self._expected_rightness(own) for own in graded}, graded)
         return name, best_replicate(self.validation[name])
+
+
+def against_leader(leader: str, rightness: Mapping[str, np.ndarray], errors: Mapping[str, float]) -> str:
+    """The lowest of many errors is partly luck, so the leader stays unless it is clearly beaten, or comes last.
+
+    `errors` are against the grades as given, where a model that corrects the graders seems worse than one that copies
+    them. So they can end the leader's head start, but `rightness`, against the inferred classes, decides.
+    """
+    rivals, mean = [name for name in errors if name != leader], {name: own.mean() for name, own in rightness.items()}
+    is_last = all(errors[name] < errors[leader] for name in rivals) or all(mean[name] > mean[leader] for name in rivals)
+    if is_last and len(rivals) >= _FEWEST_RIVALS:
+        return max(mean, key=mean.__getitem__)
+    # The vote is the floor, and no lucky one of many.
+    tried = {name: 1 if name == VOTE_REGRESSION else len(rivals) for name in rivals}
+    better = [name for name in rivals if clearly_better(rightness[name], rightness[leader], tried[name])]
+    return max(better, key=mean.__getitem__, default=leader)

@@ -26,6 +26,7 @@ class FitDetails(BaseModel):
     method: str
     replicate: int
     settings: dict[str, Any]
+    fitted_on_val: bool = False
     best_epoch: int
     curve: list[dict[str, Any]]
     loader: str = KERNEL  # an estimator's: what opens its model

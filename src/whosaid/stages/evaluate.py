@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from whosaid.config import Config
-from whosaid.config.method_registry import ENSEMBLE, KERNEL_EM, METHODS
+from whosaid.config.method_registry import ENSEMBLE, METHODS
 from whosaid.consensus.posterior import write_consensus
 from whosaid.core import messages, storage
 from whosaid.core.formats import digest
@@ -140,7 +140,7 @@ def evaluate(
     np.savez(evaluation_dir / "rightness.npz", allow_pickle=False, **rightness)
     np.savez(evaluation_dir / "served.npz", allow_pickle=False, **served, **{f"{s}_rows": r for s, r in rows.items()})
     first = recipes[selected][chosen].members[0]
-    network = config.embedding_network() if first.method == KERNEL_EM else METHODS[first.method].base
+    network = config.embedding_network() if METHODS[first.method].is_estimator else METHODS[first.method].base
     StoredEvaluation(
         results=results,
         training=training,
@@ -159,7 +159,7 @@ def _summarise(replicates: Sequence[Figures]) -> dict[str, Summary]:
 def _labels_learned(config: Config, snapshot: Snapshot, rows: dict[str, np.ndarray], method: str) -> int:
     """The number of adjudicated labels that a method learned from."""
     splits = ["train"] if METHODS[method].from_consensus else []
-    if method == KERNEL_EM:
+    if METHODS[method].is_estimator:
         splits = ["train", TRUSTED, *(["val"] if config.evaluation.learn_from_validation else [])]
     labels = snapshot.images["label"].to_numpy()
     return sum(int((labels[rows[split]] != NO_LABEL).sum()) for split in splits if split in rows)

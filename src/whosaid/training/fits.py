@@ -77,6 +77,7 @@ class MethodFits:
             method=name,
             replicate=replicate,
             settings=to_jsonable_python(dict(fitter.settings)) | fit.searched,
+            fitted_on_val=bool(METHODS[name].base) and _images_to_weigh_on(self._data, [])[0] == "val",
             best_epoch=fit.best_epoch,
             curve=fit.curve,
             **fitter.served.network.method.facts(),
@@ -172,7 +173,7 @@ def _images_to_weigh_on(data: Dataset, warnings: list[str]) -> tuple[str, Split,
         return "train", data.train, usable
     warnings.append(
         f"every head graded {(~usable).sum():,} of {len(usable):,} training images, so the averaging weights are "
-        "fitted on the validation split, and these methods' validation figures are too good."
+        "fitted on the validation split, where these methods look too good to be chosen over others."
     )
     # No head was trained on a validation image, so none has to be left out.
     nobody = opinions.of_items(np.zeros(len(usable), dtype=bool))

@@ -138,3 +138,10 @@ def suitable_ridges(
     sample = embeddings[order[:MOST_LANDMARKS]]
     linear = Ridge(_kernel(trial.best(scalings, [0.0])[0], sample, 0.0), embeddings, groups)
     return [linear, ridge_like(_kernel(gaussian[0], sample, gaussian[1]), embeddings, groups, random)]
+
+
+def linear_ridge(embeddings: np.ndarray, targets: np.ndarray, groups: np.ndarray, random: np.random.Generator) -> Ridge:
+    order = random.permutation(len(embeddings))
+    trial = _Trial(embeddings, targets, groups).part(order[:_TRIAL_ITEMS])
+    scaling = trial.best(_scalings(embeddings[order[: 10 * _TRIAL_ITEMS]]), [0.0])[0]
+    return Ridge(_kernel(scaling, embeddings[order[:MOST_LANDMARKS]], 0.0), embeddings, groups)
