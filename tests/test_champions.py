@@ -10,6 +10,7 @@ from project import CLASSES, Project
 from whosaid.cli.main import main
 from whosaid.core.formats import read_json
 from whosaid.core.mlflow_address import sqlite_uri
+from whosaid.evaluation.learned import Learned
 from whosaid.registry.tracking.client import connect
 from whosaid.registry.versions import Registry
 
@@ -86,6 +87,8 @@ def test_a_person_promotes_and_rolls_back_and_the_folder_follows(project, output
 
 
 def test_the_gate_judges_what_is_served(project):
+    for number, row in enumerate(project.reference):
+        row["patient"] = "p" if number == 50 else ""
     old = run(project, "abstention.enabled=false")  # so that it misses the digits of a writer who is new to it
     assert (old["abstention"], old["promotion"]["promoted"]) == (None, False)
     assert old["promotion"]["reason"].startswith("The target of 97% is not met")
@@ -104,4 +107,5 @@ def test_the_gate_judges_what_is_served(project):
         row["split"] = "test"
     moved = run(project, "promotion.margin=50")["promotion"]
     assert (moved["comparison"]["images"], moved["comparison"]["images_left_out"]) == (60, 15)
+    assert len(Learned.load(*project.at("champion/4-learned.npz")).groups) == 1  # the run's own record, no ledger
     assert (moved["promoted"], project.registry.anchor(5)) == (True, 1)

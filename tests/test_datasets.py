@@ -17,9 +17,8 @@ from project import encoded, read_rows
 
 from whosaid.cli.main import main
 from whosaid.config import load_config
-from whosaid.data import archives
-from whosaid.data.archives import Archive
-from whosaid.data.public_sets import CATALOGUE
+from whosaid.data import public_sets
+from whosaid.data.public_sets import CATALOGUE, Archive
 from whosaid.data.snapshot import Snapshot
 from whosaid.inference.decode import decode
 from whosaid.stages.ingest import ingest
@@ -191,7 +190,7 @@ def test_a_pickle_cannot_run_code(server, tmp_path, capsys):
     ids=["page", "cut short", "another set", "bad answer", "too large"],
 )
 def test_bad_archives(server, monkeypatch, capsys, content, message):
-    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 100_000)
+    monkeypatch.setattr(public_sets, "MAX_UNPACKED_BYTES", 100_000)
     server.files["deep_LabelMe.tar.gz"] = content
     assert main(["datasets", "labelme"]) == 2
     assert message in capsys.readouterr().err

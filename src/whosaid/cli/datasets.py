@@ -5,8 +5,7 @@ from pathlib import Path
 from whosaid.cli.options import staged_folder
 from whosaid.core import storage
 from whosaid.core.errors import InputError
-from whosaid.data.archives import Archive, download, verify
-from whosaid.data.public_sets import CATALOGUE, PublicSet
+from whosaid.data.public_sets import CATALOGUE, Archive, PublicSet, download, verify
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

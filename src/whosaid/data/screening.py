@@ -21,7 +21,7 @@ from whosaid.core.formats import VERSIONS, digest
 from whosaid.core.store import read_sealed, sealed
 from whosaid.data.item_search import find_items, match_items, shortest_ids
 from whosaid.data.items import PICTURES, Content, Item, ItemForm, Location, item_key, try_items
-from whosaid.data.set_aside import BAD_PICTURE, DUPLICATE_PICTURE, MISSING_PICTURE, SetAside
+from whosaid.data.set_aside import BAD_ITEM, EXACT_COPY, MISSING_ITEM, SetAside
 from whosaid.data.splits import TRUSTED, outside_their_split
 from whosaid.inference.contents import NOUNS, Depth, ItemError, Kind, is_dicom, text_of, vector_of, wrong_length
 from whosaid.inference.decode import examine
@@ -79,7 +79,7 @@ def screen_items(
     found = find_items([data.items], configured_form(data))
     matched, warnings = match_items(splits, found.items), list(found.warnings)
     set_aside = [
-        SetAside(image_id, split, MISSING_PICTURE, f"no {found.noun[:-1]} with this id in {data.items}")
+        SetAside(image_id, split, MISSING_ITEM, f"no {found.noun[:-1]} with this id in {data.items}")
         for image_id, split in splits.items()
         if image_id not in matched
     ]
@@ -97,11 +97,11 @@ def screen_items(
         inspection = inspections[location]
         if inspection.fault or inspection.width != width:
             fault = inspection.fault or wrong_length(inspection.width, width)
-            set_aside.append(SetAside(image_id, splits[image_id], BAD_PICTURE, f"{location}: {fault}"))
+            set_aside.append(SetAside(image_id, splits[image_id], BAD_ITEM, f"{location}: {fault}"))
         else:
             usable[image_id] = ScreenedItem(location, inspection.sha256)
     hashes = {image_id: item.sha256 for image_id, item in usable.items()}
-    copies = outside_their_split(hashes, splits, DUPLICATE_PICTURE, "identical to")
+    copies = outside_their_split(hashes, splits, EXACT_COPY, "identical to")
     for copy in copies:
         del usable[copy.image_id]
     doubts = [f"{location}: {inspection.warning}" for location, inspection in inspections.items() if inspection.warning]

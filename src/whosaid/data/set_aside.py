@@ -15,15 +15,16 @@ from whosaid.core.spreadsheet import write_csv
 from whosaid.data.labels import answers_among
 from whosaid.data.readers.table import TextTable
 
-MISSING_PICTURE = "missing_picture"
-BAD_PICTURE = "bad_picture"
-DUPLICATE_PICTURE = "duplicate_picture"
+# Stored and published, so three keep their names from when every item was a picture.
+MISSING_ITEM = "missing_picture"
+BAD_ITEM = "bad_picture"
+EXACT_COPY = "duplicate_picture"
 NEAR_COPY = "near_copy"
 SPLIT_GROUP = "group_in_other_split"
 WILD_VALUE = "wild_value"
 _DESCRIPTIONS = {
-    (MISSING_PICTURE, BAD_PICTURE): "missing or unusable {}",
-    (DUPLICATE_PICTURE,): "{} identical to a held-out one",
+    (MISSING_ITEM, BAD_ITEM): "missing or unusable {}",
+    (EXACT_COPY,): "{} identical to a held-out one",
     (NEAR_COPY,): "near-copies of {} in another split",
     (SPLIT_GROUP,): "{} whose group is held out in another split",
     (WILD_VALUE,): "{} with a value far beyond all others",
@@ -46,7 +47,7 @@ def count_reasons(items: Sequence[SetAside]) -> dict[str, int]:
 
 
 def require_few_unusable(items: Sequence[SetAside], total: int, max_share: float, noun: str) -> None:
-    bad = [item for item in items if item.reason in (MISSING_PICTURE, BAD_PICTURE)]
+    bad = [item for item in items if item.reason in (MISSING_ITEM, BAD_ITEM)]
     if len(bad) > max_share * total:
         raise InputError(
             f"{len(bad):,} of {total:,} {noun} are missing or unusable, more than data.max_bad_picture_share "
@@ -77,7 +78,7 @@ class Exclusions:
     grades: dict[str, int] = field(default_factory=dict)
     images: list[SetAside] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    passed: list[tuple[str, str]] = field(default_factory=list)  # images, and graders who called them ungradable
+    passed: list[tuple[str, str]] = field(default_factory=list)  # items, and graders who called them ungradable
 
     def drop(self, grades: TextTable, mask: np.ndarray, reason: str) -> TextTable:
         self.grades[reason] = int(mask.sum())
@@ -87,7 +88,7 @@ class Exclusions:
 def exclude_grades(
     grades: TextTable, reading: Reading, splits: Mapping[str, str], adjudicated: Sequence[str] = ()
 ) -> tuple[TextTable, Exclusions]:
-    """`adjudicated` images stay in their split even when they lose every grade."""
+    """`adjudicated` items stay in their split even when they lose every grade."""
     excluded = Exclusions()
     if absent := sorted(set(reading.exclude_graders) - set(grades.distinct("grader_id"))):
         excluded.warnings.append(f"data.exclude_graders names graders who have no grades: {', '.join(absent)}")

@@ -34,7 +34,7 @@ def decision_of(snapshot: Snapshot, binary: bool, point: OperatingPoint | None, 
         binary=binary,
         binary_positive_classes=positive if binary else None,
         referral_threshold=point.threshold if point else None,
-        group_column=group_column,
+        group_column=group_column or ("patient" if point and point.by_group else None),  # which groups unasked
         group_threshold=point.by_group.threshold if point and point.by_group else None,
     )
 

@@ -18,7 +18,7 @@ from whosaid.config import Config
 from whosaid.core import messages
 from whosaid.data.items import ItemForm, Location
 from whosaid.data.prepared import unpack_encoder
-from whosaid.data.set_aside import BAD_PICTURE, SetAside
+from whosaid.data.set_aside import BAD_ITEM, SetAside
 from whosaid.data.snapshot import Snapshot, locations_of
 from whosaid.inference.contents import NOUNS, ItemError
 from whosaid.inference.decode import encode_png
@@ -166,7 +166,7 @@ class CachedItems:
                 detail = (
                     f"{Location(item['source'], item['position'])}: {self.cache.get(item['sha256'], FAILED).decode()}"
                 )
-                failures.append(SetAside(item["image_id"], split, BAD_PICTURE, detail))
+                failures.append(SetAside(item["image_id"], split, BAD_ITEM, detail))
         return {split: own for split, own in usable.items() if len(own)}, failures
 
     def _missing(self, rows: np.ndarray, views: int | None, entries: set[tuple[str, str]]) -> Work:
