@@ -8,7 +8,6 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -57,8 +56,6 @@ def decode_dicom(content: bytes, most_pixels: int, depth: Depth) -> Image.Image:
 
 def examine_dicom(content: bytes, most_pixels: int, depth: Depth) -> Examination:
     """Only a deep picture without a window is decoded for it."""
-    if not find_spec("pydicom"):  # decoding will tell, where it is lacking there too
-        return Examination()
     with _dataset(content) as dataset:
         _require_one_picture(dataset, most_pixels)
         if dataset.BitsAllocated <= 8 or dataset.get("WindowCenter") is not None:

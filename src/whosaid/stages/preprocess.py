@@ -9,8 +9,7 @@ from whosaid.core.form import Form
 from whosaid.core.formats import read_json
 from whosaid.core.store import matches_checksum, read_archive
 from whosaid.data.prepared import SHARD_LIST, EncoderChoice, Features
-from whosaid.data.snapshot import Snapshot, SnapshotManifest
-from whosaid.evaluation.report.thumbnails import store_thumbnails
+from whosaid.data.snapshot import SnapshotManifest
 from whosaid.inference import dicom
 from whosaid.stages.questions import each_question
 from whosaid.training.features.choice import choose_encoder
@@ -52,9 +51,6 @@ def _preprocess_question(
         earlier.keep(features_dir)
     for warning in Features.load(features_dir).warnings:
         messages.warning(warning)
-    if config.report.thumbnails and has_dicom:
-        snapshot = Snapshot.load(snapshot_dir)  # the report's own task has no DICOM decoder
-        store_thumbnails(snapshot.images.take(snapshot.rows("test")), snapshot.manifest.items.form, cache_uri)
 
 
 def _cache_has_the_rest(features_dir: Path, cache_uri: str) -> bool:

@@ -33,7 +33,7 @@ def previews(images: pa.Table, form: ItemForm, cache_uri: str) -> list[Preview]:
         return [Preview(text=texts.get(location, b"").decode()) for location in locations_of(images)]
     if form.kind != "image":
         return [Preview()] * len(images)
-    pictures = map(_stored, store_thumbnails(images, form, cache_uri))
+    pictures = map(_stored, _store_thumbnails(images, form, cache_uri))
     return [Preview(data_uri("image/jpeg", picture) if picture else None) for picture in pictures]
 
 
@@ -42,7 +42,7 @@ def _stored(address: str) -> bytes | None:
     return unsealed(storage.read_bytes(address)) if storage.is_file(address) else None
 
 
-def store_thumbnails(images: pa.Table, form: ItemForm, cache_uri: str) -> list[str]:
+def _store_thumbnails(images: pa.Table, form: ItemForm, cache_uri: str) -> list[str]:
     """Returns each picture's address, where there is no file if it cannot or must not be shown."""
     folder = storage.join(cache_uri, f"thumbnails-v{VERSIONS['thumbnails']}")
     addresses = [storage.join(folder, f"{sha256}.jpg") for sha256 in images["sha256"].to_pylist()]
