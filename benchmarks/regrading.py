@@ -20,11 +20,11 @@ from scipy.stats import spearmanr
 
 from whosaid import read_grades
 from whosaid.config import load_config
-from whosaid.config.hyperparameters import EmbeddingEm
-from whosaid.consensus.embedding_em import embedding_em
 from whosaid.consensus.graders.evidence import Evidence, Names
 from whosaid.consensus.graders.queue import priorities
 from whosaid.consensus.graders.reliability import reliability
+from whosaid.consensus.kernel_em.fit import fit_kernel_em
+from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import most_likely
 from whosaid.data.snapshot import Snapshot
@@ -37,8 +37,8 @@ NO_NAMES = Names([], [], [], [])
 def evidence_of(votes: Opinions, embeddings: np.ndarray | None) -> Evidence:
     if embeddings is None:
         return Evidence.of_grades(votes, NO_NAMES)
-    found = embedding_em(embeddings, votes, **EmbeddingEm().model_dump())
-    return Evidence(votes, found.picture_logits, found.posterior, NO_NAMES)
+    found = fit_kernel_em(LabelledItems.graded(embeddings, votes))
+    return Evidence(votes, found.log_votes, found.posterior, NO_NAMES)
 
 
 def with_pictures(example: str, name: str, cache: Path) -> tuple[Opinions, np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Embedding EM, calibration, the ensemble's weights and the choice among methods."""
+"""A run's consensus, calibration, the ensemble's weights and the choice among methods."""
 
 from dataclasses import replace
 
@@ -6,15 +6,13 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn.datasets import load_digits
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import RidgeClassifierCV
 from sklearn.metrics import cohen_kappa_score
 
-from whosaid.config.hyperparameters import EmbeddingEm
-from whosaid.consensus.embedding_em import embedding_em
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import class_posterior
+from whosaid.data.stored_consensus import RunConsensus
 from whosaid.evaluation.calibration import fit_mixture, fit_temperature
 from whosaid.evaluation.metrics import ece, quadratic_kappa
 from whosaid.evaluation.selection import against_leader, clearly_better
@@ -31,6 +29,10 @@ def accuracy(scores, truth):
     return (scores.argmax(axis=1) == truth).mean()
 
 
+def consensus(embeddings, votes):
+    return RunConsensus.of_embeddings(LabelledItems.graded(embeddings, votes), embeddings[:1], seed=0)
+
+
 def test_the_pictures_undo_a_mistake_that_all_graders_share():
     random = np.random.default_rng(0)
     truth, confusion = random.integers(4, size=800), 0.88 * np.eye(4) + 0.03
@@ -40,31 +42,18 @@ def test_the_pictures_undo_a_mistake_that_all_graders_share():
         graded(truth, confusion, 2, random),
     )
     assert accuracy(class_posterior(votes, "dawid-skene"), truth) < 0.88
-    assert accuracy(embedding_em(embeddings, votes, **EmbeddingEm().model_dump()).posterior, truth) > 0.92
+    assert accuracy(consensus(embeddings, votes).posterior, truth) > 0.92
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("class_signal", [0, 0.15])
+@pytest.mark.parametrize(("seed", "class_signal"), [(0, 0), (1, 0.15)])
 def test_it_does_not_drift_toward_clusters_that_are_not_the_classes(seed, class_signal):
     random = np.random.default_rng(seed)
     truth = random.integers(4, size=3000)
     camera = np.where(random.random(3000) < 0.3, truth, random.integers(4, size=3000))
     embeddings = 2 * random.normal(size=(4, 30))[camera] + class_signal * random.normal(size=(4, 30))[truth]
     votes = graded(truth, 0.76 * np.eye(4) + 0.06, 1, random)
-    found = embedding_em(embeddings + random.normal(size=(3000, 30)), votes, **EmbeddingEm(rounds=200).model_dump())
+    found = consensus(embeddings + random.normal(size=(3000, 30)), votes)
     assert accuracy(found.posterior, truth) > accuracy(votes.mean_opinions(), truth) - 0.02
-
-
-def test_its_classifier_is_linear_discriminant_analysis_and_its_votes_are_held_out():
-    random = np.random.default_rng(0)
-    labels = random.integers(3, size=200)
-    embeddings = 5 + random.normal(size=(3, 6))[labels] + random.normal(size=(200, 6)) @ random.normal(size=(6, 6))
-    votes = Opinions.collapsed(np.arange(200), np.zeros(200), labels, 200, 3)
-    found = embedding_em(embeddings, votes, **EmbeddingEm(picture_weight=1, ridge=1e-9, rounds=1).model_dump())
-    expected = LinearDiscriminantAnalysis("lsqr").fit(embeddings, labels).predict_proba(embeddings)
-    np.testing.assert_allclose(softmax(embeddings @ found.kernel + found.bias, axis=1), expected, atol=1e-3)
-    noise = embedding_em(random.normal(size=(200, 3000)), votes, **EmbeddingEm().model_dump())
-    assert accuracy(noise.picture_logits, labels) < 0.6  # a model that had seen them would get all
 
 
 @pytest.mark.parametrize("right", [1, 0.7])

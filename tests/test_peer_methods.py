@@ -1,4 +1,4 @@
-"""The losses of the peers and of the methods that embedding EM teaches, against NumPy."""
+"""The losses of the peers and of the methods that the consensus teaches, against NumPy."""
 
 from types import SimpleNamespace
 
@@ -134,11 +134,3 @@ def test_the_taught_methods_mix_the_grade_and_the_posterior(opened, data):
     close(losses, by_item(batch, -(mixture(batch) * log_softmax(logits, axis=1)).sum(axis=1)))
     method, batch, _ = opened("tram-em")
     close(method.labels(batch), mixture(batch))
-
-
-def test_embedding_em_starts_as_its_gaussian_classifier(prepared, data):
-    network = make_fitter("embedding-em", prepared.config(), data).network
-    network.reset(seed=3)
-    embeddings = data.val.views[0].per_image["embedding"]
-    expected = softmax(embeddings @ data.consensus.kernel + data.consensus.bias, axis=1)
-    close(network.predict({"embedding": embeddings})["probabilities"], expected)

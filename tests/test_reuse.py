@@ -14,7 +14,7 @@ from project import CLASSES, Project, digits
 from whosaid.config.learning import Learning
 from whosaid.config.loading import all_keys
 from whosaid.config.method_registry import METHODS
-from whosaid.core import storage
+from whosaid.core import code_version, storage
 from whosaid.data.stored_consensus import RunConsensus
 from whosaid.inference import dicom
 from whosaid.inference.contents import ItemError
@@ -52,7 +52,7 @@ def test_each_setting_that_training_can_see_changes_the_key(key):
     """Training is given nothing but `Learning`, so a new setting joins this test by itself."""
     finetuned = key.startswith(("augmentation.", "devices."))
     settings = Learning.model_validate({"backbone": {"mode": "finetune"}} if finetuned else {})
-    method = {"averaging": "wdn", "embedding_em": "dn-em"}.get(key.partition(".")[0], "dn")
+    method = {"averaging": "wdn"}.get(key.partition(".")[0], "dn")
     if key == "evaluation.learn_from_validation":
         method = "kernel-em"
     assert attrgetter(key.partition(".")[0])(changed(settings, key)) != attrgetter(key.partition(".")[0])(settings)
@@ -104,16 +104,20 @@ def test_an_encoder_counts_by_its_weights_and_not_by_its_place(project):
 @pytest.mark.parametrize(
     ("file", "counts"),
     [
-        ("evaluation/report/templates/style.css", False),
+        ("evaluation/report/page.py", False),
         ("registry/versions.py", False),
+        ("inference/serving.py", False),
         ("training/loop.py", True),
+        ("training/methods/tram.py", True),
+        ("consensus/kernel_em/fit.py", True),
+        ("inference/decode.py", True),
         ("config/hyperparameters.py", True),
         ("evaluation/calibration.py", True),
     ],
 )
 def test_only_the_code_that_trains_counts(tmp_path, monkeypatch, file, counts):
-    shutil.copytree(keys.PACKAGE_DIR, tmp_path / "whosaid", ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr(keys, "PACKAGE_DIR", tmp_path / "whosaid")
+    shutil.copytree(code_version.PACKAGE_DIR, tmp_path / "whosaid", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(code_version, "PACKAGE_DIR", tmp_path / "whosaid")
     before = keys.training_code.__wrapped__()
     with (tmp_path / "whosaid" / file).open("a") as source:
         source.write("\n")

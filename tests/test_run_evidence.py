@@ -6,11 +6,10 @@ import pytest
 from scipy.special import softmax
 from simulated_grades import busy_swapper, independent
 
-from whosaid.config.hyperparameters import EmbeddingEm
-from whosaid.consensus.embedding_em import embedding_em
 from whosaid.consensus.graders.reliability import reliability
+from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.data.snapshot import NO_LABEL, Snapshot, SnapshotManifest
-from whosaid.data.stored_consensus import ConsensusManifest, RunConsensus
+from whosaid.data.stored_consensus import RunConsensus
 from whosaid.evaluation.calibration import fit_temperature
 from whosaid.evaluation.run_evidence import run_evidence, validation_evidence, validation_is_measured
 
@@ -42,11 +41,11 @@ class Run:
         self.snapshot = Snapshot(pa.table(images), pa.table(table), manifest)
         self.embeddings = 2 * np.eye(8)[truth] + np.random.default_rng(0).standard_normal((count, 8))
         votes = self.snapshot.votes[0].of_items(np.arange(count) < count - VALIDATION)
-        found = embedding_em(self.embeddings[:-VALIDATION].astype(np.float32), votes, **EmbeddingEm().model_dump())
-        logits = np.concatenate([found.picture_logits, self.embeddings[-VALIDATION:] @ found.kernel + found.bias])
+        items = LabelledItems.graded(self.embeddings[:-VALIDATION].astype(np.float32), votes)
+        found = RunConsensus.of_embeddings(items, self.embeddings[-VALIDATION:], seed=0)
         order = [1, 0, *range(2, classes)] if inverted else slice(None)
-        posterior, logits = found.posterior[:, order], logits[:, order]
-        self.consensus = RunConsensus(ConsensusManifest(method="embedding-em"), posterior, logits)
+        posterior, logits = found.posterior[:, order], found.picture_logits[:, order]
+        self.consensus = RunConsensus(found.manifest, posterior, logits)
         self.evidence = run_evidence(self.snapshot, self.rows, self.consensus, softmax(logits, axis=1), False)
 
     def accuracy(self):

@@ -67,7 +67,7 @@ def test_the_search_does_not_reward_recognising_a_patient():
     losses = {}
     for name, groups in (("by picture", np.arange(600)), ("by patient", patient)):
         items = replace(LabelledItems.graded(points, votes), groups=groups)
-        consensus = RunConsensus.of_embeddings(items, points[:10], config.embedding_em)
+        consensus = RunConsensus.of_embeddings(items, points[:10], config.seed)
         trials = []
 
         def remember(_, trial, trials=trials):

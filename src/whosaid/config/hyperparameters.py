@@ -64,14 +64,6 @@ class Training(Optimisation):
         return {key: value for key, value in serialize(self).items() if key not in open_keys}
 
 
-class EmbeddingEm(Section):
-    """None is chosen in each run."""
-
-    picture_weight: float | None = Field(None, gt=0)
-    ridge: float | None = Field(None, gt=0)
-    rounds: int = Field(20, ge=1)
-
-
 class Averaging(Optimisation):
     """For methods that fit averaging logits over a trained Doctor Net."""
 

@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from whosaid.config.backbone import Backbone
 from whosaid.config.backbone_table import DEFAULT_BACKBONE, finetune_learning_rate
-from whosaid.config.hyperparameters import Augmentation, Averaging, EmbeddingEm, Training
+from whosaid.config.hyperparameters import Augmentation, Averaging, Training
 from whosaid.config.method_registry import ALL, ENSEMBLE, KERNEL_EM, METHODS, TABLE_1, VOTE_REGRESSION, Family
 from whosaid.config.question_settings import AnswerSettings, QuestionSettings
 from whosaid.config.section import Names, Section, Text, require_known
@@ -95,7 +95,6 @@ class Learning(AnswerSettings):
     heads: Heads = Heads()
     training: Training = Training()
     averaging: Averaging = Averaging()
-    embedding_em: EmbeddingEm = EmbeddingEm()
     per_method: dict[str, dict[str, Any]] = {}  # noqa: RUF012 - pydantic copies it
     evaluation: Evaluation = Evaluation()
     devices: Devices = Devices()

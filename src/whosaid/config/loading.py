@@ -37,6 +37,7 @@ _WRITTEN_IN_FULL = {"training", "averaging", "heads", "evaluation", "referral", 
 _FORMER_KEYS = {  # and what took each one's place
     "data.images": "data.items",
     "evaluation.ensemble_prior": None,
+    "embedding_em": None,
 }
 _LARGEST_FILE = 16 << 20
 # Text copied from a web page has them in indentation, after a dash, and after a key's colon.
@@ -65,9 +66,10 @@ def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
 
 def _as_today(stored: dict[str, Any]) -> None:
     for former, key in _FORMER_KEYS.items():
-        section, name = former.split(".")
-        if isinstance(stored.get(section), dict) and name in stored[section]:
-            value = stored[section].pop(name)
+        section, _, name = former.rpartition(".")
+        holder = stored.get(section) if section else stored
+        if isinstance(holder, dict) and name in holder:
+            value = holder.pop(name)
             if key:
                 assign(stored, key, value)
 

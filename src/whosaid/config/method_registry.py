@@ -34,8 +34,8 @@ class MethodEntry:
     teacher: str | None = None
     needs_privileged: bool = False
     needs_frozen: bool = False
-    from_consensus: bool = False  # learns from the posterior of embedding EM
-    linear: bool = False  # has no shared layer, and starts from a solution that may be kept
+    from_consensus: bool = False  # learns from the run's consensus
+    linear: bool = False  # has no shared layer
     binary: bool = False  # predicts only negative or positive
     estimates_shares: bool = False  # of the classes, so that no prior correction applies
 
@@ -109,6 +109,9 @@ class MethodRegistry(Mapping[str, MethodEntry]):
         """Without importing the installed packages that no config has asked for."""
         return [*self._own.values(), *self._added.values()]
 
+    def own_modules(self) -> set[str]:
+        return {entry.code.partition(":")[0] for entry in self._own.values() if entry.code}
+
     def in_order(self, names: Iterable[str]) -> list[str]:
         places = {name: place for place, name in enumerate(self._own)}
         return sorted(names, key=lambda name: (places.get(name, len(places)), name))
@@ -177,7 +180,7 @@ _OWN = {
     "coinnet": _own("doctor_net", "confusions:CoinNet"),
     "tram-plus": _privileged("tram:TramPlus"),
     "pi-dual": _privileged("per_grade:PiDual"),
-    "embedding-em": _taught("em_baseline", "taught:EmbeddingEmNet", linear=True),
+    "embedding-em": _taught("em_baseline", "taught:TaughtLinear", linear=True),
     "dn-em": _taught("doctor_net", "taught:TaughtDoctorNet"),
     "tram-em": _taught("privileged", "taught:TaughtTram", needs_privileged=True),
     VOTE_REGRESSION: EstimatorEntry("whosaid.training.estimators:VoteRegression"),

@@ -13,8 +13,7 @@ from whosaid.training.keys import StageCache
 
 def fit_consensus(config: Config, cache_uri: str, snapshot_dir: Path, features_dir: Path, consensus_dir: Path) -> None:
     features = Features.load(features_dir)
-    inputs = (features.identity, config.embedding_em.model_dump())
-    earlier = StageCache("fit_consensus", config, cache_uri, snapshot_dir, *inputs)
+    earlier = StageCache("fit_consensus", config, cache_uri, snapshot_dir, features.identity)
     if earlier.restore(consensus_dir):
         return
     snapshot = Snapshot.load(snapshot_dir)
@@ -23,7 +22,7 @@ def fit_consensus(config: Config, cache_uri: str, snapshot_dir: Path, features_d
         from whosaid.training.features.records import read_embeddings  # its decoder imports Beam
 
         train, val = (read_embeddings(features_dir, split)[:, 0] for split in ("train", "val"))
-        consensus = RunConsensus.of_embeddings(snapshot.labelled_items(rows, train), val, config.embedding_em)
+        consensus = RunConsensus.of_embeddings(snapshot.labelled_items(rows, train), val, config.seed)
     else:
         items = snapshot.labelled_items(rows, np.zeros((len(rows), 0)))
         consensus = RunConsensus.of_grades(items.votes, items.known)

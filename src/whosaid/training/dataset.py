@@ -169,7 +169,7 @@ class Dataset:
             settings.positive_labels(classes),
             adjudicated_validation=True,
             consensus=RunConsensus.of_embeddings(
-                LabelledItems.graded(embeddings["train"], votes), embeddings["val"], settings.embedding_em
+                LabelledItems.graded(embeddings["train"], votes), embeddings["val"], settings.seed
             ),
             n_heads=heads.own_heads + heads.has_composite,
             n_graders=votes.n_graders,

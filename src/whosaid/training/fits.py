@@ -136,7 +136,7 @@ class MethodFits:
     def _choice(self, name: str, replicate: int) -> Choice:
         """A student's trial would need a teacher for each fold, so it takes what was chosen for its teacher."""
         entry, config, kept = METHODS[name], self._config, self._kept
-        if entry.base or entry.linear or not Search.applies(config, self._data, name):
+        if entry.base or not Search.applies(config, self._data, name):
             return Choice({})
         if entry.teacher:
             return self._choice(entry.teacher, replicate)

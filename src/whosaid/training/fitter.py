@@ -89,7 +89,7 @@ class MethodFitter:
         epochs: int | None = None,
     ) -> Fit:
         seed, entry = replicate_seed(self._config.seed, replicate), METHODS[self.name]
-        start_competes = bool(entry.base or entry.linear)
+        start_competes = bool(entry.base)
         try:
             return self.trainer.fit(examples, validation, seed, start_competes, checkpoint, epochs, replicate)
         except DivergedError as error:

@@ -9,38 +9,18 @@ from whosaid.config.learning import Learning
 from whosaid.config.method_registry import METHODS
 from whosaid.config.section import package_code
 from whosaid.core import storage
-from whosaid.core.code_version import PACKAGE_DIR
+from whosaid.core.code_version import imported_sources
 from whosaid.core.formats import digest
 from whosaid.core.store import Entry, Kept
 from whosaid.data.snapshot import SnapshotManifest
 from whosaid.training.features.model_files import weights_identity
 
 # Between a snapshot and a fit. The code that reads the user's files counts by what it read.
-TRAINING_CODE = (
-    "config/backbone.py",
-    "config/backbone_table.py",
-    "config/hyperparameters.py",  # the search's candidates, and the defaults that a dump leaves out
-    "config/learning.py",
-    "config/method_registry.py",
-    "consensus/",
-    "core/classes.py",
-    "core/kernel_model.py",
-    "data/prepared.py",
-    "data/snapshot.py",
-    "data/stored_consensus.py",
-    "evaluation/calibration.py",
-    "evaluation/metrics.py",
-    "evaluation/scoring.py",
-    "evaluation/selection.py",
-    "inference/",
-    "stages/fit_consensus.py",
-    "stages/train.py",
-    "training/",
-)
+_STAGES = [f"whosaid.stages.{name}" for name in ("aggregate", "preprocess", "fit_consensus", "train")]
 # A key of `Learning` counts for every fit unless it stands here, so that a new one cannot be forgotten.
 _NOT_SHARED: dict[str, Any] = {
     **dict.fromkeys(("preset", "methods", "replicates"), True),
-    **dict.fromkeys(("training", "averaging", "per_method", "embedding_em"), True),  # each method adds its own
+    **dict.fromkeys(("training", "averaging", "per_method"), True),  # each method adds its own
     "backbone": {"weights"},  # they count by their content
     "evaluation": {"calibrate", "learn_from_validation"},
     "devices": {"checkpoint_seconds"},
@@ -49,8 +29,11 @@ _NOT_SHARED: dict[str, Any] = {
 
 @cache
 def training_code() -> str:
-    names = [name for name in storage.list_files(str(PACKAGE_DIR)) if name.startswith(TRAINING_CODE)]
-    return storage.sha256(*(str(PACKAGE_DIR / name) for name in names if name.endswith(".py")))
+    """A hash of all that those stages and our methods import."""
+    return digest(imported_sources(*_STAGES, *METHODS.own_modules()))
+
+
+training_code()  # now, so that the tasks that are forked from one server need not each read the source
 
 
 def shared_settings(settings: Learning) -> dict[str, Any]:
@@ -79,8 +62,6 @@ def fit_key(settings: Learning, data: str, method: str, replicate: int) -> str:
         package_code(entry.settings.__module__),
         settings.settings_for(method).model_dump(mode="json"),
     ]
-    if entry.from_consensus:
-        own.append(settings.embedding_em.model_dump())
     if entry.is_estimator:
         own += [settings.evaluation.learn_from_validation, entry.libraries]
     for other in (entry.base, entry.trained_as, entry.teacher, entry.is_estimator and settings.embedding_network()):

@@ -1,4 +1,4 @@
-"""Networks that learn from the posterior of embedding EM. These methods are whosaid's own."""
+"""Networks that learn from the run's consensus. These methods are whosaid's own."""
 
 from dataclasses import replace
 
@@ -15,17 +15,13 @@ from whosaid.training.methods.per_grade import for_each_grade
 from whosaid.training.methods.tram import Tram
 
 
-class EmbeddingEmNet(Method):
-    """The linear classifier of `consensus.embedding_em`, trained on from there against that method's posterior."""
+class TaughtLinear(Method):
+    """A linear classifier of the consensus."""
 
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
         super().__init__(data, settings, width)
         self.posterior = data.consensus.posterior.astype(np.float32)
-        mean, scale = data.standardisation
-        kernel, bias = data.consensus.kernel, data.consensus.bias
-        assert kernel is not None
-        self.head = dense(width, self.n_classes, kernel_initializer="zeros")
-        self.head.set_weights([kernel / scale[:, None], bias + mean @ kernel])
+        self.head = dense(width, self.n_classes)
 
     def supervision(self, split: Split) -> Examples:
         return Examples(len(split), {"target": self.posterior})
@@ -38,7 +34,7 @@ class EmbeddingEmNet(Method):
 
 
 class TaughtDoctorNet(DoctorNet):
-    """Doctor Net taught by embedding EM: each head learns a mixture of its grader's opinion and the posterior."""
+    """Doctor Net taught by the consensus: each head learns a mixture of its grader's opinion and the posterior."""
 
     settings: Training
 
@@ -56,7 +52,7 @@ class TaughtDoctorNet(DoctorNet):
 
 
 class TaughtTram(Tram):
-    """TRAM with embedding EM as its teacher: both heads learn a mixture of the grade and the posterior."""
+    """TRAM with the consensus as its teacher: both heads learn a mixture of the grade and the posterior."""
 
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
         super().__init__(data, settings, width)
