@@ -1,13 +1,20 @@
-"""Tables that invite a wrong reading give the right one, or a refusal that names the cause."""
+"""Tables that invite a wrong reading give the right one, or a refusal of which one suggestion does."""
 
+import argparse
 import json
 import random
+import shlex
+from collections import Counter
+from itertools import product
 
 import pytest
+import yaml
 from project import grade_rows
 
-from whosaid import InputError, read_grades
+from whosaid import InputError, read_grades, read_questions
+from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.config.reading import Reading
+from whosaid.core.errors import Problems
 from whosaid.data.readers.files import read_file
 
 GRADERS = ["ana", "ben", "cho"]
@@ -43,25 +50,49 @@ def read(tmp_path):
     return read
 
 
+PARSER = argparse.ArgumentParser()
+add_reading_options(PARSER)
+
+
+def readings(path, *flags):
+    """The refusal, if any; and the grades by question, as they are read or as each suggestion reads them."""
+    source, problems = GradeSource.of([str(path)], PARSER.parse_args(flags)), Problems()
+    found = source.grades(problems, {})
+    if not problems:
+        return "", [found]
+    cures = [readings(path, *flags, *shlex.split(cure)) for cure in source.suggest(problems)]
+    assert not any(refusal for refusal, _ in cures), "a suggestion that does not work"
+    return "\n".join(problems), [own for _, [own] in cures]
+
+
+def rows_of(questions):
+    return sorted(row + (name,) * (len(questions) > 1) for name, own in questions.items() for row in grade_rows(own))
+
+
+@pytest.fixture
+def refused(tmp_path):
+    def refused(text, cause):
+        (tmp_path / "g.csv").write_text(text)
+        refusal, found = readings(tmp_path / "g.csv")
+        assert cause in refusal.partition("These options")[0]
+        return list(map(rows_of, found))
+
+    return refused
+
+
 RIGHT = {
     "confidence": wide(**{f"{name} confidence": lambda i: 1 + i % 2 for name in GRADERS}),
     "REDCap": wide(form_complete=lambda i: 2, other_complete=lambda i: 2),
-    "a finding a grader": wide(**{f"{name}_rim": lambda i: i % 2 for name in GRADERS}),
+    "a column of another kind": wide(clinic=lambda i: "NS"[i % 2], caption=lambda i: f"photo {i}"),
     "a measure": wide(Visit=lambda i: 1 + i % 2),
-    "the highest and lowest grade": wide(max=lambda i: max(MATRIX[i]), min=lambda i: min(MATRIX[i])),
     "worked out from the grades": wide(MV=lambda i: i % 3, worst_grade=lambda i: max(MATRIX[i])),
     "a count of each class": wide() + text_of([f"Grade {k}", *(own.count(k) for own in BY_GRADER)] for k in "012"),
     "a result": wide(Verdict=lambda i: i % 3, Overall=lambda i: i % 3, adjudication=lambda i: i % 3),
-    "the commonest grade in another language": wide()
-    + text_of([["Modus", *(max("012", key=own.count) for own in BY_GRADER)]]),
     "long, with a mean on the scale": text_of(
         [("image", "rater", "grade"), *ROWS, ("Mean", "ana", 1.08), ("Mean", "ben", 1), ("Mean", "cho", 0.83)]
     ),
     "total": wide() + "Total,13,13,10\n",
-    "a row of units": wide().replace("\n", "\n(file),(0-2),(0-2),(0-2)\n", 1),
     "mean on the scale": wide() + "Mean,1,1,1\n",
-    "total in another language": wide() + "Yhteensä,13,13,10\n",
-    "total without a name": wide() + ",13,13,10\n",
     "long, with a total": text_of([("image", "rater", "grade"), *ROWS, ("Total", "", 36)]),
     "a note without a heading": wide().replace("\n", ",\n").replace("eye_05.jpg,2,0,2,", "eye_05.jpg,2,0,2,dark"),
     "a title as wide as the table": "Study,eyes,2024,spring\n\n" + wide(),
@@ -100,31 +131,13 @@ def test_graders_who_agree_are_read_whatever_their_names(read, corner, graders):
     assert sorted(grade_rows(read(text_of([[corner, *graders], *rows])))) == sorted(expected)
 
 
-def test_two_eyes_are_two_questions_although_they_agree(read):
-    rows = [[image, *row[:2], *row[:2]] for image, row in zip(IMAGES, MATRIX, strict=True)]
-    with pytest.raises(InputError, match="several questions"):
-        read(text_of([["patient_id", "ana_OD", "ben_OD", "ana_OS", "ben_OS"], *rows]))
-
-
 def test_last_rows_with_other_ids_are_no_tally_although_they_add_up(read):
     assert len(read(wide() + text_of([f"extra {number}", 2, 2, 2] for number in range(6))).image_ids) == 18
-
-
-def test_a_forms_other_question_is_no_image(read):
-    eyes = [f"Eye {number}" for number in range(12)]
-    form = transposed(["Timestamp", "Name", "Years of practice"], eyes, lambda name: ["1/2/2024 9:15", name, 2])
-    assert sorted(read(form).image_ids) == sorted(eyes)
 
 
 def test_numbered_graders_in_the_first_column(read):
     rows = [[f"rater {number}", *own] for number, own in enumerate(BY_GRADER)]
     assert read(text_of([["id", *range(101, 113)], *rows])).grader_ids == ["rater 0", "rater 1", "rater 2"]
-
-
-def test_counts_under_classes_that_are_named_like_graders(read):
-    rows = [[image, *map(row.count, "012")] for image, row in zip(IMAGES, MATRIX, strict=True)]
-    with pytest.raises(InputError, match="vote counts"):
-        read(text_of([["image", "R0", "R1", "R2"], *rows]))
 
 
 def test_stray_quotes_around_the_whole_table(read):
@@ -170,44 +183,135 @@ def test_graders_with_odd_names_are_kept(read, graders):
     assert (len(grades), grades.grader_ids, grades.warnings) == (36, sorted(graders), [])
 
 
+def long(*further, header=("image", "rater", "label")):
+    return text_of(
+        [(*header, *further[::2]), *((*row, *(cell(n) for cell in further[1::2])) for n, row in enumerate(ROWS))]
+    )
+
+
+def records(shape):
+    return {image: shape(dict(zip(GRADERS, own, strict=True))) for image, own in zip(IMAGES, MATRIX, strict=True)}
+
+
+def lines(records):
+    return "\n".join(json.dumps({"id": key, **own}) for key, own in records.items())
+
+
 VOTES = [[own.count(str(k)) * (1 + i % 3) for k in range(3)] for i, own in enumerate(MATRIX * 4)]
+COUNTS = {
+    "equal totals": [["image", "a", "b", "c"], *([i, *map(MATRIX[i].count, "012")] for i in range(12))],
+    "unequal totals": [["image", "a", "b", "c"], *([i, *n] for i, n in enumerate(VOTES))],
+    "blanks for zeros": [["image", "a", "b", "c"], *([i, *(k or "" for k in n)] for i, n in enumerate(VOTES))],
+    "classes named like graders": [
+        ["image", "R0", "R1", "R2"],
+        *([i, *map(MATRIX[i].count, "012")] for i in range(12)),
+    ],
+}
+
+
+@pytest.mark.parametrize("case", COUNTS)
+def test_vote_counts_name_no_graders(refused, case):
+    assert refused(text_of(COUNTS[case]), "vote counts") == []
+
+
+EYES = [f"Eye {number}" for number in range(12)]
+AS_EYES = sorted((EYES[IMAGES.index(i)], j, k) for i, j, k in ROWS)
+TWO = sorted([*((*row, "od") for row in ROWS), *((i, j, str(2 - int(k)), "os") for i, j, k in ROWS)])
 DOUBTFUL = {
-    "counts": (
-        text_of([["image", "a", "b", "c"], *([i, *map(MATRIX[i].count, "012")] for i in range(12))]),
-        "vote counts",
+    "a finding a grader": (wide(**{f"{name}_rim": lambda i: i % 2 for name in GRADERS}), "only by chance", ROWS),
+    "two scales": (wide(wet=lambda i: "ny"[i % 2], dim=lambda i: "ny"[i % 5 > 0]), "another scale", ROWS),
+    "an outsider": (wide(tray=lambda i: i // 3 % 3), "tray agree with the others only by chance", ROWS),
+    "the commonest in another language": (wide() + "Modus,0,1,2\n", "'Modus' is unlike the other rows", ROWS),
+    "a row of units": (wide().replace("\n", "\n(file),(0-2),(0-2),(0-2)\n", 1), "row 2: '(file)'", ROWS),
+    "a total in another language": (wide() + "Yhteensä,13,13,10\n", "unlike the other rows", ROWS),
+    "a total without a name": (wide() + ",13,13,10\n", "unlike the other rows", ROWS),
+    "no header": (text_of(ROWS), "no header", ROWS),
+    "a grader's column of another name": (long(header=("image", "who", "label")), "no column named grader_id", ROWS),
+    "no usual name": (long("p", lambda n: n % 2, header=("pic", "who", "says")), "", ROWS),
+    "a row's number as id": (long("id", str, header=("frame", "rater", "label")), "Is it frame?", ROWS),
+    "the true class": (long("class", lambda n: n // 3 % 3, header=("image", "rater", "says")), "Is it says?", ROWS),
+    "a consensus among the graders": (long() + "eye_00.jpg,consensus,0\n", "'consensus' would be a grader", ROWS),
+    "a wide table with the true label": (wide(label=lambda i: i % 3), "no column named grader_id", ROWS),
+    "a question under another name": (text_of([("image", "rater", "label", "which"), *TWO]), "which tells", TWO),
+    "a column a question": (
+        text_of([("image", "rater", "od", "os"), *((i, j, k, 2 - int(k)) for i, j, k in ROWS)]),
+        "no column named grade",
+        TWO,
     ),
-    "counts with unequal totals": (
-        text_of([["image", "a", "b", "c"], *([i, *n] for i, n in enumerate(VOTES))]),
-        "vote counts",
+    "a column a grader and question": (
+        wide(
+            [f"{j}_od" for j in GRADERS],
+            **{f"{j}_os": lambda i, n=n: 2 - int(MATRIX[i][n]) for n, j in enumerate(GRADERS)},
+        ),
+        "several questions a grader",
+        TWO,
     ),
-    "counts with blanks for zeros": (
-        text_of([["image", "a", "b", "c"], *([i, *(k or "" for k in n)] for i, n in enumerate(VOTES))]),
-        "vote counts",
+    "graders in rows": (transposed([""], EYES, lambda name: [name]), "with a row a grader", AS_EYES),
+    "a form with another question": (
+        transposed(["Timestamp", "Name", "How hard was it (0-2)?"], EYES, lambda name: ["1/2/2024 9:15", name, 2]),
+        "they ask different things",
+        AS_EYES,
     ),
-    "a worker column of another name": (
-        text_of([("image", "who", "p", "q"), *((*row, row[2]) for row in ROWS)]),
-        "who names a grader",
+    "objects in a wide table": (
+        text_of(
+            [
+                ["image", *GRADERS],
+                *([i, *({"label": k, "t": 1} for k in own)] for i, own in zip(IMAGES, MATRIX, strict=True)),
+            ],
+            ";",
+        ),
+        "no column named grader_id",
+        [(i, f"{j}.label", k) for i, j, k in ROWS],
     ),
-    "measures": (wide(["width", "height", "DR_grade"]), "different measures"),
-    "two questions": (wide(["ana_x1", "ana_y1", "ben_x1"], ben_y1=lambda i: i % 2), "several questions a grader"),
-    "two scales": (wide(wet=lambda i: "ny"[i % 2], dim=lambda i: "ny"[i % 5 > 0]), "wet, dim have another scale"),
-    "an outsider": (wide(["rater1", "rater2", "rater3"], tray=lambda i: i // 3 % 3), "tray is unlike the others"),
-    "questions": (wide(["Q1", "Q2", "Q3"]), "headed as questions"),
-    "a worker column": (
-        text_of([("image", "worker", "p", "q"), *((*row, row[2]) for row in ROWS)]),
-        "worker names a grader",
+    "JSON by grader": (lines(records(lambda own: {"votes": {"stage": own}})), "no column named grader_id", ROWS),
+    "JSON by question and grader": (
+        json.dumps(records(lambda own: {"votes": {"od": own, "os": {j: 2 - int(k) for j, k in own.items()}}})),
+        "no column named grader_id",
+        TWO,
     ),
-    "transposed": (transposed([""], [f"e{n}" for n in range(12)], lambda name: [name]), "--layout transposed"),
-    "triples": (text_of((n // 3, n % 3, ROWS[n][2]) for n in range(8)), "image, grader and grade"),
+    "a record a grader": (
+        "\n".join(
+            json.dumps({"user": j, "said": dict(zip(IMAGES, own, strict=True))})
+            for j, own in zip(GRADERS, BY_GRADER, strict=True)
+        ),
+        "no column named image_id",
+        ROWS,
+    ),
+    "a list of objects": (
+        lines(records(lambda own: {"votes": [{"by": j, "said": k, "at": 1} for j, k in own.items()]})),
+        "no column named grader_id",
+        ROWS,
+    ),
+    "lists side by side": (lines(records(lambda own: {"by": [*own], "said": [*own.values()]})), "no column", ROWS),
+    "joined lists": (
+        lines(records(lambda own: {"rater": ";".join(own), "label": ";".join(own.values())})),
+        "lists",
+        ROWS,
+    ),
 }
 
 
 @pytest.mark.parametrize("case", DOUBTFUL)
-def test_a_doubt_names_the_reading_and_the_option_that_confirms_it(read, case):
-    text, cause = DOUBTFUL[case]
-    with pytest.raises(InputError, match=f"would be read as the graders of a wide table, but .*{cause}.*--layout wide"):
-        read(text)
-    assert read(text, layout="wide").files[0]["layout"] == "wide"
+def test_a_refusal_names_the_cause_and_hands_over_the_cure(refused, case):
+    text, cause, rows = DOUBTFUL[case]
+    assert rows in refused(text, cause)
+
+
+def test_a_refusal_shows_each_reading_with_config_lines_that_select_it(read, tmp_path):
+    with pytest.raises(InputError) as refusal:
+        read(DOUBTFUL["a question under another name"][0])
+    flags, config, counts, first, *_ = str(refusal.value).splitlines()[2:]
+    assert (flags.strip(), counts.strip()) == (
+        "--column question=which",
+        "od: 36 grades of 12 items by 3 graders; class: 0, 1, 2",
+    )
+    assert first.strip() == "item 'eye_00.jpg', grader 'ana', grade '0'"
+    assert rows_of(read_questions(tmp_path / "g.csv", **yaml.safe_load(config.partition(": ")[2])["data"])) == TWO
+
+
+def test_different_measures_are_no_graders(refused):
+    rows = [[n, n % 2, n // 2 % 2, n % 3] for n in range(12)]
+    refused(text_of([["image", "width", "height", "DR_grade"], *rows]), "different measures")
 
 
 def test_rounds_of_a_wide_table_are_regrades(read):
@@ -215,31 +319,31 @@ def test_rounds_of_a_wide_table_are_regrades(read):
     assert grade_rows(read(text_of([["image", "round", *GRADERS], *rows]))) == sorted(ROWS * 2)
 
 
-def test_the_transposed_layout_can_be_named(read):
-    grades = read(DOUBTFUL["transposed"][0], layout="transposed")
-    assert grade_rows(grades) == sorted((f"e{IMAGES.index(i)}", j, k) for i, j, k in ROWS)
-
-
 def test_a_form_with_two_questions_a_picture(read):
     headings = [f"{question} [{image}]" for question in ("Retina", "Lens") for image in IMAGES]
     text = text_of(
         [["Email", *headings], *([name, *own, *"0" * 12] for name, own in zip(GRADERS, BY_GRADER, strict=True))]
     )
-    with pytest.raises(InputError, match=r"several questions .*: Retina, Lens"):
+    with pytest.raises(InputError, match=r"several questions \(Lens, Retina"):
         read(text)
+    assert grade_rows(read(text, question="Retina")) == ROWS
     assert grade_rows(read(text, columns={"grade": "retina"})) == ROWS
     assert grade_rows(read(text.replace("Lens", "How sure?"))) == ROWS
 
 
-@pytest.mark.parametrize("layout", ["long", "wide"])
-def test_agreement_near_chance_draws_a_warning(read, layout):
+@pytest.mark.parametrize("is_wide", [False, True])
+@pytest.mark.parametrize("kind", ["a scale", "a rare class"])
+def test_graders_who_seldom_agree_beyond_chance_raise_no_doubt(read, is_wide, kind):
     chance = random.Random(0)
-    rows = [[f"im{n}", *chance.choices("xyz", k=3)] for n in range(60)]
+    answer = {"a scale": lambda n: n + chance.randrange(20), "a rare class": lambda n: int(chance.random() < 0.04)}[
+        kind
+    ]
+    rows = [[f"im{n}", *(answer(n % 40) for _ in GRADERS)] for n in range(400)]
     long = [(row[0], grader, grade) for row in rows for grader, grade in zip(GRADERS, row[1:], strict=True)]
-    [warning] = read(
-        text_of([["image", *GRADERS], *rows] if layout == "wide" else [("image", "rater", "grade"), *long])
-    ).warnings
-    assert "near chance" in warning
+    grades = read(
+        text_of([["image", *GRADERS], *rows] if is_wide else [("image", "rater", "grade"), *long]), classes=range(60)
+    )
+    assert (len(grades), grades.warnings) == (1200, [])
 
 
 def test_a_typo_in_a_small_file_draws_a_warning(read):
@@ -279,70 +383,59 @@ def test_findings_are_no_regrades(read):
     grades = read(text_of([("image", "reader", "class", "x_min"), *boxes]))
     assert grade_rows(grades) == [("c", "ana", "mass"), ("c", "ben", "mass")]
     assert grades.left_out == {"several_findings": 12, "same_finding": 1}
-    with pytest.raises(InputError, match=r"(?s)no row has a usable grade.*several findings"):
+    with pytest.raises(InputError, match="these grades never agree"):
         read(text_of([("image", "reader", "class"), *(row[:3] for row in boxes[:12])]))
 
 
-DECOYS = [
-    "confidence",
-    "{}_conf",
-    "{} certainty",
-    "{}_complete",
-    "quality",
-    "difficulty",
-    "batch",
-    "{} seconds",
-    "majority vote",
-]
+DECOYS = ["confidence", "{}_conf", "{}_complete", "quality", "{} seconds", "majority vote", "tray", "patient_id"]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_decoys_summaries_and_stray_quotes_give_the_right_result_or_a_refusal(read, seed):
-    chance, results = random.Random(seed), 0
-    for _ in range(50):
-        scale = chance.choice(["01", "012", "12345", ["cat", "dog", "bird"]])
-        graders = chance.choice([["ana", "ben", "cho", "dev"], ["r1", "r2", "r3", "r4"], list("ABCD")])[
-            : chance.randint(2, 4)
-        ]
-        truths = {
-            chance.choice(["im{}.png", "{}"]).format(n): chance.choice(scale) for n in range(chance.choice([20, 200]))
-        }
-        said = {
-            (i, j): k if chance.random() < 0.8 else chance.choice(scale) for i, k in truths.items() for j in graders
-        }
-        if is_wide := chance.random() < 0.6:
-            columns = {"image": list(truths)} | {j: [said[i, j] for i in truths] for j in graders}
-        else:
-            columns = dict(
-                zip(
-                    ("image", "rater", "grade"),
-                    zip(*((*pair, k) for pair, k in said.items()), strict=True),
-                    strict=True,
-                )
-            )
-        size = len(columns["image"])
-        for decoy in chance.sample(DECOYS, chance.randrange(3)):
-            values = chance.choice([scale, "12345", "2"])
-            columns |= {decoy.format(j): chance.choices(values, k=size) for j in graders}
-        columns["notes"] = chance.choices(["", "", "dark"], k=size)
-        if has_quotes := chance.random() < 0.4:
-            first = chance.randrange(size - 1)
-            columns["notes"][first] = chance.choice(['"dark', '"'])
-            second = chance.choice([first + 1, size - 1, chance.randrange(first + 1, size)])
-            columns["notes"][second] = chance.choice(['5"', '"blurred', '"'])
-        order = ["image", *chance.sample(list(columns)[1:], len(columns) - 1)]
-        rows = [order, *zip(*map(columns.get, order), strict=True)]
-        for name in chance.sample(["Total", "Mean", "N graded", "% agreement"], chance.randrange(3)):
-            rows.append([name, *(chance.randint(20, 99) if is_wide or key == "grade" else "" for key in order[1:])])
-        text = text_of(rows, chance.choice(",;\t"))
-        try:
-            found = grade_rows(read(text))
-        except InputError as error:
-            assert not has_quotes or "quote" in str(error), text
-        else:
-            results += 1
-            assert found == sorted((i, j, k) for (i, j), k in said.items()), text
-    assert results >= 20
+def random_table(chance):
+    """A study with decoy columns, questions, counts, summary rows and stray quotes; and its grades."""
+    scale = chance.choice(["01", "012", "12345", ["cat", "dog", "bird"]])
+    graders = chance.choice([["ana", "ben", "cho", "dev"], ["r1", "r2", "r3", "r4"], list("ABCD")])[
+        : chance.randint(2, 4)
+    ]
+    name, questions = chance.choice(["im{}.png", "{}"]), chance.choice([[""], [""], ["polite", "true"]])
+    truths = {(name.format(n), q): chance.choice(scale) for n in range(chance.choice([40, 150])) for q in questions}
+    said = {key: [k if chance.random() < 0.8 else chance.choice(scale) for _ in graders] for key, k in truths.items()}
+    if chance.random() < 0.1 and len(scale) == 2:
+        counts, heading = Counter(map(tuple, said.values())), chance.choice(["Freq", "n", "Anzahl"])
+        patterns = list(product(scale, repeat=len(graders)))
+        items = enumerate((own for own in patterns for _ in range(counts[own])), 1)
+        rows = [(str(n), j, k) for n, own in items for j, k in zip(graders, own, strict=True)]
+        return text_of([[*graders, heading], *([*own, counts[own]] for own in patterns)]), sorted(rows)
+    grades = [(i, j, k, q) for (i, q), own in said.items() for j, k in zip(graders, own, strict=True)]
+    is_wide, asked = chance.random() < 0.6, chance.choice(["question", "criterion", "field"])
+    header = ["image", *(graders if is_wide else ["rater", "grade"]), asked]
+    rows = [(i, *own, q) for (i, q), own in said.items()] if is_wide else grades
+    columns = dict(zip(header[: None if questions[0] else -1], zip(*rows, strict=True), strict=False))
+    for decoy in chance.sample(DECOYS, chance.randrange(3)):
+        values = chance.choice([scale, "12345", "2"])
+        columns |= {decoy.format(j): chance.choices(values, k=len(rows)) for j in graders}
+    columns["notes"] = chance.choices(["", "", "dark"], k=len(rows))
+    if has_quotes := chance.random() < 0.15:
+        first, second = sorted(chance.sample(range(len(rows)), 2))
+        columns["notes"][first], columns["notes"][second] = chance.choice(['"dark', '"']), chance.choice(['5"', '"'])
+    order = ["image", *chance.sample(list(columns)[1:], len(columns) - 1)]
+    rows = [order, *zip(*map(columns.get, order), strict=True)]
+    for label in chance.sample(["Total", "Mean", "N graded", "% agreement", "Summe"], chance.randrange(3)):
+        rows.append([label, *(chance.randint(20, 99) if is_wide or key == "grade" else "" for key in order[1:])])
+    return text_of(rows, chance.choice(",;\t")), None if has_quotes else sorted(
+        own[: 3 + bool(own[3])] for own in grades
+    )
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_any_study_gives_the_right_result_or_a_refusal_with_the_right_suggestion(tmp_path, seed):
+    chance, plain = random.Random(seed), 0
+    for _ in range(30):
+        text, rows = random_table(chance)
+        (tmp_path / "g.csv").write_text(text)
+        refusal, found = readings(tmp_path / "g.csv")
+        assert rows in map(rows_of, found) if rows else "quote" in refusal, (refusal, text)
+        plain += not refusal
+    assert plain >= 8
 
 
 def with_a_derived_column(graders, heading, derive, classes=3):
@@ -354,55 +447,57 @@ def with_a_derived_column(graders, heading, derive, classes=3):
 @pytest.mark.parametrize(
     ("graders", "derive", "reason"),
     [
-        (GRADERS, lambda row: max(row, key=row.count), "sides with the majority"),
+        (GRADERS, lambda row: max(row, key=row.count), "as a consensus does"),
         (GRADERS, max, "highest or lowest"),
         (["rater1", "rater2", "rater3"], lambda row: row[0], "not headed as a grader"),
+        (GRADERS, lambda row: "xyz"[row[0]], "may be a grader too"),
     ],
 )
-@pytest.mark.parametrize("layout", ["auto", "wide"])
-def test_a_derived_column_of_an_unknown_name_draws_a_warning(read, graders, derive, reason, layout):
-    text = with_a_derived_column(graders, "Ergebnis", derive)
-    [warning] = read(text, layout=layout).warnings
-    assert "Ergebnis is read as a grader" in warning and reason in warning
-    assert read(text, columns={"graders": [*graders, "Ergebnis"]}).warnings == []
+def test_a_derived_column_of_an_unknown_name_is_a_doubt(refused, graders, derive, reason):
+    found = refused(with_a_derived_column(graders, "Ergebnis", derive), reason)
+    assert [sorted({row[1] for row in rows}) for rows in found[:2]] == [graders, ["Ergebnis", *graders]]
 
 
 def test_a_count_of_positive_votes_is_no_grader(read):
     assert read(with_a_derived_column(GRADERS, "positives", sum, classes=2)).grader_ids == GRADERS
 
 
-def test_a_forms_other_question_is_no_image_although_it_has_a_number(read):
-    eyes = [f"Eye {number}" for number in range(12)]
-    form = transposed(["Timestamp", "Name", "How hard was it (0-2)?"], eyes, lambda name: ["1/2/2024 9:15", name, 2])
-    assert sorted(read(form).image_ids) == sorted(eyes)
-
-
-@pytest.mark.parametrize(
-    ("rows", "expected"),
-    [
-        ([("id", "frame", "rater", "label"), *((n, *row) for n, row in enumerate(ROWS))], "Is it frame?"),
-        ([("image", "rater", "score", "class"), *((*row, n // 3 % 3) for n, row in enumerate(ROWS))], "Is it score?"),
-        (
-            [("image", "rater", "label"), *((i, j.replace("cho", "consensus"), k) for i, j, k in ROWS)],
-            "'consensus' is read as a grader",
-        ),
-    ],
-)
-def test_a_long_table_with_a_misleading_name_draws_a_warning(read, rows, expected):
-    [warning] = read(text_of(rows)).warnings
-    assert expected in warning
-
-
 def test_one_column_does_not_play_two_roles(read):
     text = text_of([("stimulus", "subject", "response"), *ROWS])
-    with pytest.raises(InputError, match=r"subject would be both .*--column image_id=NAME"):
+    with pytest.raises(InputError, match=r"(?s)no column named image_id.*--column image_id=stimulus"):
         read(text, columns={"grader_id": "subject"})
-    assert grade_rows(read(text, columns={"grader_id": "subject", "image_id": "stimulus"})) == ROWS
 
 
-def test_objects_in_a_wide_table_are_refused_with_a_cure_that_works(read):
-    rows = [[image, *(str({"label": k, "t": 1}) for k in own)] for image, own in zip(IMAGES, MATRIX, strict=True)]
-    text = text_of([["image", *GRADERS], *rows], ";")
-    with pytest.raises(InputError, match=r"--column graders=COLUMN\.label"):
-        read(text)
-    assert len(read(text, columns={"graders": [f"{name}.label" for name in GRADERS]})) == 36
+S, R = {"": (54, 18, 3, 3)}, {"": (36, 12, 3, 3)}
+CASES = {
+    "one-class-graders/matrix.csv": {"": (389, 200, 8, 2)},
+    "question-under-another-name": {"fluency": S[""], "safety": S[""]},
+    "row-per-question": {"accurate": (54, 18, 3, 2), "polite": (54, 18, 3, 2)},
+    "tags-with-semicolons": {"": (54, 18, 3, 2)},
+    "pattern-counts": {"": (210, 70, 3, 2)},
+    "survey-repeated-heading": {"": (48, 6, 8, 3)},
+    "letter-for-no-grade": {"": (90, 45, 4, 3)},
+    "imrmc/study.imrmc": {"": (36, 12, 3, 2)},
+    "wide-with-findings": {"": (25, 12, 3, 2)},
+    "headerless-wide": {"": (39, 13, 3, 3)},
+    "headerless-triples/short.csv": {"": (8, 3, 3, 3)},
+    "doccano-label-lists/export": {"": (35, 12, 3, 3)},
+    "zooniverse-survey/survey_and_question.csv": {"T0": R[""], "T1": (36, 12, 3, 2)},
+    **dict.fromkeys(["several-ticks-in-a-cell", "model-label-beside-verdict", "json-grader-first"], S),
+    **dict.fromkeys(["json-keyed-records/joined.json", "json-keyed-records/positional.json"], S),
+    **dict.fromkeys(["answers-keyed-by-grader", "potato-user-state/output"], S),
+    **dict.fromkeys(["prodigy-choice", "graders-in-rows", "redcap-wide", "wide-with-confidence", "argilla"], R),
+    **dict.fromkeys(["headerless-triples/numbers.csv", "headerless-triples/names.tsv", "wide-total-row"], R),
+    **dict.fromkeys(["crowdflower-report", "google-forms", "qualtrics", "peerannot-answers", "labelbox"], R),
+    **dict.fromkeys(["zooniverse-survey/survey.csv", "label-studio-taxonomy", "cvat-tags", "jspsych-log"], R),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_awkward_files(real_data, case):
+    _, found = readings(real_data / "cases" / case)
+    sizes = [
+        {name: tuple(map(len, (own, own.image_ids, own.grader_ids, own.classes))) for name, own in one.items()}
+        for one in found
+    ]
+    assert CASES[case] in sizes

@@ -117,7 +117,8 @@ def test_a_wide_tables_other_columns_are_no_graders(read):
     grades = read("image,patient,A,B,gold,remark\na,1,1,2,1,dark\nb,2,2,2,2,\nc,2,1,,1,blurred\nd,1,,,1,\n")
     assert (grades.grader_ids, len(grades), grades.ungraded_images) == (["A", "B"], 5, ["d"])
     assert grades.table.texts("patient") == ["1", "1", "2", "2", "2"]
-    assert "not taken for graders: patient, gold, remark" in grades.warnings[0]
+    assert grades.files[0]["columns"]["no graders"] == "patient, gold, remark"
+    assert not any("patient" in warning for warning in grades.warnings)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +155,7 @@ def test_row_numbers_are_a_spreadsheets(read, tmp_path, gap):
         ("", "the file is empty"),
         ("image_id,grader_id,grade\n", "no rows"),
         ("image_id,grader_id,grade\na,b,\n", "no row has a usable grade"),
-        ("image_id,grader_id,grade,Grade\na,b,c,d\n", "'Grade' twice"),
+        ("image_id,grader_id,grade,Grade\na,b,c,d\n", "could be in 'grade#3' or 'grade#4'"),
         (CLEAN + "a,b,c,d\n", "row 7: 4 cells under a header of 3"),
         (CLEAN + 'a,b,"c\nd,e,f\n', "row 7: .* close every quote"),
         (b"PK\x03\x04...", "not a readable xlsx"),
@@ -260,15 +261,15 @@ def test_the_users_encoding(read, encoding):
     assert (grades.grader_ids, grades.warnings) == (["NA", "Иван"], [])
 
 
-def test_a_guess_at_the_encoding_draws_a_warning_and_a_wrong_one_is_refused(read):
+def test_windows_1252_draws_a_warning_and_other_code_pages_must_be_named(read):
     cyrillic = CLEAN.replace("Zoë", "Иван").encode("cp1251")
-    [warning] = read(cyrillic).warnings
+    [warning] = read(CLEAN.encode("cp1252")).warnings
     assert all(part in warning for part in ("g.csv", "Windows-1252", "data.encoding", "--encoding"))
-    assert "looks like UTF-8" in read(CLEAN, encoding="cp1251").warnings[0]
     for content, encoding, message in (
         (cyrillic, "utf-8", "not text in utf-8"),
         (cyrillic, "cyrilic", "not an encoding"),
-        (cyrillic + b"\x81", None, "not text in UTF-8, UTF-16 or Windows-1252.*--encoding"),
+        (CLEAN, "cp1251", "it is UTF-8"),
+        (cyrillic, None, "(?s)not text in UTF-8, UTF-16 or Windows-1252.*--encoding cp1251.*grader 'Иван'"),
     ):
         with pytest.raises(InputError, match=message):
             read(content, encoding=encoding)
@@ -276,7 +277,7 @@ def test_a_guess_at_the_encoding_draws_a_warning_and_a_wrong_one_is_refused(read
 
 def test_unicode_is_never_taken_for_another_encoding():
     chance = random.Random(0)
-    western = ["Zoë", "ÉÈ", "€5", "“x”", "µm", "§", "™", "###", '{"a": [1]}', "1", "\xa0"]
+    western = ["Zoë", "CRÉÉ", "€5", "“x”", "µm", "§", "™", "###", '{"a": [1]}', "1", "\xa0"]
     for encoding in ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"] * 60:
         words = chance.sample(western if encoding == "cp1252" else [*western, "Иван", "猫", "✓", "≥2", "→"], 2)
         start = "" if encoding[-2:] in ("le", "be") else chance.choice(["", *words])

@@ -227,8 +227,8 @@ def test_a_file_a_grader_with_lists_of_none_one_and_two(read):
         )
         for j in GRADERS
     }
-    grades = read(files, grader_from_file_name=True)
-    assert (grade_rows(grades), grades.left_out) == (ROWS, {"not_one_class": 1, "empty": 1})
+    grades = read(files, grader_from_file_name=True, answer_type="tags")
+    assert grade_rows(grades) == [*ROWS, ("d.jpg", "ana", "none"), ("d.jpg", "ben", "cat|dog")]
 
 
 def test_sagemakers_worker_responses_are_numbered_by_folder(read):
@@ -272,7 +272,7 @@ def test_prodigys_yes_or_no_question(read):
         (
             zooniverse(lambda k, _: [survey(k), {"task": "T1", "value": "Dry"}]),
             {"grade": "T0"},
-            "several questions: T0 .* and T1",
+            "several questions .T0, T1",
         ),
         (
             zooniverse(lambda k, _: [survey(k), {"task": "T1", "value": "Dry"}]),
@@ -282,7 +282,7 @@ def test_prodigys_yes_or_no_question(read):
         (
             cvat("ana", '<tag label="pet"><attribute name="kind">{}</attribute></tag>'),
             {"grade": "kind"},
-            "tag .* and kind",
+            "kind, tag",
         ),
     ],
     ids=range(5),
@@ -306,7 +306,7 @@ def test_a_path_or_a_question_settles_what_is_unclear(read, export, columns, ref
             lines(prodigy(i, j, spans=[{"label": k, "points": []}], answer="accept") for i, j, k in ROWS),
             "Prodigy .*polygons",
         ),
-        (table({"image": i, "rater": j, "label": [k, "pet"]} for i, j, k in ROWS), "several classes an image"),
+        (table({"image": i, "rater": j, "label": [k, "pet"]} for i, j, k in ROWS), "--answer-type tags"),
     ],
     ids=range(8),
 )

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
 from whosaid.config.question_settings import AnswerSettings, QuestionSettings
-from whosaid.config.reading import Reading
+from whosaid.config.reading import Database, Reading
 from whosaid.config.section import suggestion
 from whosaid.consensus.answer_fit import answer_consensus, plain_consensus
 from whosaid.consensus.posterior import AUTO, METHODS, class_posterior, compared_items, consensus_warnings, most_likely
@@ -20,8 +20,9 @@ from whosaid.core.errors import InputError, Problems
 from whosaid.core.question import AnswerType
 from whosaid.data.grades import Asked, Grades, usable_questions
 from whosaid.data.known import answer_text, known_labels
-from whosaid.data.readers.grade_files import GRADE_COLUMNS, combine, layouts_of, read_grade_files
+from whosaid.data.readers.grade_files import GRADE_COLUMNS, read_grade_files
 from whosaid.data.readers.table import TextTable
+from whosaid.data.suggestions import Attempt
 
 Address = str | os.PathLike[str]
 Settings = TypeVar("Settings", bound=BaseModel)
@@ -53,9 +54,10 @@ def read_grades(
     question: str | None = None,
     **options: Any,
 ) -> Grades:
-    """`source` is a file, folder or glob, several of them, a DataFrame, or (image_id, grader_id, grade) rows.
+    """`source` is a file, folder or glob, {"database": …, "query": …}, several of them, a DataFrame, or
+    (image_id, grader_id, grade) rows.
 
-    `options` are the config's keys for reading: columns, layout, grader_from_file_name, class_aliases, missing,
+    `options` are the config's keys for reading: columns, layout, query, grader_from_file_name, class_aliases, missing,
     exclude_graders and ungradable.
     """
     questions: dict[str, Any] = {question: {}} if question else {}
@@ -77,13 +79,16 @@ def read_questions(
         {name: validated(QuestionSettings, own) for name, own in (questions or {}).items()},
     )
     reading, problems = validated(Reading, options), Problems()
-    items: Any = [source] if isinstance(source, str | os.PathLike) else source
+    items: Any = [source] if isinstance(source, str | os.PathLike | dict) else source
     items = items if hasattr(items, "columns") else list(items)
-    if isinstance(items, list) and items and all(isinstance(item, str | os.PathLike) for item in items):
-        read = read_grade_files([os.fspath(item) for item in items], reading, asked.classes, problems)
+    sources: list[str | Database | TextTable]
+    if isinstance(items, list) and items and all(isinstance(item, str | os.PathLike | dict) for item in items):
+        sources = [validated(Database, item) if isinstance(item, dict) else os.fspath(item) for item in items]
     else:
-        read = combine(layouts_of([_in_memory(items)], reading, asked.classes), reading, asked.classes, problems)
+        sources = [_in_memory(items)]
+    read = read_grade_files(sources, reading, asked.classes, problems)
     found = usable_questions(read, reading, asked, problems) if read else {}
+    Attempt(sources, reading, asked).suggest(problems)
     problems.raise_any()
     return found
 

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     source, problems = GradeSource.of(arguments.paths, arguments), Problems()
-    read = read_grade_files(source.patterns, source.reading, source.asked.classes, problems)
+    read = read_grade_files(source.sources, source.reading, source.asked.classes, problems)
     # With a config, the run's own checks name the same faults.
     found = (
         usable_questions(read, source.reading, source.asked, Problems() if source.config else problems) if read else {}
@@ -58,8 +58,9 @@ def execute(arguments: argparse.Namespace) -> None:
         if inputs.pictures:  # without any, their kind is unknown
             with problems.noting():
                 summary["run"]["items"] = check_backbone(source.config, inputs.traits)
+    suggestions = source.suggest(problems)
     if arguments.json:
-        print(json.dumps(summary | {"problems": problems}, indent=2))
+        print(json.dumps(summary | {"problems": problems, "suggestions": suggestions}, indent=2))
     elif summary["grades"]:
         print("\n".join([*describe(summary), *(f"warning: {text}" for text in summary["warnings"])]))
     problems.raise_any()

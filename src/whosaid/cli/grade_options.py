@@ -16,6 +16,7 @@ from whosaid.core.errors import InputError, Problems
 from whosaid.core.question import AnswerType
 from whosaid.data.grades import Asked, Grades, usable_questions
 from whosaid.data.readers.grade_files import read_grade_files
+from whosaid.data.suggestions import Attempt
 from whosaid.data.summary import describe_files, describe_left_out
 
 
@@ -43,6 +44,7 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
         choices=("long", "wide", "transposed"),
         help="a row a grade, an image or a grader (default: recognised)",
     )
+    group.add_argument("--query", metavar="SQL", help="reshape each table, which is called `file`, with DuckDB")
     group.add_argument("--encoding", metavar="NAME", help="such as cp1251 (default: UTF-8, UTF-16 or Windows-1252)")
     group.add_argument(
         "--grader-from-file-name", action=argparse.BooleanOptionalAction, help="each file or sheet is one grader's"
@@ -56,10 +58,7 @@ def _pairs(flag: str, texts: Sequence[str]) -> list[tuple[str, str]]:
 
 
 @dataclass(frozen=True)
-class GradeSource:
-    patterns: Sequence[str]
-    reading: Reading
-    asked: Asked
+class GradeSource(Attempt):
     config: Config | None
 
     @classmethod
@@ -75,7 +74,7 @@ class GradeSource:
         options["class_aliases"] |= dict(_pairs("--alias", arguments.alias))
         for key in ("missing", "ungradable", "exclude_graders"):
             options[key] += tuple(getattr(arguments, key.removesuffix("s")))
-        for key in ("layout", "encoding", "grader_from_file_name"):
+        for key in ("layout", "query", "encoding", "grader_from_file_name"):
             if (value := getattr(arguments, key)) is not None:
                 options[key] = value
         reading = validated(Reading, options)
@@ -92,8 +91,9 @@ class GradeSource:
     def read(self) -> dict[str, Grades]:
         """By question. How they were read goes to stderr."""
         problems = Problems()
-        read = read_grade_files(self.patterns, self.reading, self.asked.classes, problems)
+        read = read_grade_files(self.sources, self.reading, self.asked.classes, problems)
         found = usable_questions(read, self.reading, self.asked, problems) if read else {}
+        self.suggest(problems)
         problems.raise_any()
         assert read
         print(describe_files(read.files), file=sys.stderr)

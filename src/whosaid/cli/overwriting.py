@@ -3,57 +3,65 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from whosaid.config.reading import Reading
 from whosaid.core import storage
-from whosaid.core.errors import InputError
-from whosaid.data.readers.answer_grid import number_in
-from whosaid.data.readers.columns import usual_columns
-from whosaid.data.readers.files import read_file
-from whosaid.data.readers.layouts import read_layout
-from whosaid.data.readers.table import TextTable, UnclearGrades, column_key
-
-# How our own tables of images and graders start. Their figures would pass for a wide table's grades.
-_FIGURES = (["image_id", "priority", "consensus"], ["grader_id", "grades"])
-# In the second, the file's name stands in for a grader, so that a reference counts too.
-_READINGS = (Reading(), Reading(grader_from_file_name=True))
+from whosaid.core.errors import InputError, Unclear
+from whosaid.core.question import NO_TAG, TAG_SEPARATOR
+from whosaid.data.readers.columns import GRADE_COLUMNS, usual_columns
+from whosaid.data.readers.files import read_sheets
+from whosaid.data.readers.flattening import ANSWER
+from whosaid.data.readers.table import TextTable, column_key
+from whosaid.data.readers.tools import tool_of
 
 
 def _is_our_estimate(table: TextTable) -> bool:
-    """In a consensus and in predictions, each confidence is the probability of its grade, until a person edits one."""
-    if any(table.keys[: len(start)] == start for start in _FIGURES):
+    """A table of graders, a queue that nobody has answered, or a consensus or predictions that nobody has edited."""
+    first, *others = (key for key in table.keys if key != "question")
+    if [first, *others[:1]] == ["grader_id", "grades"] or (first == "image_id" and table.has("priority")):
         return not table.filled("grade").any()
-    if table.keys[:3] != ["image_id", "grade", "confidence"] or usual_columns(table, "grader_id"):
+    questions = [key.removesuffix("grade") for key in others if key == "grade" or key.endswith(".grade")]
+    if first != "image_id" or usual_columns(table, "grader_id") or not questions:
         return False
-    for name in filter(None, table.distinct("grade")):
-        share = next(filter(table.has, (column_key(f"p_{own}") for own in (name, name.removeprefix("'")))), "")
-        if not share:
+    return all(_follows_its_figures(table, prefix) for prefix in questions)
+
+
+def _follows_its_figures(table: TextTable, prefix: str) -> bool:
+    """Each class or tag is as probable as the confidence says. A rating has its score."""
+    if not table.has(confidence := f"{prefix}confidence"):
+        return table.has(f"{prefix}score") and (table.has(f"{prefix}low") or table.has("graders"))
+    table = table.where(table.filled(confidence))
+    for grade in filter(None, table.distinct(f"{prefix}grade")):
+        rows = table.among(f"{prefix}grade", [grade])
+        shares = [column_key(f"{prefix}p_{name}") for name in (grade, *grade.removeprefix("'").split(TAG_SEPARATOR))]
+        if not (shares := list(filter(table.has, shares))) and grade != NO_TAG:
             return False
-        cells = table.cells.select(["confidence", share]).filter(table.among("grade", [name]))
-        untouched = pc.and_(pc.equal(*cells.columns), pc.match_substring_regex(cells[share], r"^[01](\.[0-9]+)?$"))
-        rest = cells.filter(pc.invert(untouched))
-        stated, own = (np.array([number_in(text) for text in column.to_pylist()]) for column in rest.columns)
-        if not np.allclose(stated, own, atol=1e-4):
+        try:
+            least, *own = (table.cells[key].filter(rows).cast(pa.float64()) for key in (confidence, *shares))
+        except pa.ArrowInvalid:
+            return False
+        if not all(pc.min(pc.subtract(share, least)).as_py() > -1e-4 for share in own):
             return False
     return True
 
 
 def _holds_grades(address: str) -> bool:
-    """Grades that cannot be read without an option count too."""
+    """By its column names alone. A table that is not ours is taken for somebody's work."""
     try:
-        sheets = read_file(address, Reading())
+        sheets = read_sheets(address, Reading())
     except InputError as error:
-        return isinstance(error, UnclearGrades)
-    return any(_has_grades(sheet, reading) for sheet in sheets if not _is_our_estimate(sheet) for reading in _READINGS)
-
-
-def _has_grades(sheet: TextTable, reading: Reading) -> bool:
-    try:
-        return bool(read_layout(sheet, reading, ()).table.filled("grade").any())
-    except InputError as error:
-        return isinstance(error, UnclearGrades)
+        return isinstance(error, Unclear)
+    is_table = address.lower().endswith((".csv", ".tsv", ".xlsx", ".parquet"))
+    return any(
+        any(key.startswith(ANSWER) for key in sheet.keys)
+        if sheet.has("was_cancelled")  # Label Studio's tasks, as our queue's are
+        else not _is_our_estimate(sheet)
+        and (is_table or tool_of(sheet) or sum(bool(usual_columns(sheet, role)) for role in GRADE_COLUMNS) > 1)
+        for sheet in sheets
+        if len(sheet) and len(sheet.keys) > 1
+    )
 
 
 def is_same_file(first: str, second: str) -> bool:

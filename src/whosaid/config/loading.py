@@ -39,6 +39,7 @@ _FORMER_KEYS = {  # and what took each one's place
     "evaluation.ensemble_prior": None,
     "embedding_em": None,
 }
+_SQLITE = "sqlite:///"
 _LARGEST_FILE = 16 << 20
 # Text copied from a web page has them in indentation, after a dash, and after a key's colon.
 _ODD_SPACE = re.compile(r"^ *(-|[\w.]+:)?[\u00a0\u2007\u202f](?=\s*[^\s#])", re.MULTILINE)
@@ -58,7 +59,7 @@ def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
         if not equals or not key.strip():
             raise InputError(f"--set {override}: write KEY=VALUE, as in --set backbone.image_size=112.")
         key = key.strip()
-        is_path = key in _PATH_KEYS and not (text.startswith("[") and text.endswith("]"))
+        is_path = key in _PATH_KEYS and not (text[:1] + text[-1:] == "[]" or text.startswith("{"))
         assign(settings, key, (text or None) if is_path else _parse_yaml(text, f"--set {key}"))
     _anchor_paths(settings, Path.cwd())
     return validate(settings, str(path))
@@ -179,6 +180,8 @@ def _anchored_encoders(given: Any, folder: Path | str) -> Any:
 
 
 def _anchored(value: Any, folder: Path | str) -> Any:
+    if isinstance(value, dict) and (address := str(value.get("database"))).startswith(_SQLITE):
+        return value | {"database": _SQLITE + _anchored(address.removeprefix(_SQLITE), folder)}
     if not isinstance(value, str) or storage.is_remote(value):
         return value
     if isinstance(folder, str) and not Path(value).expanduser().is_absolute():  # the config lies in a bucket
@@ -197,7 +200,7 @@ def addresses_in(config: Config) -> Iterator[tuple[str, str]]:
     for key in _PATH_KEYS:
         value = attrgetter(key)(config)
         for address in value if isinstance(value, tuple) else [value]:
-            if address not in (None, RANDOM_WEIGHTS):
+            if isinstance(address, str) and address != RANDOM_WEIGHTS:
                 yield key, address
 
 

@@ -19,21 +19,21 @@ from whosaid.config.operations import (
     Tuning,
 )
 from whosaid.config.question_settings import QuestionSettings, require_consistent
-from whosaid.config.reading import Reading
+from whosaid.config.reading import Reading, Source, Sources
 from whosaid.config.section import Names, Section, Text
 from whosaid.core.classes import class_key
 
 
 class Data(Reading):
-    grades: Annotated[Names, Field(min_length=1)]
+    grades: Annotated[Sources, Field(min_length=1)]
     items: Text
     kind: Literal["image", "text", "features"] | None = None
     text_column: Text | None = None
     feature_columns: Names = ()
     bit_depth: int | None = Field(None, ge=8, le=32)
-    reference: Text | None = None
-    trusted: Text | None = None
-    graders: Text | None = None
+    reference: Source | None = None
+    trusted: Source | None = None
+    graders: Source | None = None
     group_column: Text | None = None
     validation_share: float = Field(0.1, gt=0, lt=1)
     max_bad_picture_share: float = Field(0.05, ge=0, le=1)

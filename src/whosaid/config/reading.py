@@ -1,10 +1,49 @@
 """How grades are read, by a run and by the commands that need no pictures."""
 
-from typing import Any, Literal
+import re
+from typing import Annotated, Any, Literal
 
-from pydantic import field_validator
+from pydantic import BeforeValidator, ValidatorFunctionWrapHandler, WrapValidator, field_validator
 
 from whosaid.config.section import Names, Section, Text
+
+_PASSWORD = re.compile(r"://[^/@]*:.*@|(pass(word|wd)?|pwd|token|secret|key)\w*(=|%3D)", re.IGNORECASE)
+
+
+class Database(Section):
+    """The rows that a query gives, in place of a file."""
+
+    database: Text  # as SQLAlchemy writes an address
+    query: Text
+    password_variable: Text = "WHOSAID_DATABASE_PASSWORD"
+
+    @field_validator("database")
+    @classmethod
+    def _without_a_password(cls, address: str) -> str:
+        if _PASSWORD.search(address):
+            raise ValueError(
+                "the address holds a password, which would be written into the pipeline and MLflow. Remove it, and "
+                "put it in the variable WHOSAID_DATABASE_PASSWORD; on a cluster, through cluster.secrets."
+            )
+        if not re.match(r"[\w+]+://", address):
+            raise ValueError("write an address such as postgresql://reader@host/labels.")
+        return address
+
+    def __str__(self) -> str:
+        return self.database
+
+
+def _source(given: Any, as_text: ValidatorFunctionWrapHandler) -> Any:
+    """A mapping is a database, so that its faults are not also told as those of a file's name."""
+    if isinstance(given, str) and re.match(r"(postgres|mysql|mariadb|mssql|oracle|sqlite)[\w+]*://", given):
+        raise ValueError("give a database as {database: ADDRESS, query: SQL}.")
+    return Database.model_validate(given) if isinstance(given, dict) else as_text(given)
+
+
+Source = Annotated[Text | Database, WrapValidator(_source)]
+Sources = Annotated[
+    tuple[Source, ...], BeforeValidator(lambda given: [given] if isinstance(given, str | dict) else given)
+]
 
 
 class Columns(Section):
@@ -13,6 +52,8 @@ class Columns(Section):
     image_id: Text | None = None
     grader_id: Text | None = None
     grade: Text | None = None  # in a tool's export, the question
+    question: Text | None = None
+    round: Text | None = None  # it tells regrades apart
     seconds: Text | None = None
     timestamp: Text | None = None
     annotation_id: Text | None = None
@@ -25,6 +66,7 @@ class Columns(Section):
 class Reading(Section):
     columns: Columns = Columns()
     layout: Literal["auto", "long", "wide", "transposed"] = "auto"
+    query: Text | None = None  # SQL that reshapes each table of grades, which it calls `file`
     encoding: Text | None = None
     grader_from_file_name: bool | None = None
     class_aliases: dict[Text, Text] = {}  # noqa: RUF012 - pydantic copies it

@@ -7,7 +7,10 @@ from collections.abc import Mapping, Sequence
 
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,15}([.,]0{1,2})?", re.ASCII)
 _EXPONENT = re.compile(r"[+-]?\d(\.\d+)?e[+-]0\d", re.ASCII)  # as numpy.savetxt writes whole numbers
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)(e[+-]?\d{1,2})?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?")
+_GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}(?P<mark>[\s.,'\u2019])\d{3}((?P=mark)\d{3})*(?P<decimals>(?!(?P=mark))[.,]\d+)?"
+)
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
 MISSING_MARKS = frozenset(
     {"na", "n/a", "<na>", "nan", "null", "?", "-", "--", "\u2013", "\u2014", *_SPREADSHEET_ERRORS}
@@ -22,12 +25,15 @@ def class_key(answer: str) -> str:
     return str(int(re.split("[.,]", key)[0])) if _WHOLE_NUMBER.fullmatch(key) else key
 
 
-def number_in(answer: str) -> float:
-    """NaN unless the answer is one number. A comma is a decimal mark, but 1,000 could be either, and is no number."""
-    key = class_key(answer)
-    if not _NUMBER.fullmatch(key) or re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", key):
-        return math.nan
-    return float(key.replace(",", "."))
+def number_in(text: str, thousands: str | None = None) -> float:
+    """NaN unless the text is one number. A comma marks decimals, but 1,000 is no number until `thousands` is known."""
+    text = text.strip().replace("\u2212", "-")
+    if grouped := _GROUPED.fullmatch(text):
+        if grouped["mark"] == thousands or grouped["mark"] not in ".," or grouped["decimals"]:
+            text = text.replace(grouped["mark"], "")
+        elif grouped["mark"] == "," and thousands is None:
+            return math.nan
+    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
 
 
 def infer_classes(answer_counts: Mapping[str, int]) -> tuple[str, ...]:

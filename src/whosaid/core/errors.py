@@ -3,12 +3,22 @@
 import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 SHOWN_ITEMS = 10
+Option = dict[str, Any]  # keys of the config that say how to read grades, with their values
 
 
 class InputError(Exception):
     """Bad data or configuration. The message names the place, the cause and the cure."""
+
+
+class Unclear(InputError):
+    """Input that can be read in several ways. `data.suggestions` tries the `options`, and offers those that work."""
+
+    def __init__(self, message: str, options: Sequence[Option] = ()) -> None:
+        super().__init__(message)
+        self.options = list(options)
 
 
 class RunError(Exception):
@@ -31,6 +41,9 @@ def explaining_a_full_disk() -> Iterator[None]:
 class Problems(list[str]):
     """Faults of the input, gathered so that all can be told at once."""
 
+    def __init__(self) -> None:
+        self.options: list[Option] = []  # that may cure them
+
     @contextmanager
     def noting(self) -> Iterator[None]:
         """An InputError ends the block, and the caller goes on."""
@@ -39,6 +52,7 @@ class Problems(list[str]):
         except InputError as error:
             if str(error) not in self:
                 self.append(str(error))
+                self.options += error.options if isinstance(error, Unclear) else []
 
     def raise_any(self) -> None:
         if len(self) > 1:

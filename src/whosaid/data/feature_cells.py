@@ -8,15 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from whosaid.core.classes import number_in
 from whosaid.core.errors import InputError
 from whosaid.data.readers.table import TEXT, as_text, column_key
 from whosaid.inference.contents import ItemError, vector_bytes
 
 _ROWS_TO_TELL = 10  # a column without numbers from a few faulty cells
 _TRUTHS = {"true": 1.0, "false": 0.0}
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_DECIMAL = r"^[-+]?((0|\d{4,})?[.]\d+|\d+[.](\d{1,2}|\d{4,}))([eE][-+]?\d+)?$"  # whose mark cannot be one of thousands
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^{mark}\d]\d+)?") for mark in ".,"}
+_DECIMAL = (
+    r"^[-+]?((0|\d{4,})?[.]\d+|[\d\pZ']+[.](\d{1,2}|\d{4,}))([eE][-+]?\d+)?$"  # whose mark cannot be one of thousands
+)
 _UNCLEAR = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -103,13 +104,5 @@ def _numbers(column: pa.Array, thousands: str | None) -> np.ndarray:
     if thousands != "." or column.type not in (pa.string(), TEXT):
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # commas, truth values, or a cell of other text
             return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    return np.array([_number(text.replace("\u2212", "-"), thousands) for text in as_text(column).to_pylist()])
-
-
-def _number(text: str, thousands: str | None) -> float:
-    if thousands and _GROUPED[thousands].fullmatch(text):
-        text = text.replace(thousands, "")
-    elif not thousands and _UNCLEAR.fullmatch(text):
-        return np.nan
-    text = text.replace(",", ".")
-    return float(text) if _NUMBER.fullmatch(text) else _TRUTHS.get(text.casefold(), np.nan)
+    texts = as_text(column).to_pylist()
+    return np.array([_TRUTHS.get(text.casefold(), number_in(text, thousands)) for text in texts])

@@ -18,9 +18,10 @@ from whosaid.core import limits, storage
 from whosaid.core.errors import InputError
 from whosaid.core.text import decode_text
 from whosaid.data.feature_cells import feature_vectors
-from whosaid.data.readers.columns import REFERENCE_GRADES, find_column, squeezed
-from whosaid.data.readers.files import read_file, with_roles
+from whosaid.data.readers.columns import REFERENCE_GRADES, find_column, squeezed, with_roles
+from whosaid.data.readers.files import read_file
 from whosaid.data.readers.parquet import PARQUET_SUFFIXES, open_parquet
+from whosaid.data.readers.rows import without_totals
 from whosaid.data.readers.table import TEXT, TextTable, as_text, column_key
 from whosaid.inference.contents import NOUNS, Depth, ItemError, Kind, text_bytes
 from whosaid.inference.decode import depends_on_depth
@@ -138,6 +139,7 @@ def _text_table(address: str, version: str | None, form: ItemForm) -> tuple[Item
     kind, keys = _item_keys(table, id_key, form)
     if kind == "image":
         raise InputError(f"{address}: only Parquet can hold pictures. Name their folder, or set data.kind.")
+    table = without_totals(table, id_key) if kind == "features" else table
     names = tuple(table.headings.get(key) or key for key in keys)
     ids = with_roles(table, {"image_id": id_key}).texts("image_id")
     found = ItemTable(kind, names, ids, (table.row_numbers - 1).tolist(), table.warnings)

@@ -13,8 +13,7 @@ from whosaid.core.errors import InputError
 from whosaid.core.question import NO_TAG, TAG_SEPARATOR
 from whosaid.data.grades import Grades
 from whosaid.data.labels import answers_among, answers_of, by_question
-from whosaid.data.readers.aliases import with_aliases_resolved
-from whosaid.data.readers.answers import with_tags_joined
+from whosaid.data.readers.answers import with_aliases_resolved, with_tags_joined
 from whosaid.data.readers.table import TextTable, joined
 from whosaid.data.splits import read_answers, read_reference
 from whosaid.data.trusted import read_trusted

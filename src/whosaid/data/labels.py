@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from whosaid.core import limits
 from whosaid.core.classes import MISSING_MARKS, class_key, infer_classes, looks_ordinal, number_in
-from whosaid.core.errors import InputError, bullet_list
+from whosaid.core.errors import InputError, Unclear, bullet_list
 from whosaid.core.question import NO_TAG, Question
+from whosaid.data.readers.answers import ticks_in
 from whosaid.data.readers.table import TextTable
 
 _MOST_STEPS, _BINS = 11, 8  # a scale with more steps is cut into bins
@@ -51,10 +52,13 @@ def _require_classes(table: TextTable, question: str) -> None:
     texts = [text for text in table.distinct("grade") if class_key(text) not in MISSING_MARKS]
     numbers = np.array(list(map(number_in, texts)))
     decimals = [text for text, number in zip(texts, numbers, strict=True) if np.isfinite(number) and number % 1]
-    parts = [{class_key(part) for part in re.split("[|;]", text)} - {""} for text in texts]
+    keys = set(map(class_key, texts))
+    parts = [set(map(class_key, ticks_in(text, keys))) - {""} for text in texts]
     uses = Counter(part for own in parts for part in own)
     joined = [
-        text for text, own in zip(texts, parts, strict=True) if len(own) > 1 and max(map(uses.__getitem__, own)) > 1
+        text
+        for text, own in zip(texts, parts, strict=True)
+        if len(own) > 1 and ("|" in text or max(map(uses.__getitem__, own)) > 1)
     ]
     mostly_numbers = 2 * np.isfinite(numbers).sum() > len(texts)
     for found, what, answer_type in (
@@ -63,9 +67,11 @@ def _require_classes(table: TextTable, question: str) -> None:
     ):
         if found:
             key = f"questions.{question}.answer_type" if question else "answer_type"
-            raise InputError(
+            alone = [{"questions": [question], "answer_type": answer_type}] if question else []
+            raise Unclear(
                 f"{table.place(table.among('grade', found[:1]).argmax())}: {found[0][:60]!r} {what}, and no class. "
-                f"Set {key}: {answer_type} (--answer-type {answer_type}), or `class` if each such answer is one."
+                f"Set {key}: {answer_type} (--answer-type {answer_type}), or `class` if each such answer is one.",
+                [{"answer_type": answer_type}, *alone, {"answer_type": "class"}],
             )
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from whosaid.config import Config
-from whosaid.config.reading import Reading
+from whosaid.config.reading import Database, Reading
 from whosaid.config.section import suggestion
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.data.readers.files import read_table
@@ -47,7 +47,7 @@ def with_privileged_columns(grades: TextTable, config: Config) -> TextTable:
     return grades
 
 
-def read_graders(pattern: str, reading: Reading) -> TextTable:
+def read_graders(pattern: str | Database, reading: Reading) -> TextTable:
     graders = read_table(pattern, ("grader_id",), "data.graders", reading)
     graders.require_filled("grader_id")
     _, first_rows = np.unique(graders.codes("grader_id", graders.distinct("grader_id")), return_index=True)

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from whosaid.config.reading import Reading
+from whosaid.config.reading import Database, Reading
 from whosaid.core.classes import class_key
 from whosaid.core.errors import InputError, bullet_list
-from whosaid.data.readers.aliases import with_aliases_resolved
 from whosaid.data.readers.columns import REFERENCE_GRADES
 from whosaid.data.readers.files import read_table
 from whosaid.data.readers.table import TextTable, column_key
@@ -109,14 +108,14 @@ def require_filled_splits(counts: Mapping[str, int], provisional: bool = False) 
             raise InputError(f"The {name} split is empty: {cures[split]}.")
 
 
-def read_answers(pattern: str, setting: str, reading: Reading) -> TextTable:
+def read_answers(pattern: str | Database, setting: str, reading: Reading) -> TextTable:
     """A table of image_id and grade."""
     table = read_table(pattern, ("image_id", "grade"), setting, reading, REFERENCE_GRADES)
     table.require_filled("image_id")
-    return with_aliases_resolved(table, reading)
+    return table
 
 
-def read_reference(pattern: str, reading: Reading) -> dict[str, TextTable]:
+def read_reference(pattern: str | Database, reading: Reading) -> dict[str, TextTable]:
     """The rows of each split, one an image. Without a split column, every row is a test row."""
     table = read_answers(pattern, "data.reference", reading)
     splits = splits_of(table)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from whosaid.config.reading import Reading
+from whosaid.config.reading import Database, Reading
 from whosaid.core.classes import class_key
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.data.labels import answers_among
@@ -21,7 +21,7 @@ class Trusted:
         return [image_id for table in self.tables for image_id in table.distinct("image_id")]
 
 
-def read_trusted(pattern: str, reading: Reading, reference: Mapping[str, TextTable]) -> Trusted:
+def read_trusted(pattern: str | Database, reading: Reading, reference: Mapping[str, TextTable]) -> Trusted:
     """Without the reference's test and validation images. One file with a split column can serve as both."""
     table = read_answers(pattern, "data.trusted", reading)
     if table.has("split"):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from whosaid.core.classes import MISSING_MARKS
+from whosaid.core.classes import MISSING_MARKS, number_in
 
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
@@ -18,20 +18,18 @@ def is_missing(text: str) -> bool:
 def parse_numbers(texts: Sequence[str]) -> list[float | None]:
     """NaN for a missing value, None for text that is no number. ISO times, 1:02:03 and 2:03 become seconds."""
     # The whole column decides what a comma means.
-    comma = "" if all(_THOUSANDS.fullmatch(text) for text in texts if "," in text) else "."
-    return [_parse(text.replace("\u2212", "-"), comma) for text in texts]
+    thousands = "," if all(_THOUSANDS.fullmatch(text) for text in texts if "," in text) else ""
+    return [_parse(text, thousands) for text in texts]
 
 
-def _parse(text: str, comma: str) -> float | None:
+def _parse(text: str, thousands: str) -> float | None:
     if is_missing(text):
         return math.nan
     if clock := _CLOCK.fullmatch(text):
         parts = [float(part) for part in clock.groups() if part]
         return sum(part * 60**place for place, part in enumerate(reversed(parts)))
-    try:
-        return float(text.replace(",", comma).replace("_", "?"))
-    except ValueError:
-        pass
+    if not math.isnan(number := number_in(text, thousands)):
+        return number
     try:
         moment = datetime.fromisoformat(text.removesuffix(" UTC"))
     except ValueError:

@@ -11,6 +11,7 @@ from whosaid.config import Config
 from whosaid.core import messages
 from whosaid.core.errors import Problems
 from whosaid.core.formats import digest
+from whosaid.data.grades import Asked
 from whosaid.data.inputs import Inputs, gather_inputs
 from whosaid.data.labels import labels_of
 from whosaid.data.readers.grade_files import GRADE_COLUMNS, read_grade_files
@@ -29,6 +30,7 @@ from whosaid.data.snapshot import (
     unordered_digest,
 )
 from whosaid.data.splits import TRUSTED
+from whosaid.data.suggestions import Attempt
 from whosaid.data.summary import describe_files
 from whosaid.stages.workers import on_workers
 
@@ -37,6 +39,7 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_u
     problems = Problems()
     read = read_grade_files(config.data.grades, config.data, config.classes, problems)
     inputs = gather_inputs(config, read, cache_uri, problems, on_workers(config, cache_uri))
+    Attempt(config.data.grades, config.data, Asked(config, config.questions)).suggest(problems)
     problems.raise_any()
     assert read and inputs
     grades, classes, counts, excluded = inputs.grades, inputs.classes, inputs.image_counts(), inputs.excluded

@@ -1,11 +1,13 @@
-"""Which column of a table plays which role."""
+"""Which column plays which role: the one that the user names, or the one with a usual name."""
 
 import re
-from functools import cache
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache, lru_cache
 
 from whosaid.config.reading import Columns
-from whosaid.core.errors import InputError
-from whosaid.data.readers.table import TextTable, UnclearGrades, column_key
+from whosaid.core.errors import InputError, Unclear
+from whosaid.data.readers.table import TextTable, column_key
 from whosaid.inference.contents import SUFFIXES
 
 # For each role, groups of names: a name of an earlier group wins. `id` or `name` may follow any of them.
@@ -28,23 +30,46 @@ _USUAL = {
     "annotation_id": ("annotationid gradeid assignmentid classificationid",),
 }
 GRADE_COLUMNS = ("image_id", "grader_id", "grade")
-GRADER_WORDS = " ".join(_USUAL["grader_id"])
+REFERENCE_GRADES = "gold goldlabel truth truelabel groundtruth gt reference adjudicated adjudicatedgrade finalgrade"
+GRADE_WORDS = frozenset(["grade", "grades", "score", "diagnosis", *_USUAL["grade"][0].split()])
+COUNTS = ("count", "counts", "n", "freq", "frequency")
+OCCASION = re.compile(r"(.*_)?(session|round|repeat|reading|attempt|trial|pass)(_(id|no|number))?")
+# Anywhere in a heading, these words show a result of the grades or a remark on them. The others must stand alone.
+_SIDE_WORDS = re.compile(
+    "gold|truth|true|gt|reference|consensus|majority|mv|final|adjudicat(ed|ion)|overall|agreement|mean|median|total|"
+    "worst|conf|confidence|certainty|sure|difficulty|complete|time|timestamp|seconds|date|comments?|notes?|feedback"
+)
+_SIDE_HEADINGS = re.compile(
+    f"(patient|site|eye|sex|age|split|fold|batch|round|session|visit|quality|verdict|graderkind|graderfamily|"
+    f"{'|'.join(COUNTS)})(id)?"
+)
+_A_PERSON = re.compile(
+    r"[\w.+-]{1,64}@[\w-]+(\.[^\W_]+)+|\b(Dr|Prof|Mrs?|Ms)\.? [A-Z][a-z]+|(?i:\b(dr|prof)\. ?[a-z]+)"
+)
+_NUMBERED_GRADER = re.compile(rf"({'|'.join(' '.join(_USUAL['grader_id']).split())})(\d+|[a-z])|[rgw]\d+")
+_TOOL_MARKS = {"hitid", "assignmentstatus", "assignmentworkerid", "assignmenttaskid", "subjectids", "annotations"}
+_PICTURE = re.compile(rf"[^\s\[\]()\"']+({'|'.join(map(re.escape, SUFFIXES))})(?![^\W_])", re.IGNORECASE)
+_PUNCTUATION = re.compile(r"[\W_]+")
 ONE_FILE_A_GRADER = "give --grader-from-file-name, or set data.grader_from_file_name"
 NO_HEADER_CURE = (
     "Add a header, or name the columns by their place, as in --column image_id=#1 --column grader_id=#2 "
     "--column grade=#3"
 )
-_PICTURE = re.compile(rf"[^\s\[\]()\"']+({'|'.join(map(re.escape, SUFFIXES))})(?![^\W_])", re.IGNORECASE)
-REFERENCE_GRADES = "gold goldlabel truth truelabel groundtruth gt reference adjudicated adjudicatedgrade finalgrade"
-_TOOL_MARKS = {"hitid", "assignmentstatus", "assignmentworkerid", "assignmenttaskid", "subjectids", "annotations"}
-_PUNCTUATION = re.compile(r"[\W_]+")
-_MUST_BE_CLEAR = ("grader_id", "grade")
+
+
+class MissingColumn(Unclear):
+    """Nothing shows that the table holds grades at all."""
 
 
 def squeezed(name: str) -> str:
     """`imageID` and `image.id` are the same here."""
     folded = name.casefold()
     return folded if folded.isalnum() else _PUNCTUATION.sub("", folded)
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 8:,} more" if len(names) > 8 else ""
+    return ", ".join(name[:60] for name in names[:8]) + more
 
 
 def is_picture(text: str) -> bool:
@@ -62,10 +87,55 @@ def picture_in(heading: str) -> str | None:
     return found[0] if found else None
 
 
+@lru_cache(maxsize=1 << 17)
+def words_of(heading: str) -> frozenset[str]:
+    """`Rater 1` is the one word rater1. So is an e-mail address, or a name after a title."""
+    heading = _A_PERSON.sub(lambda name: squeezed(name[0]), heading)
+    spaced = re.sub(r"[\W_]+|(?<=[a-z\d])(?=[A-Z][a-z])", " ", heading).casefold()
+    return frozenset(re.sub(r"\b(\w+) (\d+|[a-z])\b", r"\1\2", spaced).split())
+
+
+def _side_words(heading: str) -> set[str]:
+    return set(filter(_SIDE_WORDS.fullmatch, (word.rstrip("0123456789") for word in words_of(heading))))
+
+
+def is_remark(heading: str) -> bool:
+    """On a grade, or a result of the grades."""
+    return bool(_side_words(heading))
+
+
+def side_columns(headings: dict[str, str]) -> set[str]:
+    """The keys whose headings show that they hold no grader's grades."""
+    words = {key: _side_words(text) for key, text in headings.items() if not _SIDE_HEADINGS.fullmatch(squeezed(text))}
+    # A word that all have names the question. `Grader 1 (final year)` is that grader's only column.
+    everywhere = set.intersection(*words.values()) if len(set(headings.values())) > 1 < len(words) else set()
+    people = Counter(map(numbered_grader, headings.values()))
+    only = {key for key in words if (person := numbered_grader(headings[key])) and people[person] == 1}
+    return {key for key in headings if key not in words or (words[key] - everywhere and key not in only)}
+
+
+def numbered_grader(heading: str) -> str | None:
+    """Such as rater1, reader B or G3."""
+    return min(filter(_NUMBERED_GRADER.fullmatch, words_of(heading)), default=None)
+
+
 @cache
 def _spellings(role: str, group: str) -> list[str]:
     endings = ("id", "", "name") if role.endswith("_id") else ("", "name")
-    return [word + ending for word in group.split() for ending in endings]
+    return list(dict.fromkeys(word + ending for word in group.split() for ending in endings))
+
+
+def _by_group(table: TextTable, role: str, further: str = "") -> list[list[str]]:
+    keys: dict[str, list[str]] = {}
+    for key in table.keys:
+        keys.setdefault(squeezed(key.partition("#")[0] or key), []).append(key)
+    groups = (squeezed(role), further, *_USUAL[role])
+    return [[key for name in _spellings(role, group) for key in keys.get(name, ())] for group in groups]
+
+
+def usual_columns(table: TextTable, role: str) -> list[str]:
+    """All that have one of the role's usual names."""
+    return list(dict.fromkeys(key for group in _by_group(table, role) for key in group))
 
 
 def find_column(table: TextTable, role: str, columns: Columns, further: str = "") -> str | None:
@@ -74,22 +144,14 @@ def find_column(table: TextTable, role: str, columns: Columns, further: str = ""
     for key in (column_key(getattr(columns, role) or role), role):
         if table.has(key):
             return key
-    by_spelling = {squeezed(key): key for key in table.keys}
-    for group in (squeezed(role), further, *_USUAL[role]):
-        found = [by_spelling[name] for name in dict.fromkeys(_spellings(role, group)) if name in by_spelling]
-        if len({re.sub("(id|name)$", "", squeezed(key)) for key in found}) > 1 and role in _MUST_BE_CLEAR:
-            options = " or ".join(repr(table.heading(key)) for key in found)
-            raise UnclearGrades(f"{table.sources[0]}: the {role} could be in {options}. {naming_cure(role)}.")
-        if found:
-            return found[0]
-    return None
-
-
-def usual_columns(table: TextTable, role: str) -> list[str]:
-    """All that have one of the role's usual names."""
-    by_spelling = {squeezed(key): key for key in table.keys}
-    names = (name for group in (squeezed(role), *_USUAL[role]) for name in _spellings(role, group))
-    return [by_spelling[name] for name in dict.fromkeys(names) if name in by_spelling]
+    taken = set(map(column_key, columns.named()))
+    groups = ([key for key in group if key not in taken] for group in _by_group(table, role, further))
+    found = next(filter(None, groups), [])
+    if role in ("grader_id", "grade") and len({re.sub("(id|name)$", "", squeezed(key)) for key in found}) > 1:
+        names = " or ".join(repr(table.name(key)) for key in found)
+        options = [{"columns": {role: table.name(key)}} for key in found]
+        raise Unclear(f"{table.sources[0]}: the {role} could be in {names}. {naming_cure(role)}.", options)
+    return found[0] if found else None
 
 
 def with_places_named(table: TextTable, columns: Columns) -> TextTable:
@@ -101,21 +163,29 @@ def with_places_named(table: TextTable, columns: Columns) -> TextTable:
         raise InputError(
             f"{table.sources[0]}: there is no header, and columns may count from 0 or 1. {NO_HEADER_CURE}."
         )
-    first = 0 if 0 in places else 1
-    keys = {str(place): f"#{place + 1 - first}" for place in places}
+    keys = {str(place): f"#{place + (0 in places)}" for place in places}
     named = {name: table.cells[key] for name, key in keys.items() if table.has(key)}
     return table.with_columns(named, drop=list(keys.values()))
+
+
+def with_roles(table: TextTable, keys: dict[str, str]) -> TextTable:
+    """With each role's column under the role's name. A spreadsheet's guards against formulas are taken off."""
+    table = table.with_columns({role: table.cells[key] for role, key in keys.items()}, drop=list(keys.values()))
+    for role in keys:
+        guarded = table.matching(role, r"""^('[=+@-]|=".*"$)""")
+        table = table.translated(role, {text: text[1:] if text[0] == "'" else text[2:-1] for text in guarded})
+    return table
 
 
 def naming_cure(role: str) -> str:
     return f"Name the column in data.columns.{role}, or with --column {role}=NAME"
 
 
-def no_such_column(table: TextTable, role: str, further_cure: str = "") -> InputError:
+def no_such_column(table: TextTable, role: str) -> InputError:
     if not table.headings:
         return InputError(f"{table.sources[0]}: no column named {role}; the file has no header. {NO_HEADER_CURE}.")
-    seen = f"the header has {table.header_text()}"
-    return InputError(f"{table.sources[0]}: no column named {role}; {seen}. {naming_cure(role)}{further_cure}.")
+    cure = naming_cure(role) + f". If each file is one grader's, {ONE_FILE_A_GRADER}" * (role == "grader_id")
+    return InputError(f"{table.sources[0]}: no column named {role}; the header has {table.header_text()}. {cure}.")
 
 
 @cache

@@ -1,5 +1,6 @@
 """All files of grades as one long table."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,32 +10,28 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from whosaid.config.reading import Reading
+from whosaid.config.reading import Database, Reading
 from whosaid.config.section import suggestion
 from whosaid.core import limits
-from whosaid.core.errors import InputError, Problems, bullet_list
-from whosaid.data.readers import label_studio
-from whosaid.data.readers.aliases import with_aliases_resolved, with_marks_emptied
-from whosaid.data.readers.answers import with_probabilities_checked, with_tags_joined
-from whosaid.data.readers.cell_classes import with_short_paths
-from whosaid.data.readers.columns import GRADE_COLUMNS, ONE_FILE_A_GRADER, squeezed
-from whosaid.data.readers.exports import Layout
-from whosaid.data.readers.files import files_at, read_file
-from whosaid.data.readers.findings import findings
+from whosaid.core.classes import class_key
+from whosaid.core.errors import InputError, Problems, Unclear, bullet_list
+from whosaid.data.readers import answers
+from whosaid.data.readers.columns import GRADE_COLUMNS, ONE_FILE_A_GRADER, REFERENCE_GRADES, MissingColumn, squeezed
+from whosaid.data.readers.files import files_at, read_sheets
 from whosaid.data.readers.layouts import read_layout
-from whosaid.data.readers.repeats import coinciding_graders, exported_twice
-from whosaid.data.readers.table import TextTable, joined
-from whosaid.data.readers.tools import WORKER_RESPONSES
-from whosaid.data.readers.warning_signs import graders_spelt_alike, results_as_graders
+from whosaid.data.readers.rows import coinciding_graders, exported_twice
+from whosaid.data.readers.sql import queried
+from whosaid.data.readers.table import Layout, TextTable, joined
+from whosaid.data.readers.tools import LABEL_STUDIO, WORKER_RESPONSES
 
 _A_COLUMN_EACH = ("wide", "transposed", "Qualtrics")
-_SHARED_ACCOUNTS = (label_studio.NAME, "CVAT")
+_RESULT = re.compile(f"({REFERENCE_GRADES.replace(' ', '|')}|consensus|majority(vote)?|final)(grade|label|standard)?")
 _WARNED_OF = {
-    "not_one_class": "answers that are not one class were left out",
+    "not_one_class": "answers that hold no class, tags or rating were left out",
     "exported_twice": "grades that were exported twice count once. A regrade needs its own annotation_id or timestamp",
     "summary_row": "rows that sum up the others were left out",
     "several_findings": "one grader gives several findings an image. They are no regrades, and not one class, so they "
-    "were left out. Give each image one class, such as the worst finding",
+    "were left out. Give each image one class, such as the worst finding, or its findings as tags in one cell",
     "same_finding": "a finding that one grader marks in several places of an image counts once",
 }
 
@@ -60,44 +57,51 @@ class GradeFiles:
 
 
 def read_grade_files(
-    patterns: Sequence[str], reading: Reading, classes: Sequence[str], problems: Problems
+    sources: Sequence[str | Database | TextTable], reading: Reading, classes: Sequence[str], problems: Problems
 ) -> GradeFiles | None:
     """Whatever can be read, with the faults in `problems`. None where that is nothing."""
-    addresses: list[str] = []
-    for pattern in patterns:
+    addresses: list[str | Database] = []
+    books = [[source] for source in sources if isinstance(source, TextTable)]
+    books = [[queried(table, reading.query)] for [table] in books] if reading.query else books
+    for source in sources:
         with problems.noting():
-            addresses += files_at(pattern, "data.grades")
-    layouts: list[Layout] = []
-    annotations: list[TextTable] = []  # a file each, so only together do they show what the question is
+            addresses += [] if isinstance(source, TextTable) else files_at(source, "data.grades")
+    annotations: list[TextTable] = []  # Label Studio stores a file each, and only together they show the questions
     for address in dict.fromkeys(addresses):
         with problems.noting():
-            sheets = read_file(address, reading)
-            if label_studio.is_one_annotation(sheets[0]) and not reading.grader_from_file_name:
+            sheets = read_sheets(address, reading, reading.query)
+            if len(sheets[0]) == 1 and sheets[0].has("was_cancelled") and not reading.grader_from_file_name:
                 annotations += sheets
             else:
-                layouts += layouts_of(sheets, reading, classes)
-    with problems.noting():
-        layouts += layouts_of([joined(annotations)], reading, classes) if annotations else []
-    return combine(layouts, reading, classes, problems)
+                books.append(sheets)
+    layouts: list[Layout] = []
+    for sheets in books + ([[joined(annotations)]] if annotations else []):
+        with problems.noting():
+            layouts += _layouts_of(sheets, reading, classes)
+    return _combined(layouts, reading, classes, problems) if layouts else None
 
 
-def layouts_of(sheets: list[TextTable], reading: Reading, classes: Sequence[str]) -> list[Layout]:
-    layouts, faults = [], Problems()
+def _layouts_of(sheets: list[TextTable], reading: Reading, classes: Sequence[str]) -> list[Layout]:
+    """A sheet that shows no sign of grades is skipped."""
+    layouts, faults = [], []
     for sheet in sheets:
-        with faults.noting():
+        try:
             layouts.append(read_layout(sheet, reading, classes))
+        except InputError as error:
+            if isinstance(error, Unclear) and not isinstance(error, MissingColumn):
+                raise
+            faults.append(error)
     if not layouts:
-        raise InputError("\n".join(faults))
+        raise max(faults, key=lambda error: len(getattr(error, "options", ())))
     layouts[0].warnings += [f"a sheet was skipped: {fault}" for fault in faults]
     return layouts
 
 
-def combine(layouts: list[Layout], reading: Reading, classes: Sequence[str], problems: Problems) -> GradeFiles | None:
-    if not layouts:
-        return None
+def _combined(layouts: list[Layout], reading: Reading, classes: Sequence[str], problems: Problems) -> GradeFiles:
     with problems.noting():
         _require_named_columns(layouts, reading)
-    _name_graders(layouts, reading, problems)
+    with problems.noting():
+        _name_graders(layouts, reading)
     if {WORKER_RESPONSES, "SageMaker"} <= {one.name for one in layouts}:
         problems.append(
             f"{layouts[0].table.sources[0]}: SageMaker's worker responses repeat its manifest's grades under other "
@@ -105,7 +109,7 @@ def combine(layouts: list[Layout], reading: Reading, classes: Sequence[str], pro
         )
     for one in layouts:
         with problems.noting():
-            one.table = with_probabilities_checked(one.table, reading)
+            one.table = answers.with_probabilities_checked(one.table, reading)
     files = [
         {"file": source, "layout": one.name, "rows": int(rows), "columns": one.took}
         for one in layouts
@@ -113,28 +117,51 @@ def combine(layouts: list[Layout], reading: Reading, classes: Sequence[str], pro
     ]
     read = GradeFiles(layouts[0].table, sum(len(one.table) for one in layouts), files)
     read.warnings += dict.fromkeys(warning for one in layouts for warning in (*one.table.warnings, *one.warnings))
-    read.warnings += _different_questions(layouts)
+    read.warnings += _name_questions(layouts)
     table = _with_usable_names(joined([read.leave_out(one.table, one.left_out) for one in layouts]), problems)
-    table, warnings = with_marks_emptied(with_aliases_resolved(with_short_paths(table), reading), reading, classes)
-    table = with_tags_joined(table, reading, classes)
-    masks, doubts = findings(table)
-    table = read.leave_out(table, masks)
+    table = answers.with_aliases_resolved(answers.with_short_paths(table), reading)
+    table, warnings = answers.with_marks_emptied(table, reading, classes)
+    table = answers.with_tags_joined(table, reading, classes)
     read.table = read.leave_out(table, {"exported_twice": exported_twice(table) & table.filled("grade")})
-    read.warnings += warnings + doubts + coinciding_graders(read.table) + graders_spelt_alike(read.table)
-    read.warnings += results_as_graders(read.table, reading)
+    read.warnings += warnings + coinciding_graders(read.table) + _graders_spelt_alike(read.table)
+    with problems.noting():
+        _require_no_results(read.table, reading)
     return read
 
 
-def _different_questions(layouts: list[Layout]) -> list[str]:
-    exports = [one for one in layouts if one.name not in ("long", *_A_COLUMN_EACH) and "grade" in one.took]
-    files = {squeezed(one.took["grade"]): f"{one.table.sources[0]}: {one.took['grade']}" for one in exports}
-    if len(files) < 2:
+def _name_questions(layouts: list[Layout]) -> list[str]:
+    """Exports of one question each answer the same one. Beside an export of several, its name counts."""
+    single = [one for one in layouts if one.name not in ("long", *_A_COLUMN_EACH) and not one.table.has("question")]
+    if any(one.table.has("question") and one.table.kinds("question") > 1 for one in layouts):
+        for one in single:
+            one.table = one.table.with_columns({"question": [one.took["grade"]] * len(one.table)})
         return []
-    return [f"the exports answer questions of different names, which count as one:{bullet_list(list(files.values()))}"]
+    files = {squeezed(one.took["grade"]): f"{one.table.sources[0]}: {one.took['grade']}" for one in single}
+    warning = f"the exports answer questions of different names, which count as one:{bullet_list(list(files.values()))}"
+    return [warning] if len(files) > 1 else []
+
+
+def _graders_spelt_alike(table: TextTable) -> list[str]:
+    spellings = defaultdict(list)
+    for name in table.distinct("grader_id"):
+        spellings[class_key(name).rstrip(".")].append(repr(name))
+    alike = [" and ".join(names) for names in spellings.values() if len(names) > 1]
+    return [f"graders who differ only in case, spacing or a last dot are kept apart:{bullet_list(alike)}"] * bool(alike)
+
+
+def _require_no_results(table: TextTable, reading: Reading) -> None:
+    names = set(table.distinct("grader_id")).difference(reading.exclude_graders, reading.columns.graders)
+    if results := sorted(name for name in names if len(name) > 2 and _RESULT.fullmatch(squeezed(name))):
+        raise Unclear(
+            f"{table.place(table.among('grader_id', results).argmax())}: {results[0]!r} would be a grader, but is "
+            "named as a consensus or a reference is. Give --exclude-grader, or --column graders=NAME for a person.",
+            [{"exclude_graders": results}, {"columns": {"graders": results}}],
+        )
 
 
 def _require_named_columns(layouts: list[Layout], reading: Reading) -> None:
     offered = list(dict.fromkeys(name for one in layouts for name in one.offered))
+    offered += [name for one in layouts if reading.columns.graders for name in one.table.distinct("grader_id")]
     known = {squeezed(part) for name in offered for part in (name, name.replace(":", ".").partition(".")[2])}
     for role, names in reading.columns.model_dump(exclude_none=True).items():
         for name in [names] if isinstance(names, str) else names:
@@ -159,7 +186,7 @@ def _file_names(sources: Sequence[str]) -> list[str]:
     return [parts[-2] if by_folder and len(parts) > 1 else parts[-1] for parts in paths]
 
 
-def _name_graders(layouts: list[Layout], reading: Reading, problems: Problems) -> None:
+def _name_graders(layouts: list[Layout], reading: Reading) -> None:
     if reading.grader_from_file_name:
         for one, name in zip(layouts, _file_names([one.table.sources[0] for one in layouts]), strict=True):
             if one.name not in _A_COLUMN_EACH:
@@ -167,26 +194,18 @@ def _name_graders(layouts: list[Layout], reading: Reading, problems: Problems) -
                 one.table = one.table.with_columns({"grader_id": [name] * len(one.table)})
         return
     alone = defaultdict(list)
-    for one in (one for one in layouts if one.name in _SHARED_ACCOUNTS):
-        graders = [name for name in one.table.distinct("grader_id") if name]
-        if not graders:
-            problems.append(
-                f"{one.table.sources[0]}: this {one.name} export records no annotator. If each file is one grader's, "
-                f"{ONE_FILE_A_GRADER}."
-            )
-            one.table = one.table.with_columns({"grader_id": [one.table.sources[0]] * len(one.table)})
-        elif len(graders) == 1 and reading.grader_from_file_name is None:
-            alone[graders[0]].append(one.table)
+    for one in layouts if reading.grader_from_file_name is None else ():
+        if one.name in (LABEL_STUDIO, "CVAT") and len(graders := set(one.table.distinct("grader_id")) - {""}) == 1:
+            alone[graders.pop()].append(one.table)
     for grader, tables in alone.items():
         whole = joined(tables)
-        annotations = (
-            whole.row_codes(["image_id", "annotation_id" if whole.has("annotation_id") else "grade"]).max() + 1
-        )
-        if len(tables) > 1 and (grader == "1" or len(alone) == 1) and annotations > len(whole.distinct("image_id")):
-            problems.append(
+        annotations = whole.kinds("image_id", "annotation_id" if whole.has("annotation_id") else "grade")
+        if len(tables) > 1 and (grader == "1" or len(alone) == 1) and annotations > whole.kinds("image_id"):
+            raise Unclear(
                 f"These exports grade the same images, and all as annotator {grader!r}, as separate installations and "
                 f"shared accounts do. If each file is one grader's, {ONE_FILE_A_GRADER}; if one person graded them "
-                f"all, set that to false (--no-grader-from-file-name):{bullet_list(list(whole.sources))}"
+                f"all, set that to false (--no-grader-from-file-name):{bullet_list(list(whole.sources))}",
+                [{"grader_from_file_name": True}, {"grader_from_file_name": False}],
             )
 
 
@@ -195,6 +214,8 @@ def _with_usable_names(table: TextTable, problems: Problems) -> TextTable:
     several = table.has("question") and len(set(table.distinct("question")) - {""}) > 1
     for column in filter(table.has, (*GRADE_COLUMNS, "question") if several else GRADE_COLUMNS):
         lengths = pc.utf8_length(table.cells[column]).to_numpy()
+        if column == "question" and len(set(table.distinct(column)) - {""}) < 2:  # only some files name the one
+            continue
         for faulty, fault in (
             (graded & (lengths == 0), f"have no {column}. Fill it in or remove the row"),
             (lengths > limits.NAME_LENGTH, f"exceed the limit of {limits.NAME_LENGTH:,} characters for {column}"),

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from whosaid.core.errors import InputError
 from whosaid.data.readers.columns import is_picture, squeezed
-from whosaid.data.readers.table import PADDING, UnclearGrades
+from whosaid.data.readers.table import PADDING
 
 ROWS_SEARCHED = 60
 _COLUMNS_COMPARED = 50
@@ -16,14 +17,13 @@ Row = Sequence[str]
 
 
 class Header(NamedTuple):
-    known_names: int
     first_row: int  # of the data, from 0
     names: list[str] | None  # None where the data begins at once
     data_above: bool = False
 
     def require_on_top(self, source: str, row_number: int) -> None:
         if self.data_above:
-            raise UnclearGrades(
+            raise InputError(
                 f"{source}, row {row_number}: this is the header, but rows above it look like data. Move the header "
                 "above them, or remove them."
             )
@@ -44,29 +44,30 @@ def find_header(head: Sequence[Row], words: frozenset[str]) -> Header:
     known = [len(words & {squeezed(cell[:100]) for cell in set(row) if not _NUMBER.fullmatch(cell)}) for row in rows]
     filled = [sum(map(bool, row)) for row in rows]
     if not any(filled):
-        return Header(0, len(rows), [])
+        return Header(len(rows), [])
     index = _likeliest(rows, known, filled)
     if known[index] >= 2 and not any(filled[:index]):
-        return Header(known[index], index + 1, rows[index])
+        return Header(index + 1, rows[index])
     # Files that were pasted together repeat their header.
     below = [row for row in rows[index + 1 :] if any(row) and (row != rows[index] or _has_twins(row))]
     if _counts_columns(rows[index], below, words):
-        return Header(0, index + 1, rows[index])
+        return Header(index + 1, rows[index])
     # No row of data lies above the header, however much a later row looks like one.
     above = (i for i in range(index) if filled[i] > 1 and squeezed(rows[i][0]) not in words)
     start = next((i for i in above if _resembles(rows[i], below) and not is_range(rows[i])), index)
     is_data = _resembles(rows[index], below) or (not known[index] and _all_numbers(rows[index]))
-    if start == index and (not is_data or (known[index] and max(filled[:index], default=0) < filled[index])):
-        return Header(known[index], index + 1, rows[index])
+    is_named = known[index] and not _has_twins(rows[index]) and max(filled[:index], default=0) < filled[index]
+    if start == index and (not is_data or is_named):
+        return Header(index + 1, rows[index])
     spanning = [i for i in range(start) if len(rows[i]) >= len(rows[start]) and 2 * filled[i] > max(2, filled[start])]
     if spanning and not _holds_only_answers(rows[spanning[-1]], below):
         index = max(spanning, key=lambda i: (known[i], filled[i]))
-        return Header(known[index], index + 1, rows[index])
+        return Header(index + 1, rows[index])
     if known[index] and not is_data:
-        return Header(known[index], index + 1, rows[index], data_above=True)
+        return Header(index + 1, rows[index], data_above=True)
     titles = [i for i in range(start) if filled[i] and not _holds_only_answers(rows[i], below)]
     titles = [i for i in titles if not _resembles(rows[i], below)]
-    return Header(0, titles[-1] + 1 if titles else 0, None)
+    return Header(titles[-1] + 1 if titles else 0, None)
 
 
 def _likeliest(rows: Sequence[Row], known: list[int], filled: list[int]) -> int:

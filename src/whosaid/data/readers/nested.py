@@ -1,12 +1,12 @@
-"""JSON inside cells, and paths such as `response.pick` that reach into it."""
+"""JSON, in files and in cells, and paths such as `response.pick` into it. Numbers stay the text that they were."""
 
 import ast
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import takewhile
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,88 @@ import numpy as np
 from whosaid.config.reading import Columns
 from whosaid.core import limits
 from whosaid.core.errors import InputError
-from whosaid.data.readers.json_records import cell_text, parse_cell
+from whosaid.data.readers.columns import squeezed
 from whosaid.data.readers.table import TextTable, column_key
 
 Record = dict[str, Any]
+Records = Sequence[tuple[int, Record]]  # each with its line, or its place in the list, from 1
+KEYED = ["outer_key", "inner_key", "value"]  # the columns of {outer: {inner: value}}
 JSON_START = re.compile(r'\{\s*["}]|\[\s*[\[{"\]]')
 _LIST_OF_NUMBERS = re.compile(r"\[\s*(-?\d|true|false|null)")
 _PYTHON_START = re.compile(r"[\[{\s]+'")  # as pandas writes a list
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+_STRINGS_AND_VALUES = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
+_NO_SPACE = re.compile(r"\S")
+
+
+def looks_like_json(text: str) -> bool:
+    return bool(re.match(r'\s*(\{\s*["}]|\[\s*([\[{]|\]\s*$))', text[:10_000]))
+
+
+def _require_shallow(text: str, place: str) -> None:
+    if text.count("[") + text.count("{") > limits.JSON_DEPTH:
+        brackets = np.frombuffer(_STRINGS_AND_VALUES.sub("", text).encode(), np.uint8)
+        depth = np.where(brackets & 2, np.int8(1), np.int8(-1)).cumsum(dtype=np.int32)  # that bit is set in [ and {
+        limits.require_at_most(depth.max(initial=0), limits.JSON_DEPTH, place, "levels of JSON", "Export it again")
+
+
+def parse_records(address: str, text: str, words: frozenset[str]) -> Records:
+    """Of JSON or JSON Lines. `words` are the usual names of columns."""
+    limits.require_at_most(len(text), limits.JSON_BYTES, address, "bytes of JSON")
+    _require_shallow(text, address)
+    values: list[tuple[int, Any]] = []
+    end, counted, line = 0, 0, 1
+    while found := _NO_SPACE.search(text, end):
+        line, counted = line + text.count("\n", counted, found.start()), found.start()
+        try:
+            value, end = _DECODER.raw_decode(text, counted)
+        except json.JSONDecodeError as error:
+            raise InputError(f"{address}, line {error.lineno}: not valid JSON ({error.msg}). Mend it.") from None
+        values.append((line, value))
+    if len(values) == 1:
+        values = list(enumerate(_records_in(values[0][1], words), 1))
+    for number, value in values:
+        if not isinstance(value, dict):
+            raise InputError(f"{address}, row {number}: not a JSON object. Write each grade as one, with named fields.")
+    return values
+
+
+def _records_in(whole: Any, words: frozenset[str]) -> list[Any]:
+    """A list, bare or in a wrapper; pandas' columns; records under their ids; or values under two keys."""
+    if not isinstance(whole, dict):
+        return [own if isinstance(own, dict) else {"values": own} for own in whole] if isinstance(whole, list) else [0]
+    inner = list(whole.values())
+    if len(inner) == 1 and isinstance(inner[0], list):
+        return _records_in(inner[0], words)
+    if len(inner) < 2 or len(set(map(type, inner))) > 1:
+        return [whole]
+    if len(words.intersection(map(squeezed, whole))) >= (1 if isinstance(inner[0], dict) else 2):
+        columns = {name: dict(enumerate(own)) if isinstance(own, list) else own for name, own in whole.items()}
+        cells = (cell for own in columns.values() if isinstance(own, dict) for cell in own.values())
+        if isinstance(inner[0], str) or any(isinstance(cell, dict) for cell in cells):
+            return [whole]
+        rows = dict.fromkeys(row for own in columns.values() for row in own or ())
+        return [{name: own.get(row) for name, own in columns.items()} for row in rows]
+    if not isinstance(inner[0], dict):
+        return [whole] if "annotations" in whole else [{"id": key, "values": own} for key, own in whole.items()]
+    kinds = {type(own) for own in inner[0].values()} - {type(None)}
+    is_wrapped = dict in kinds and (len(kinds) > 1 or len({name for own in inner for name in own}) == 1)
+    if is_wrapped or {str, list} <= kinds or words.intersection(map(squeezed, inner[0])):
+        return [{"key" if "id" in own else "id": key} | own for key, own in whole.items()]
+    cells = ((outer, *pair) for outer, own in whole.items() for pair in own.items() or [(None, None)])
+    return [dict(zip(KEYED, cell, strict=True)) for cell in cells]
+
+
+def cell_text(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value, default=str)
+
+
+def records_table(address: str, records: Records) -> TextTable:
+    names = list({name: None for _, record in records for name in record})
+    limits.require_at_most(len(names), limits.COLUMNS, address, "columns")
+    limits.require_at_most(len(names) * len(records), limits.CELLS, address, "cells")
+    columns = [[cell_text(record.get(name)) for _, record in records] for name in names]
+    return TextTable.of(address, names, columns, np.array([number for number, _ in records], int))
 
 
 def parsed(value: Any) -> Any:
@@ -28,9 +103,11 @@ def parsed(value: Any) -> Any:
     if not isinstance(value, str) or not value.startswith(("[", "{")):
         return value
     try:
+        text = value
         if _PYTHON_START.match(value) and len(value) <= limits.NAME_LENGTH:
-            return parse_cell(json.dumps(ast.literal_eval(value.replace("' '", "', '"))), "")
-        return parse_cell(value, "") if JSON_START.match(value) or _LIST_OF_NUMBERS.match(value) else value
+            text = json.dumps(ast.literal_eval(value.replace("' '", "', '")))
+        _require_shallow(text, "")
+        return _DECODER.decode(text) if JSON_START.match(text) or _LIST_OF_NUMBERS.match(text) else value
     except (InputError, SyntaxError, TypeError, ValueError):
         return value
 
@@ -73,58 +150,53 @@ def elements(value: Any, path: str) -> list[Any]:
     return [item for found in reached(value, path) for item in (found if isinstance(found, list) else [found])]
 
 
-def records_of(table: TextTable, keys: Sequence[str]) -> list[Record]:
-    columns = [map(parsed, table.texts(key)) for key in keys]
-    return [dict(zip(keys, cells, strict=True)) for cells in zip(*columns, strict=True)]
-
-
-def _records_for(table: TextTable, path: str) -> list[Record]:
-    """Of the columns in which the path can start."""
+def records_for(table: TextTable, path: str) -> list[Record]:
+    """Each row's cells, of the columns in which the path can start."""
     steps = _steps(path)
-    starts = table.keys if steps[:1] == ("*",) else [".".join(steps[:end]) for end in range(1, len(steps) + 1)]
-    return records_of(table, [key for key in starts if table.has(key) and table.matching(key, r"^[\[{]")])
+    starts = [".".join(steps[:end]) for end in range(1, len(steps) + 1)]
+    keys = table.keys if steps[:1] in ((), ("*",)) else list(filter(table.has, starts))
+    return table.cells.select(keys).to_pylist() if keys else [{}] * len(table)
+
+
+def texts_at(table: TextTable, path: str) -> list[str]:
+    if table.has(key := column_key(path)):
+        return table.texts(key)
+    return [text_at(record, path) for record in records_for(table, path)]
 
 
 def has_path(table: TextTable, path: str) -> bool:
-    if table.has(".".join(_steps(path))):
+    if table.has(column_key(path)):
         return True
-    return "." in path and any(reached(record, path) for record in _records_for(table, path))
+    starts = table.keys if path.startswith("*") else [key for key in table.keys if column_key(path).startswith(key)]
+    nested = "." in path and any(table.matching(key, r"^[\[{]") for key in starts)
+    return nested and any(reached(record, path) for record in records_for(table, path))
 
 
-def repeated(table: TextTable, lists: Iterable[Sequence[Any]]) -> TextTable:
-    """Each row once for each element of its list, and once for an empty list, so that it is still counted."""
-    return table.take(np.repeat(np.arange(len(table)), [max(1, len(own)) for own in lists]))
+def spread(table: TextTable, lists: dict[str, list[list[Any]]]) -> TextTable:
+    """A row for each position in these columns' lists, and one for an empty list, so that it is still counted."""
+    lengths = np.array([list(map(len, own)) for own in lists.values()])
+    if (unequal := (lengths != lengths[0]).any(axis=0)).any():
+        raise InputError(f"The lists of {' and '.join(lists)} differ in length. Mend them:{table.places(unequal)}")
+    columns = {key: [cell_text(item) for own in cells for item in own or [None]] for key, cells in lists.items()}
+    return table.take(np.repeat(np.arange(len(table)), lengths[0].clip(1))).with_columns(columns)
 
 
 def side_by_side(table: TextTable, keys: Sequence[str]) -> TextTable:
-    """A row for each position, where the first of these columns holds lists and the others hold lists as long."""
-    columns = {key: [parsed(text) for text in table.texts(key)] for key in keys}
-    lists = [own if isinstance(own, list) else [own] for own in columns[keys[0]]]
-    spread: dict[str, list[str]] = {key: [] for key in keys}
-    for key, cells in columns.items():
-        for row, (cell, first) in enumerate(zip(cells, lists, strict=True)):
-            if isinstance(cell, list) and len(cell) != len(first):
-                raise InputError(
-                    f"{table.place(row)}: {keys[0]} lists {len(first)} and {key} lists {len(cell)}. Give each grader "
-                    "one grade."
-                )
-            own = cell if isinstance(cell, list) else [cell] * len(first)
-            spread[key] += map(cell_text, own or [None])
-    return repeated(table, lists).with_columns(spread)
+    """A row for each position in the first column's lists. The others hold lists as long, or one value for all."""
+    cells = {key: list(map(parsed, table.texts(key))) for key in keys}
+    sizes = [len(own) if isinstance(own, list) else 1 for own in cells[keys[0]]]
+    pairs = {key: zip(column, sizes, strict=True) for key, column in cells.items()}
+    return spread(table, {key: [own if isinstance(own, list) else [own] * n for own, n in pairs[key]] for key in keys})
 
 
 def with_named_paths(table: TextTable, columns: Columns) -> TextTable:
-    """With a column for each path that the user named. A list that holds both grader and grade gives a row each."""
-    pairs = zip(_steps(columns.grader_id or "")[:-1], _steps(columns.grade or ""), strict=False)
-    shared = ".".join(step for step, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    """With a column for each named path. A list that holds the grade with its grader or item gives a row each."""
+    starts = ([_steps(name or "")[:-1], _steps(columns.grade or "")] for name in (columns.grader_id, columns.image_id))
+    shared = ".".join(max(map(commonprefix, starts), key=len))
     if shared and has_path(table, shared):
-        lists = [elements(record, shared) for record in _records_for(table, shared)]
-        spread = [cell_text(item) for own in lists for item in own or [None]]
-        table = repeated(table, lists).with_columns({shared: spread})
+        table = spread(table, {shared: [elements(record, shared) for record in records_for(table, shared)]})
     for path in columns.named():
         if not table.has(key := column_key(path)) and has_path(table, path):
-            start = shared if shared and key.startswith(f"{shared}.") else None
-            records = records_of(table, [start]) if start else _records_for(table, path)
-            table = table.with_columns({key: [text_at(record, path) for record in records]})
-            table = replace(table, headings={**table.headings, key: path})
+            own = replace(table, cells=table.cells.select([shared])) if key.startswith(f"{shared}.") else table
+            table = replace(table.with_columns({key: texts_at(own, path)}), headings={**table.headings, key: path})
     return table

@@ -2,8 +2,10 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +16,6 @@ from whosaid.core.errors import SHOWN_ITEMS, InputError, bullet_list
 
 PADDING = " \t\r\n\0\u00a0\u200b\ufeff"
 TEXT = pa.large_string()
-
-
-class UnclearGrades(InputError):
-    """The file holds people's answers, but it is not clear how to read them."""
 
 
 @dataclass(frozen=True)
@@ -36,17 +34,14 @@ class TextTable:
         """Without blank rows, and without the repeated headers of files that were pasted together."""
         limits.require_at_most(len(columns), limits.COLUMNS, source, "columns")
         headings = [name.strip(PADDING) for name in names] if names is not None else [""] * len(columns)
-        cells: dict[str, pa.ChunkedArray] = {}
-        typed = {}
+        cells, typed, uses = {}, {}, Counter(map(column_key, headings))
         blank, header = np.ones(len(rows), bool), np.full(len(rows), names is not None)
         for number, (heading, column) in enumerate(zip(headings, map(as_text, columns), strict=True), 1):
-            key, lengths = column_key(heading) or f"#{number}", pc.binary_length(column).to_numpy()
-            if key in cells:
-                raise InputError(
-                    f"{source}: the header has {heading!r} twice. Rename or remove one of the two columns."
-                )
-            if lengths.max(initial=0) > limits.CELL_LENGTH:
-                raise cell_too_long(f"{source}, row {rows[lengths.argmax()]}")
+            key, lengths = column_key(heading), pc.binary_length(column).to_numpy()
+            key += f"#{number}" * (not key or uses[key] > 1)
+            if (longest := lengths.max(initial=0)) > limits.CELL_LENGTH:
+                place, cure = f"{source}, row {rows[lengths.argmax()]}", "Close its quote, or shorten it"
+                limits.require_at_most(longest, limits.CELL_LENGTH, place, "characters in a cell", cure)
             cells[key], typed[key] = column, heading
             blank &= lengths == 0
             header &= header.any() and pc.equal(column, heading).to_numpy()
@@ -56,7 +51,7 @@ class TextTable:
     def __len__(self) -> int:
         return len(self.row_numbers)
 
-    @property
+    @cached_property
     def keys(self) -> list[str]:
         return self.cells.column_names
 
@@ -72,6 +67,10 @@ class TextTable:
 
     def heading(self, key: str) -> str:
         return self.headings.get(key) or key
+
+    def name(self, key: str) -> str:
+        """As `columns` can name it: the heading, with the column's number where another has the same."""
+        return self.heading(key) if column_key(self.heading(key)) == key else key
 
     def header_text(self) -> str:
         return ", ".join(repr(name[:40]) for name in list(filter(None, self.headings.values()))[:20]) or "nothing"
@@ -125,6 +124,10 @@ class TextTable:
             codes = _by_appearance(both) if codes.any() else both
         return codes
 
+    def kinds(self, *columns: str) -> int:
+        """How many different rows these columns have."""
+        return int(self.row_codes(columns).max(initial=-1)) + 1
+
     def translated(self, column: str, translations: Mapping[str, str]) -> "TextTable":
         if not translations:
             return self
@@ -135,6 +138,18 @@ class TextTable:
     def require_filled(self, column: str) -> None:
         if (empty := ~self.filled(column)).any():
             raise InputError(f"Some rows have no {column}. Fill it in or remove the row:{self.places(empty)}")
+
+
+@dataclass
+class Layout:
+    """A file's grades as a table with image_id, grade and, where the file has graders, grader_id."""
+
+    name: str
+    table: TextTable
+    left_out: dict[str, np.ndarray] = field(default_factory=dict)  # rows, by reason
+    warnings: list[str] = field(default_factory=list)
+    offered: list[str] = field(default_factory=list)  # what `columns` can name
+    took: dict[str, str] = field(default_factory=dict)  # by role, the column or question
 
 
 def _by_appearance(numbers: np.ndarray) -> np.ndarray:
@@ -155,13 +170,6 @@ def joined(tables: Sequence[TextTable]) -> TextTable:
         np.concatenate([table.row_numbers for table in tables]),
         {key: heading for table in tables for key, heading in table.headings.items()},
         tuple(dict.fromkeys(warning for table in tables for warning in table.warnings)),
-    )
-
-
-def cell_too_long(place: str) -> InputError:
-    return InputError(
-        f"{place}: a cell is longer than the limit of {limits.CELL_LENGTH:,} characters. "
-        "Close its quote, or shorten it."
     )
 
 

@@ -1,7 +1,13 @@
-"""Labelling tools that need only a description. Paths are those of `nested.reached`."""
+"""The labelling tools, each known by its signature. Paths are those of `nested.reached`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+
+from whosaid.config.reading import Columns
+from whosaid.data.readers import flattening
+from whosaid.data.readers.columns import GRADE_COLUMNS
+from whosaid.data.readers.nested import has_path
+from whosaid.data.readers.table import TextTable
 
 
 @dataclass(frozen=True)
@@ -18,7 +24,11 @@ class Tool:
     name: str
     marks: tuple[str, ...]  # paths that every export has
     roles: Mapping[str, str]  # image_id, grader_id, seconds and so on; a role without a path is found by its usual name
-    questions: tuple[Questions, ...] = ()  # without any, they are columns
+    questions: tuple[Questions, ...] = ()
+    prefixes: tuple[str, ...] = (flattening.ANSWER,)  # of the columns that are questions
+    inputs: str = ""  # a pattern for the columns of which one may name the picture
+    times: tuple[str, ...] = ()  # when the work began and ended
+    flatten: Callable[[TextTable, Columns], TextTable] | None = None
     each: str = ""  # the list with an element a grade, which paths call `@`
     left_out: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by reason, a path and its values
     no_grader: str = ""  # advice for an export that names nobody
@@ -34,8 +44,55 @@ _PRODIGY_MARKS = ("_input_hash", "_task_hash", "answer")
 _IGNORED = {"cancelled": ("answer", "ignore")}
 _CONSOLIDATED = "It holds one consolidated class an image; the workers' own are under annotations/worker-response. "
 WORKER_RESPONSES = "SageMaker worker responses"
+LABEL_STUDIO = "Label Studio"
 
-TOOLS = (
+_TOOLS = (
+    Tool(
+        LABEL_STUDIO,
+        ("id", "annotator", "annotation_id", "lead_time"),
+        {"image_id": "id", "grader_id": "annotator"},
+        inputs=f"(?!{flattening.ANSWER}|id$)",
+        flatten=flattening.label_studio,
+        left_out={"cancelled": ("was_cancelled", "true")},
+    ),
+    Tool(
+        "MTurk",
+        ("hitid", "workerid"),
+        {"image_id": "hitid", "grader_id": "workerid"},
+        prefixes=("answer.",),
+        inputs=r"input\.",
+        flatten=flattening.mturk,
+        left_out={"rejected": ("assignmentstatus", "rejected")},
+    ),
+    Tool(
+        "Toloka",
+        ("assignment:worker_id",),
+        {"image_id": "assignment:task_id", "grader_id": "assignment:worker_id"}
+        | {"annotation_id": "assignment:assignment_id", "timestamp": "assignment:started"},
+        prefixes=("output:",),
+        inputs="input:",
+        times=("assignment:started", "assignment:submitted"),  # for the whole page of tasks
+        left_out={
+            "rejected": ("assignment:status", "rejected"),
+            "cancelled": ("assignment:status", "skipped", "expired"),
+        },
+    ),
+    Tool(
+        "Zooniverse",
+        ("classification_id", "annotations", "subject_ids"),
+        {"image_id": "subject_file | subject_ids", "grader_id": "user_name"},
+        (Questions("annotations"),),
+        times=("metadata.started_at", "metadata.finished_at"),
+        flatten=flattening.zooniverse,
+    ),
+    Tool(
+        "Argilla",
+        ("*.responses.users",),
+        {"image_id": "id", "grader_id": "user"},
+        inputs=f"(?!{flattening.ANSWER}|id$)",
+        flatten=flattening.argilla,
+        left_out={"cancelled": ("status", "discarded", "draft")},
+    ),
     Tool("CVAT", ("cvat_image",), {"image_id": "cvat_image", "grader_id": "assignee | owner"}, (Questions("answers"),)),
     Tool(
         "Labelbox",
@@ -88,6 +145,7 @@ TOOLS = (
         "CrowdFlower",
         ("_unit_id", "_worker_id"),
         {"grader_id": "_worker_id"},
+        flatten=flattening.crowdflower,
         left_out={"rejected": ("_tainted", "true")},
     ),
     Tool(
@@ -130,7 +188,7 @@ TOOLS = (
 # Known by their marks, and refused with the reason.
 _DRAWN = "which holds drawn objects and no grader's class for a whole image"
 _UNREAD = "which is not read as it is"
-NOT_READ = (
+_NOT_READ = (
     ("a COCO file", ("images", "annotations", "categories"), _DRAWN),
     ("a LabelMe file", ("shapes", "imagePath"), _DRAWN),
     ("a VGG Image Annotator export", ("region_shape_attributes | _via_img_metadata",), _UNREAD),
@@ -142,10 +200,26 @@ NOT_READ = (
     ("an Encord export", ("label_hash", "data_units"), _UNREAD),
     ("an MD.ai export", ("labelGroups", "datasets"), _UNREAD),
     ("a Vertex AI export", ("imageGcsUri",), "which names no graders"),
-    (
-        "CrowdFlower's aggregated report",
-        ("_unit_id", "_trusted_judgments"),
-        "which has no workers, unlike the full one",
-    ),
+    ("CrowdFlower's aggregated report", ("_unit_id", "_trusted_judgments"), "which names no graders"),
     ("a jsPsych log", ("trial_type", "trial_index"), _UNREAD),
 )
+
+
+def _bears(table: TextTable, marks: tuple[str, ...]) -> bool:
+    def has(path: str) -> bool:
+        return has_path(table, path) or (path[0] == "*" and any(key.endswith(path[1:]) for key in table.keys))
+
+    return all(any(map(has, mark.split(" | "))) for mark in marks)
+
+
+def tool_of(table: TextTable) -> Tool | None:
+    """A table with our own three columns is plain, unless a task's data brought them along."""
+    is_plain = all(map(table.has, GRADE_COLUMNS))
+    return next(
+        (tool for tool in _TOOLS if (tool.name == LABEL_STUDIO or not is_plain) and _bears(table, tool.marks)), None
+    )
+
+
+def unread_tool(table: TextTable) -> str | None:
+    """What the file is, and why it is not read."""
+    return next((f"{name}, {reason}" for name, marks, reason in _NOT_READ if _bears(table, marks)), None)

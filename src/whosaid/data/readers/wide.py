@@ -1,209 +1,237 @@
-"""Tables with one row an image and one column a grader."""
+"""Tables with a row an item and a column a grader."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations, islice
 
 import numpy as np
 import pyarrow as pa
 
 from whosaid.config.reading import Reading
 from whosaid.core.classes import class_key
-from whosaid.core.errors import InputError
-from whosaid.data.readers.aliases import no_grade_keys
-from whosaid.data.readers.answer_columns import (
-    Doubt,
-    check_as_graders,
+from whosaid.core.errors import Option, Unclear
+from whosaid.data.readers.answers import no_grade_keys
+from whosaid.data.readers.candidates import role_options
+from whosaid.data.readers.columns import (
+    COUNTS,
+    GRADE_WORDS,
+    find_column,
     listed,
-    one_question,
-    perhaps_no_graders,
-    require_no_counts,
-    without_side_columns,
+    numbered_grader,
+    side_columns,
+    usual_columns,
+    with_roles,
+    words_of,
 )
-from whosaid.data.readers.answer_grid import AnswerGrid, stacked
-from whosaid.data.readers.columns import NO_HEADER_CURE, find_column, naming_cure, usual_columns
-from whosaid.data.readers.exports import Layout
-from whosaid.data.readers.files import with_roles
-from whosaid.data.readers.findings import OCCASION
-from whosaid.data.readers.header import is_range
-from whosaid.data.readers.headings import is_never_a_grader, names_a_grader, says_what_it_is, words_of
-from whosaid.data.readers.summary_rows import summary_rows
-from whosaid.data.readers.table import TEXT, TextTable, UnclearGrades, column_key
+from whosaid.data.readers.grid import Grid, stacked
+from whosaid.data.readers.header import is_range, shape
+from whosaid.data.readers.rows import summary_rows
+from whosaid.data.readers.sql import quoted, repeating
+from whosaid.data.readers.table import TEXT, Layout, TextTable, column_key
 
-_WORKERS = ("worker", "annotator", "rater", "grader", "labeler")
-_OBJECTS = r'^(\{\s*"|\[\s*\{)'
+_ITEM = re.compile(r"(?i)(q|qid|question|item|image|img|picture|photo|case|slide|scan|sample|task|stimulus)[\W_]*\d")
+_EYES = {"od", "os", "left", "right"}  # two questions, although they agree
+Doubt = tuple[str, list[Option]]
 
 
 def _id_column(table: TextTable, reading: Reading) -> str | None:
     if key := find_column(table, "image_id", reading.columns):
         return key
     first = table.keys[0]
-    if first in map(column_key, reading.columns.graders):
+    if first in (*COUNTS, *map(column_key, reading.columns.graders)) or numbered_grader(first):
         return None
-    if len(table.distinct(first)) < (0.9 if table.headings else 1) * len(table):
+    if table.kinds(first) < (0.9 if table.headings else 1) * len(table):
         return None
     if len(table) > 10 or table.headings or (len(table) > 5 and is_range(table.texts(first))):
         return first
-    return None if first in AnswerGrid.of(table, table.keys, reading).sharing_a_scale().keys else first
+    return None if first in Grid.of(table, table.keys, reading).sharing_a_scale().keys else first
 
 
 def read_wide(table: TextTable, reading: Reading, classes: Sequence[str]) -> Layout | None:
-    """None where the table does not look wide, and the user has not said that it is."""
-    source, id_key = table.sources[0], _id_column(table, reading)
-    layout = Layout("wide", table)
-    others = [key for key in table.keys if key != id_key and (not table.headings or table.headings.get(key))]
-    named = [key for key in map(column_key, reading.columns.graders) if table.has(key)]
-    candidates = named if reading.columns.graders else [key for key in others if not is_never_a_grader(key)]
-    summary = summary_rows(table, id_key, candidates)
-    graders: list[str] | None = named
-    if not reading.columns.graders:
-        graders = _grader_columns(layout, table.where(~summary), id_key, candidates, reading, classes)
-    if graders is None:
-        return None
+    """None where no two columns share a scale, and the user has not said that the table is wide."""
+    id_key = _id_column(table, reading)
+    headed = (key for key in table.keys if not table.headings or table.headings.get(key))
+    others = [key for key in headed if key not in (id_key, "question")]
+    graders = [key for key in map(column_key, reading.columns.graders) if table.has(key)]
+    candidates = graders or _without_side_columns(table, others)
+    summary = summary_rows(table, id_key, candidates, reading)
     if not graders:
-        raise InputError(
-            f"{source}: no column of a grader; the header has {table.header_text()}. Correct data.columns."
-        )
-    taken = set(graders)
-    if not named and (unused := [table.headings.get(key, key) for key in others if key not in taken]):
-        layout.warnings.insert(
-            0, f"{source}: not taken for graders: {', '.join(unused[:50])}. data.columns.graders can name them."
-        )
+        body = table.where(~summary)
+        grid = Grid.of(body, candidates, reading)
+        grid = grid.without(grid.sums())
+        shared = {*grid.sharing_a_scale().keys, *filter(numbered_grader, grid.keys)}
+        graders = [key for key in grid.keys if key in shared]
+        if reading.layout == "wide":
+            graders = grid.keys
+        elif len(grid.only(graders).answered()) < 2 or any(table.matching(key, r"^\[?\s*\{") for key in graders[:9]):
+            return None
+        elif doubts := list(_doubts(body, id_key, grid.only(graders), grid.without(graders), classes)):
+            raise Unclear(
+                f"{table.sources[0]}: {listed(list(map(table.heading, graders)))} would be read as the graders of a "
+                f"wide table, but {doubts[0][0]}. If they are graders, give --layout wide, or name each with "
+                "--column graders=NAME.",
+                [option for _, options in doubts for option in options],
+            )
+    names = {key: table.name(key) if table.headings else str(number) for number, key in enumerate(graders, 1)}
+    layout = Layout("wide", table)
+    layout.took["image_id"] = table.heading(id_key) if id_key else "the row's number"
+    layout.took["graders"] = listed(list(names.values()))
+    if unused := [table.heading(key) for key in others if key not in names]:
+        layout.took["no graders"] = listed(unused)
     if not id_key:
-        layout.warnings.append(f"{source}: there are no image ids, so the rows that are not empty are numbered from 1.")
-    names = [table.headings.get(key) or str(number) for number, key in enumerate(graders, 1)]
-    layout.took = {"image_id": table.heading(id_key) if id_key else "the row's number", "graders": listed(names)}
+        layout.warnings.append(f"{table.sources[0]}: there are no ids, so the filled rows are numbered from 1.")
     ids = table.cells[id_key] if id_key else pa.array(np.arange(1, len(table) + 1))
     layout.table = table.with_columns({"image_id": ids}, drop=[id_key or ""])
-    return melted(layout, dict(zip(graders, names, strict=True)), "grader_id", summary, reading, classes)
+    return melted(layout, {"grader_id": names}, summary, reading, classes)
 
 
-def _grader_columns(
-    layout: Layout,
-    table: TextTable,
-    id_key: str | None,
-    candidates: list[str],
-    reading: Reading,
-    classes: Sequence[str],
-) -> list[str] | None:
-    grid = AnswerGrid.of(table, candidates, reading)
-    if reading.layout == "wide":
-        plain = without_side_columns(grid, table.headings)
-        layout.warnings += _doubtful_graders(table, plain)
-        return plain.keys if len(plain.keys) >= 2 else candidates
-    grid = grid.sharing_a_scale()
-    if any(answer.startswith(("{", "[{")) for answer in grid.answers):
-        grid = grid.without([key for key in grid.keys if table.matching(key, _OBJECTS)])
-    if len(grid.answered()) < 2 or not (id_key or grid.keys == candidates):
-        return None
-    try:
-        _require_not_long(table, id_key, grid)
-        require_no_counts(grid, table.headings, classes)
-        chosen = one_question(grid, table.headings)
-        if chosen.keys != grid.keys:
-            require_no_counts(chosen, table.headings, classes)
-        outliers = check_as_graders(chosen, table.headings, beside_others=chosen.keys != grid.keys)
-    except Doubt as doubt:
-        raise UnclearGrades(
-            f"{table.sources[0]}: {listed(list(map(table.heading, grid.keys)))} would be read as the graders of a wide "
-            f"table, but {doubt}. If they are graders, give --layout wide, or name each with --column graders=NAME "
-            "(data.layout, data.columns.graders)."
-        ) from None
-    if outliers:
-        layout.warnings.append(
-            f"{table.sources[0]}: {listed(list(map(table.heading, outliers)))} agree with the other graders little "
-            "more than by chance. If they are no graders, name those who are in data.columns.graders."
-        )
-    layout.warnings += _doubtful_graders(table, chosen.without(outliers))
-    return chosen.keys
+def _without_side_columns(table: TextTable, keys: list[str]) -> list[str]:
+    """Such as `gold`, `ana confidence`, and `G1 rim` beside `Label G1`."""
+    side = side_columns({key: table.heading(key) for key in keys})
+    words = {key: words_of(table.heading(key)) for key in keys if key not in side}
+    people = {own - GRADE_WORDS for own in words.values() if own & GRADE_WORDS}
+    further = {key for key, own in words.items() if any(own - {word} in people for word in own - GRADE_WORDS)}
+    return [key for key, own in words.items() if key not in further or len(own) == 1 or own & GRADE_WORDS]
 
 
-def _doubtful_graders(table: TextTable, grid: AnswerGrid) -> list[str]:
-    return [
-        f"{table.sources[0]}: {table.heading(key)} is read as a grader, but {reason}. If it is no grader, name those "
-        "who are in data.columns.graders."
-        for key, reason in islice(perhaps_no_graders(grid, table.headings).items(), 8)
-    ]
+def _doubts(table: TextTable, id_key: str | None, grid: Grid, rest: Grid, classes: Sequence[str]) -> Iterator[Doubt]:
+    """Each reason why the columns of `grid` may be no graders, with the readings that would meet it."""
 
+    def naming(*groups: Sequence[str]) -> list[Option]:
+        return [{"columns": {"graders": list(map(table.name, keys))}} for keys in groups if len(keys) > 1]
 
-def _require_not_long(table: TextTable, id_key: str | None, grid: AnswerGrid) -> None:
-    """A table with a row a grade is not wide, whatever else its columns share."""
-    ids_repeat = len(table.distinct(id_key)) < 0.7 * len(table) if id_key else False
-    if not table.headings:
-        if (
-            not id_key
-            and len(table.keys) in (3, 4)
-            and len(table) >= 5
-            and np.isfinite(grid.numbers()).all()
-            and _has_a_key(table)
-        ):
-            raise Doubt(f"there is no header, and the rows look like image, grader and grade. {NO_HEADER_CURE}")
+    def without(keys: Sequence[str], why: str) -> Doubt:
+        return f"{listed(list(map(table.heading, keys)))} {why}", naming(grid.without(keys).keys, keys, grid.keys)
+
+    headings = {key: table.heading(key) for key in grid.keys}
+    people = {key for key in grid.keys if numbered_grader(headings[key])}
+    agree = grid.agree_clearly()
+    for pattern in ("(.*)_(.*)", "(.*?)_(.*)"):
+        parts = [found.groups() for key in grid.keys if (found := re.fullmatch(pattern, key))]
+        first, last = ({part[side] for part in parts} for side in (0, 1))
+        if 1 < len(first) < len(first) * len(last) == len(grid.keys) and (not agree or _EYES & (first | last)):
+            questions = [_unpivoted(id_key, grid.keys, pattern, side) for side in (1, 2)]
+            yield "their headings cross, as several questions a grader do", [*questions, *naming(grid.keys)]
+    by_class = set(map(class_key, headings.values())) <= set(map(class_key, classes)) and not (people or agree)
+    if by_class or grid.looks_like_counts(only_if_sure=len(people) == len(headings)):
+        yield "they look like vote counts or shares, a column a class, which do not say who gave each vote", []
         return
-    for key in _worker_columns(table, id_key if ids_repeat else None, set(grid.keys)):
-        if not all(names_a_grader(words_of(table.heading(other))) for other in grid.keys if other != key):
-            raise Doubt(
-                f"{table.heading(key)} names a grader in each row, so it is the grade's column that is not known. "
-                + naming_cure("grade")
-            )
+    yield from _counted_patterns(table, id_key, grid)
+    if not (id_key or table.headings) and len(table.keys) < 6 and Grid.of(table, table.keys, Reading()).has_a_key():
+        yield (
+            "there is no header, and the rows look like item, grader and grade",
+            role_options(table, {}) + naming(grid.keys),
+        )
+    if not id_key and rest.answered():
+        ids = [{"columns": {"image_id": table.name(key)}} for key in rest.keys if 2 * table.kinds(key) > len(table)]
+        yield "no column is known to name the items", [*ids, *naming(grid.keys)]
+    if (
+        all(map(_ITEM.match, headings.values()))
+        or 2 * sum(map(bool, map(_ITEM.match, headings.values()))) >= max(4, len(headings))
+        or (not people and grid.looks_transposed())
+    ):
+        yield "they look like questions or items, with a row a grader", [{"layout": "transposed"}, *naming(grid.keys)]
+    if twins := [key for key in grid.keys if table.name(key) != headings[key]]:
+        yield without(twins, "have one heading")
+    if len(scales := grid.scales()) > 1:
+        yield f"{listed([headings[key] for key in scales[1]])} have another scale", naming(*scales[:4], grid.keys)
+    kin = _headed_alike(headings) | people if table.headings else set(grid.keys)
+    if len(graded := [key for key in grid.keys if words_of(headings[key]) & GRADE_WORDS]) == 1 and not agree:
+        yield without(graded, "alone is headed as a grade, so these may be different measures")
+    if outsiders := grid.outsiders():
+        if not kin.issuperset(outsiders) and len(outsiders) < len(grid.keys):
+            yield without(outsiders, "agree with the others only by chance")
+        elif not kin.issuperset(outsiders):
+            yield "they agree only by chance, as different measures do", naming(grid.keys)
+    strangers = [key for key in grid.keys if key not in kin]
+    if strangers and len(people) >= max(3, 2 * len(strangers)):
+        yield without(strangers, "is not headed as a grader, as the others are")
+    if derived := [key for key in grid.derived() if key in strangers]:
+        yield without(derived, "always has its row's commonest, highest or lowest grade, as a consensus does")
+    if recoded := grid.said_otherwise_in(rest):
+        why = f"{listed(list(map(table.heading, recoded)))} may be a grader too, with other answers"
+        yield why, naming(grid.keys, [*grid.keys, *recoded])
 
 
-def _worker_columns(table: TextTable, repeating_id: str | None, on_the_scale: set[str]) -> Iterator[str]:
-    usual = [key for key in usual_columns(table, "grader_id") if table.filled(key).any()]
-    for key in usual:
-        if key.endswith(("id", "name")) or (key not in on_the_scale and (repeating_id or key.strip("_") in _WORKERS)):
-            yield key
-    if repeating_id:  # then a column that tells an image's rows apart is the grader, unless it is the occasion
-        unknown = [key for key in table.keys if key not in on_the_scale and not says_what_it_is(table.heading(key))]
-        for key in usual + unknown:
-            tells_apart = table.row_codes([repeating_id, key]).max() + 1 >= 0.8 * len(table)
-            if tells_apart and 2 * len(table.distinct(key)) <= len(table) and not OCCASION.fullmatch(key):
-                yield key
+def _headed_alike(headings: dict[str, str]) -> set[str]:
+    """Such as w1 and w2, A and B, addresses, or `label ana` and `label ben`."""
+    marks = {
+        key: {"@" if "@" in text else "A" if len(text) == 1 else shape(text), *(words_of(text) & GRADE_WORDS)}
+        for key, text in headings.items()
+    }
+    users = Counter(mark for own in marks.values() for mark in own)
+    return {key for key, own in marks.items() if 2 * max(map(users.__getitem__, own)) > max(2, len(marks) - 1)}
 
 
-def _has_a_key(table: TextTable) -> bool:
-    """Whether two columns tell nearly all rows apart, as image and grader do, and two graders' grades do not."""
-    for pair in combinations(table.keys, 2):
-        distinct = (table.row_codes(pair).max() + 1) / len(table)
-        steps = (np.diff(table.row_codes([key])) for key in pair)
-        in_runs = any((own >= 0).all() and (own == 0).any() for own in steps)
-        if (distinct >= 0.9 and (in_runs or len(table) >= 30)) or (distinct == 1 and len(table) >= 12):
-            return True
-    return False
+def _counted_patterns(table: TextTable, id_key: str | None, grid: Grid) -> Iterator[Doubt]:
+    """A row for each pattern of answers, with how many items have it."""
+    for key in table.keys[:2] + table.keys[-2:] if len(grid.keys) < 20 else ():
+        graders = grid.without([key])
+        if table.matching(key, r"\D|^$") or table.kinds(*graders.keys) < len(table) or table.kinds(key) < 2:
+            continue
+        is_complete = 2 * len(table) > graders.size() ** len(graders.keys) > 3 and not is_range(table.texts(key))
+        if key in COUNTS or (
+            is_complete
+            and key not in grid.keys
+            and not (side_columns({key: key}) or key in usual_columns(table, "image_id"))
+        ):
+            query = repeating(f"row_number() over () as image_id, {', '.join(map(quoted, graders.keys))}", key)
+            options: list[Option] = [{"query": query, "layout": "wide"}, {"layout": "wide"}]
+            yield f"{table.heading(key)} may count the items that have each row's answers", options
+
+
+def _unpivoted(id_key: str | None, keys: Sequence[str], pattern: str, grader: int) -> Option:
+    roles = (
+        f"regexp_extract(h, '{pattern}', {n}) as {role}"
+        for role, n in (("grader_id", grader), ("question", 3 - grader))
+    )
+    source = f"file unpivot (v for h in ({', '.join(map(quoted, keys))}))"
+    return {"query": f"select {quoted(id_key or 'id')} as image_id, {', '.join(roles)}, v as grade from {source}"}
 
 
 def melted(
-    layout: Layout, names: dict[str, str], role: str, summary: np.ndarray, reading: Reading, classes: Sequence[str]
+    layout: Layout, roles: dict[str, dict[str, str]], summary: np.ndarray, reading: Reading, classes: Sequence[str]
 ) -> Layout:
-    """A row for each filled cell of the columns in `names`, with the column's name as its `role`."""
-    table = layout.table
-    texts, codes = stacked(table, list(names))
+    """A row for each filled cell of some columns. `roles` has, by role and column, what the cell's heading says."""
+    table, keys = layout.table, list(next(iter(roles.values())))
+    texts, codes = stacked(table, keys)
     counts = dict(zip(texts, np.bincount(codes[:, ~summary].ravel(), minlength=len(texts)).tolist(), strict=True))
     no_grade = _marks_for_no_grade(layout, {text: n for text, n in counts.items() if n}, reading, classes)
     filled = np.array([text not in no_grade for text in texts])[codes.T] & ~summary[:, None]
     # A row without a grade stays as one empty row, so that it is counted.
     row, column = np.nonzero(np.column_stack([filled, ~filled.any(axis=1)]))
-    answer = np.where(column < len(names), codes[np.minimum(column, len(names) - 1), row], len(texts))
-    long = table.with_columns({}, drop=list(names)).take(row)
-    long = long.with_columns(
-        {role: pa.array([*names.values(), ""], TEXT).take(column), "grade": pa.array([*texts, ""], TEXT).take(answer)}
-    )
+    answer = np.where(column < len(keys), codes[np.minimum(column, len(keys) - 1), row], len(texts))
+    columns = {role: pa.array([*names.values(), ""], TEXT).take(column) for role, names in roles.items()}
+    columns["grade"] = pa.array([*texts, ""], TEXT).take(answer)
+    long = table.with_columns({}, drop=keys).take(row).with_columns(columns)
     layout.left_out["summary_row"] = summary[row]
     return replace(layout, table=with_roles(long, {key: key for key in ("image_id", "grader_id", "grade")}))
 
 
 def _marks_for_no_grade(layout: Layout, counts: dict[str, int], reading: Reading, classes: Sequence[str]) -> set[str]:
-    table = layout.table
-    keys = {text: class_key(text) for text in counts}
-    marks = no_grade_keys(set(keys.values()), reading, classes) | {"[]", "{}"}
-    used = set(keys.values()) - marks
-    if "-1" in used and "-1" not in map(class_key, [*classes, *reading.class_aliases, *reading.ungradable]):
-        share = sum(n for text, n in counts.items() if keys[text] == "-1") / sum(counts.values())
-        signed = used <= {"-1", "1"} or any(key.startswith("-") for key in used - {"-1"})
-        if classes or (not signed and used == set(keys.values()) and (not table.headings or share > 0.5)):
+    """A matrix that has no empty cell may have a mark for one."""
+    source, keys = layout.table.sources[0], {text: class_key(text) for text in counts}
+    marks = no_grade_keys(set(keys.values()), reading, classes) | {"{}"}
+    shares: Counter[str] = Counter()
+    for text, count in counts.items():
+        shares[keys[text]] += count / sum(counts.values())
+    used = set(shares) - marks
+    unknown = used.difference(map(class_key, [*classes, *reading.class_aliases, *reading.ungradable]))
+    is_full, words = used == set(shares), [key for key in used if not re.fullmatch(r"-?[\d.,]+", key)]
+    doubtful = ""
+    if is_full and not classes and len(words) == 1 < len(used) - 1 and ("-1" in used or shares[words[0]] > 0.3):
+        doubtful = words[0] * (words[0] in unknown)
+    elif "-1" in unknown and (classes or not (used <= {"-1", "1"} or any(key[0] == "-" for key in used - {"-1"}))):
+        if classes or (is_full and (not layout.table.headings or shares["-1"] > 0.5)):
             marks.add("-1")
-            layout.warnings.append(f"{table.sources[0]}: -1 is read as no grade. If it is a class, list the classes.")
-        elif not signed:
-            layout.warnings.append(
-                f"{table.sources[0]}: -1 is read as a class. If it means no grade, list it under missing."
-            )
+            layout.warnings.append(f"{source}: -1 is read as no grade. If it is a class, list the classes.")
+        elif is_full or used - {"-1", "0", "1"}:
+            doubtful = "-1"
+    if doubtful:
+        answers = sorted(used, key=lambda key: (key[0] == "-", key))
+        raise Unclear(
+            f"{source}: {doubtful!r} may be a class, or mean no grade. List it under missing or under classes.",
+            [{"missing": [doubtful]}, {"classes": answers}],
+        )
     return {text for text, key in keys.items() if key in marks}

@@ -30,7 +30,8 @@ def as_metrics(values: Mapping[str, float | None], step: int = 0) -> list[Metric
 def _datasets(config: Config, data: DataCounts) -> Iterator[DatasetInput]:
     for split, context in _CONTEXTS.items():
         from_grades = split == "train" or not config.data.reference or (split == "val" and data.validation == "grades")
-        source = json.dumps({"uri": ", ".join(config.data.grades[:10]) if from_grades else config.data.reference})
+        origins = config.data.grades[:10] if from_grades else [config.data.reference]
+        source = json.dumps({"uri": ", ".join(map(str, origins))})
         profile = json.dumps({"num_rows": data.images[split]})
         dataset = Dataset(f"{config.name}-{split}", data.fingerprints[split][:32], "local", source, profile=profile)
         yield DatasetInput(dataset, [InputTag("mlflow.data.context", context)])

@@ -1,0 +1,128 @@
+"""Readings that are worth trying on a table that was refused."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from whosaid.config.reading import Reading
+from whosaid.core.errors import Option
+from whosaid.data.readers.columns import GRADE_COLUMNS, side_columns, usual_columns
+from whosaid.data.readers.grid import Grid, kappa
+from whosaid.data.readers.nested import parsed, spread
+from whosaid.data.readers.sql import quoted
+from whosaid.data.readers.table import TextTable
+
+_ROWS, _COLUMNS, _BEST = 3000, 10, 4
+
+
+def role_options(table: TextTable, known: dict[str, str], only_if_apt: bool = False) -> list[Option]:
+    """Columns for the roles that are not `known`: item and grader tell the rows apart, and an item's grades agree."""
+    table = table.take(np.arange(min(len(table), _ROWS)))
+    side = side_columns({key: table.heading(key) for key in table.keys}) - {"verdict", "patient", "patient_id"}
+    free = [key for key in table.keys if key not in (*known.values(), *side, "question", "round")]
+    free = [key for key in free[:_COLUMNS] if table.kinds(key) > 1 and not table.matching(key, r"^\[?\s*\{")]
+    kinds, rows = cache(table.kinds), len(table)
+
+    def agreement(image: str, grade: str) -> float:
+        items, answers = table.row_codes([image]), table.row_codes([grade])
+        order = np.argsort(items, kind="stable")
+        alike = np.diff(items[order]) == 0
+        found = kappa(answers[order[:-1]][alike], answers[order[1:]][alike]) if alike.any() else 0
+        return found if found < 1 else 0  # what never differs is the item's own
+
+    ranked = []
+    missing = [role for role in GRADE_COLUMNS if role not in known]
+    for chosen in permutations(free, len(missing)):
+        roles = dict(zip(missing, chosen, strict=True))
+        image, grader, grade = ((known | roles)[role] for role in GRADE_COLUMNS)
+        apart = kinds(image, grader) / rows
+        if max(kinds(grader), kinds(image)) > 0.8 * rows and (only_if_apt or kinds(grader) > 0.8 * rows > 4):
+            continue
+        if apart > (0.8 if only_if_apt else 0.1) and table.filled(grader).mean() > 0.5:
+            merit = 2 * apart + agreement(image, grade) + 0.1 * (kinds(image) > kinds(grader)) - kinds(grade) / rows
+            ranked.append((merit, {"columns": {role: table.name(key) for role, key in roles.items()}}))
+    options: list[Option] = [option for _, option in sorted(ranked, key=lambda own: -own[0])[:_BEST]]
+    if missing == ["grade"] and len(asked := [key for key in free if 2 * kinds(key) < rows]) > 1:
+        options.append(
+            {"query": f"select * from file unpivot (grade for question in ({', '.join(map(quoted, asked))}))"}
+        )
+    if "grader_id" in missing and not only_if_apt:
+        names = [key for key in table.keys if key not in (known.get("image_id"), *side)]
+        for keys in (names, [key for key in names if key != known.get("grade")]):  # a wide table, with a `label` too
+            graders = Grid.of(table, keys, Reading()).sharing_a_scale().answered()
+            options[:0] = [{"columns": {"graders": list(map(table.name, graders))}}] * (1 < len(graders) < 100)
+        if len(numbers := [key for key in free if not table.matching(key, r"[^-\d.,]")]) > 1 and "grade" in missing:
+            options.append({"columns": {"graders": list(map(table.name, numbers))}})
+        options += [{"grader_from_file_name": True}] * (missing == ["grader_id"])
+    return options
+
+
+def _collections(cells: list[Any], path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], list[Any]]]:
+    """Each path at which the rows hold a list or an object, with these."""
+    longest = max((cell for cell in cells if isinstance(cell, list | dict)), key=len, default=None)
+    if longest:
+        yield path, [cell if isinstance(cell, type(longest)) else type(longest)() for cell in cells]
+    for name in list(longest)[:3] if isinstance(longest, dict) and len(path) < 3 and len(longest) <= _COLUMNS else ():
+        yield from _collections([cell.get(name) if isinstance(cell, dict) else None for cell in cells], (*path, name))
+
+
+def other_shapes(table: TextTable) -> list[Option]:
+    """For grades in JSON or in joined lists: in objects of their own, side by side, by position, or under keys."""
+    table = table.take(np.arange(min(len(table), 100)))
+    items, people = (usual_columns(table, role) for role in GRADE_COLUMNS[:2])
+    items = items or ([] if people or table.matching(table.keys[0], r"^[\[{]") else table.keys[:1])
+    owner, other = ("grader_id", "image_id") if people and not items else ("image_id", "grader_id")
+    start = f"select {[*map(quoted, items + people), 'row_number() over ()'][0]} as {owner}"
+    lists: dict[str, list[Any]] = {}  # by their SQL
+    options: list[Option] = []
+    queries = []
+    for key in table.keys[:50]:
+        cells = list(map(parsed, table.texts(key)))
+        for mark in ",;|":
+            if 2 * sum(isinstance(cell, str) and mark in cell for cell in cells) > len(cells):
+                lists[f"string_split({quoted(key)}, $${mark}$$)"] = [text.split(mark) for text in table.texts(key)]
+        for path, own in _collections(cells, (key,)):
+            place, longest = ".".join([f"json({quoted(key)})", *map(quoted, path[1:])]), max(own, key=len)
+            inner = next(iter(longest.values() if isinstance(longest, dict) else longest))
+            if isinstance(longest, list) and isinstance(inner, dict):
+                fields = {".".join([*path, name]).lower(): name for name in inner}
+                flat = spread(
+                    table,
+                    {
+                        at: [[one.get(name) if isinstance(one, dict) else None for one in cell] for cell in own]
+                        for at, name in fields.items()
+                    },
+                )
+                known = {owner: (items + people)[0]} if items + people else {}
+                kept = replace(flat, cells=flat.cells.select([*known.values(), *fields]))
+                options += [
+                    {"columns": known | one["columns"]} for one in role_options(kept, known) if "columns" in one
+                ]
+            elif isinstance(longest, list):
+                lists[f"{place}::text[]"] = own
+            elif isinstance(inner, dict) and len(longest) > 1 and owner == "image_id":
+                rows = f"({start}, {_entries(place, 'question', 'value')} from file)"
+                queries.append(f"select image_id, question, {_entries('value::json', other, 'grade')} from {rows}")
+                queries.append(f"{start}, {_entries(place, other, 'grade')} from file")
+            elif len(longest) > 1:
+                queries.append(f"{start}, {_entries(place, other, 'grade')} from file")
+    objects = {key: own for key in table.keys[:50] if isinstance(own := parsed(max(table.texts(key))), dict)}
+    for name, count in Counter(name for own in objects.values() for name in own).most_common(_BEST):
+        graders = [f"{key}.{name}" for key, own in objects.items() if name in own]
+        options += [{"columns": {"graders": graders}}] * (count > 1)
+    names = [sql for sql, own in lists.items() if all(len(set(map(str, cell))) == len(cell) for cell in own)]
+    pairs = [
+        (f"unnest({a})", b) for a in names for b in lists if a != b and [*map(len, lists[a])] == [*map(len, lists[b])]
+    ]
+    pairs = pairs or [(f"generate_subscripts({sql}, 1)", sql) for sql, own in lists.items() if max(map(len, own)) > 1]
+    queries[:0] = [f"{start}, {who} as {other}, unnest({what}) as grade from file" for who, what in pairs[:_BEST]]
+    return options + [{"query": query} for query in queries]
+
+
+def _entries(json: str, key: str, value: str) -> str:
+    return f"unnest(json_keys({json})) as {key}, unnest(map_values({json}::map(text, text))) as {value}"
