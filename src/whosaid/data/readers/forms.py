@@ -8,7 +8,7 @@ import numpy as np
 
 from whosaid.config.reading import Reading
 from whosaid.core.errors import InputError, Option, Unclear
-from whosaid.data.readers.columns import listed, numbered_grader, picture_in, side_columns, squeezed, usual_columns
+from whosaid.data.readers.columns import is_remark, listed, numbered_grader, picture_in, squeezed, usual_columns
 from whosaid.data.readers.grid import Grid
 from whosaid.data.readers.rows import summary_rows
 from whosaid.data.readers.table import Layout, TextTable, column_key
@@ -111,8 +111,9 @@ def _items(layout: Layout, table: TextTable, texts: dict[str, str], reading: Rea
         chosen = chosen or [key for key in questions if wanted in squeezed(texts[key])]
         layout.offered.append(wanted)
     else:
-        side = side_columns(questions)
-        chosen = [key for key in questions if key not in side]
+        uses = Counter(questions.values())  # a long heading that stands once is an item's own text
+        side = {text for text in uses if is_remark(text) and (uses[text] > 1 or len(text.split()) < 3)}
+        chosen = [key for key, text in questions.items() if text not in side] or list(questions)
         if not by_picture and reading.layout != "transposed":
             chosen = _one_series(table, {key: questions[key] for key in chosen}, reading)
     if not chosen:
@@ -149,5 +150,5 @@ def _one_series(table: TextTable, questions: dict[str, str], reading: Reading) -
 def series_options(table: TextTable) -> list[Option]:
     """A reading for each question that is asked again and again."""
     uses = Counter(_stem(table.heading(key)) for key in table.keys)
-    series = [text for text, count in uses.most_common(3) if count > 1 and not side_columns({"": text})]
+    series = [text for text, count in uses.most_common(3) if count > 1 and not is_remark(text)]
     return [{"layout": "transposed", "columns": {"grade": text}} for text in series]
