@@ -40,9 +40,9 @@ def read_layout(table: TextTable, reading: Reading, classes: Sequence[str]) -> L
         table = with_named_paths(table, reading.columns)
         offered = table.keys
         for role in ("question", "round"):
-            if table.has(key := column_key(getattr(reading.columns, role) or "")):
+            if table.has(named := column_key(getattr(reading.columns, role) or "")):
                 table = replace(
-                    with_roles(table, {role: key}), headings={**table.headings, role: role} if table.headings else {}
+                    with_roles(table, {role: named}), headings={**table.headings, role: role} if table.headings else {}
                 )
         tool = tool_of(table) if reading.layout == "auto" else None
         layout = read_export(tool, table, reading) if tool else _table_of_no_tool(table, reading, classes)

@@ -192,7 +192,7 @@ def side_by_side(table: TextTable, keys: Sequence[str]) -> TextTable:
 def with_named_paths(table: TextTable, columns: Columns) -> TextTable:
     """With a column for each named path. A list that holds the grade with its grader or item gives a row each."""
     starts = ([_steps(name or "")[:-1], _steps(columns.grade or "")] for name in (columns.grader_id, columns.image_id))
-    shared = ".".join(max(map(commonprefix, starts), key=len))
+    shared = ".".join(max((commonprefix(own) for own in starts), key=lambda steps: len(steps)))
     if shared and has_path(table, shared):
         table = spread(table, {shared: [elements(record, shared) for record in records_for(table, shared)]})
     for path in columns.named():

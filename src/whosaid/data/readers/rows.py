@@ -45,13 +45,15 @@ def summary_rows(table: TextTable, id_key: str | None, keys: Sequence[str], read
     off_scale = 2 * (unseen if shapes else unseen & np.isfinite(numbers))[codes].sum(axis=0) > filled[codes].sum(axis=0)
     found = named & (off_scale | bool(shapes))  # where the ids are words, `mean` may be an item
     tally = odd & ~found & (np.arange(len(table)) > 0)
-    if shapes and tally.sum() > 1 and (np.nansum(numbers[codes[:, tally]], axis=1) == filled[body].sum(axis=1)).all():
-        rows = zip(numbers[codes[:, tally]], body, strict=True)
-        counts = ((sorted(own[own > 0]), np.unique(given[filled[given]], return_counts=True)[1]) for own, given in rows)
-        found |= tally & all(stated == sorted(counted) for stated, counted in counts)
+    if shapes and tally.sum() > 1 and all(map(_counts_classes, numbers[codes[:, tally]], body, filled[body])):
+        found |= tally
     names = {row: ids[row].as_py() for row in np.flatnonzero(odd & ~found & filled[codes].any(axis=0))}
     wordy = {row for row, name in names.items() if shapes and not re.search(r"\d", name) and not is_picture(name)}
-    doubtful = [row for row in names if row in wordy or named[row] or (off_scale[row] and (shapes or len(keys) > 1))]
+    doubtful = [
+        row
+        for row in names
+        if (row in wordy and len(keys) > 1) or named[row] or (off_scale[row] and (shapes or len(keys) > 1))
+    ]
     if doubtful and len(table) > 2 * odd.sum() and not reading.query:
         shown = list(dict.fromkeys(names[row] for row in doubtful))
         query = (
@@ -63,6 +65,10 @@ def summary_rows(table: TextTable, id_key: str | None, keys: Sequence[str], read
             [{"query": query}, {"query": "select * from file"}],
         )
     return table.among(id_key, table.where(found).distinct(id_key)) & named | found
+
+
+def _counts_classes(stated: np.ndarray, answers: np.ndarray, filled: np.ndarray) -> bool:
+    return sorted(stated[stated > 0]) == sorted(Counter(answers[filled].tolist()).values())
 
 
 def without_totals(table: TextTable, id_key: str) -> TextTable:

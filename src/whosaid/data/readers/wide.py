@@ -214,16 +214,17 @@ def _marks_for_no_grade(layout: Layout, counts: dict[str, int], reading: Reading
     source, keys = layout.table.sources[0], {text: class_key(text) for text in counts}
     marks = no_grade_keys(set(keys.values()), reading, classes) | {"{}"}
     shares: Counter[str] = Counter()
+    cells = sum(counts.values())
     for text, count in counts.items():
-        shares[keys[text]] += count / sum(counts.values())
+        shares[keys[text]] += count
     used = set(shares) - marks
     unknown = used.difference(map(class_key, [*classes, *reading.class_aliases, *reading.ungradable]))
     is_full, words = used == set(shares), [key for key in used if not re.fullmatch(r"-?[\d.,]+", key)]
     doubtful = ""
-    if is_full and not classes and len(words) == 1 < len(used) - 1 and ("-1" in used or shares[words[0]] > 0.3):
+    if is_full and not classes and len(words) == 1 < len(used) - 1 and ("-1" in used or shares[words[0]] > 0.3 * cells):
         doubtful = words[0] * (words[0] in unknown)
     elif "-1" in unknown and (classes or not (used <= {"-1", "1"} or any(key[0] == "-" for key in used - {"-1"}))):
-        if classes or (is_full and (not layout.table.headings or shares["-1"] > 0.5)):
+        if classes or (is_full and (not layout.table.headings or shares["-1"] > cells / 2)):
             marks.add("-1")
             layout.warnings.append(f"{source}: -1 is read as no grade. If it is a class, list the classes.")
         elif is_full or used - {"-1", "0", "1"}:
