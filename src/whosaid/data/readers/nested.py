@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -191,8 +190,11 @@ def side_by_side(table: TextTable, keys: Sequence[str]) -> TextTable:
 
 def with_named_paths(table: TextTable, columns: Columns) -> TextTable:
     """With a column for each named path. A list that holds the grade with its grader or item gives a row each."""
-    starts = ([_steps(name or "")[:-1], _steps(columns.grade or "")] for name in (columns.grader_id, columns.image_id))
-    shared = ".".join(max((commonprefix(own) for own in starts), key=lambda steps: len(steps)))
+    grade, others = (
+        _steps(columns.grade or ""),
+        [_steps(name or "")[:-1] for name in (columns.grader_id, columns.image_id)],
+    )
+    shared = max(".".join(own[:end]) for own in others for end in range(len(own) + 1) if own[:end] == grade[:end])
     if shared and has_path(table, shared):
         table = spread(table, {shared: [elements(record, shared) for record in records_for(table, shared)]})
     for path in columns.named():
