@@ -89,7 +89,7 @@ class Nights:
         return errors.getvalue().strip()
 
     def backbone_bytes(self) -> int:
-        return next(self.output.glob("cache/pictures-*/*/backbone.zip")).stat().st_size
+        return next(self.output.glob("cache/pictures-*/*/encoder.zip")).stat().st_size
 
     def run_on_a_full_disk(self) -> str:
         """There is room to train and package the model, but MLflow's copy breaks off."""

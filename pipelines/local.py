@@ -6,7 +6,6 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
-from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -52,8 +51,7 @@ def run_locally(config: Config, output: Path, engine: Engine | None = None) -> R
         raise
     _retain(config, output)
     if results:
-        with_models = (own for own in reversed(RunFolder.all_in(output)) if own.model and not own.is_running)
-        share_equal_files(reversed(list(islice(with_models, _RUNS_COMPARED))))
+        share_equal_files([own for own in RunFolder.all_in(output) if own.results][-_RUNS_COMPARED:])
     return results
 
 
@@ -74,12 +72,12 @@ def _run_in(run: RunFolder, config: Config, output: Path, cache_uri: str, engine
                 )
                 run_dag(build_pipeline, config, platform, run.path, tasks, log)
         except BaseException as error:
-            drop_spare_model(run, output)  # first, because the disk may be full
+            drop_spare_model(run)  # first, because the disk may be full
             _mark_failed(config.model_copy(update={"tracking_uri": tracking_uri}), platform, error, log)
             if any(run.path.glob(f"*/promote/verdict/{MANIFEST}")):  # the folder still shows the run before
                 restate(folder_of(output, name), name, _verdict(run.path).current_champion)
             raise
-    drop_spare_model(run, output)
+    drop_spare_model(run)
     news = _news(run.path)
     if not news.train:
         _restore_results(name, tracking_uri, str(news.since_run), output)

@@ -182,7 +182,7 @@ def test_old_artifacts_expire_and_what_a_model_or_a_running_run_needs_does_not(b
     """Days cannot be waited for, so each object's lifetime is read from the store itself."""
     create_bucket, name = runpy.run_path(str(ROOT / "docker" / "mlflow_server.py"))["create_bucket"], uuid.uuid4().hex
     expiring = ["pipeline/whosaid-eyes/1/model", "pipeline/cache/kept-v1/files/0", "pipeline/cache/task-records/1"]
-    staying = ["mlflow/1/models/m-0/artifacts/MLmodel", "pipeline/cache/pictures-v1/0/backbone.zip", "grades.csv"]
+    staying = ["mlflow/1/models/m-0/artifacts/MLmodel", "pipeline/cache/pictures-v1/0/encoder.zip", "grades.csv"]
 
     def put(*keys):
         for key in keys:

@@ -18,14 +18,14 @@ from whosaid.core.formats import read_json, write_json
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.registry.tracking.client import connect
 from whosaid.registry.versions import Registry
-from whosaid.stages.cleaning import share_equal_files
+from whosaid.stages.cleaning import _LOGGED
 from whosaid.stages.output_folder import (
     RunFolder,
     RunRecord,
     exclusive,
     files_below,
     folders_by_model,
-    looks_like_ours,
+    share_equal_files,
     show,
     using_cache,
 )
@@ -175,13 +175,11 @@ def test_two_models_keep_their_own_results_and_a_queue_names_its_question(histor
 
 
 def test_a_run_stores_its_model_once(history):
-    assert RunFolder.all_in(history[0] / MOVED)[-1].model.is_symlink()
-
-
-def test_a_killed_runs_files_would_be_known_by_their_names(history):
-    run = RunFolder.all_in(history[0] / MOVED)[-1]
-    unknown = [name for name in run.record.files if not looks_like_ours(Path(name))]
-    assert [run.path / name for name in unknown] == [run.model]
+    output = history[0] / MOVED
+    run = RunFolder.all_in(output)[-1]
+    assert (run.own_model, str(run.model)) == (None, read_json(run.results / "results.json")["model_uri"])
+    logged = [*output.glob("artifacts/*/artifacts/*"), *output.glob("artifacts/models/*/artifacts/*")]
+    assert logged and [path.name for path in logged if not any(map(path.match, _LOGGED))] == []  # or it never expires
 
 
 def test_a_dry_run_says_what_cleaning_frees_and_removes_nothing(copy, capsys):
@@ -201,7 +199,7 @@ def test_a_dry_run_says_what_cleaning_frees_and_removes_nothing(copy, capsys):
 def test_cleaning_keeps_the_way_back_and_other_peoples_files(history, copy):
     folder, clean = history[0], ["clean", f"--output={copy}", "--keep-runs=1"]
     original, first = contents(folder / MOVED), RunFolder.all_in(copy)[0]
-    notes = [copy / "cache/notes.txt", copy / "runs/mine/a.npz", first.path / "a.png", first.model.parent / "mine.csv"]
+    notes = [copy / "cache/notes.txt", copy / "runs/mine/a.npz", first.path / "a.png"]
     for path in notes:
         path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
@@ -241,7 +239,7 @@ def test_an_upload_that_broke_off_goes_before_its_run(copy):
     client, key = connect(sqlite_uri(copy)), "99990101-000000-abcdef"
     failed = RunFolder(copy / "runs" / key)
     failed.path.mkdir()
-    RunRecord(name="small", retention={}, started=0, ended=1, files=[]).save(failed.path)
+    RunRecord(name="small", retention={}, started=0, ended=1).save(failed.path)
     experiment = client.get_experiment_by_name("small").experiment_id
     parent = client.create_run(experiment, tags={"whosaid.run_key": key}).info.run_id
     child = client.create_run(experiment, tags={"mlflow.parentRunId": parent}).info.run_id

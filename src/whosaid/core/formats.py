@@ -37,7 +37,7 @@ VERSIONS = {
     "registration": 1,
     "learned": 1,
     "champion": 2,  # 1 held the champion alone
-    "test-scores": 1,
+    "test-scores": 2,  # 1 had no seal
     "verdict": 1,
     "classifier": 3,  # 1 took pictures alone, and never abstained; 2 had kernel EM as its only estimator
     "run": 1,

@@ -1,14 +1,13 @@
-"""Finished work in the cache, found by a key. Each file is stored once, under the hash of its content.
+"""The cache's files. SHA-256 guards each: in its name, as a seal at its end, or beside it for another program's file.
+
+Finished work is found by a key, and each of its files is stored once.
 
 kept-v1/keys/KEY.json    a sealed `Entry`, written after its files. Its time of change is that of its last use
 kept-v1/files/SHA256
 """
 
 import hashlib
-import io
 import os
-import zipfile
-import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -28,14 +27,20 @@ def discard(address: str) -> None:
     storage.remove(address)
 
 
-def sealed(content: bytes, name: str = "") -> bytes:
-    """With a checksum at its end. `name` also ties it to one file, should two be swapped."""
-    return content + hashlib.sha256(name.encode() + content).digest()[:_SEAL_BYTES]
+def _seal(content: bytes | memoryview, name: str) -> bytes:
+    checksum = hashlib.sha256(name.encode())
+    checksum.update(content)
+    return checksum.digest()[:_SEAL_BYTES]
+
+
+def write_sealed(address: str, content: bytes, name: str = "") -> None:
+    """`name` also ties it to one file, should two be swapped. A .zip or .npz still opens with the seal at its end."""
+    storage.write_bytes(address, content + _seal(content, name))
 
 
 def unsealed(stored: bytes, name: str = "") -> bytes | None:
-    content = stored[:-_SEAL_BYTES]
-    return content if sealed(content, name) == stored else None
+    is_whole = _seal(memoryview(stored)[:-_SEAL_BYTES], name) == stored[-_SEAL_BYTES:]
+    return stored[:-_SEAL_BYTES] if is_whole else None
 
 
 def read_sealed(address: str) -> bytes | None:
@@ -46,21 +51,6 @@ def read_sealed(address: str) -> bytes | None:
     if content is None:
         discard(address)
     return content
-
-
-def read_archive(address: str) -> bytes | None:
-    """A .zip or .npz, which has checksums of its own. None where it is absent or damaged."""
-    if not storage.is_file(address):
-        return None
-    content = storage.read_bytes(address)
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if archive.testzip() is None:
-                return content
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError):
-        pass
-    discard(address)
-    return None
 
 
 def write_with_checksum(address: str, content: bytes) -> None:
@@ -140,4 +130,4 @@ class Kept:
         return Entry.model_validate_json(content)
 
     def save(self, key: str, entry: Entry) -> None:
-        storage.write_bytes(self._entry_address(key), sealed(entry.model_dump_json().encode()))
+        write_sealed(self._entry_address(key), entry.model_dump_json().encode())

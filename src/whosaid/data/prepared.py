@@ -16,6 +16,7 @@ from pydantic import BaseModel, model_validator
 from whosaid.consensus.opinions import Opinions
 from whosaid.core import storage
 from whosaid.core.formats import Manifest
+from whosaid.core.store import write_sealed
 from whosaid.data.snapshot import PrivilegedColumn, Validation
 from whosaid.inference.encoder import EncoderSpec
 
@@ -133,7 +134,7 @@ def store_encoder(write: Callable[[Path], object], archive: str) -> None:
         with zipfile.ZipFile(Path(scratch, "archive"), "w", strict_timestamps=False) as packed:
             for path in sorted(folder.rglob("*")):
                 packed.write(path, path.relative_to(folder))
-        storage.copy(Path(scratch, "archive"), archive)
+        write_sealed(archive, Path(scratch, "archive").read_bytes())
 
 
 def unpack_encoder(archive: str, folder: Path) -> None:

@@ -18,7 +18,7 @@ from whosaid.config.section import Section
 from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.formats import VERSIONS, digest
-from whosaid.core.store import read_sealed, sealed
+from whosaid.core.store import read_sealed, write_sealed
 from whosaid.data.item_search import find_items, match_items, shortest_ids
 from whosaid.data.items import PICTURES, Content, Item, ItemForm, Location, item_key, try_items
 from whosaid.data.set_aside import BAD_ITEM, EXACT_COPY, MISSING_ITEM, SetAside
@@ -206,4 +206,4 @@ def _save(address: str, inspections: dict[Location, Inspection]) -> None:
     columns |= {name: [found[i] for found in inspections.values()] for i, name in enumerate(Inspection._fields)}
     content = pa.BufferOutputStream()
     pq.write_table(pa.table(columns), content)
-    storage.write_bytes(address, sealed(content.getvalue().to_pybytes()))
+    write_sealed(address, content.getvalue().to_pybytes())

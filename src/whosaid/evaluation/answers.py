@@ -12,7 +12,7 @@ import numpy as np
 from whosaid.core import storage
 from whosaid.core.classes import class_key
 from whosaid.core.formats import VERSIONS, packed
-from whosaid.core.store import read_archive
+from whosaid.core.store import read_sealed, write_sealed
 from whosaid.evaluation.metrics import fold
 from whosaid.inference.decision import Decision, group_codes
 
@@ -104,12 +104,12 @@ class ItemScores:
     @classmethod
     def cached(cls, address: str) -> "ItemScores":
         """Empty where the cache has none, or damaged ones."""
-        return cls._unpacked(content) if (content := read_archive(address)) else cls()
+        return cls._unpacked(content) if (content := read_sealed(address)) else cls()
 
     def save(self, address: str | Path) -> None:
         hashes, probabilities = list(self.by_hash), list(self.by_hash.values())
         content = packed(hashes=hashes, probabilities=probabilities, abstained=list(self.abstained.items()))
-        storage.write_bytes(str(address), content)
+        write_sealed(str(address), content)
 
     def add(self, sha256: str, probabilities: np.ndarray, abstained: str | None = None) -> None:
         self.by_hash[sha256] = probabilities

@@ -1,39 +1,37 @@
-"""Retention for an output folder. It removes only files that whosaid wrote, and none outside the folder."""
+"""Retention for an output folder. It removes only from the folders that whosaid made there."""
 
 import json
 import os
 import re
 import uuid
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pyarrow.parquet as pq
 
 from whosaid.config.operations import Retention
-from whosaid.core.formats import MANIFEST, VERSIONS, read_json
+from whosaid.core.formats import MANIFEST, VERSIONS
 from whosaid.core.mlflow_address import ARTIFACTS, DATABASE, sqlite_uri
-from whosaid.core.store import Entry, unsealed
-from whosaid.data.prepared import SHARD_LIST, Features
+from whosaid.core.store import unsealed
+from whosaid.data.prepared import SHARD_LIST
+from whosaid.inference.classifier import REGISTRY_NOTE
 from whosaid.registry.retention import RecordedRun, delete_runs, delete_versions, expired_runs, recorded_runs
 from whosaid.registry.tracking.client import connect, reaching_mlflow
 from whosaid.registry.versions import Registry
-from whosaid.stages.output_folder import RunFolder, files_below, looks_like_ours, share_equal_files, unused_cache
+from whosaid.stages.output_folder import FILES, RunFolder, files_below, share_equal_files, unused_cache
 
 _CLOCK_SLACK = 2.0  # seconds; some file systems round their times
-_HASH = "[0-9a-f]{24,64}"
-_OURS = re.compile(
-    rf"(?P<pictures>pictures-v\d+/(?P<encoder>{_HASH})/(backbone\.zip|entries/[0-9a-f]{{2}}/(?P<item>{_HASH})"
-    rf"\.(views\d+|png|failed)(\.sealed)?|shards/(?P<shard>{_HASH})\.(tfrecord|tfrecord\.sha256|json)))"
-    rf"|(?P<fit>kept-v\d+/keys/{_HASH}\.json)"
-    rf"|(?P<content>kept-v\d+/files/{_HASH})"
-    rf"|(?P<thumbnail>thumbnails-v\d+/{_HASH}\.jpg)"
-    rf"|(?P<scores>test-scores-v\d+/{_HASH}\.npz)"
-    rf"|(?P<hashes>picture-hashes-v(?P<version>\d+)/{_HASH}\.parquet)"
-    rf"|(?P<leftover>checkpoints-v\d+/{_HASH}\.npz|task-records/[^/]+@[\w-]+|(.*/)?in-transit/{_HASH}(-\d+)?"
-    rf"|(.*/)?\.{_HASH}\.partial)"
+_HASH = re.compile("[0-9a-f]{24,64}")
+_CACHE_FOLDERS = ("*-v[0-9]*", "task-records", "in-transit")
+# What a run puts at the top of its MLflow runs and its model. Anything else was added by a person.
+_LOGGED = (
+    *FILES,
+    *("config.yaml", "graders.json", "replicates.json", "table.txt", "ledger", "training_data", "question-*"),
+    *("MLmodel", "conda.yaml", "python_env.yaml", "requirements.txt", "code", "data", REGISTRY_NOTE, ".*"),
 )
 
 
@@ -66,7 +64,7 @@ class Cleaning:
         finally:
             self._clean_cache(latest, any(run.is_running for run in runs), by_model, tracking_uri)
         if not self.dry_run:
-            share_equal_files(run for run in RunFolder.all_in(self.output) if not run.is_running)
+            share_equal_files(RunFolder.all_in(self.output))
 
     def _registry(self, name: str | None, tracking_uri: str | None) -> Registry | None:
         """None where it is not known which MLflow has the model."""
@@ -81,7 +79,7 @@ class Cleaning:
         registry = self._registry(name, uri)
         recorded, expired = self._take_out_of(registry, own, retention) if registry else ([], [])
         known, expired_keys = {run.key for run in recorded}, {run.key for run in expired}
-        with_model = [run for run in own if run.model and run.model.exists()]
+        with_model = [run for run in own if run.model]
         if unknown := sum(run.key not in known for run in with_model):
             self.lines.append(
                 f"{name or 'unnamed'}: {unknown:,} models are kept, because another MLflow knows whether they are "
@@ -131,10 +129,8 @@ class Cleaning:
 
     def _holds_only_our_files(self, run: RecordedRun) -> bool:
         """A run to which someone has added a file matters to them."""
-        record = RunFolder(self.output / "runs" / run.key).record
-        written = {Path(name).name for name in record.files or ()} if record else set()
-        files = (path.relative_to(folder) for folder in self._folders_of(run) for path in files_below(folder))
-        return all(path.name in written or looks_like_ours(path) for path in files)
+        logged = (path for folder in self._folders_of(run) for path in folder.glob("artifacts/*"))
+        return all(any(map(path.match, _LOGGED)) for path in logged)
 
     @reaching_mlflow()
     def _clean_cache(
@@ -210,43 +206,23 @@ def _described(name: str | None, runs: int, expired: list[RecordedRun]) -> str:
     return text
 
 
-@dataclass
-class _InUse:
-    items: set[str] = field(default_factory=set)
-    encoders: set[str] = field(default_factory=set)
-    shards: set[str] = field(default_factory=set)
-    any_encoder: bool = False  # a run has not said which it uses
-
-    def add(self, run: RunFolder) -> None:
-        if images := run.artifact("ingest/snapshot/images.parquet"):
-            self.items.update(pq.ParquetFile(images).read(["sha256"])["sha256"].to_pylist())
-        manifest = run.artifact(f"preprocess/features/{MANIFEST}")
-        if manifest and (features := Features.load(manifest.parent)).encoder_archive:
-            archives = [features.encoder_archive, *(features.choice.archives if features.choice else ())]
-            self.encoders.update(Path(archive).parent.name for archive in archives)
-        elif listed := run.artifact(f"preprocess/features/{SHARD_LIST}"):
-            shards = [Path(shard["address"]) for own in read_json(listed).values() for shard in own]
-            self.shards.update(shard.stem for shard in shards)
-            self.encoders.update(shard.parents[1].name for shard in shards)
-        elif run.artifact("aggregate"):
-            self.any_encoder = True
-
-    def needs_picture_file(self, found: re.Match[str], path: Path) -> bool:
-        if not self.any_encoder and found["encoder"] not in self.encoders:
-            return False
-        if found["shard"] and path.suffix == ".json":
-            return not self.shards.isdisjoint(json.loads(unsealed(path.read_bytes()) or b"{}"))
-        if found["shard"]:
-            return found["shard"] in self.shards
-        return not found["item"] or found["item"] in self.items
+def _encoders_and_shards(run: RunFolder, cache: Path) -> str:
+    """Their addresses. A run that stopped before it said which encoder it uses may use any."""
+    folders = [rows.parent for rows in run.artifacts("preprocess/features/**/rows.npz")]
+    if not folders and run.artifact("aggregate"):
+        return " ".join(folder.name for folder in cache.glob("pictures-*/*"))
+    files = [folder / name for folder in folders for name in (MANIFEST, SHARD_LIST)]
+    return " ".join(file.read_text() for file in files if file.is_file())
 
 
 def unused_files(cache: Path, latest: Sequence[RunFolder], weights: Collection[str] | None) -> list[Path]:
-    """`latest` are the runs whose work is kept. `weights` names the models that stay, if all are known."""
-    in_use = _InUse()
-    for run in latest:
-        in_use.add(run)
-    if not in_use.items:
+    """`latest` are the runs whose work is kept. `weights` names the models that stay, if all are known.
+
+    A file stays if those runs wrote or read it, or if every hash in its path names something that they use.
+    """
+    snapshots = [file for run in latest for file in run.artifacts("ingest/snapshot/**/images.parquet")]
+    in_use = {sha256 for file in snapshots for sha256 in pq.ParquetFile(file).read(["sha256"])["sha256"].to_pylist()}
+    if not in_use:
         return []
     # What is newer than every run was left for the next by `whosaid train` or `whosaid tune`.
     periods = [run.period for run in latest if run.record]
@@ -256,19 +232,19 @@ def unused_files(cache: Path, latest: Sequence[RunFolder], weights: Collection[s
         changed = path.lstat().st_mtime
         return any(start - _CLOCK_SLACK <= changed <= end + _CLOCK_SLACK for start, end in periods)
 
-    def is_needed(found: re.Match[str], path: Path) -> bool:
-        if found["pictures"]:
-            return in_use.needs_picture_file(found, path)
-        if found["thumbnail"]:
-            return path.stem in in_use.items
-        if found["scores"]:
-            return weights is None or path.stem in weights
-        return bool(found["hashes"]) and int(found["version"]) >= VERSIONS["picture-hashes"]
+    def stored(pattern: str) -> Iterator[tuple[Path, Any]]:
+        return ((path, json.loads(unsealed(path.read_bytes()) or b"{}")) for path in cache.glob(pattern))
 
-    ours = {path: found for path in files_below(cache) if (found := _OURS.fullmatch(str(path.relative_to(cache))))}
-    kept = {path for path, found in ours.items() if is_needed(found, path) or is_recent(path)}
-    entries = filter(None, (unsealed(path.read_bytes()) for path in kept if ours[path]["fit"]))
-    contents = {sha256 for entry in entries for sha256 in Entry.model_validate_json(entry).files.values()}
-    return [
-        path for path, found in ours.items() if path not in kept and not (found["content"] and path.name in contents)
-    ]
+    in_use.update(*(_HASH.findall(_encoders_and_shards(run, cache)) for run in latest))
+    in_use.update([path.stem for path, shards in stored("pictures-*/*/shards/*.json") if in_use & shards.keys()])
+    in_use.update(*(own.get("files", {}).values() for path, own in stored("kept-*/keys/*.json") if is_recent(path)))
+    in_use.update((path.stem for path in cache.glob("test-scores-*/*")) if weights is None else weights)
+    for small in (f"picture-hashes-v{VERSIONS['picture-hashes']}", f"appearances-v{VERSIONS['profiles']}"):
+        in_use.update(path.stem for path in cache.glob(f"{small}/*"))
+
+    def is_used(path: Path) -> bool:
+        hashes = _HASH.findall(str(path.relative_to(cache)))
+        return is_recent(path) or (bool(hashes) and in_use.issuperset(hashes))
+
+    folders = [folder for pattern in _CACHE_FOLDERS for folder in cache.glob(pattern) if not folder.is_symlink()]
+    return [path for folder in folders for path in files_below(folder) if not is_used(path)]

@@ -1,7 +1,7 @@
 """A local output folder, and the locks on it, which end with their process however it ends.
 
 The first model's latest report and results lie at the top, and any other's in models/NAME. runs/KEY has one run's log
-and its tasks' artifacts.
+and, in a subfolder that is the run's own, its tasks' artifacts.
 """
 
 import fcntl
@@ -49,22 +49,7 @@ _DEMO = "demo"
 _SMALLEST_SHARED = 1 << 18
 _KEY = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 _LOG = "run.log"
-# For runs without a list of their files: the first release's, and those that were killed.
-_USUAL_NAMES = {
-    *FILES,
-    *(MANIFEST, "executor_output.json", "set_aside.json", "picture_shards.json", "graders.json", "table.txt", "report"),
-    *("MLmodel", "conda.yaml", "python_env.yaml", "requirements.txt", "config.yaml", "replicates.json"),
-    *(f"{name}.parquet" for name in ("images", "grades", "labels")),
-    *(f"{name}.npz" for name in ("rows", "moments", "consensus", "served", "rightness", "scores", "learned")),
-    *("abstention.npz", "profiles.npz", "graded.npz", "grades.npy", "version.txt", "run.txt"),
-}
-_USUAL_PATHS = re.compile(
-    r"/(backbone|pretrained|graph|transform\w*|code/whosaid\w*)/|/\d+(-scores|-learned)?\.npz$|-\d{5}\.tfrecord$"
-)
-# What Python and MLflow leave beside a model that they load, and what a killed writer leaves.
-_LEFTOVERS = re.compile(
-    r"/__pycache__/[^/]+\.pyc$|/registered_model_meta$|/\.[0-9a-f]{32}\.partial$|/\.artifact\.uploading\."
-)
+_REGISTERED = f"{ARTIFACTS}/models/*/artifacts"
 
 
 @contextmanager
@@ -171,7 +156,6 @@ class RunRecord(Manifest):
     retention: Retention
     started: float
     ended: float | None = None
-    files: list[str] | None = None
 
 
 def new_run_key() -> str:
@@ -185,11 +169,6 @@ def files_below(folder: Path) -> list[Path]:
         links = [name for name in folders if Path(parent, name).is_symlink()]
         found += [Path(parent, name) for name in names + links]
     return found
-
-
-def looks_like_ours(relative: Path) -> bool:
-    text = f"/{relative}"
-    return relative.name in _USUAL_NAMES or bool(_USUAL_PATHS.search(text) or _LEFTOVERS.search(text))
 
 
 @dataclass(frozen=True)
@@ -213,12 +192,8 @@ class RunFolder:
             try:
                 yield run
             finally:
-                # The list has the model's own files too, where a link has taken their place.
-                files = {str(path.relative_to(run.path)) for path in files_below(run.path)}
-                files |= {str(path.relative_to(run.path)) for path in files_below(run.model)} if run.model else set()
-                own = sorted(name for name in files if name.startswith("whosaid") and "/" in name)
                 with suppress(InputError):  # a full disk, which the run has reported
-                    record.model_copy(update={"ended": time.time(), "files": own}).save(run.path)
+                    record.model_copy(update={"ended": time.time()}).save(run.path)
 
     @property
     def key(self) -> str:
@@ -242,12 +217,28 @@ class RunFolder:
         age = time.time() - self.log.stat().st_mtime if self.log.is_file() else float("inf")
         return age < 86_400 and not self.artifact("close-run/executor_output.json")
 
+    def artifacts(self, task_and_name: str) -> Iterator[Path]:
+        return self.path.glob(f"whosaid*/{task_and_name}")
+
     def artifact(self, task_and_name: str) -> Path | None:
-        return next(self.path.glob(f"whosaid*/{task_and_name}"), None)
+        return next(self.artifacts(task_and_name), None)
+
+    @property
+    def own_model(self) -> Path | None:
+        return self.artifact("register/model")
 
     @property
     def model(self) -> Path | None:
-        return self.artifact("register/[m]odel")  # as a pattern, it also finds a link that leads nowhere
+        """The run's own copy, or else MLflow's in this output folder."""
+        return self.own_model or self.registered_model
+
+    @property
+    def registered_model(self) -> Path | None:
+        if manifest := self.artifact(f"register/registration/{MANIFEST}"):
+            uri = read_json(manifest)["results"]["model_uri"]  # importing its class would import MLflow
+            here = self.path.parents[1].joinpath(*Path(uri).parts[-4:])  # the output folder may have moved
+            return here if here.match(_REGISTERED) and here.is_dir() else None
+        return None
 
     @property
     def results(self) -> Path | None:
@@ -271,24 +262,13 @@ class RunFolder:
         return self.record.started, float("inf")
 
     def own_files(self) -> list[Path]:
-        """All that whosaid wrote here. The record comes last, so that an interrupted removal can go on."""
-        listed = set(self.record.files) if self.record and self.record.files is not None else None
-        own = []
-        for path in (
-            path for folder in self.path.glob("whosaid*") if not folder.is_symlink() for path in files_below(folder)
-        ):
-            relative = path.relative_to(self.path)
-            if listed is None:
-                is_own = looks_like_ours(relative) or path == self.model
-            else:
-                is_own = str(relative) in listed or bool(_LEFTOVERS.search(f"/{relative}"))
-            if is_own:
-                own.append(path)
+        """The record comes last, so that an interrupted removal can go on."""
+        own = [path for folder in self.path.glob("whosaid*") if not folder.is_symlink() for path in files_below(folder)]
         return own + [path for path in (self.log, self.path / MANIFEST) if path.is_file()]
 
     def working_files(self) -> list[Path]:
         """What the tasks handed to one another: all but the log, the record, the results and the model."""
-        lasting = [folder for folder in (self.results, self.model) if folder]
+        lasting = [folder for folder in (self.results, self.own_model) if folder]
         return [
             path
             for path in self.own_files()
@@ -312,47 +292,25 @@ def results_of(path: str, model: str | None) -> tuple[str, str]:
     return path, (path.endswith(".npz") and model_shown(Path(path).parent)) or ""
 
 
-def drop_spare_model(run: RunFolder, output: Path) -> None:
-    """The run's own copy goes if it was never registered, and becomes a link if MLflow has its copy in this folder."""
-    if not (model := run.model):
-        return
-    if not (manifest := run.artifact(f"register/registration/{MANIFEST}")):
-        shutil.rmtree(model)
-        return
-    registered = Path(read_json(manifest)["results"]["model_uri"])  # importing its class would import MLflow
-    if registered.is_relative_to(output / ARTIFACTS) and registered.is_dir():
-        shutil.rmtree(model)
-        with suppress(OSError):  # no links here; the results name the registered copy anyway
-            model.symlink_to(os.path.relpath(registered.resolve(), model.parent.resolve()))
+def drop_spare_model(run: RunFolder) -> None:
+    """The run's own copy goes if it was never registered, or if MLflow has its copy in this output folder."""
+    if run.own_model and (run.registered_model or not run.artifact(f"register/registration/{MANIFEST}")):
+        shutil.rmtree(run.own_model)
 
 
 def share_equal_files(runs: Iterable[RunFolder]) -> None:
     """By hard links, so each model's folder stays whole by itself, and removing one takes nothing from another."""
     by_size: dict[int, dict[int, Path]] = defaultdict(dict)  # one path for each distinct file
-    for path in (path for run in runs for path in _files(run)):
+    models = [run.model for run in runs if not run.is_running]
+    for path in (path for model in models if model for path in files_below(model)):
         with suppress(OSError):  # no hard links here, or another process has just removed the file
             status = path.lstat()
-            if not stat.S_ISREG(status.st_mode) or status.st_size < _SMALLEST_SHARED:
-                continue
             others = by_size[status.st_size]
-            if status.st_ino in others:
+            if not stat.S_ISREG(status.st_mode) or status.st_size < _SMALLEST_SHARED or status.st_ino in others:
                 continue
             if twin := next((other for other in others.values() if filecmp.cmp(other, path, shallow=False)), None):
-                _replace_by_link(path, twin)
+                link = path.with_name(f".{uuid.uuid4().hex}.partial")
+                link.hardlink_to(twin)
+                link.replace(path)
             else:
                 others[status.st_ino] = path
-
-
-def _files(run: RunFolder) -> list[Path]:
-    model = run.model
-    registered = files_below(model) if model and model.is_symlink() else []
-    return run.own_files() + [path for path in registered if looks_like_ours(path.relative_to(run.path))]
-
-
-def _replace_by_link(path: Path, twin: Path) -> None:
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        partial.hardlink_to(twin)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from whosaid.core import messages, storage
 from whosaid.core.code_version import installed_versions
 from whosaid.core.form import Form
 from whosaid.core.formats import read_json
-from whosaid.core.store import matches_checksum, read_archive
+from whosaid.core.store import matches_checksum, read_sealed
 from whosaid.data.prepared import SHARD_LIST, EncoderChoice, Features
 from whosaid.data.snapshot import SnapshotManifest
 from whosaid.inference import dicom
@@ -57,6 +57,6 @@ def _cache_has_the_rest(features_dir: Path, cache_uri: str) -> bool:
     """The artifact only names the encoder and the pictures' shards. In a copied cache it names the original's."""
     own = storage.join(cache_uri, "")
     if archive := Features.load(features_dir).encoder_archive:
-        return archive.startswith(own) and read_archive(archive) is not None
+        return archive.startswith(own) and read_sealed(archive) is not None
     shards = [shard["address"] for own in read_json(features_dir / SHARD_LIST).values() for shard in own]
     return shards[0].startswith(own) and all(storage.each(matches_checksum, shards, near=shards[0]))

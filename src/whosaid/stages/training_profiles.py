@@ -14,7 +14,7 @@ import numpy as np
 from whosaid.config import Config
 from whosaid.core import storage
 from whosaid.core.formats import VERSIONS, digest, packed
-from whosaid.core.store import read_sealed, sealed
+from whosaid.core.store import read_sealed, write_sealed
 from whosaid.data.item_search import find_items, match_items
 from whosaid.data.items import Item, Location, try_items
 from whosaid.data.prepared import Features, load_rows
@@ -121,4 +121,4 @@ class _Appearances:
 
     def keep(self) -> None:
         if self._used != self._earlier:
-            storage.write_bytes(self._address, sealed(json.dumps(self._used).encode()))
+            write_sealed(self._address, json.dumps(self._used).encode())

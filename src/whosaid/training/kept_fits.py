@@ -4,7 +4,7 @@ import io
 import json
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from whosaid.config import Config
 from whosaid.core import storage
 from whosaid.core.formats import VERSIONS, digest, packed
-from whosaid.core.store import Entry, Kept, read_archive
+from whosaid.core.store import Entry, Kept, read_sealed, write_sealed
 from whosaid.evaluation.stored_fits import FitDetails
 from whosaid.training.keys import fit_key
 
@@ -53,24 +53,17 @@ class Checkpoint:
     def save(self, fit: Fit, state: list[np.ndarray]) -> None:
         """`state` is what training needs to go on."""
         if self._may_write:
-            progress = {
-                "rank": fit.rank,
-                "best_epoch": fit.best_epoch,
-                "last_epoch": fit.last_epoch,
-                "curve": fit.curve,
-            }
-            content = packed(*fit.weights, *state, weights=len(fit.weights), progress=json.dumps(progress))
-            storage.write_bytes(self._address, content)
+            progress = json.dumps(asdict(replace(fit, weights=[])) | {"weights": len(fit.weights)})
+            write_sealed(self._address, packed(progress, *fit.weights, *state))
             self._saved_at = time.monotonic()
 
     def load(self) -> tuple[Fit, list[np.ndarray]]:
         """A fit at epoch 0 where there is no checkpoint."""
-        if (content := read_archive(self._address)) is None:
+        if (content := read_sealed(self._address)) is None:
             return Fit(), []
-        with np.load(io.BytesIO(content)) as stored:
-            arrays = [stored[f"arr_{index}"] for index in range(len(stored.files) - 2)]
-            weights, progress = int(stored["weights"]), json.loads(str(stored["progress"]))
-        return Fit(arrays[:weights], **progress | {"rank": tuple(progress["rank"])}), arrays[weights:]
+        progress, *arrays = unpacked(content).values()
+        fit = json.loads(str(progress))
+        return Fit(**fit | {"weights": arrays[: fit["weights"]], "rank": tuple(fit["rank"])}), arrays[fit["weights"] :]
 
     def remove(self) -> None:
         if self._may_write:

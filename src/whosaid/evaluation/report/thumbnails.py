@@ -11,7 +11,7 @@ import pyarrow as pa
 from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.core.formats import VERSIONS
-from whosaid.core.store import sealed, unsealed
+from whosaid.core.store import unsealed, write_sealed
 from whosaid.data.items import ItemForm, Location, try_items
 from whosaid.data.snapshot import locations_of
 from whosaid.inference.contents import Depth, ItemError, is_dicom
@@ -55,7 +55,7 @@ def _store_thumbnails(images: pa.Table, form: ItemForm, cache_uri: str) -> list[
             picture.thumbnail((_SIDE, _SIDE))
             picture.info.clear()  # a comment in the file may name the patient
             picture.save(small, "JPEG", quality=80)
-            storage.write_bytes(missing[location], sealed(small.getvalue()))
+            write_sealed(missing[location], small.getvalue())
     return addresses
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from whosaid.core import storage
 from whosaid.core.errors import RunError
 from whosaid.core.formats import VERSIONS, digest
-from whosaid.core.store import sealed, unsealed
+from whosaid.core.store import unsealed, write_sealed
 
 FAILED = "failed"
 _SEALED = ".sealed"  # the first release wrote entries without a checksum, which are not read
@@ -26,7 +26,7 @@ class ItemCache:
     @property
     def backbone_archive(self) -> str:
         """The graph that made these embeddings. Models ship it, so they match the cache whatever the hub serves."""
-        return storage.join(self.address, "backbone.zip")
+        return storage.join(self.address, "encoder.zip")
 
     def _entry(self, sha256: str, kind: str) -> str:
         return storage.join(self.address, "entries", sha256[:2], f"{sha256}.{kind}{_SEALED}")
@@ -37,7 +37,7 @@ class ItemCache:
         return {(name[:64], name[65:].removesuffix(_SEALED)) for name in names if name.endswith(_SEALED)}
 
     def put(self, sha256: str, kind: str, content: bytes) -> None:
-        storage.write_bytes(self._entry(sha256, kind), sealed(content, sha256 + kind))
+        write_sealed(self._entry(sha256, kind), content, sha256 + kind)
 
     def _read(self, sha256: str, kind: str) -> bytes | None:
         return unsealed(storage.read_bytes(self._entry(sha256, kind)), sha256 + kind)

@@ -21,7 +21,7 @@ from whosaid.config.backbone_table import BACKBONES
 from whosaid.core import messages, storage
 from whosaid.core.code_version import installed_versions
 from whosaid.core.errors import InputError
-from whosaid.core.store import read_archive
+from whosaid.core.store import read_sealed
 from whosaid.data.items import ItemForm, Location, item_key, read_items
 from whosaid.data.prepared import store_encoder
 from whosaid.data.screening import ItemTraits
@@ -57,7 +57,7 @@ class Plan:
     def store(self, cache_uri: str) -> str:
         """Returns the address of a frozen encoder's archive."""
         archive = ItemCache.for_settings(cache_uri, self.cache_settings).backbone_archive
-        if read_archive(archive) is None:
+        if read_sealed(archive) is None:
             store_encoder(self.write, archive)
         return archive
 

@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from whosaid.core import storage
 from whosaid.core.formats import digest, read_json
-from whosaid.core.store import matches_checksum, read_sealed, sealed, write_with_checksum
+from whosaid.core.store import matches_checksum, read_sealed, write_sealed, write_with_checksum
 from whosaid.data.prepared import SHARD_LIST
 from whosaid.training.dataset import UNUSED, PictureShard
 from whosaid.training.features.cache import ItemCache
@@ -53,7 +53,7 @@ def store_picture_shards(
         run_each(partial(_write, cache, kind), unwritten, options)
     if added:
         address = storage.join(folder, f"{digest(sorted(added))[:32]}.json")
-        storage.write_bytes(address, sealed(json.dumps(added).encode()))
+        write_sealed(address, json.dumps(added).encode())
     return {split: _located(folder, chosen[split], own) for split, own in hashes.items()}
 
 
