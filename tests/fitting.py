@@ -14,6 +14,14 @@ from whosaid.training.network import assign, read
 NO_DROPOUT = ("training.head_dropout=0", "training.backbone_dropout=0")
 
 
+def plain_step(self, gradient, variable, learning_rate):
+    """In the place of Adam's, so that weights move in proportion to their gradients.
+
+    Adam divides a gradient by its own size. That magnifies the rounding of one near zero, and hides a wrong factor.
+    """
+    tf.raw_ops.ResourceApplyGradientDescent(var=variable.handle, alpha=learning_rate, delta=gradient)
+
+
 def make_fitter(name, config, data):
     return MethodFitter(name, config, data, Devices.single())
 

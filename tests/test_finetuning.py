@@ -7,11 +7,12 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from fitting import fit_replicate
+from fitting import fit_replicate, plain_step
 from project import FINETUNE, Project, digits, encoded
 from servers import free_ports
 
@@ -43,7 +44,7 @@ def streamed(tmp_path_factory):
     return project
 
 
-def start(project, output, *overrides, devices=1, cluster=None):
+def start(project, output, *overrides, devices=1, cluster=None, plain=True):
     arguments = [
         sys.executable,
         Path(__file__).with_name("train_task.py"),
@@ -52,7 +53,9 @@ def start(project, output, *overrides, devices=1, cluster=None):
         str(devices),
         *overrides,
     ]
-    return subprocess.Popen(arguments, env=os.environ | {"TF_CONFIG": json.dumps(cluster or {})})
+    return subprocess.Popen(
+        arguments, env=os.environ | {"TF_CONFIG": json.dumps(cluster or {}), "PLAIN_STEPS": "1" * plain}
+    )
 
 
 def finish(*tasks):
@@ -80,7 +83,8 @@ def stored(output):
 @pytest.fixture(scope="module")
 def on_one_device(streamed, tmp_path_factory):
     output = tmp_path_factory.mktemp("one")
-    train_here(streamed, output, *SETTINGS, f"training.batch_size={GLOBAL_BATCH}")
+    with patch("whosaid.training.optimizer._HeadRateAdam.update_step", plain_step):
+        train_here(streamed, output, *SETTINGS, f"training.batch_size={GLOBAL_BATCH}")
     return stored(output)
 
 
@@ -115,7 +119,7 @@ def test_two_workers_match_one_device(streamed, on_one_device, tmp_path):
 
 def test_a_killed_task_goes_on_to_the_same_weights(streamed, tmp_path, caplog):
     settings = (*SETTINGS, "replicates=2", "training.epochs=12", "training.patience=12", "devices.checkpoint_seconds=0")
-    task = start(streamed, tmp_path / "killed", *settings)
+    task = start(streamed, tmp_path / "killed", *settings, plain=False)
     cache = tmp_path / "killed" / "cache"
     while not ((tmp_path / "killed/predictions/dn/0.npz").exists() and any(cache.glob("checkpoints-v1/*.npz"))):
         assert task.poll() is None
