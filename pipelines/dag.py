@@ -5,11 +5,10 @@ from typing import Any
 
 from kfp import dsl
 
-from whosaid.components.aggregate import aggregate
 from whosaid.components.evaluate import evaluate, fit_abstention
 from whosaid.components.ingest import check_news, configure, ingest
 from whosaid.components.predict import close_batch, monitor_batch, predict_batch
-from whosaid.components.preprocess import fit_consensus, preprocess
+from whosaid.components.preprocess import aggregate, fit_consensus, preprocess
 from whosaid.components.register import close_run, promote, register, report, score_champion
 from whosaid.components.run_form import RunForm, config_text
 from whosaid.components.task import LAST_TASK_VARIABLE
