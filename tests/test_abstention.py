@@ -142,7 +142,7 @@ def test_the_reported_figures_are_those_of_the_served_decisions(served):
         assert point["test"] == pytest.approx({"sensitivity": 100 * sensitivity, "specificity": 100 * specificity})
         low, high = (metrics[f"{prefix}test_sensitivity_{end}"] for end in ("low", "high"))
         assert f"sensitivity {100 * sensitivity:.1f}% ({low:.1f} to {high:.1f})" in page
-    assert "<th>site</th><th>Images</th>" in page.split("<th>Sensitivity %")[0]
+    assert "<th>site</th><th>Items</th>" in page.split("<th>Sensitivity %")[0]
     assert any("have no patient" in warning and "glare0" in warning for warning in results["warnings"])
 
 
