@@ -20,11 +20,11 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import StandardScaler
 
 from whosaid.config.learning import Learning
-from whosaid.consensus.confusion import grade_evidence
-from whosaid.consensus.em import Tally, anchored
+from whosaid.consensus.annotators import Annotators
+from whosaid.consensus.em import anchored
 from whosaid.consensus.kernel_em.stacking import stack
 from whosaid.consensus.opinions import Opinions
-from whosaid.consensus.posterior import AUTO, class_posterior, most_likely
+from whosaid.consensus.posterior import class_posterior, most_likely
 
 _FOLDS = 3
 Logits = Callable[[np.ndarray, np.ndarray, float], np.ndarray]  # from the rows learned, those scored, and a strength
@@ -38,7 +38,7 @@ class Peers:
         self._votes = Opinions.collapsed(
             *map(np.concatenate, (*columns, (votes.label, known[trusted]))), self._count, votes.n_classes
         )
-        evidence = grade_evidence(Tally(self._votes), class_posterior(self._votes, AUTO, known))
+        evidence = Annotators(self._votes, known).evidence()
         self._evidence = anchored(softmax(evidence, axis=1), known)
         scaler = StandardScaler().fit(data.items.embeddings)
         self._features = scaler.transform(np.concatenate([data.items.embeddings, data.test]))

@@ -119,11 +119,13 @@ def serving(model_dir: str, file: str) -> None:
 
 def dawid_skene(file: str, iterations: str) -> None:
     from whosaid import read_grades
-    from whosaid.consensus.em import run_em
-    from whosaid.consensus.grader_models import dawid_skene
+    from whosaid.consensus.em import Tally, dawid_skene, run_em
 
     votes = read_grades(file).votes
-    _medians(lambda: run_em(votes, dawid_skene, max_iterations=int(iterations), tolerance=0), rounds=3)
+    _medians(
+        lambda: run_em(Tally(votes), dawid_skene, votes.mean_opinions(), max_iterations=int(iterations), tolerance=0),
+        rounds=3,
+    )
 
 
 def stage(name: str, config_file: str, folder: str) -> None:

@@ -15,8 +15,7 @@ from project import read_rows, write_rows
 from whosaid import InputError, find_consensus, read_grades
 from whosaid.cli.main import main
 from whosaid.consensus.agreement import krippendorff_alpha
-from whosaid.consensus.em import run_em
-from whosaid.consensus.grader_models import PRIOR_RIGHT, PRIOR_WRONG, dawid_skene, welinder_perona
+from whosaid.consensus.em import PRIOR_RIGHT, PRIOR_WRONG, Tally, dawid_skene, run_em, welinder_perona
 from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import METHODS
 from whosaid.data.simulation import Crowd, simulate_grades
@@ -56,7 +55,7 @@ def plain_em(votes, iterations, model):
 @pytest.mark.parametrize("classes", [2, 3, 7])
 def test_em_agrees_with_a_plain_version(classes, model):
     votes = simulated(classes, classes)
-    found = run_em(votes, model, max_iterations=8, tolerance=0)
+    found = run_em(Tally(votes), model, votes.mean_opinions(), max_iterations=8, tolerance=0)
     np.testing.assert_allclose(found, plain_em(votes, 8, model), atol=1e-10)
 
 
@@ -67,7 +66,7 @@ def test_the_estimates_of_1979(real_data):
         read_grades(folder / "grades.csv").votes,
     )
     votes = replace(votes, weight=np.ones(315))  # their assumptions: each repeat counts, and nothing is smoothed
-    posterior = run_em(votes, partial(dawid_skene, smoothing=0), class_pseudo_count=0)
+    posterior = run_em(Tally(votes), partial(dawid_skene, smoothing=0), votes.mean_opinions(), class_pseudo_count=0)
     counts = np.zeros((5, 4, 4))
     np.add.at(counts, (votes.grader, slice(None), votes.label), posterior[votes.item])
     np.testing.assert_allclose(posterior.mean(axis=0), expected["class_priors"], atol=0.0051)

@@ -46,7 +46,7 @@ def test_intervals_hold_the_truth_about_as_often_as_they_say(classes):
     print(f"coverage: {np.mean(held):.3f} for reliability, {np.mean(leans):.3f} for lean")
     assert 0.92 < np.mean(held) < 0.99
     assert 0.92 < np.mean(leans) < 0.99
-    assert np.median(widths) < 0.45
+    assert np.median(widths) < 0.5
 
 
 def write(path, rows):

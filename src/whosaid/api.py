@@ -12,8 +12,19 @@ from pydantic import BaseModel, ValidationError
 from whosaid.config.question_settings import AnswerSettings, QuestionSettings
 from whosaid.config.reading import Database, Reading
 from whosaid.config.section import suggestion
+from whosaid.consensus.annotators import Annotators
 from whosaid.consensus.answer_fit import answer_consensus, plain_consensus
-from whosaid.consensus.posterior import AUTO, METHODS, class_posterior, compared_items, consensus_warnings, most_likely
+from whosaid.consensus.em import UNKNOWN, anchored, normalised
+from whosaid.consensus.posterior import (
+    AUTO,
+    METHODS,
+    class_posterior,
+    compared_items,
+    consensus_warnings,
+    contradicted_warnings,
+    most_likely,
+    unmeasured_warnings,
+)
 from whosaid.core import limits
 from whosaid.core.answer_model import answer_columns
 from whosaid.core.errors import InputError, Problems
@@ -145,13 +156,21 @@ def consensus_of(grades: Grades, method: str, known: np.ndarray) -> Consensus:
     if grades.question.answer_type != "class":
         return _of_ratings_or_tags(grades, method, known)
     votes = grades.votes
-    posterior = class_posterior(votes, method, known)
+    if method == AUTO:
+        annotators = Annotators(votes, known)
+        posterior, warnings = annotators.posterior, consensus_warnings(annotators, grades.grader_ids, grades.classes)
+        # The vote has a share in the consensus, and would speak for a grader whose codes are swapped.
+        measure = anchored(normalised(annotators.evidence() + np.log(posterior.mean(axis=0) + 1e-9)), known)
+    else:
+        posterior, warnings = class_posterior(votes, method, known), unmeasured_warnings(votes, known)
+        measure = posterior
+        if (known != UNKNOWN).any():
+            warnings += contradicted_warnings(class_posterior(votes, method), known, grades.classes)
     labels, tied = most_likely(posterior, grades.image_ids)
     weights = votes.weight * compared_items(votes, known)[votes.item]
-    right, seen = (np.bincount(votes.grader, w) for w in (weights * posterior[votes.item, votes.label], weights))
+    right, seen = (np.bincount(votes.grader, w) for w in (weights * measure[votes.item, votes.label], weights))
     reliability = _by_grader(grades, right / np.where(seen, seen, np.nan))
     names = np.array(grades.classes, object)[labels].tolist()
-    warnings = consensus_warnings(votes, method, known, grades.classes)
     score = grades.question.scores(posterior) if grades.question.ordinal else None
     return Consensus(
         grades.classes, grades.image_ids, names, posterior.max(axis=1), tied, posterior, reliability, warnings, score

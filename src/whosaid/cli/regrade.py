@@ -20,7 +20,7 @@ from whosaid.consensus.graders.profiles import KEY_VARIABLE, profiles, pseudonym
 from whosaid.consensus.graders.queue import CONFIDENCE, FIRST_GRADES, MAX_GRADERS, plan
 from whosaid.consensus.graders.reliability import NOT_MEASURABLE, Reliability, reliability
 from whosaid.consensus.graders.tasks import LOCAL_FILES, image_columns, sheet_columns, write_label_studio
-from whosaid.consensus.posterior import AUTO, consensus_warnings, unmeasured_warnings
+from whosaid.consensus.posterior import consensus_warnings, unmeasured_warnings
 from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.core.form import FORM_FILE, Form
@@ -177,8 +177,8 @@ def _of_grades(arguments: argparse.Namespace) -> tuple[dict[str, AnyEvidence], l
         if question.answer_type != "class":
             questions[name] = AnswerEvidence(question, grades.answers, names, known, grades.skill, backlog)
             continue
-        warn(*consensus_warnings(grades.votes, AUTO, known, grades.classes))
         evidence = Evidence.of_grades(grades.votes, names, known)
+        warn(*consensus_warnings(evidence.annotators, grades.grader_ids, grades.classes))
         if config and question.refers:
             share = question.risk(evidence.posterior).mean()
             backlog = replace(backlog, validation_wanted=labels_wanted(config.for_question(name).referral, share))

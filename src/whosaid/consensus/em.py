@@ -1,7 +1,7 @@
-"""Expectation maximisation for any model of the graders. Memory follows the grades, not images times graders."""
+"""Expectation maximisation, and the two published models of a grader. Memory follows the number of grades."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse
@@ -10,7 +10,9 @@ from whosaid.consensus.opinions import Opinions
 
 UNKNOWN = -1
 PRIOR_ACCURACY = 0.8  # what is believed of a grader before any of their grades is seen
-FEWEST_COMPARED = 30  # images with a second opinion, which give the graders' accuracy to within about 15 points
+FEWEST_COMPARED = 30  # items with a second opinion, which give the graders' accuracy to within about 15 points
+# A Beta(5, 2) prior on each accuracy: as if every grader had first been right four times and wrong once.
+PRIOR_RIGHT, PRIOR_WRONG = 4.0, 1.0
 _SHORT_AXIS = 16
 _ROWS_AT_A_TIME = 1024
 
@@ -29,16 +31,15 @@ class Tally:
         self._by_grader = scipy.sparse.csr_array(
             (ones, (self.grader, np.arange(len(ones)))), (votes.n_graders, len(ones))
         )
-        self.on_diagonal = self.label[:, None] == np.arange(votes.n_classes)
+        self.diagonal = np.arange(len(ones)), self.label  # in an array of [answers, classes]
 
     def counts(self, posterior: np.ndarray) -> np.ndarray:
-        """[answers, classes]: how often each answer was given to an image of each class."""
+        """[answers, classes]: how often each answer was given to an item of each class."""
         return self.by_item.T @ posterior
 
-    def answers_of(self, grades: np.ndarray | slice) -> np.ndarray:
-        classes = self.votes.n_classes
-        cells = self.votes.grader[grades] * classes + self.votes.label[grades]
-        return np.searchsorted(self.grader * classes + self.label, cells)
+    @cached_property
+    def on_diagonal(self) -> np.ndarray:
+        return self.label[:, None] == np.arange(self.votes.n_classes)
 
     def of_graders(self, by_answer: np.ndarray) -> np.ndarray:
         return self._by_grader @ by_answer
@@ -62,29 +63,11 @@ def normalised(log_scores: np.ndarray) -> np.ndarray:
     return scores
 
 
-def anchored(posterior: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Makes the known classes certain, in place. `known` has each image's class, or UNKNOWN."""
-    anchors = np.flatnonzero(known != UNKNOWN)
-    posterior[anchors] = np.equal.outer(known[anchors], np.arange(posterior.shape[1]))
+def anchored(posterior: np.ndarray, trusted: np.ndarray) -> np.ndarray:
+    """Makes the trusted classes certain, in place. `trusted` has each item's class, or UNKNOWN."""
+    rows = np.flatnonzero(trusted != UNKNOWN)
+    posterior[rows] = np.equal.outer(trusted[rows], np.arange(posterior.shape[1]))
     return posterior
-
-
-@dataclass(frozen=True)
-class GraderFit:
-    posterior: np.ndarray  # [images, classes]
-    likelihoods: np.ndarray  # [answers, classes]
-    log_prior: np.ndarray  # [classes], up to a constant
-
-    def from_grades(self, tally: Tally) -> np.ndarray:
-        """The posterior that these graders' grades give, whatever is known."""
-        return _posterior(tally, self.likelihoods, self.log_prior)
-
-
-def _posterior(tally: Tally, likelihoods: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
-    floored = np.maximum(likelihoods, 1e-300)
-    scores = tally.by_item @ np.log(floored, out=floored)
-    scores += log_prior
-    return normalised(scores)
 
 
 def _within(first: np.ndarray, second: np.ndarray, tolerance: float) -> bool:
@@ -93,37 +76,44 @@ def _within(first: np.ndarray, second: np.ndarray, tolerance: float) -> bool:
     return all(np.abs(first[block] - second[block]).max() < tolerance for block in blocks)
 
 
-def fit_graders(
+def run_em(
     tally: Tally,
     model: GraderModel,
     start: np.ndarray,
-    known: np.ndarray,
-    max_iterations: int,
-    tolerance: float,
-    class_pseudo_count: float = 1.0,
-) -> GraderFit:
-    """The tolerance bounds the change of any one grader's probabilities, so it is the same for any number of images."""
-    posterior = anchored(start.copy(), known)
-    previous = None
-    for _ in range(max_iterations):
-        likelihoods = model(tally, tally.counts(posterior))
-        log_prior = np.log(np.einsum("ij->j", posterior) + class_pseudo_count + 1e-300)
-        posterior = anchored(_posterior(tally, likelihoods, log_prior), known)
-        if previous is not None and _within(likelihoods, previous, tolerance):
-            break
-        previous = likelihoods
-    return GraderFit(posterior, likelihoods, log_prior)
-
-
-def run_em(
-    votes: Opinions,
-    model: GraderModel,
-    known: np.ndarray | None = None,
+    trusted: np.ndarray | None = None,
     max_iterations: int = 200,
     tolerance: float = 1e-6,
     class_pseudo_count: float = 1.0,
 ) -> np.ndarray:
-    """The posterior, [images, classes], of one model that starts from the vote."""
-    known = np.full(votes.n_items, UNKNOWN) if known is None else known
-    start = votes.mean_opinions()
-    return fit_graders(Tally(votes), model, start, known, max_iterations, tolerance, class_pseudo_count).posterior
+    """The posterior. The tolerance bounds the change of a grader's probabilities, so it suits any number of items."""
+    trusted = np.full(len(start), UNKNOWN) if trusted is None else trusted
+    posterior, previous = anchored(start.copy(), trusted), None
+    for _ in range(max_iterations):
+        likelihoods = model(tally, tally.counts(posterior))
+        floored = np.maximum(likelihoods, 1e-300)
+        scores = tally.by_item @ np.log(floored, out=floored)
+        scores += np.log(np.einsum("ij->j", posterior) + class_pseudo_count + 1e-300)
+        posterior = anchored(normalised(scores), trusted)
+        if previous is not None and _within(likelihoods, previous, tolerance):
+            break
+        previous = likelihoods
+    return posterior
+
+
+def dawid_skene(tally: Tally, counts: np.ndarray, smoothing: float = 1.0) -> np.ndarray:
+    """Dawid and Skene (1979): a confusion matrix, each row of which starts with `smoothing` typical grades."""
+    prior = np.where(tally.on_diagonal, PRIOR_ACCURACY, (1 - PRIOR_ACCURACY) / (tally.votes.n_classes - 1))
+    return (counts + smoothing * prior) / np.maximum(tally.of_graders(counts) + smoothing, 1e-300)[tally.grader]
+
+
+def welinder_perona(tally: Tally, counts: np.ndarray) -> np.ndarray:
+    """Welinder and Perona (2010): grader j is right with probability a_j, and otherwise names another class at random.
+
+    With two classes each grader has one accuracy a class, as in the paper's binary model.
+    """
+    classes = tally.votes.n_classes
+    right, seen = tally.of_graders(counts * tally.on_diagonal), tally.of_graders(counts)
+    if classes > 2:
+        right, seen = right.sum(axis=1, keepdims=True), seen.sum(axis=1, keepdims=True)
+    accuracy = ((right + PRIOR_RIGHT) / (seen + PRIOR_RIGHT + PRIOR_WRONG))[tally.grader]
+    return np.where(tally.on_diagonal, accuracy, (1 - accuracy) / (classes - 1))

@@ -1,164 +1,112 @@
-"""The default consensus, which lets held-out grades choose its model of the graders and set its confidence.
+"""The consensus of graders who err independently: a weighted mean of three models, and a tempered confidence.
 
-It is a weighted mean of two models. One gives a grader a confusion matrix, and the other only a skill and a habit. The
-first needs many grades a grader, and the second misses systematic mistakes. Both take an image's grades as independent,
-which on a hard image they are not, so the confidence is tempered.
+One model gives a grader a confusion matrix, which needs many grades. One gives only a skill and a habit, and misses
+systematic mistakes. The last is the vote. Each weighs by the probability that it gives to a typical item's grades. That
+of all the grades would give one model everything, though to predict grades better is not always to find classes better.
 """
-
-from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from whosaid.consensus.em import FEWEST_COMPARED, UNKNOWN, GraderFit, GraderModel, Tally, fit_graders, normalised
-from whosaid.consensus.grader_models import skill_and_habit
+from whosaid.consensus.confusion import (
+    STRENGTHS,
+    HeldOut,
+    order_by_names,
+    starting_vote,
+    with_matrices,
+    without_matrices,
+)
+from whosaid.consensus.em import FEWEST_COMPARED, PRIOR_ACCURACY, Tally, normalised
 from whosaid.consensus.opinions import Opinions
 
-# From a nearly free confusion matrix to none at all.
-_MODELS: list[GraderModel] = [partial(skill_and_habit, strength=strength) for strength in (2, 8, 32, np.inf)]
-_FOLDS = 10
-_ENOUGH_HELD_OUT = 10_000  # grades
+_ENOUGH_HELD_OUT = 20_000  # grades
 _CORRELATIONS = np.linspace(0, 1, 21) ** 2
-_fit = partial(fit_graders, max_iterations=30, tolerance=3e-3)
+_MOST_OVERTURNED = 0.25
 
 
-@dataclass(frozen=True)
-class _HeldOut:
-    """Grades that the models were fitted without."""
+def independent_consensus(opinions: Opinions, vote_odds: float = 1.0) -> np.ndarray | None:
+    """[items, classes], or None where EM finds other classes than those that the graders name."""
+    tally, graders = Tally(opinions), np.bincount(opinions.item, opinions.weight, opinions.n_items)
+    compared = np.flatnonzero(graders > 1)
+    held_out = HeldOut(tally, compared[:: int(graders[compared].sum()) // _ENOUGH_HELD_OUT + 1])
+    start = starting_vote(tally, graders > 1)
+    if len(opinions.item) < opinions.n_classes**2:  # too few even for the whole crowd's matrix
+        plain = matrix = without_matrices(tally, start)
+        strength = np.inf
+    else:
+        matrix, strength = _freest_matrices(held_out, start)
+        if _redefines(tally, matrix, start):
+            return None
+        plain = without_matrices(tally, matrix)
 
-    posteriors: np.ndarray  # [models, grades, classes]: of the grade's image
-    likelihoods: np.ndarray  # [models, grades, classes]: of the grade
-    others: np.ndarray  # how many graders of its image were not held out
-
-
-def chosen_posterior(votes: Opinions, known: np.ndarray) -> np.ndarray:
-    """[images, classes]. `known` has each image's class, or UNKNOWN."""
-    tally = Tally(votes)
-    graders = votes.graders_per_item()
-    fits = [_first_fit(tally, known)]
-    for model in _MODELS[1:]:
-        fits.append(_fit(tally, model, fits[-1].posterior, known))
-    held_out = _held_out(tally, fits, known)
-
-    weights = _weights(held_out, graders.mean())
-    posteriors, likelihoods = (np.tensordot(weights, own, 1) for own in (held_out.posteriors, held_out.likelihoods))
-    correlation = _correlation(posteriors, likelihoods, held_out.others)
-    anchors = np.flatnonzero((known != UNKNOWN) & (graders > 0))
-    if len(anchors) >= FEWEST_COMPARED:
-        # Known classes also show the mistakes that all of an image's graders share.
-        blind = np.tensordot(weights, [fit.from_grades(tally)[anchors] for fit in fits], 1)
-        truth = np.equal.outer(known[anchors], np.arange(votes.n_classes))
-        correlation = max(correlation, _correlation(blind, truth, graders[anchors]))
-    return _tempered(np.tensordot(weights, [fit.posterior for fit in fits], 1), graders, correlation)
+    accuracy = common_accuracy(opinions)
+    fits = [held_out.fit(matrix, strength), held_out.fit(plain, np.inf), _fit_of_vote(held_out, accuracy)]
+    weights = normalised(np.mean(fits, axis=1)[None] + np.log([1, 1, vote_odds]))[0]
+    vote = normalised(opinions.totals() * _log_odds(accuracy, opinions.n_classes))
+    mixed = weights[0] * matrix + weights[1] * plain + weights[2] * vote
+    best = (matrix, strength) if weights[0] > weights[1] else (plain, np.inf)
+    return _tempered(mixed, graders, _correlation(held_out, *best, graders[held_out.rows]))
 
 
-def _start(tally: Tally, known: np.ndarray) -> np.ndarray:
-    """The vote, in which a tie goes to the less busy graders, so that the busiest cannot hold all others to a draw.
-
-    A lone grade agrees with its own vote, so where most grades are lone the others measure the graders first.
-    """
-    votes = tally.votes
-    vote = votes.mean_opinions()
-    top = vote >= vote.max(axis=1, keepdims=True) - 1e-9
-    tied = np.flatnonzero(top.sum(axis=1) > 1)
-    voice = 1 / np.bincount(votes.grader, votes.weight)[tally.grader, None]
-    voices = top[tied] * (tally.by_item[tied] @ (voice * tally.on_diagonal))
-    share = (top[tied] * vote[tied]).sum(axis=1, keepdims=True)
-    vote[tied] = np.where(top[tied], share * voices / voices.sum(axis=1, keepdims=True), vote[tied])
-
-    compared = (votes.graders_per_item() > 1) | (known != UNKNOWN)
-    if not FEWEST_COMPARED <= compared.sum() < votes.n_items / 2:
-        return vote
-    of_compared = Tally(replace(votes, weight=votes.weight * compared[votes.item]))
-    return _fit(of_compared, _MODELS[0], vote, known).from_grades(tally)
+def _freest_matrices(held_out: HeldOut, start: np.ndarray) -> tuple[np.ndarray, float]:
+    """And their strength: the lowest that is not surely worse than the best."""
+    tally = held_out.tally
+    posterior = with_matrices(tally, start, STRENGTHS[0])
+    if (order := order_by_names(tally, posterior)) is not None:
+        posterior = with_matrices(tally, posterior[:, order], STRENGTHS[0])
+    each = np.array([held_out.fit(posterior, strength) for strength in STRENGTHS])
+    behind = each[each.sum(axis=1).argmax()] - each
+    strength = STRENGTHS[np.argmax(behind.sum(axis=1) <= 2 * np.sqrt((behind**2).sum(axis=1)))]
+    return posterior if strength == STRENGTHS[0] else with_matrices(tally, posterior, strength), strength
 
 
-def _first_fit(tally: Tally, known: np.ndarray) -> GraderFit:
-    """EM finds the classes only up to their names, and one busy grader with swapped codes can give them theirs.
-
-    So the names go by a poll, in which each grader has one voice. So have the known answers together: they may be a
-    list of corrections, all of which contradict a sound consensus.
-    """
-    votes = tally.votes
-    fit = _fit(tally, _MODELS[0], _start(tally, known), known)
-    anchors = np.flatnonzero(known != UNKNOWN)
-    blind = fit.from_grades(tally) if len(anchors) else fit.posterior
-    counts = tally.counts(blind)
-    voices = np.zeros((votes.n_classes, votes.n_classes))  # [name, class]
-    np.add.at(voices, tally.label, counts / (tally.of_graders(counts).sum(axis=1) + 1)[tally.grader, None])
-    np.add.at(voices, known[anchors], blind[anchors] / (len(anchors) + 1))
-    if (voices.diagonal() >= voices.max(axis=0) - 1e-9).all():
-        return fit
-
-    from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
-
-    names, classes = linear_sum_assignment(voices, maximize=True)
-    if voices[names, classes].sum() < voices.trace() + 0.5:
-        return fit
-    return _fit(tally, _MODELS[0], blind[:, classes], known)
+def _redefines(tally: Tally, posterior: np.ndarray, start: np.ndarray) -> bool:
+    """Whether the matrices overturn many votes that graders' skills and habits alone would not."""
+    several = np.flatnonzero(tally.votes.graders_per_item() > 2)
+    found, vote = posterior[several].argmax(axis=1), tally.votes.mean_opinions()[several]
+    overturned = vote[np.arange(len(vote)), found] < vote.max(axis=1, initial=0) - 1e-9
+    most = _MOST_OVERTURNED * max(len(several), FEWEST_COMPARED)
+    if overturned.sum() > most:
+        overturned &= found != without_matrices(tally, start)[several].argmax(axis=1)
+    return bool(overturned.sum() > most)
 
 
-def _held_out(tally: Tally, fits: list[GraderFit], known: np.ndarray) -> _HeldOut:
-    """Ten folds of the grades; or, of many grades, as few and as small folds as give enough."""
-    votes = tally.votes
-    # By image and grader, so that the order of the rows does not matter and a grader's repeats stay together.
-    pair = votes.item * votes.n_graders + votes.grader
-    folds = max(_FOLDS, len(pair) // _ENOUGH_HELD_OUT)
-    fold_of = _scrambled(pair) % np.uint64(folds)
-    posteriors, likelihoods, others = [], [], []
-    for fold in range(min(folds, -(-_ENOUGH_HELD_OUT * folds // len(pair)))):
-        held = np.flatnonzero(fold_of == fold)
-        if len(held) in (0, len(pair)):
-            continue
-        held = held[np.lexsort((votes.label[held], pair[held]))]
-        rest = replace(votes, weight=votes.weight * (fold_of != fold))
-        rest_tally = Tally(rest)
-        images, answers = votes.item[held], tally.answers_of(held)
-        posteriors.append(np.empty((len(fits), len(held), votes.n_classes)))
-        likelihoods.append(np.empty_like(posteriors[-1]))
-        for index, (model, fit) in enumerate(zip(_MODELS, fits, strict=True)):
-            refit = _fit(rest_tally, model, fit.from_grades(rest_tally), known)
-            posteriors[-1][index] = refit.posterior[images]
-            likelihoods[-1][index] = refit.likelihoods[answers]
-        others.append(rest.graders_per_item()[images])
-    if not others:
-        nothing = np.zeros((len(fits), 0, votes.n_classes))
-        return _HeldOut(nothing, nothing, np.zeros(0))
-    return _HeldOut(np.concatenate(posteriors, axis=1), np.concatenate(likelihoods, axis=1), np.concatenate(others))
+def common_accuracy(opinions: Opinions) -> float:
+    """The one accuracy that explains how often two graders agree, if their mistakes are spread evenly."""
+    totals, chance = opinions.class_totals(opinions.weight), 1 / opinions.n_classes
+    own = np.bincount(opinions.item, opinions.weight**2, opinions.n_items)
+    pairs, agreeing = totals.sum(axis=1) ** 2 - own, (totals**2).sum(axis=1) - own
+    several = totals.sum(axis=1) > 1 + 1e-9
+    assumed = PRIOR_ACCURACY**2 + (1 - PRIOR_ACCURACY) ** 2 / (opinions.n_classes - 1)
+    agreement = ((agreeing[several] / pairs[several]).sum() + 2 * assumed) / (several.sum() + 2)
+    return float(chance + np.sqrt(max(agreement - chance, 1e-3) * (1 - chance)))
 
 
-def _scrambled(numbers: np.ndarray) -> np.ndarray:
-    mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    mixed ^= mixed >> np.uint64(29)
-    return mixed * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)
+def _log_odds(accuracy: float, classes: int) -> float:
+    return float(np.log(accuracy * (classes - 1) / (1 - accuracy)))
 
 
-def _weights(held_out: _HeldOut, graders_per_item: float) -> np.ndarray:
-    """Of the matrices, only the freest one that is not surely worse than the best has a weight.
-
-    It shares with the last model in proportion to the probability of a typical image's grades. That of all the grades
-    would give one model everything, though to predict grades a little better is not to find the classes better.
-    """
-    each = np.log(np.einsum("mgk,mgk->mg", held_out.posteriors, held_out.likelihoods))
-    count = max(each.shape[1], 1)
-    behind = each[each[:-1].sum(axis=1).argmax()] - each[:-1]
-    matrix = int(np.argmax(behind.sum(axis=1) <= 2 * np.sqrt((behind**2).sum(axis=1))))
-    scores = np.full(len(each), -np.inf)
-    scores[[matrix, -1]] = graders_per_item * each[[matrix, -1]].sum(axis=1) / count
-    return normalised(scores[None])[0]
+def _fit_of_vote(held_out: HeldOut, accuracy: float) -> np.ndarray:
+    classes = held_out.tally.votes.n_classes
+    likelihoods = np.where(held_out.tally.on_diagonal[held_out.answer], accuracy, (1 - accuracy) / (classes - 1))
+    return np.logaddexp.reduce(held_out.by_item @ np.log(likelihoods), axis=1) - np.log(classes)
 
 
 def _tempered(posterior: np.ndarray, graders: np.ndarray, correlation: float) -> np.ndarray:
     """n grades whose mistakes are correlated by r say as much as n / (1 + (n - 1) r) independent ones."""
-    design_effect = 1 + np.maximum(graders - 1, 0) * correlation
-    return normalised(np.log(posterior + 1e-300) / design_effect[:, None])
+    return normalised(np.log(posterior + 1e-300) / (1 + np.maximum(graders - 1, 0) * correlation)[:, None])
 
 
-def _correlation(posteriors: np.ndarray, likelihoods: np.ndarray, graders: np.ndarray) -> float:
-    """The one under which the posteriors best predict what was held out."""
+def _correlation(held_out: HeldOut, posterior: np.ndarray, strength: float, graders: np.ndarray) -> float:
+    """The one under which an item's other opinions best predict each of its grades. On a hard item, all err."""
+    likelihoods = held_out.likelihoods(posterior, strength)
+    weighed = held_out.weight[:, None] * np.log(likelihoods)
+    whole = (held_out.by_item @ np.log(likelihoods))[held_out.item] + np.log(posterior.mean(axis=0) + 1e-9)
+    scores = whole - (held_out.by_opinion @ weighed)[held_out.opinion]
+    step = max(1, scores.size // (10 * _ENOUGH_HELD_OUT))
+    scores, likelihoods, others = scores[::step], likelihoods[::step], graders[held_out.item][::step] - 1
 
     def fit(correlation: float) -> float:
-        predicted = np.einsum("ij,ij->i", _tempered(posteriors, graders, correlation), likelihoods)
-        return round(float(np.log(predicted + 1e-12).sum()), 6)
+        others_say = normalised(scores / (1 + np.maximum(others - 1, 0) * correlation)[:, None])
+        return round(float(held_out.weight[::step] @ np.log(np.einsum("ij,ij->i", others_say, likelihoods))), 6)
 
     return float(max(_CORRELATIONS, key=fit))

@@ -7,10 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
+from whosaid.consensus.annotators import Annotators
+from whosaid.consensus.blocs import describe_blocs
 from whosaid.consensus.contradiction import contradiction_warning, contradictions
-from whosaid.consensus.em import FEWEST_COMPARED, PRIOR_ACCURACY, UNKNOWN, GraderModel, anchored, run_em
-from whosaid.consensus.grader_models import dawid_skene, welinder_perona
-from whosaid.consensus.model_choice import chosen_posterior
+from whosaid.consensus.em import (
+    FEWEST_COMPARED,
+    PRIOR_ACCURACY,
+    UNKNOWN,
+    GraderModel,
+    Tally,
+    anchored,
+    dawid_skene,
+    run_em,
+    welinder_perona,
+)
 from whosaid.consensus.opinions import Opinions
 from whosaid.core.spreadsheet import write_columns
 
@@ -44,8 +54,10 @@ def unmeasured_warnings(votes: Opinions, known: np.ndarray) -> list[str]:
 def class_posterior(votes: Opinions, method: str, known: np.ndarray | None = None) -> np.ndarray:
     """[images, classes]. `known` has each image's class, or UNKNOWN. A class that nobody named gets zero."""
     known = np.full(votes.n_items, UNKNOWN) if known is None else known
+    if method == AUTO:
+        return Annotators(votes, known).posterior
     posterior = anchored(votes.mean_opinions(), known)
-    used = np.union1d(np.flatnonzero(np.bincount(votes.label)), known[known != UNKNOWN])
+    used = np.union1d(votes.named_classes(), known[known != UNKNOWN])
     if method == "majority" or len(used) < 2:
         return posterior
 
@@ -57,24 +69,39 @@ def class_posterior(votes: Opinions, method: str, known: np.ndarray | None = Non
         len(used) - 1
     )
     if in_em.any():
-        place = np.searchsorted(used, np.arange(votes.n_classes))
         # Graders are ordered by their work, so that renaming them changes not even the rounding.
-        own = replace(votes, grader=votes.grader_ranks()[votes.grader], label=place[votes.label], n_classes=len(used))
-        own_known = np.where(known == UNKNOWN, UNKNOWN, place[known])[in_em]
-        own = own if in_em.all() else own.of_items(in_em)
-        found = chosen_posterior(own, own_known) if method == AUTO else run_em(own, _MODELS[method], own_known)
-        posterior[np.ix_(in_em, used)] = found
+        own = replace(votes.of_classes(used), grader=votes.grader_ranks()[votes.grader]).of_items(in_em)
+        own_known = np.where(known == UNKNOWN, UNKNOWN, np.searchsorted(used, known))[in_em]
+        posterior[np.ix_(in_em, used)] = run_em(Tally(own), _MODELS[method], own.mean_opinions(), own_known)
     return anchored(posterior, known)
 
 
-def contradicted_warnings(votes: Opinions, method: str, known: np.ndarray, classes: Sequence[str]) -> list[str]:
-    if (known != UNKNOWN).any() and (phrases := contradictions(class_posterior(votes, method), known, classes)):
-        return [contradiction_warning(phrases)]
-    return []
+def contradicted_warnings(blind: np.ndarray, known: np.ndarray, classes: Sequence[str]) -> list[str]:
+    """`blind` is a consensus that was found without the known classes."""
+    phrases = contradictions(blind, known, classes) if (known != UNKNOWN).any() else []
+    return [contradiction_warning(phrases)] if phrases else []
 
 
-def consensus_warnings(votes: Opinions, method: str, known: np.ndarray, classes: Sequence[str]) -> list[str]:
-    return unmeasured_warnings(votes, known) + contradicted_warnings(votes, method, known, classes)
+def related_warnings(annotators: Annotators, grader_ids: Sequence[str]) -> list[str]:
+    warnings = [f"some graders are not independent:{describe_blocs(annotators.blocs, grader_ids)}"] * bool(
+        annotators.blocs
+    )
+    if (undecided := annotators.undecided.sum()) and not annotators.labels_decide:
+        warnings.append(
+            f"on {undecided:,} items the grades cannot say which graders are right, so the consensus is their vote. "
+            "`whosaid regrade --adjudicate` asks for the items whose labels would settle it."
+        )
+    return warnings
+
+
+def consensus_warnings(annotators: Annotators, grader_ids: Sequence[str], classes: Sequence[str]) -> list[str]:
+    known = annotators.trusted
+    graded = np.where(annotators.opinions.graders_per_item() > 0, known, UNKNOWN)
+    return [
+        *unmeasured_warnings(annotators.opinions, known),
+        *related_warnings(annotators, grader_ids),
+        *contradicted_warnings(annotators.blind, graded, classes),
+    ]
 
 
 def most_likely(posterior: np.ndarray, keys: Sequence[object]) -> tuple[np.ndarray, np.ndarray]:

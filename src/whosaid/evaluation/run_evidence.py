@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from whosaid.config import Config
-from whosaid.consensus.confusion import grade_evidence
+from whosaid.consensus.annotators import Annotators
 from whosaid.consensus.contradiction import contradiction_warning, contradictions, renaming
-from whosaid.consensus.em import FEWEST_COMPARED, UNKNOWN, Tally, anchored, normalised
+from whosaid.consensus.em import FEWEST_COMPARED, UNKNOWN, anchored, normalised
 from whosaid.consensus.graders.evidence import Backlog, Evidence, Names, certain, scale_of
-from whosaid.consensus.opinions import Opinions
-from whosaid.consensus.posterior import AUTO, class_posterior, compared_items, consensus_warnings, unmeasured_warnings
+from whosaid.consensus.posterior import compared_items, consensus_warnings, unmeasured_warnings
 from whosaid.core import storage
 from whosaid.data.items import WHOLE_FILE, Location
 from whosaid.data.set_aside import SetAside
@@ -36,16 +35,16 @@ def validation_is_measured(snapshot: Snapshot) -> bool:
     return bool(compared_items(snapshot.votes[0], _known(snapshot)).sum() >= FEWEST_COMPARED)
 
 
-def _grade_evidence(votes: Opinions, known: np.ndarray, training_rows: np.ndarray, training: np.ndarray) -> np.ndarray:
-    """For every image. A lone grade mostly agrees with itself, so the others measure the graders if they can."""
-    compared = compared_items(votes, known)
-    teacher = np.zeros((votes.n_items, votes.n_classes))
+def _grade_evidence(annotators: Annotators, training_rows: np.ndarray, training: np.ndarray) -> np.ndarray:
+    """For every item. A lone grade mostly agrees with itself, so the others measure the graders if they can."""
+    compared = compared_items(annotators.opinions, annotators.trusted)
+    if compared.sum() >= FEWEST_COMPARED > compared[training_rows].sum():
+        return annotators.evidence()
+    teacher = np.zeros_like(annotators.posterior)
     teacher[training_rows] = training
     if compared.sum() >= FEWEST_COMPARED:
-        if compared[training_rows].sum() < FEWEST_COMPARED:
-            teacher = class_posterior(votes, AUTO, known)
         teacher[~compared] = 0
-    return grade_evidence(Tally(votes), anchored(teacher, known))
+    return annotators.evidence(anchored(teacher, annotators.trusted))
 
 
 def validation_evidence(
@@ -53,7 +52,7 @@ def validation_evidence(
 ) -> np.ndarray:
     """[validation images, classes]: the likelihood of what is known under each class, up to a factor an image."""
     known = _known(snapshot)
-    evidence = _grade_evidence(snapshot.votes[0], known, rows["train"], training_posterior)
+    evidence = _grade_evidence(Annotators(snapshot.votes[0], known), rows["train"], training_posterior)
     return anchored(normalised(evidence[rows["val"]]), known[rows["val"]])
 
 
@@ -70,12 +69,12 @@ def run_evidence(
         log_prior = np.tile(np.log(training.mean(axis=0) + 1e-9), (len(both), 1))
         log_prior = (log_prior + np.log(served + 1e-9)) / 2 if served.shape == log_prior.shape else log_prior
 
-    graded = votes.graders_per_item() > 0
+    graded, annotators = votes.graders_per_item() > 0, Annotators(votes, known)
     # What the items alone say was learned from the consensus, so even ungraded validation images test it. Trusted
     # labels do not: they may have been chosen for contradicting it.
     validated = np.where(np.arange(len(both)) < len(training), UNKNOWN, known)
     if snapshot.manifest.validation != "reference" or (order := renaming(log_prior, validated)) is None:
-        warnings = consensus_warnings(votes.of_items(graded), AUTO, known[graded], snapshot.classes)
+        warnings = consensus_warnings(annotators, grader_ids, snapshot.classes)
     else:
         contradiction = contradiction_warning(contradictions(log_prior, validated, snapshot.classes))
         warnings = [f"{contradiction} {_RENAMED}", *unmeasured_warnings(votes, known)]
@@ -84,7 +83,7 @@ def run_evidence(
         warnings.append(UNCALIBRATED)
 
     log_prior = certain(log_prior, known)
-    validation = normalised(_grade_evidence(votes, known, np.arange(len(training)), training) + log_prior)
+    validation = normalised(_grade_evidence(annotators, np.arange(len(training)), training) + log_prior)
     teacher = anchored(np.concatenate([training, validation[len(training) :]]), known)
     votes = votes.of_items(graded)
     present, grader = np.unique(votes.grader, return_inverse=True)

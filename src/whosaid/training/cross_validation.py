@@ -13,10 +13,9 @@ import numpy as np
 
 from whosaid.config.hyperparameters import CANDIDATES, SEARCHED
 from whosaid.config.learning import Learning
-from whosaid.consensus.confusion import grade_evidence
-from whosaid.consensus.em import Tally, normalised
+from whosaid.consensus.annotators import Annotators
+from whosaid.consensus.em import normalised
 from whosaid.consensus.kernel_em.voters import folds_of
-from whosaid.consensus.posterior import AUTO, class_posterior
 from whosaid.evaluation.calibration import likelihoods
 from whosaid.inference.recipe import tempered
 from whosaid.training.dataset import Dataset, Examples
@@ -48,8 +47,7 @@ def with_settings(config: Learning, name: str, settings: dict[str, Any]) -> Lear
 class Search:
     def __init__(self, config: Learning, data: Dataset) -> None:
         self._config, self._data = config, data
-        votes = data.train.votes()
-        self._evidence = normalised(grade_evidence(Tally(votes), class_posterior(votes, AUTO)))
+        self._evidence = normalised(Annotators(data.train.votes()).evidence())
 
     @staticmethod
     def applies(config: Learning, data: Dataset, name: str) -> bool:

@@ -16,7 +16,7 @@ from whosaid.consensus.answers import has_label
 from whosaid.consensus.em import anchored
 from whosaid.consensus.kernel_em.fit import fit_kernel_em
 from whosaid.consensus.kernel_em.labelled import LabelledItems
-from whosaid.consensus.posterior import AUTO, contradicted_warnings
+from whosaid.consensus.posterior import AUTO, class_posterior, contradicted_warnings
 from whosaid.core.answer_model import AnswerModel
 from whosaid.core.errors import bullet_list
 from whosaid.core.near_copies import with_near_copies
@@ -205,8 +205,10 @@ def _holds_tags(y: Any) -> bool:
 
 def _warn_of_contradictions(items: LabelledItems, classes: np.ndarray) -> None:
     """Trusted labels overrule the graders, so miscoded ones would ruin the model without a word."""
-    graded = items.votes.graders_per_item() > 0
-    for text in contradicted_warnings(items.votes.of_items(graded), AUTO, items.known[graded], list(map(str, classes))):
+    if not items.trusted.any():
+        return
+    graded = items.subset(items.votes.graders_per_item() > 0)
+    for text in contradicted_warnings(class_posterior(graded.votes, AUTO), graded.known, list(map(str, classes))):
         warnings.warn(text, stacklevel=3)
 
 

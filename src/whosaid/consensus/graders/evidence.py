@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from whosaid.consensus.confusion import grade_evidence
+from whosaid.consensus.annotators import Annotators
 from whosaid.consensus.em import UNKNOWN, Tally, normalised
-from whosaid.consensus.opinions import Opinions
-from whosaid.consensus.posterior import AUTO, class_posterior
+from whosaid.consensus.opinions import DECLARED, Opinions
 from whosaid.core import storage
 from whosaid.core.formats import checked, packed, stamped
 
@@ -55,9 +54,10 @@ class Evidence:
 
     @classmethod
     def of_grades(cls, votes: Opinions, names: Names, known: np.ndarray | None = None) -> "Evidence":
-        teacher = class_posterior(votes, AUTO, known)
+        """With no item to vote, the consensus is the one that `whosaid consensus` gives."""
+        teacher = Annotators(votes, known).posterior
         log_prior = np.log(teacher.mean(axis=0, keepdims=True) + 1e-9)
-        return _GradesAlone(votes, log_prior if known is None else certain(log_prior, known), teacher, names)
+        return cls(votes, log_prior if known is None else certain(log_prior, known), teacher, names)
 
     @cached_property
     def known(self) -> np.ndarray:
@@ -76,20 +76,22 @@ class Evidence:
         return Tally(self.votes)
 
     @cached_property
-    def log_posterior(self) -> np.ndarray:
-        """Up to a constant for each image."""
-        return self.log_prior + grade_evidence(self.tally, self.teacher)
+    def annotators(self) -> Annotators:
+        return Annotators(self.votes, self.known)
 
     @cached_property
     def posterior(self) -> np.ndarray:
-        return normalised(self.log_posterior.copy())
+        if self.item_votes is None:
+            return self.teacher
+        return normalised(self.log_prior + self.annotators.evidence(self.teacher))
 
     def save(self, path: Path) -> None:
         votes = self.votes
         grades = np.stack([votes.item, votes.grader, votes.label]).astype(np.int32)
         described = {"names": vars(self.names), "backlog": vars(self.backlog)}
         manifest = np.frombuffer(json.dumps(stamped("evidence", described)).encode(), np.uint8)
-        content = packed(manifest=manifest, grades=grades, log_prior=self.log_prior, teacher=self.teacher)
+        declared = {name: own for name in DECLARED if (own := getattr(votes, name)) is not None}
+        content = packed(manifest=manifest, grades=grades, log_prior=self.log_prior, teacher=self.teacher, **declared)
         storage.write_bytes(str(path), content)
 
     @classmethod
@@ -99,6 +101,7 @@ class Evidence:
             names, backlog = Names(**described["names"]), Backlog(**described.get("backlog", {}))
             image, grader, label = stored["grades"]
             votes = Opinions.collapsed(image, grader, label, len(names.images), len(names.classes))
+            votes = replace(votes, **{name: stored[name] for name in DECLARED if name in stored})
             return cls(votes, stored["log_prior"], stored["teacher"], names, backlog)
 
     def with_ungraded(self, image_ids: list[str], pictures: list[str], probabilities: np.ndarray) -> "Evidence":
@@ -114,14 +117,6 @@ class Evidence:
         return replace(
             self, votes=votes, log_prior=log_prior, teacher=np.vstack([self.teacher, probabilities]), names=names
         )
-
-
-class _GradesAlone(Evidence):
-    """With no item to vote, the consensus is the one that `whosaid consensus` gives."""
-
-    @cached_property
-    def posterior(self) -> np.ndarray:
-        return self.teacher
 
 
 def certain(log_prior: np.ndarray, known: np.ndarray) -> np.ndarray:

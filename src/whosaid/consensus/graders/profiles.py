@@ -35,10 +35,13 @@ def profiles(evidence: AnyEvidence, found: Reliability) -> list[Profile]:
     """In the order of `evidence.names.graders`."""
     votes = evidence.votes
     grades, images = np.bincount(votes.grader), np.rint(np.bincount(votes.grader, votes.weight))
-    figures = {}
+    figures, blocs = {"agreement": found.agreement}, np.full(len(grades), "", object)
     if isinstance(evidence, AnswerEvidence):
         grades = np.bincount(votes.grader, evidence.answers.repeats)
         figures = {key: own for key, own in evidence.consensus.graders.items() if key != "offset"}  # it is the lean
+    else:
+        for number, bloc in enumerate(evidence.annotators.blocs, 1):
+            blocs[bloc.graders] = f"{bloc.reason} {number}"
     agreeing, regraded = self_agreements(votes)
     own = Estimate(agreeing / np.where(regraded, regraded, np.nan), *wilson(agreeing, regraded))
     return [
@@ -46,7 +49,7 @@ def profiles(evidence: AnyEvidence, found: Reliability) -> list[Profile]:
         | _with_interval("reliability", found.accuracy, j)
         | _with_interval("lean", found.lean, j)
         | _with_interval("self_agreement", own, j)
-        | {"compared_images": int(found.compared[j])}
+        | {"compared_images": int(found.compared[j]), "bloc": blocs[j]}
         | {key: round(float(own[j]), 4) if np.isfinite(own[j]) else None for key, own in figures.items()}
         for j, name in enumerate(evidence.names.graders)
     ]

@@ -1,19 +1,21 @@
 """How often each grader is right, judged by the other graders and the picture, and never by their own grades.
 
-Only images with a second grader or an adjudicated label count. A model of the pictures has learned the graders' noise
-along with the classes, so against it alone every grader would seem nearly always right.
+Only items count that have a trusted label, or a second grader outside the grader's own bloc. A model of the items has
+learned the graders' noise along with the classes, so against it alone every grader would seem nearly always right.
+
+Mistakes that graders share make all of them seem better than they are. A random sample of trusted labels measures by
+how much. Without one, an interval reaches down to the grader's plain agreement with the others.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import scipy.sparse
 
-from whosaid.consensus.confusion import crowd_confusion, shrunk_confusion
-from whosaid.consensus.em import normalised
+from whosaid.consensus.em import FEWEST_COMPARED, PRIOR_ACCURACY, UNKNOWN, normalised
 from whosaid.consensus.graders.evidence import Evidence
-from whosaid.consensus.posterior import compared_items
+from whosaid.consensus.opinions import Opinions, shares_of_one
 
 Z = 1.96  # for 95% intervals
 FEWEST_FOR_A_STATUS = 10  # compared images
@@ -21,7 +23,6 @@ NOT_MEASURABLE = "not measurable"
 _PRIOR_GRADES = 2.0  # of the crowd's accuracy, beside a uniform prior
 _ACCURACIES = np.linspace(0.0025, 0.9975, 200)
 _SUPPORT = np.linspace(0, 1, 201)
-_CELLS_AT_ONCE = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Reliability:
     crowd: float | None  # the accuracy of all grades that can be compared
     status: np.ndarray  # "expert", "exclude", NOT_MEASURABLE or ""
     compared: np.ndarray  # each grader's images that have a second grader or an adjudicated label
+    agreement: np.ndarray = field(default_factory=partial(np.zeros, 0))  # with the graders outside their own bloc
 
 
 def wilson(successes: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -50,37 +52,72 @@ def wilson(successes: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.nd
     return (centre - half).clip(0, 1), (centre + half).clip(0, 1)
 
 
-def _without_own_grades(evidence: Evidence) -> Iterator[tuple[slice, np.ndarray]]:
-    """For a few grades at a time: their image's posterior, had that grader not graded it."""
-    votes, tally = evidence.votes, evidence.tally
-    log_likelihoods = np.log(shrunk_confusion(tally, tally.counts(evidence.teacher)))
-    pair = np.unique(votes.item * votes.n_graders + votes.grader, return_inverse=True)[1]
-    answer = np.searchsorted(tally.grader * votes.n_classes + tally.label, votes.grader * votes.n_classes + votes.label)
-    by_pair = scipy.sparse.csr_array((votes.weight, (pair, answer)))
-    step = max(1, _CELLS_AT_ONCE // votes.n_classes)
-    for start in range(0, len(pair), step):
-        part = slice(start, start + step)
-        yield part, normalised(evidence.log_posterior[votes.item[part]] - by_pair[pair[part]] @ log_likelihoods)
-
-
 def reliability(evidence: Evidence) -> Reliability:
     """A grader is right with probability a, and otherwise makes the crowd's mistakes; a's posterior is on a grid."""
-    votes, scale = evidence.votes, np.array(evidence.names.scale or np.zeros(evidence.votes.n_classes))
-    weight = votes.weight * compared_items(votes, evidence.known)[votes.item]
-    images = np.bincount(votes.grader, weight)
-    if not images.any():
+    votes, annotators, known = evidence.votes, evidence.annotators, evidence.known[evidence.votes.item]
+    second_opinions, voices = annotators.second_opinions(evidence.teacher)
+    weight = votes.weight * ((voices > 0) | (known != UNKNOWN))
+    agreeing, has_others = _agreeing(votes, annotators.voice)
+    agreement, items = _mean(votes, votes.weight * has_others, agreeing), np.bincount(votes.grader, weight)
+    if not items.any():
         nothing = Estimate(*np.full((3, votes.n_graders), np.nan))
-        return Reliability(nothing, None, None, np.full(votes.n_graders, NOT_MEASURABLE), images)
+        return Reliability(nothing, None, None, np.full(votes.n_graders, NOT_MEASURABLE), items, agreement)
 
-    mistakes = crowd_confusion(evidence.tally, evidence.tally.counts(evidence.teacher)) * (1 - np.eye(votes.n_classes))
-    mistakes /= np.maximum(mistakes.sum(axis=0), 1e-12)
-    support, offset = np.empty((2, len(votes.label)))
-    for part, others in _without_own_grades(evidence):
-        label = votes.label[part]
-        if_right, if_wrong = others[np.arange(len(label)), label], np.einsum("ij,ij->i", others, mistakes[label])
-        support[part], offset[part] = if_right / (if_right + if_wrong + 1e-300), scale[label] - others @ scale
+    others = normalised(np.broadcast_to(evidence.log_prior, evidence.teacher.shape)[votes.item] + second_opinions)
+    if_right = others[np.arange(len(others)), votes.label]
+    support = if_right / (if_right + np.einsum("ij,ij->i", others, _mistakes(evidence)[votes.label]) + 1e-300)
+    right = evidence.posterior[votes.item, votes.label]
+    crowd = float(np.average(right, weights=weight))
+    value, low, high = _accuracy(votes, weight, support, crowd)
 
-    crowd = float(np.average(evidence.posterior[votes.item, votes.label], weights=weight))
+    # Nobody is excluded on the word of one bloc.
+    in_bloc = np.bincount(annotators.voice)[annotators.voice][votes.grader] > 1
+    lone_voices = np.bincount(votes.item, votes.weight * ~in_bloc)[votes.item] - ~in_bloc
+    witnessed = np.bincount(votes.grader, weight * ((voices > 1) | (lone_voices > 0.5) | (known != UNKNOWN)))
+    enough, halfway_to_guessing = np.rint(witnessed) >= FEWEST_FOR_A_STATUS, (crowd + 1 / votes.n_classes) / 2
+    status = np.select(
+        [items == 0, enough & (low > crowd), enough & (high < halfway_to_guessing)],
+        [NOT_MEASURABLE, "expert", "exclude"],
+        "",
+    )
+
+    guessed = _mean(votes, weight, known == UNKNOWN)
+    if flattery := _flattery(evidence):
+        shift, margin = (guessed * own for own in flattery)
+        value, low, high = value - shift, low - shift - margin, high - shift + margin
+    else:
+        plain = np.bincount(votes.grader, weight * np.where(known == UNKNOWN, agreeing, right))
+        low = np.minimum(low, wilson(plain, items)[0])
+    accuracy = Estimate(*np.where(items > 0, [value, low, high], np.nan).clip(0, 1))
+    scale = np.array(evidence.names.scale or [])
+    lean = _mean_offset(votes.grader, weight, scale[votes.label] - others @ scale) if len(scale) else None
+    return Reliability(accuracy, lean, crowd, status, np.rint(items), agreement)
+
+
+def _mean(votes: Opinions, weight: np.ndarray, values: np.ndarray) -> np.ndarray:
+    total = np.bincount(votes.grader, weight)
+    return np.bincount(votes.grader, weight * values) / np.where(total > 0, total, np.nan)
+
+
+def _agreeing(votes: Opinions, voice: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each grade: the share of the item's other voices that give it too, and whether there are any."""
+    voice = voice[votes.grader]
+    weight = shares_of_one(votes.item, voice)
+    answer = np.unique((votes.item * votes.n_graders + voice) * votes.n_classes + votes.label, return_inverse=True)[1]
+    totals = votes.class_totals(weight)
+    others = np.rint(totals.sum(axis=1))[votes.item] - 1
+    return (totals[votes.item, votes.label] - np.bincount(answer, weight)[answer]) / np.maximum(others, 1), others > 0
+
+
+def _mistakes(evidence: Evidence) -> np.ndarray:
+    """[answered class, true class]: how the crowd's wrong answers are spread."""
+    tally, wrong = evidence.annotators.tally, 1 - np.eye(evidence.votes.n_classes)
+    counts = wrong * (tally.on_diagonal.T @ tally.counts(evidence.teacher) + (1 - PRIOR_ACCURACY) / len(wrong))
+    return counts / np.maximum(counts.sum(axis=0), 1e-12)
+
+
+def _accuracy(votes: Opinions, weight: np.ndarray, support: np.ndarray, crowd: float) -> tuple[np.ndarray, ...]:
+    """Each grader's, and its interval, if graders err independently."""
     levels = np.rint(support * (len(_SUPPORT) - 1)).astype(int)
     counts = scipy.sparse.csr_array((weight, (votes.grader, levels)), (votes.n_graders, len(_SUPPORT)))
     log_density = counts @ np.log(np.outer(_SUPPORT, _ACCURACIES) + np.outer(1 - _SUPPORT, 1 - _ACCURACIES))
@@ -88,17 +125,19 @@ def reliability(evidence: Evidence) -> Reliability:
         log_density + _PRIOR_GRADES * (crowd * np.log(_ACCURACIES) + (1 - crowd) * np.log1p(-_ACCURACIES))
     )
     low, high = (_ACCURACIES[(density.cumsum(axis=1) >= share).argmax(axis=1)] for share in (0.025, 0.975))
+    return density @ _ACCURACIES, low - 0.0025, high + 0.0025
 
-    enough = np.rint(images) >= FEWEST_FOR_A_STATUS
-    halfway_to_guessing = (crowd + 1 / votes.n_classes) / 2
-    status = np.select(
-        [images == 0, enough & (low > crowd), enough & (high < halfway_to_guessing)],
-        [NOT_MEASURABLE, "expert", "exclude"],
-        "",
-    )
-    accuracy = Estimate(*np.where(images > 0, [density @ _ACCURACIES, low - 0.0025, high + 0.0025], np.nan))
-    lean = _mean_offset(votes.grader, weight, offset) if evidence.names.scale else None
-    return Reliability(accuracy, lean, crowd, status, np.rint(images))
+
+def _flattery(evidence: Evidence) -> tuple[float, float] | None:
+    """By how much the consensus overrates a grade, and the margin of that, if a random sample of labels shows it."""
+    votes, annotators = evidence.votes, evidence.annotators
+    own = votes.of_grades((evidence.known != UNKNOWN)[votes.item])
+    _, item = np.unique(own.item, return_inverse=True)
+    if not annotators.labels_look_random or item.max(initial=0) < FEWEST_COMPARED:
+        return None
+    excess = annotators.blind[own.item, own.label] - (own.label == evidence.known[own.item])
+    by_item = np.bincount(item, own.weight * excess) / np.bincount(item, own.weight)
+    return float(by_item.mean()), float(Z * by_item.std() / np.sqrt(len(by_item)))
 
 
 def _mean_offset(grader: np.ndarray, weight: np.ndarray, offset: np.ndarray) -> Estimate:

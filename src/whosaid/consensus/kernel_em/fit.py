@@ -31,7 +31,7 @@ class KernelFit:
 def fit_kernel_em(items: LabelledItems, seed: int = 0) -> KernelFit:
     """Items with neither a grade nor a trusted label teach nothing, and get the model's prediction."""
     labelled = items.trusted | (items.votes.graders_per_item() > 0)
-    named = np.union1d(items.votes.label, items.known[items.trusted])
+    named = np.union1d(items.votes.named_classes(), items.known[items.trusted])
     widen = np.eye(items.votes.n_classes)[named]  # from the named classes to all
     unseen = np.where(widen.any(axis=0), 0, _NEVER_SEEN)
     if len(named) < 2:
@@ -75,9 +75,7 @@ def cross_fitted(
 
 
 def _with_classes(items: LabelledItems, named: np.ndarray) -> LabelledItems:
-    """Graders are ordered by their work, so that renaming them changes not even the rounding."""
-    votes = replace(items.votes, label=np.searchsorted(named, items.votes.label), n_classes=len(named))
-    votes = replace(votes, grader=votes.grader_ranks()[votes.grader])
+    votes = items.votes.of_classes(named)
     return replace(items, votes=votes, known=np.where(items.trusted, np.searchsorted(named, items.known), items.known))
 
 

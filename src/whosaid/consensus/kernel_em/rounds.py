@@ -3,18 +3,17 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.special import log_softmax, softmax
 
-from whosaid.consensus.em import Tally, anchored, normalised
-from whosaid.consensus.kernel_em.annotators import Annotators
+from whosaid.consensus.annotators import Annotators
+from whosaid.consensus.confusion import order_by_names
+from whosaid.consensus.em import anchored, normalised
 from whosaid.consensus.kernel_em.kernels import suitable_ridges
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.kernel_em.ridge import Ridge
-from whosaid.consensus.kernel_em.shares import consensus_shares, credence, share_shift
+from whosaid.consensus.kernel_em.shares import bias_variance, consensus_shares, credence, share_shift
 from whosaid.consensus.kernel_em.stacking import stack
 from whosaid.consensus.kernel_em.voters import FOLDS, Lesson, best_voters, folds_of
-from whosaid.consensus.posterior import AUTO, class_posterior
 from whosaid.core.kernel_model import Expansion, weighted_sum
 
 _ROUNDS = 10  # the later half are averaged
@@ -30,41 +29,31 @@ class CrowdVote:
 
 
 def crowd_vote(items: LabelledItems, random: np.random.Generator) -> CrowdVote:
-    votes, groups = items.votes, items.separable_groups()
-    targets = anchored(votes.mean_opinions(), items.known)
+    annotators, groups = Annotators(items.votes, items.known), items.separable_groups()
+    targets = anchored(annotators.vote, items.known)
     ridges = suitable_ridges(items.embeddings, targets, groups, random)
     folds = folds_of(groups, FOLDS, random)
     # Softened at first, or a lone grader would seem never to be wrong.
-    posterior = anchored(0.9 * class_posterior(votes, AUTO, items.known) + 0.1 * targets.mean(axis=0), items.known)
-    found = _rounds(items, ridges, folds, targets, posterior)
+    posterior = anchored(0.9 * annotators.posterior + 0.1 * targets.mean(axis=0), items.known)
+    found = _rounds(items, annotators, ridges, folds, targets, posterior)
+    # Among many spammers EM can find the classes under each other's names, and take the good graders for liars.
     said = softmax(found.logits + found.log_grades, axis=1)
-    order = _order_by_names(items, said)
-    return found if order is None else _rounds(items, ridges, folds, targets, anchored(said[:, order], items.known))
-
-
-def _order_by_names(items: LabelledItems, said: np.ndarray) -> np.ndarray | None:
-    """Which of the classes that were found each name belongs to, unless they have the right names already.
-
-    Among many spammers EM can find the classes under each other's names, and take the good graders for liars. So
-    each grader has one voice in a poll, less what their habits alone would say. Trusted labels have a veto.
-    """
-    tally = Tally(items.votes)
-    counts = tally.counts(said)
-    by_class = tally.of_graders(counts)[tally.grader]
-    seen = by_class.sum(axis=1, keepdims=True)
-    voices = np.zeros((items.votes.n_classes,) * 2)  # [name, class]
-    np.add.at(voices, tally.label, (counts - counts.sum(axis=1, keepdims=True) * by_class / seen) / (seen + 1))
-    names, order = linear_sum_assignment(voices, maximize=True)
-    known = items.known[items.trusted]
-    vetoed = said[items.trusted, order[known]].sum() < said[items.trusted, known].sum()
-    return None if vetoed or voices[names, order].sum() < voices.trace() + _CLEAR_POLL else order
+    order, known = order_by_names(annotators.tally, said, _CLEAR_POLL), items.known[items.trusted]
+    if order is None or said[items.trusted, order[known]].sum() < said[items.trusted, known].sum():
+        return found
+    return _rounds(items, annotators, ridges, folds, targets, anchored(said[:, order], items.known))
 
 
 def _rounds(
-    items: LabelledItems, ridges: list[Ridge], folds: np.ndarray, targets: np.ndarray, posterior: np.ndarray
+    items: LabelledItems,
+    annotators: Annotators,
+    ridges: list[Ridge],
+    folds: np.ndarray,
+    targets: np.ndarray,
+    posterior: np.ndarray,
 ) -> CrowdVote:
     """The regressions start from `targets`, and the model of the graders from `posterior`."""
-    votes, trusted = items.votes, items.trusted
+    trusted = items.trusted
     certain = np.where(targets[trusted] > 0, 0, -np.inf)
     consensus, log_prior = posterior, np.log(posterior.mean(axis=0, keepdims=True) + 1e-9)
     # A label would echo back through its neighbours' posteriors, so each fold has an EM that never sees its labels.
@@ -73,17 +62,16 @@ def _rounds(
     blind_targets[own_fold] = targets.mean(axis=0)
     kept_logits, kept_terms = [], []
     for index in range(_ROUNDS):
-        annotators = Annotators(votes, posterior)
         if index in _CHOOSING_ROUNDS:
-            pooling = annotators.best_pooling(log_prior)
-        log_grades = annotators.evidence(pooling)
+            strength = annotators.best_strength(posterior, log_prior)
+        log_grades = annotators.evidence(posterior, strength)
         log_evidence = log_grades.copy()
         log_evidence[trusted] = certain
         evidence = softmax(log_evidence, axis=1)
 
         log_shares = np.log(posterior.sum(axis=0) + 1)
         if index < _CHOOSING_ROUNDS[-1]:  # later shares have been evened out already
-            believed = credence(log_shares, annotators.bias_variance() * np.mean(~trusted) ** 2)
+            believed = credence(log_shares, bias_variance(annotators.tally, posterior) * np.mean(~trusted) ** 2)
         lesson = Lesson(targets, softmax(believed * log_shares), folds)
         if index in _CHOOSING_ROUNDS:
             voters = [voter for ridge in ridges for voter in best_voters(ridge, lesson, evidence)]
@@ -101,5 +89,5 @@ def _rounds(
         targets = posterior = normalised(log_prior + log_evidence)
     first, *others = weighted_sum(kept_terms, [1 / len(kept_logits)] * len(kept_terms))
     logits = np.mean(kept_logits, axis=0)
-    shift = share_shift(logits, consensus_shares(items, consensus, posterior))
+    shift = share_shift(logits, consensus_shares(annotators.tally, trusted, consensus, posterior))
     return CrowdVote(logits + shift, [replace(first, bias=first.bias + shift), *others], log_grades)

@@ -4,7 +4,16 @@ import numpy as np
 from scipy.special import entr, softmax
 
 from whosaid.consensus.em import Tally
-from whosaid.consensus.kernel_em.labelled import LabelledItems
+
+
+def bias_variance(tally: Tally, posterior: np.ndarray) -> float:
+    """How far graders differ in how often they name a class, beyond chance, as a variance of its logarithm."""
+    counts = tally.counts(posterior)
+    graded, crowd = tally.of_graders(counts), tally.on_diagonal.T @ counts  # [answer, class]
+    crowd /= np.maximum(crowd.sum(axis=0), 1e-9)
+    named, expected = tally.of_graders(tally.on_diagonal * counts.sum(axis=1, keepdims=True)), graded @ crowd.T
+    excess = (named - expected) ** 2 - graded @ (crowd * (1 - crowd)).T
+    return max(float(np.mean(excess.sum(axis=0) / np.maximum((expected**2).sum(axis=0), 1e-9))), 0.0)
 
 
 def credence(log_shares: np.ndarray, bias_variance: float) -> float:
@@ -15,19 +24,18 @@ def credence(log_shares: np.ndarray, bias_variance: float) -> float:
     return max(1 - bias_variance / max(float(log_shares.var(ddof=1)), 1e-9), 0.0)
 
 
-def consensus_shares(items: LabelledItems, consensus: np.ndarray, posterior: np.ndarray) -> np.ndarray:
+def consensus_shares(tally: Tally, trusted: np.ndarray, consensus: np.ndarray, posterior: np.ndarray) -> np.ndarray:
     """Of the grades' own `consensus`, in which an item counts by its graders' squared kappa with the `posterior`.
 
     Where items have one grade, that consensus believes even a grader who always names the same class.
     """
-    votes, tally = items.votes, Tally(items.votes)
     counts = tally.counts(posterior)
     by_class = tally.of_graders(counts)
     graded, right = by_class.sum(axis=1), tally.of_graders(counts[tally.on_diagonal])
     by_chance = tally.of_graders(counts.sum(axis=1) * by_class[tally.grader, tally.label]) / np.maximum(graded, 1e-9)
     kappa = np.maximum((right - by_chance) / (graded - by_chance + 1), 0)
-    weights = tally.by_item @ kappa[tally.grader] ** 2 / np.maximum(votes.graders_per_item(), 1)
-    counted = np.where(items.trusted, 1, weights) @ consensus + 1
+    weights = tally.by_item @ kappa[tally.grader] ** 2 / np.maximum(tally.by_item.sum(axis=1), 1)
+    counted = np.where(trusted, 1, weights) @ consensus + 1
     return counted / counted.sum()
 
 
