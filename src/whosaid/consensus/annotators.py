@@ -35,7 +35,8 @@ class Annotators:
         rank = opinions.grader_ranks()
         found = find_blocs(replace(opinions.of_classes(self._named), grader=rank[opinions.grader]))
         self.blocs = [replace(bloc, graders=np.flatnonzero(np.isin(rank, bloc.graders))) for bloc in found.found]
-        self.voice = found.voice[rank]  # of each grader; a bloc's graders share one
+        # Of each grader; a bloc's graders share one. Those who have no grade here rank last.
+        self.voice = np.append(found.voice, np.arange(len(found.voice), len(rank)))[rank]
         self._weighed = weighed = found.opinions
         related = sorted((own for own in found.found if own.reason != "copies"), key=lambda own: -len(own.graders))
         self._parties = [np.isin(weighed.grader, bloc.graders) for bloc in related[:_MOST_PARTIES]]
