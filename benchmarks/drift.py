@@ -105,7 +105,7 @@ class Model:
         return Profile(self.items.embeddings[rows[:1000]], looks, classes, abstains.sum(), self.refers[rows].sum())
 
     def reasons(self, *parts):
-        findings = compare(self.profile(np.concatenate(parts)), self.splits, self.manifest)
+        findings = compare(self.profile(np.concatenate(parts)), self.splits, {"": self.manifest})
         return [name for name, finding in findings.items() if finding.drifted]
 
 

@@ -23,7 +23,7 @@ from whosaid.registry.tracking.curves import streaming_curves
 
 if TYPE_CHECKING:
     from whosaid.evaluation.report.diagnosis import Diagnosis
-    from whosaid.evaluation.results import Results
+    from whosaid.evaluation.results import RunResults
 
 LAST_TASK_VARIABLE = "WHOSAID_LAST_TASK"
 MACHINE_VARIABLE = "WHOSAID_MACHINE"  # the task's name in cluster.resources
@@ -164,13 +164,16 @@ def load_secrets() -> None:
         os.environ[name.removeprefix(REFERENCE_PREFIX)] = secret.payload.data.decode().rstrip("\r\n")
 
 
-def fill_views(results: "Results", diagnosis: "Diagnosis", page: Path, report: Any, metrics: Any, curves: Any) -> None:
-    """The Kubeflow UI's own views of a run."""
+def fill_views(
+    results: "RunResults", diagnosis: "Diagnosis", page: Path, report: Any, metrics: Any, curves: Any
+) -> None:
+    """The Kubeflow UI's own views of a run. Its charts are of the first question."""
     storage.copy(page, report.path)
-    for split, figures in results.registered.items():
-        for name, value in figures.items():
-            if value is not None:
-                metrics.log_metric(f"{split}_{name}", value)
+    for prefix, own in results.by_prefix.items():
+        for split, figures in own.registered.items():
+            for name, value in figures.items():
+                if value is not None:
+                    metrics.log_metric(f"{prefix}{split}_{name}", value)
     if len(diagnosis.classes) <= _MOST_CLASSES:
         curves.log_confusion_matrix(list(diagnosis.classes), diagnosis.confusion.tolist())
     if diagnosis.roc:

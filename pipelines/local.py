@@ -14,18 +14,18 @@ from kfp import local
 from whosaid.config import Config
 from whosaid.core import messages, storage
 from whosaid.core.errors import InputError, RunError, explaining_a_full_disk
+from whosaid.core.form import FORM_FILE
 from whosaid.core.formats import MANIFEST, read_json
 from whosaid.core.mlflow_address import DATABASE, existing_registry, local_artifact_root, sqlite_uri
 from whosaid.core.relocation import RESULTS, follow_folder, follow_results
 from whosaid.evaluation.report.summary import restate
-from whosaid.evaluation.results import Results, Verdict
+from whosaid.evaluation.results import RunResults, Verdict, parse_results
 from whosaid.pipelines.containers import ContainerTasks, Engine
 from whosaid.pipelines.dag import build_pipeline, build_prediction_pipeline
 from whosaid.pipelines.platform import Platform
 from whosaid.pipelines.processes import ForkedTasks, Tasks, running_with
 from whosaid.stages.news import News
 from whosaid.stages.output_folder import (
-    FILES,
     RunFolder,
     drop_spare_model,
     folder_of,
@@ -33,13 +33,14 @@ from whosaid.stages.output_folder import (
     new_run_key,
     share_equal_files,
     show,
+    shown_files,
     using_cache,
 )
 
 _RUNS_COMPARED = 10  # for files in common
 
 
-def run_locally(config: Config, output: Path, engine: Engine | None = None) -> Results | None:
+def run_locally(config: Config, output: Path, engine: Engine | None = None) -> RunResults | None:
     """Run the pipeline, put its results into `output` and return them. None where there was no news."""
     output = output.absolute()
     cache_uri = config.cache_uri or str(output / "cache")
@@ -55,7 +56,7 @@ def run_locally(config: Config, output: Path, engine: Engine | None = None) -> R
     return results
 
 
-def _run_in(run: RunFolder, config: Config, output: Path, cache_uri: str, engine: Engine | None) -> Results | None:
+def _run_in(run: RunFolder, config: Config, output: Path, cache_uri: str, engine: Engine | None) -> RunResults | None:
     name, tracking_uri = config.name, config.tracking_uri or sqlite_uri(output)
     platform = Platform(run_key=run.key, cache_uri=cache_uri, artifact_root=local_artifact_root(tracking_uri, output))
     print(f"Running {name}; the full log is {run.log}", flush=True)
@@ -84,9 +85,9 @@ def _run_in(run: RunFolder, config: Config, output: Path, cache_uri: str, engine
         restate(folder_of(output, name), name, news.champion)
         return None
     assert run.results
-    shown = show(output, name, {file.name: file for file in run.results.iterdir()})
+    shown = show(output, name, run.results)
     restate(shown, name, _verdict(run.path).current_champion)
-    return Results.model_validate(read_json(shown / RESULTS))
+    return parse_results(read_json(shown / RESULTS))
 
 
 def _restore_results(name: str, tracking_uri: str, run_id: str, output: Path) -> None:
@@ -98,7 +99,10 @@ def _restore_results(name: str, tracking_uri: str, run_id: str, output: Path) ->
 
     with tempfile.TemporaryDirectory() as scratch, reaching_mlflow():
         client = connect(tracking_uri)
-        show(output, name, {file: path for file in FILES if (path := download(client, run_id, file, Path(scratch)))})
+        download(client, run_id, FORM_FILE, Path(scratch))
+        for file in shown_files(Path(scratch)):
+            download(client, run_id, file, Path(scratch))
+        show(output, name, Path(scratch))
 
 
 def _retain(config: Config, output: Path) -> None:

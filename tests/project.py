@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from sklearn.datasets import load_digits
 
 from whosaid.config import load_config
+from whosaid.core.form import Form
 from whosaid.core.formats import read_json, read_manifest
 from whosaid.data.prepared import Features, Records
 from whosaid.data.simulation import Crowd, simulate_grades
@@ -147,12 +148,13 @@ class Project:
         stages = self.stages(*overrides)
         self.families = stages.families
         stages.run()
-        return read_manifest(*self.at("evaluation"), "evaluation")
+        form = Form.load(*self.at("evaluation"))
+        return read_manifest(form.part(*self.at("evaluation"), form.names[0]), "evaluation")
 
     def news(self, run_key, *overrides):
         from whosaid.stages.check_news import check_news
 
-        self.ingest(*overrides)
+        self.stages(*overrides).run_stage("ingest")
         config, addresses = self.config(*overrides), (str(self.folder / name) for name in ("artifacts", "cache"))
         Ledger.of(config, *self.at("snapshot", "test_labels")).save(*self.at("ledger"))
         check_news(config, run_key, *addresses, *self.at("ledger", "news"))
@@ -190,7 +192,7 @@ class Project:
         """The model of any method, as if validation had chosen it. It does not abstain."""
         from whosaid.config.method_registry import METHODS
         from whosaid.evaluation.results import StoredEvaluation
-        from whosaid.registry.package import package_model
+        from whosaid.registry.package import Chosen, package_model
 
         results, served = (
             evaluation["results"] | {"selected": method, "selected_replicate": replicate},
@@ -199,7 +201,9 @@ class Project:
         if METHODS[method].binary:
             served = served | {"classes": ["negative", "positive"], "positive_classes": ["positive"], "binary": True}
         chosen = StoredEvaluation.model_validate(evaluation | {"results": results, "served": served})
-        package_model(chosen, *self.at("features"), self.models(), None, *self.at(f"model-{method}"))
+        package_model(
+            Form(), {"": Chosen(chosen, *self.at("features"), self.models(), None)}, *self.at(f"model-{method}")
+        )
         return self.at(f"model-{method}")[0]
 
     def stored_arrays(self):

@@ -28,7 +28,7 @@ def profile(rows, dark=0, seen=DIGITS.target):
 
 
 def reasons(new, **splits):
-    return [name for name, finding in compare(new, splits, MODEL).items() if finding.drifted]
+    return [name for name, finding in compare(new, splits, {"": MODEL}).items() if finding.drifted]
 
 
 @pytest.mark.parametrize("known", [12, 300])
@@ -58,7 +58,7 @@ def test_a_huge_batch_with_a_trifling_difference_has_not_drifted():
     new = replace(
         profile(rows[700:1700], dark=10), classes=np.arange(95, 105) * 1000, referred=420_000, abstained=30_000
     )
-    findings = compare(replace(new, embeddings=new.embeddings + 0.1), {"train": usual}, MODEL)
+    findings = compare(replace(new, embeddings=new.embeddings + 0.1), {"train": usual}, {"": MODEL})
     assert findings["referral_rate"].p_value < 1e-6
     assert not any(finding.drifted for finding in findings.values())
     assert reasons(replace(new, referred=500_000, unreadable=10**5), train=usual) == [
@@ -105,7 +105,7 @@ def test_the_sample_is_even_over_a_long_batch_and_is_stored_whole(tmp_path):
     profiler = Profiler(200)
     for part in np.arange(10_000.0).reshape(100, 100, 1):
         profiler(["text"] * 100, part)
-    sample = profiler.profile(["a"], [{"grade": "a", "error": None, "abstained": None}])
+    sample = profiler.with_sample(profile(np.arange(5)))
     assert np.histogram(sample.embeddings, 4, (0, 10_000))[0] == pytest.approx([50] * 4, abs=18)
     Profiles({"new": sample}).save(tmp_path)
     np.testing.assert_equal(vars(Profiles.load(tmp_path).parts["new"]), vars(sample))

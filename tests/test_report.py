@@ -140,7 +140,10 @@ def test_a_lead_within_one_patient_is_a_tie():
 def test_a_named_column_of_numbers_is_cut_into_quartiles():
     labels = np.zeros(100, int)
     answers = Answers(Decision(classes=["a", "b"]), np.eye(2)[(np.arange(100) >= 75).astype(int)], np.full(100, ""))
-    diagnosis, ages = Diagnosis(Holdout(labels, Truth(labels, "ab", [], []), answers, None)), list(map(str, range(100)))
+    diagnosis, ages = (
+        Diagnosis(Holdout(labels, Truth(labels, "ab", [], [""] * 100), answers, None)),
+        list(map(str, range(100))),
+    )
     assert diagnosis.by_columns({"age": ages}, []) == {}
     assert [(row["images"], row["error"]) for row in diagnosis.by_columns({"age": ages}, ["Age"])["age"]] == [
         (25, 0)

@@ -46,18 +46,21 @@ def execute(arguments: argparse.Namespace) -> None:
         summary = summarise_all(found, read) | {"questions": parts}
     summary |= next(iter(parts.values())) if len(found) == 1 else {}
     summary["warnings"] = warnings
-    if source.config and (inputs := gather_inputs(source.config, read, None, problems)):
-        summary["warnings"] = inputs.warnings
-        summary["run"] = {
-            "images": inputs.image_counts(),
-            "excluded_images": count_reasons(inputs.excluded.images),
-            "excluded_grades": inputs.excluded.grades,
-            "ungraded_items": inputs.ungraded_items,
-            "set_aside": [item._asdict() for item in inputs.excluded.images],
-        }
-        if inputs.pictures:  # without any, their kind is unknown
-            with problems.noting():
-                summary["run"]["items"] = check_backbone(source.config, inputs.traits)
+    if source.config and (gathered := gather_inputs(source.config, read, None, problems)):
+        summary["warnings"], form = list(gathered.warnings), gathered.form
+        for name, inputs in gathered.questions.items():
+            summary["warnings"] += [f"{name}: {text}" if form.several else text for text in inputs.warnings]
+            run: dict[str, Any] = {
+                "images": inputs.image_counts(),
+                "excluded_images": count_reasons(inputs.excluded.images),
+                "excluded_grades": inputs.excluded.grades,
+                "ungraded_items": inputs.ungraded_items,
+                "set_aside": [item._asdict() for item in inputs.excluded.images],
+            }
+            (parts.get(name, {}) if len(found) > 1 else summary)["run"] = run
+            if inputs.pictures and name == form.names[0]:  # without any, their kind is unknown
+                with problems.noting():
+                    run["items"] = check_backbone(source.config, inputs.traits)
     suggestions = source.suggest(problems)
     if arguments.json:
         print(json.dumps(summary | {"problems": problems, "suggestions": suggestions}, indent=2))

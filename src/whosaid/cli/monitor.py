@@ -45,7 +45,7 @@ def execute(arguments: argparse.Namespace) -> None:
             if arguments.reference:
                 given, doubts = _profile(classifier, arguments.reference, arguments)
                 reference, warnings = {"given": given}, warnings + [f"--reference: {doubt}" for doubt in doubts]
-        drift = Drift.of(new, reference, classifier.manifest, model)
+        drift = Drift.of(new, reference, classifier.manifests, model)
         drift.warnings += warnings
         if not tracking_uri:
             drift.warnings.append("nothing was logged to MLflow, since none was found. Name one with --tracking-uri.")
@@ -58,7 +58,7 @@ def execute(arguments: argparse.Namespace) -> None:
 def _profile(classifier: Classifier, patterns: list[str], arguments: argparse.Namespace) -> tuple[Profile, list[str]]:
     given, profiler = ModelItems(patterns, classifier.encoder, arguments.id_column, arguments.encoding), Profiler()
     rows = classify_items(classifier, given, profiler)
-    return profiler.profile(classifier.manifest.classes, rows), answer_warnings(classifier, given, rows)
+    return profiler.profile(classifier, rows), answer_warnings(classifier, given, rows)
 
 
 def _where_to_log(arguments: argparse.Namespace) -> str | None:

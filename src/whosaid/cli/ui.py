@@ -65,7 +65,8 @@ def _runs_page(output: Path) -> str:
 
 
 def _compare_page(results: dict[str, Any]) -> str:
-    runs = [results["mlflow"]["method_runs"][method] for method in results["methods"]]
+    parts = results.get("questions", {"": results}).values()
+    runs = [own["mlflow"]["method_runs"][method] for own in parts for method in own["methods"]]
     query = {"runs": runs, "experiments": [results["mlflow"]["experiment_id"]]}
     return "#/compare-runs?" + urlencode({key: json.dumps(ids, separators=(",", ":")) for key, ids in query.items()})
 

@@ -170,7 +170,11 @@ class Learning(AnswerSettings):
             return "it needs privileged, a list of columns"
         if METHODS[method].needs_frozen and self.backbone.mode != "frozen":
             return "it needs backbone.mode: frozen"
-        return "it needs positive_classes" if METHODS[method].binary and not self.positive_classes else None
+        if METHODS[method].binary:
+            questions = map(self.question, self.questions or [""])
+            if not any(own.answer_type == "class" and own.positive_classes for own in questions):
+                return "it needs positive_classes, of a question with classes"
+        return None
 
     def _asked_for(self) -> list[str]:
         named = [METHODS.find(word) for word in self.methods if word != ALL]

@@ -18,10 +18,11 @@ from whosaid.config.operations import (
     Retrain,
     Tuning,
 )
-from whosaid.config.question_settings import QuestionSettings, require_consistent
+from whosaid.config.question_settings import AnswerSettings, QuestionSettings, require_consistent
 from whosaid.config.reading import Reading, Source, Sources
 from whosaid.config.section import Names, Section, Text
 from whosaid.core.classes import class_key
+from whosaid.core.form import Form
 
 
 class Data(Reading):
@@ -90,7 +91,15 @@ class Config(Learning):
         """The config of that question alone, with its own settings at the top."""
         own = self.questions.get(name, QuestionSettings())
         referral = self.referral.model_copy(update=own.referral.model_dump(exclude_none=True))
-        return self.model_copy(update={**dict(own.over(self)), "referral": referral, "questions": {}})
+        promotion = self.promotion.suited_to(self.question(name)) if len(self.questions) > 1 else self.promotion
+        changes = {"referral": referral, "promotion": promotion, "questions": {}}
+        return self.model_copy(update={**dict(own.over(self)), **changes})
+
+    def jointly(self, form: Form) -> Self:
+        """Of the fine-tuned network that the questions share. Its classes are those of each question in turn."""
+        questions = {name: QuestionSettings(classes=tuple(map(str, range(*span)))) for name, span in form.heads.items()}
+        network = {"methods": (self.embedding_network(),), "privileged": (), "questions": questions}
+        return self.model_copy(update={**dict(AnswerSettings(ordinal=False)), **network})
 
     @property
     def shared_cache(self) -> str | None:

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from whosaid.config.section import Names, Section, Text
 from whosaid.core import storage
 from whosaid.core.errors import InputError
+from whosaid.core.question import Question
 
 Floor = Literal["accuracy", "sensitivity", "specificity", "binary_auc", "spec_at_97_sens"]
 
@@ -37,6 +38,16 @@ class Promotion(Section):
     @property
     def needs_positive_classes(self) -> bool:
         return self.metric == "binary_error" or bool(self.floors.keys() - {"accuracy"})
+
+    def suited_to(self, question: Question) -> Self:
+        """For one of several questions: without the figures that it lacks."""
+        has = {
+            name: question.answer_type != "rating" if name == "accuracy" else question.refers for name in self.floors
+        }
+        metric = "error" if self.metric == "binary_error" and not question.refers else self.metric
+        return self.model_copy(
+            update={"metric": metric, "floors": {n: own for n, own in self.floors.items() if has[n]}}
+        )
 
 
 class Referral(Section):

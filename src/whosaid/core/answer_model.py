@@ -53,6 +53,8 @@ class AnswerModel:
         chunks = (embeddings[start : start + CHUNK] for start in range(0, max(len(embeddings), 1), CHUNK))
         return self.answers(np.concatenate([np.sum([term(own) for term in self.terms], axis=0) for own in chunks]))
 
+    probabilities = predict  # as a run's other models name it
+
     def answers(self, sums: np.ndarray) -> np.ndarray:
         if not len(self.curve):
             return expit(sums)

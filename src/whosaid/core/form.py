@@ -23,6 +23,8 @@ def plain_name(name: str) -> str:
 class Form(BaseModel):
     names: list[str] = [""]  # those that are learned. The empty name is that of grades which name no question
     left_out: dict[str, str] = {}  # the others, with the reason
+    # Where they share a fine-tuned network: each one's span of its outputs. Its files lie above the subfolders.
+    heads: dict[str, tuple[int, int]] = {}
 
     @property
     def several(self) -> bool:
@@ -33,6 +35,16 @@ class Form(BaseModel):
 
     def column(self, name: str, column: str) -> str:
         return f"{name}.{column}" if self.several else column
+
+    def answering(self, asked: "Form") -> dict[str, str]:
+        """Its own name for each of those questions that it has. An unnamed one is any single question."""
+        if len(self.names) == len(asked.names) == 1 and "" in self.names + asked.names:
+            return {asked.names[0]: self.names[0]}
+        return {name: name for name in asked.names if name in self.names}
+
+    def prefix(self, name: str) -> str:
+        """Of the names of a question's runs and metrics in MLflow."""
+        return f"{plain_name(name)}/" if self.several else ""
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -76,6 +76,13 @@ class Question:
         chances = predicted[:, self.positive]
         return 1 - (1 - chances).prod(axis=1) if self.answer_type == "tags" else chances.sum(axis=1)
 
+    def referred_scores(self, risk: float) -> str:
+        """A rating's threshold on `risk`, in words."""
+        low, high = self.range or (0, 1)
+        shift = (risk - 0.5) * 2 * (high - low)
+        sides = (("from a score of", self.refer_above, shift), ("up to a score of", self.refer_below, -shift))
+        return " and ".join(f"{words} {cutoff + own:.3g}" for words, cutoff, own in sides if cutoff is not None)
+
     def _beyond_cutoff(self, scores: np.ndarray) -> np.ndarray:
         above = np.inf if self.refer_above is None else self.refer_above
         below = -np.inf if self.refer_below is None else self.refer_below

@@ -86,4 +86,6 @@ def follow_results(output: Path) -> None:
         with suppress(InputError, ValueError, KeyError, TypeError):  # absent, read-only, or not ours
             results = read_json(file)
             if (model_uri := _model_folder_in(output, results["model_uri"])) != results["model_uri"]:
+                for own in results.get("questions", {}).values():
+                    own["model_uri"] = model_uri
                 write_json(file, results | {"model_uri": model_uri})

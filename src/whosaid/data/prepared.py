@@ -21,6 +21,7 @@ from whosaid.data.snapshot import PrivilegedColumn, Validation
 from whosaid.inference.encoder import EncoderSpec
 
 SHARD_LIST = "picture_shards.json"
+ITEM_IDS = "ids.npy"  # among the records: a hash for each row of the snapshot
 _ROWS = "rows.npz"
 PAPER_MIN_IMAGES = 1000
 

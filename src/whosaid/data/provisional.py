@@ -5,47 +5,62 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from whosaid.config import Config
+from whosaid.consensus.answer_fit import answer_consensus
+from whosaid.consensus.answers import Answers
 from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import AUTO, class_posterior, most_likely
-from whosaid.data.labels import classes_in, labels_of
+from whosaid.core.answer_model import answer_columns
+from whosaid.core.question import Question
+from whosaid.data.labels import answers_of, question_in
 from whosaid.data.readers.table import TextTable, column_key
 from whosaid.data.set_aside import exclude_grades
-from whosaid.data.splits import SPLITS, draw
+from whosaid.data.splits import draw
 
 NOTICE = (
-    "this run is provisional. It has no data.reference, so it is tested against the graders' consensus on held-out "
+    "this run is provisional. No data.reference tests it, so it is tested against the graders' consensus on held-out "
     "images, which hides the mistakes that they share. `whosaid regrade --adjudicate` says which images to adjudicate."
 )
 TEST_SHARE = 0.1
 
 
-def provisional_reference(
-    config: Config, grades: TextTable, groups: Mapping[str, str], trusted: Collection[str] = ()
-) -> dict[str, TextTable]:
-    """Like `read_reference`, with test rows only. Images with a trusted label, and their groups, stay in training.
+def provisional_test_rows(
+    config: Config, declared: Question, grades: TextTable, groups: Mapping[str, str], trusted: Collection[str] = ()
+) -> TextTable:
+    """As a reference has them. Items with a trusted label, and their groups, stay in training.
 
-    Validation takes the lowest draws and this the highest, so a reference can arrive without moving any other image.
+    Validation takes the lowest draws and this the highest, so a reference can arrive without moving any other item.
     """
     grades = exclude_grades(grades, config.data, {})[0]
-    classes = config.classes or classes_in([grades])
     grades = grades.where(grades.filled("image_id"))
-    image_ids, grader_ids = grades.distinct("image_id"), grades.distinct("grader_id")
-    image, label = grades.codes("image_id", image_ids), labels_of(grades, classes)
-
+    image_ids = grades.distinct("image_id")
+    image = grades.codes("image_id", image_ids)
     lowest = max(1 - TEST_SHARE, config.data.validation_share)
     learned = {groups.get(image_id, image_id) for image_id in trusted}
     units = (groups.get(image_id, image_id) for image_id in image_ids)
     held_out = np.array([unit not in learned and draw(unit) >= lowest for unit in units], bool)
-    consensus = np.zeros(len(image_ids), int)
+    consensus = np.zeros(len(image_ids), str)
     if held_out.any():
-        votes = Opinions.collapsed(image, grades.codes("grader_id", grader_ids), label, len(image_ids), len(classes))
-        consensus = most_likely(class_posterior(votes, AUTO), image_ids)[0]
-    held_out &= np.isin(consensus, label[~held_out[image]])  # or its class would be unknown to the run
+        consensus, is_known = _consensus(question_in(declared, [grades]), grades, image_ids, ~held_out[image])
+        held_out &= is_known
 
     further = [key for key in map(column_key, config.report.columns) if grades.has(key)]
     test = grades.take(np.unique(image, return_index=True)[1][held_out])
-    test = test.with_columns(
-        {"grade": [classes[label] for label in consensus[held_out]]},
-        drop=[key for key in grades.keys if key not in ("image_id", *further)],
-    )
-    return {split: test if split == "test" else test.take(np.zeros(0, int)) for split in SPLITS}
+    others = [key for key in grades.keys if key not in ("image_id", *further)]
+    return test.with_columns({"grade": list(map(str, consensus[held_out]))}, drop=others)
+
+
+def _consensus(
+    question: Question, grades: TextTable, image_ids: list[str], teaches: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's, and whether the grades that teach have its class or tags, without which a run cannot know them."""
+    image, grader = grades.codes("image_id", image_ids), grades.codes("grader_id", grades.distinct("grader_id"))
+    answers = answers_of(grades, question)
+    if question.answer_type == "class":
+        votes = Opinions.collapsed(image, grader, answers, len(image_ids), len(question.classes))
+        labels = most_likely(class_posterior(votes, AUTO), image_ids)[0]
+        return np.array(question.classes, object)[labels], np.isin(labels, answers[teaches])
+    predicted = answer_consensus(question, Answers.collapsed(image, grader, answers, len(image_ids))).predicted
+    columns = answer_columns(question, predicted)
+    if question.answer_type == "rating":
+        return columns["score" if question.is_numbered else "grade"], np.ones(len(image_ids), bool)
+    return columns["grade"], (predicted[:, ~answers[teaches].any(axis=0)] > 0.5).sum(axis=1) == 0

@@ -16,14 +16,19 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
+from whosaid.consensus.answers import Answers
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.opinions import Opinions
 from whosaid.core.formats import Manifest
 from whosaid.core.near_copies import with_near_copies
+from whosaid.core.question import Question
 from whosaid.data.items import Location
+from whosaid.data.labels import answers_of
+from whosaid.data.readers.table import TextTable
 from whosaid.data.screening import ItemTraits
 
 NO_LABEL = -1
+ANSWER = "answer"
 PRIVILEGED = "privileged_"  # followed by the column's place in the manifest's list
 USER_COLUMN = "column:"  # the prefix of the user's further columns, which can then have any name
 
@@ -41,7 +46,10 @@ class PrivilegedColumn(BaseModel):
 class SnapshotManifest(Manifest):
     FORMAT = "snapshot"
 
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # of a rating or of tags, the `Bins`
+    question: Question = Question()
+    bin_means: list[list[float]] = []  # noqa: RUF012 - pydantic copies it
+    skill: dict[str, float] = {}  # noqa: RUF012 - each grader's on the run's other questions
     positive_labels: list[int]
     privileged: list[PrivilegedColumn]
     validation: Validation
@@ -73,6 +81,7 @@ class Snapshot:
     images: image_id, split, group, label (a trusted one, or the reference's for validation), sha256, source, position.
     grades: row, grader_id, label, order (its place in the user's files), the user's columns as text and the
     privileged ones typed; sorted by row.
+    For a rating or tags the label is a bin, and both tables have the text of the answer too.
     """
 
     images: pa.Table
@@ -110,6 +119,25 @@ class Snapshot:
         image, label = self.grades["row"].to_numpy(), self.grades["label"].to_numpy()
         return Opinions.collapsed(image, grader, label, len(self.images), len(self.classes)), graders.to_pylist()
 
+    @property
+    def question(self) -> Question:
+        return self.manifest.question
+
+    def answers(self, rows: np.ndarray) -> tuple[Answers, np.ndarray]:
+        """The ratings or tags of these ascending rows, and their adjudicated ones or NaN."""
+        given, count = answers_in(self.grades, self.question), len(self.images)
+        grader = pc.index_in(
+            self.grades["grader_id"], pa.array(self.votes[1], self.grades["grader_id"].type)
+        ).to_numpy()
+        answers = Answers.collapsed(self.grades["row"].to_numpy(), grader, given, count)
+        trusted, labelled = answers.no_trusted(), self.images["label"].to_numpy() != NO_LABEL
+        trusted[labelled] = answers_in(self.images.filter(labelled), self.question)
+        return answers.of_items(np.isin(np.arange(count), rows)), trusted[rows]
+
+    @property
+    def skill(self) -> np.ndarray:
+        return np.array([self.manifest.skill.get(grader, 0.0) for grader in self.votes[1]])
+
     def targets(self) -> np.ndarray:
         """Each image's reference class where validation has one, else its mean opinion. Zero for test images."""
         targets = self.votes[0].mean_opinions()
@@ -137,11 +165,23 @@ class Snapshot:
         return LabelledItems(embeddings, votes, self.images["label"].to_numpy()[rows], self.units(rows, embeddings))
 
 
+def answers_in(table: pa.Table, question: Question) -> np.ndarray:
+    """Of stored grades, labelled items or test labels."""
+    if question.answer_type == "class":
+        return table["label"].to_numpy()
+    rows = np.zeros(len(table), int)
+    return answers_of(TextTable(pa.table({"grade": table[ANSWER]}), ["the snapshot"], rows, rows), question)
+
+
+def answer_column(table: pa.Table) -> str:
+    return ANSWER if ANSWER in table.column_names else "label"
+
+
 def save_test_labels(folder: Path, labels: pa.Table) -> None:
     """`labels` has image_id, label and the user's further columns of the reference."""
     folder.mkdir(parents=True, exist_ok=True)
     pq.write_table(labels, folder / "labels.parquet")
-    HeldBackLabels(fingerprint=fingerprint(labels.select(["image_id", "label"]))).save(folder)
+    HeldBackLabels(fingerprint=fingerprint(labels.select(["image_id", answer_column(labels)]))).save(folder)
 
 
 def locations_of(images: pa.Table) -> list[Location]:

@@ -116,22 +116,21 @@ def read_answers(pattern: str | Database, setting: str, reading: Reading) -> Tex
 
 
 def read_reference(pattern: str | Database, reading: Reading) -> dict[str, TextTable]:
-    """The rows of each split, one an image. Without a split column, every row is a test row."""
+    """The rows of each split, one an item and question. Without a split column, every row is a test row."""
     table = read_answers(pattern, "data.reference", reading)
     splits = splits_of(table)
     first_row: dict[str, int] = {}
+    first_answer: dict[tuple[str, str], int] = {}
     grades = table.cells["grade"].to_pylist()
     in_two_splits, with_two_grades = [], []
-    for row, image_id in enumerate(table.cells["image_id"].to_pylist()):
-        first = first_row.setdefault(image_id, row)
-        if first == row:
-            continue
+    for row, (image_id, question) in enumerate(zip(table.texts("image_id"), table.texts("question"), strict=True)):
+        first, answered = first_row.setdefault(image_id, row), first_answer.setdefault((image_id, question), row)
         if splits[first] != splits[row]:
             in_two_splits.append(
                 f"{image_id!r}: {splits[first]} ({table.place(first)}) and {splits[row]} ({table.place(row)})"
             )
-        elif splits[row] != "train" and class_key(grades[first]) != class_key(grades[row]):
-            with_two_grades.append(f"{image_id!r}: {table.place(first)} and {table.place(row)}")
+        elif splits[row] != "train" and class_key(grades[answered]) != class_key(grades[row]):
+            with_two_grades.append(f"{image_id!r}: {table.place(answered)} and {table.place(row)}")
     if in_two_splits:
         raise InputError(f"Some images are in two splits. Keep one row an image:{bullet_list(in_two_splits)}")
     if with_two_grades:
@@ -139,7 +138,7 @@ def read_reference(pattern: str | Database, reading: Reading) -> dict[str, TextT
             f"Some images have two reference grades. Keep the adjudicated one:{bullet_list(with_two_grades)}"
         )
     is_first = np.zeros(len(table), dtype=bool)
-    is_first[list(first_row.values())] = True
+    is_first[list(first_answer.values())] = True
     return {split: table.where(is_first & (splits == split)) for split in ("train", "val", "test")}
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from whosaid.config.reading import Database, Reading
 from whosaid.core.classes import class_key
 from whosaid.core.errors import InputError, bullet_list
@@ -38,20 +40,27 @@ def read_trusted(pattern: str | Database, reading: Reading, reference: Mapping[s
             table = table.where(~mask)
     if reference:
         _require_one_label([reference["val"], table])
-        table = table.where(~table.among("image_id", reference["val"].distinct("image_id")))
+        validating = set(_asked(reference["val"], table))
+        table = table.where(np.array([own not in validating for own in _asked(table, reference["val"])], bool))
     else:
         _require_one_label([table])
     return replace(found, tables=[table])
 
 
+def _asked(table: TextTable, *others: TextTable) -> list[tuple[str, str]]:
+    """Each row's item, and its question if all the tables name theirs."""
+    named = all(own.has("question") for own in others)
+    return list(zip(table.texts("image_id"), table.texts("question") if named else [""] * len(table), strict=True))
+
+
 def _require_one_label(tables: list[TextTable]) -> None:
-    first: dict[str, tuple[str, TextTable, int]] = {}
+    first: dict[tuple[str, str], tuple[str, TextTable, int]] = {}
     conflicts = []
     for table in tables:
         keys = map(class_key, table.texts("grade"))
-        for row, (image_id, grade) in enumerate(zip(table.texts("image_id"), keys, strict=True)):
-            earlier, earlier_table, earlier_row = first.setdefault(image_id, (grade, table, row))
+        for row, (asked, grade) in enumerate(zip(_asked(table, *tables), keys, strict=True)):
+            earlier, earlier_table, earlier_row = first.setdefault(asked, (grade, table, row))
             if earlier != grade:
-                conflicts.append(f"{image_id!r}: {earlier_table.place(earlier_row)} and {table.place(row)}")
+                conflicts.append(f"{asked[0]!r}: {earlier_table.place(earlier_row)} and {table.place(row)}")
     if conflicts:
         raise InputError(f"Some images have two different adjudicated labels. Keep one:{bullet_list(conflicts)}")

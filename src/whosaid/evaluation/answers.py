@@ -10,17 +10,31 @@ from typing import Self
 import numpy as np
 
 from whosaid.core import storage
+from whosaid.core.answer_model import answer_columns
 from whosaid.core.classes import class_key
-from whosaid.core.formats import VERSIONS, packed
+from whosaid.core.formats import VERSIONS, digest, packed
+from whosaid.core.question import Question
 from whosaid.core.store import read_sealed, write_sealed
+from whosaid.evaluation.answer_metrics import item_losses
 from whosaid.evaluation.metrics import fold
 from whosaid.inference.decision import Decision, group_codes
+
+
+def answer_losses(question: Question, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """A rating's absolute error, or the percentage of ticks that are wrong."""
+    losses = item_losses(question, predicted, truth)
+    return losses if question.answer_type == "rating" else 100 * losses / len(question.classes)
+
+
+def loss_span(question: Question) -> float:
+    """The loss of the worst answer."""
+    return question.range[1] - question.range[0] if question.range else 100
 
 
 @dataclass(frozen=True)
 class Answers:
     decision: Decision
-    probabilities: np.ndarray  # over the model's own classes; zeros for an item that it cannot use
+    probabilities: np.ndarray  # its `predicted_columns`; zeros for an item that it cannot use
     abstained: np.ndarray  # the reason, or empty
 
     @property
@@ -33,7 +47,13 @@ class Answers:
 
     @property
     def failed(self) -> np.ndarray:
-        return self.probabilities.sum(axis=1) == 0
+        return np.abs(self.probabilities).sum(axis=1) == 0
+
+    @property
+    def grades(self) -> np.ndarray:
+        """As text."""
+        grades = self.decision.answer_columns(self.probabilities)["grade"]
+        return np.where(self.failed, "no answer", [own if isinstance(own, str) else f"{own:g}" for own in grades])
 
     @property
     def referred(self) -> np.ndarray:
@@ -50,15 +70,32 @@ class Answers:
 
 @dataclass(frozen=True)
 class Truth:
-    labels: np.ndarray
+    labels: np.ndarray  # or ratings, or ticks
     classes: Sequence[str]
     positive: Sequence[int]
     groups: Sequence[str]
     provisional: bool = False  # the labels are the graders' own consensus
+    question: Question = field(default_factory=Question)
 
     @property
     def is_positive(self) -> np.ndarray:
-        return np.isin(self.labels, self.positive)
+        return np.isin(self.labels, self.positive) if self.is_class else self.question.referable(self.labels)
+
+    @property
+    def is_class(self) -> bool:
+        return self.question.answer_type == "class"
+
+    @property
+    def texts(self) -> np.ndarray:
+        if self.is_class:
+            return np.array(self.classes)[self.labels]
+        if self.question.answer_type == "rating" and self.question.is_numbered:
+            return np.array([f"{rating:g}" for rating in self.labels])
+        predicted = self.labels if self.labels.ndim > 1 else np.tile(self.labels[:, None], 3)
+        return answer_columns(self.question, predicted.astype(float))["grade"]
+
+    def metric_of(self, answers: Answers) -> str:
+        return "binary_error" if answers.binary else "mae" if self.question.answer_type == "rating" else "error"
 
     @cached_property
     def unit(self) -> np.ndarray:
@@ -70,9 +107,13 @@ class Truth:
     def losses(self, answers: Answers, metric: str) -> np.ndarray:
         """One an image. Classes are matched by name, and a picture without an answer is wrong."""
         labels, probabilities = self.labels, answers.probabilities
-        if not answers.binary:
+        if not answers.binary and self.question.answer_type != "rating":
             own, today = (np.array([class_key(name) for name in names]) for names in (answers.classes, self.classes))
             probabilities = probabilities @ (own[:, None] == today)
+        if not self.is_class:
+            return np.where(
+                answers.failed, loss_span(self.question), answer_losses(self.question, probabilities, labels)
+            )
         if metric == "binary_error":
             labels = self.is_positive.astype(int)
             probabilities = probabilities if answers.binary else fold(probabilities, self.positive)
@@ -88,7 +129,8 @@ class ItemScores:
     abstained: dict[str, str] = field(default_factory=dict)  # the reason, where there is one
 
     @staticmethod
-    def address(cache_uri: str, model_key: str) -> str:
+    def address(cache_uri: str, model_key: str, question: str = "") -> str:
+        model_key = digest([model_key, question]) if question else model_key
         return storage.join(cache_uri, f"test-scores-v{VERSIONS['test-scores']}", f"{model_key}.npz")
 
     @classmethod
@@ -117,5 +159,5 @@ class ItemScores:
             self.abstained[sha256] = abstained
 
     def answers(self, decision: Decision, hashes: Sequence[str]) -> Answers:
-        probabilities = np.reshape([self.by_hash[sha256] for sha256 in hashes], (-1, len(decision.classes)))
+        probabilities = np.reshape([self.by_hash[sha256] for sha256 in hashes], (-1, len(decision.predicted_columns)))
         return Answers(decision, probabilities, np.array([self.abstained.get(sha256, "") for sha256 in hashes], str))

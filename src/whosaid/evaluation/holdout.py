@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from whosaid.config.operations import Referral
 from whosaid.core.formats import Manifest
-from whosaid.data.snapshot import Snapshot, labels_of_test_rows
+from whosaid.data.snapshot import Snapshot, answers_in, labels_of_test_rows
 from whosaid.evaluation.answers import Answers, ItemScores, Truth
 from whosaid.evaluation.learned import Learned
 from whosaid.evaluation.promotion import Incumbent
@@ -38,12 +38,14 @@ class ScoredModels(Manifest):
     champion: ScoredModel | None
     anchor: ScoredModel | None  # the last champion that did not need the margin, if that is an earlier one
     pictures_decoded: int
+    other_questions: tuple[int, list[str]] | None = None  # the champion and its questions, where those are not today's
 
 
 def truth_of(snapshot: Snapshot, test_labels_dir: Path, rows: np.ndarray) -> Truth:
-    labels = labels_of_test_rows(test_labels_dir, snapshot, rows)["label"].to_numpy()
+    labels = answers_in(labels_of_test_rows(test_labels_dir, snapshot, rows), snapshot.question)
     groups = snapshot.images["group"].take(rows).to_pylist()
-    return Truth(labels, snapshot.classes, snapshot.manifest.positive_labels, groups, snapshot.manifest.provisional)
+    manifest, question = snapshot.manifest, snapshot.question
+    return Truth(labels, question.classes, manifest.positive_labels, groups, manifest.provisional, question)
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,13 @@ from scipy.special import ndtri
 
 from whosaid.config.operations import Promotion, Referral
 from whosaid.core.classes import class_key
-from whosaid.evaluation.answers import Answers, Truth
+from whosaid.evaluation.answers import Answers, Truth, loss_span
 from whosaid.evaluation.referral import affordable
 from whosaid.evaluation.results import Comparison, Floor, Guard, Verdict
 from whosaid.evaluation.served_figures import Referrals, floor_figures, referrals, unfit_to_serve
 from whosaid.evaluation.uncertainty import sign_flip_p, upper_bound
+
+_OVERRULE = "A person can overrule the gate with `whosaid promote`."
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,12 @@ def judge(
     challenger: Answers,
     champion: Incumbent | None,
     anchor: Incumbent | None = None,
+    questions: int = 1,
 ) -> Verdict:
     """The `anchor` is the last champion that did not need the margin.
 
-    The margin is counted from it too, so that losses cannot add up from champion to champion.
+    The margin is counted from it too, so that losses cannot add up from champion to champion. Each of several
+    `questions` has its share of the chance of seeming better by luck.
     """
     if champion is None:
         verdict = Verdict(passed=True, reason="There was no champion before it.", champion=None)
@@ -45,7 +49,7 @@ def judge(
         reason = f"It cannot be compared with version {champion.version}: {obstacle}. A person must decide."
         verdict = Verdict(reason=reason, champion=champion.version, comparable=False)
     else:
-        verdict = _against_champion(settings, target, truth, challenger, champion, anchor)
+        verdict = _against_champion(settings, target, truth, challenger, champion, anchor, questions)
     figures = floor_figures(truth, challenger)
     floors = {name: Floor(floor=floor, value=figures.get(name)) for name, floor in settings.floors.items()}
     objections = unfit_to_serve(truth, challenger, target.sensitivity) + [
@@ -56,9 +60,44 @@ def judge(
     objections += verdict.objections
     reason = " ".join([*objections, verdict.reason])
     if objections:
-        reason += " A person can overrule the gate with `whosaid promote`."
+        reason += f" {_OVERRULE}"
     outcome = {"passed": verdict.passed and not objections, "reason": reason}
     return verdict.model_copy(update={"floors": floors, "objections": objections, **outcome})
+
+
+def judge_together(verdicts: Mapping[str, Verdict]) -> Verdict:
+    """Of several questions, one must be better, or all within the margin, and nothing may speak against any."""
+    every = list(verdicts.values())
+    better = [name for name, own in verdicts.items() if own.passed and own.comparison and own.comparison.better]
+    objections = [f"{name}: {text}" for name, own in verdicts.items() for text in own.objections]
+    obstacles = [f"{name}: {own.reason}" for name, own in verdicts.items() if not own.comparable]
+    passed = not (objections or obstacles) and (bool(better) or all(own.passed for own in every))
+    if (champion := every[0].champion) is None:
+        finding = "There was no champion before it."
+    elif better:
+        finding = f"It is better than version {champion} on {_listed(better)}."
+    else:
+        within = ", and all are within the margin" if passed else ""
+        finding = f"No question is shown to be better than in version {champion}{within}."
+    anchors = [own.anchor for own in every if own.anchor and not better]
+    return Verdict(
+        passed=passed,
+        reason=" ".join(obstacles or [*objections, finding, *([_OVERRULE] if objections else [])]),
+        objections=objections,
+        champion=champion,
+        comparable=not obstacles,
+        anchor=min(anchors, default=None),
+    )
+
+
+def with_other_questions(verdict: Verdict, version: int, its: Sequence[str], today: Sequence[str]) -> Verdict:
+    changes = {"adds": sorted(set(today) - set(its)), "drops": sorted(set(its) - set(today))}
+    named = " and ".join(
+        f"{verb} {_listed([own or 'an unnamed one' for own in names])}" for verb, names in changes.items() if names
+    )
+    reason = f"Its questions are not version {version}'s: it {named}. A person must decide."
+    changed = {"passed": False, "comparable": False, "champion": version}
+    return verdict.model_copy(update=changed | {"reason": " ".join([*verdict.objections, reason])})
 
 
 def _keys(names: Sequence[str]) -> set[str]:
@@ -71,9 +110,14 @@ def _listed(names: Sequence[str]) -> str:
 
 def incomparable(truth: Truth, incumbent: Incumbent) -> str | None:
     """Why its answers say nothing about today's question, if so."""
-    decision, positive = incumbent.answers.decision, [truth.classes[label] for label in truth.positive]
+    decision, today = incumbent.answers.decision, truth.question
+    positive = [truth.classes[label] for label in truth.positive] if truth.is_class else today.positive_classes
+    for key in ("answer_type", "refer_above", "refer_below"):
+        if (its := getattr(decision.question, key)) != getattr(today, key):
+            return f"that version's {key} is {its}, and today's is {getattr(today, key)}"
+    on_one_scale = today.answer_type == "rating" and today.is_numbered and decision.question.is_numbered
     its_positive = decision.binary_positive_classes if decision.binary else decision.positive_classes
-    if not decision.binary and _keys(decision.classes) != _keys(truth.classes):
+    if not (decision.binary or on_one_scale) and _keys(decision.classes) != _keys(truth.classes):
         return f"that version's classes are {_listed(decision.classes)}, and today's are {_listed(truth.classes)}"
     if its_positive is None:
         return "that version is binary, and its positive classes are not on record"
@@ -97,12 +141,15 @@ def _against_champion(
     challenger: Answers,
     champion: Incumbent,
     anchor: Incumbent | None,
+    questions: int,
 ) -> Verdict:
-    comparison = compare(settings, target, truth, challenger, champion)
+    comparison = compare(settings, target, truth, challenger, champion, questions)
     objections = _objections(comparison, champion.version)
+    if questions > 1 and comparison.worse and not comparison.passed:
+        objections.append(f"It is significantly worse than version {champion.version}.")
     next_anchor = None if comparison.better else champion.version
     if comparison.passed and not objections and anchor and not incomparable(truth, anchor):
-        earlier = compare(settings, target, truth, challenger, anchor)
+        earlier = compare(settings, target, truth, challenger, anchor, questions)
         next_anchor = None if earlier.better else anchor.version
         if not comparison.better and ((lost := _objections(earlier, anchor.version)) or not earlier.passed):
             adding_up = f"The margin also counts from version {anchor.version}, so that losses do not add up."
@@ -118,22 +165,23 @@ def _against_champion(
 
 
 def compare(
-    settings: Promotion, target: Referral, truth: Truth, challenger: Answers, incumbent: Incumbent
+    settings: Promotion, target: Referral, truth: Truth, challenger: Answers, incumbent: Incumbent, questions: int = 1
 ) -> Comparison:
     truth, challenger = truth.where(incumbent.unseen), challenger.where(incumbent.unseen)
     champion, earlier = incumbent.answers.where(incumbent.unseen), incumbent.target or target
     stricter = target.sensitivity > earlier.sensitivity or target.confidence > earlier.confidence
-    metric = "binary_error" if challenger.binary or champion.binary else settings.metric
+    metric: str = "binary_error" if challenger.binary or champion.binary else settings.metric
+    metric = metric if truth.is_class else truth.metric_of(challenger)
     ours, theirs = truth.losses(challenger, metric), truth.losses(champion, metric)
     difference, level = ours - theirs, 1 - settings.confidence
-    if metric == "nll":
+    if metric == "nll" or not truth.is_class:
         bound = upper_bound(difference, truth.unit, np.abs(difference).max(), settings.confidence)
         p_value = sign_flip_p(difference, truth.unit)
-        better = p_value <= level and bound < 0  # a rare, large loss breaks the symmetry that the flips assume
+        better = p_value <= level / questions and bound < 0  # a rare, large loss breaks the symmetry of the flips
     else:
         bound = upper_bound(difference, truth.unit, 100, settings.confidence)
         p_value = sign_flip_p(difference / 100, truth.unit)
-        better = p_value <= level
+        better = p_value <= level / questions
     refused = incumbent.refused.get(metric, ())
     return Comparison(
         metric=metric,
@@ -143,9 +191,10 @@ def compare(
         champion=theirs.mean(),
         p_value=p_value,
         upper_bound=bound,
-        margin=settings.margin,
+        margin=settings.margin * loss_span(truth.question) / 100,
         confidence=settings.confidence,
         better=better,
+        worse=difference.mean() > 0 and sign_flip_p(-difference / 100, truth.unit) <= level,
         guards=_guards(truth, challenger, champion, level, stricter),
         versions_tried=len(refused) + 1,
         luck=_luck(difference, truth.unit, refused) if better else 0,
@@ -206,8 +255,8 @@ def _objections(comparison: Comparison, version: int) -> list[str]:
 
 def _describe(found: Comparison, incumbent: Incumbent) -> str:
     """It gives the difference alone. With items left out, the two figures would not be those of the whole test set."""
-    lead, name = found.champion - found.challenger, found.metric.replace("_", " ")
-    digits, unit = (3, "nats") if found.metric == "nll" else (2, "points")
+    lead, name = found.champion - found.challenger, found.metric.replace("_", " ").replace("mae", "MAE")
+    digits, unit = {"nll": (3, "nats"), "mae": (3, "units")}.get(found.metric, (2, "points"))
     amount = f"{abs(lead):.{digits}f} {unit} {'below' if lead > 0 else 'above'}" if lead else "the same as"
     sentences = [
         f"Its {name} on {found.images:,} test items is {amount} version {incumbent.version}'s, which "

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import cycle, islice
+from itertools import compress, cycle, islice
 
 import numpy as np
 from scipy.special import bdtrc, expit, logit
 
 from whosaid.config.operations import Referral
-from whosaid.data.snapshot import NO_LABEL, Snapshot
+from whosaid.core.question import Question
+from whosaid.data.snapshot import NO_LABEL, Snapshot, answers_in
 from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades, positive_draws, shares_hard_images
 from whosaid.evaluation.results import OperatingPoint
 from whosaid.inference.decision import Decision, group_codes, highest_of_group
@@ -18,24 +19,25 @@ _MOST_COST = 0.1  # of specificity, for any one label, since it may be wrong
 
 
 def binary_grades(snapshot: Snapshot, rows: np.ndarray) -> BinaryGrades:
-    votes, positive = snapshot.votes[0], snapshot.manifest.positive_labels
-    said_positive, labels = np.isin(votes.label, positive), snapshot.images["label"].to_numpy()[rows]
+    votes, question = snapshot.votes[0], snapshot.question
+    said_positive, items = question.referable(answers_in(snapshot.grades, question)), snapshot.images.take(rows)
     for_it, against = (
         np.bincount(votes.item, votes.weight * side, votes.n_items)[rows] for side in (said_positive, ~said_positive)
     )
-    return BinaryGrades(for_it, against, np.where(labels == NO_LABEL, UNKNOWN, np.isin(labels, positive)))
+    known, labelled = np.full(len(rows), UNKNOWN), items["label"].to_numpy() != NO_LABEL
+    known[labelled] = question.referable(answers_in(items.filter(labelled), question))
+    return BinaryGrades(for_it, against, known)
 
 
-def decision_of(snapshot: Snapshot, binary: bool, point: OperatingPoint | None, group_column: str | None) -> Decision:
-    positive = [snapshot.classes[label] for label in snapshot.manifest.positive_labels]
+def decision_of(question: Question, binary: bool) -> Decision:
+    """Without its thresholds."""
+    positive = list(compress(question.classes, question.positive))
     return Decision(
-        classes=["negative", "positive"] if binary else list(snapshot.classes),
+        classes=["negative", "positive"] if binary else list(question.classes),
         positive_classes=["positive"] if binary else positive,
         binary=binary,
         binary_positive_classes=positive if binary else None,
-        referral_threshold=point.threshold if point else None,
-        group_column=group_column or ("patient" if point and point.by_group else None),  # which groups unasked
-        group_threshold=point.by_group.threshold if point and point.by_group else None,
+        question=question,
     )
 
 

@@ -13,6 +13,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from whosaid.core.form import Form
 from whosaid.core.formats import Manifest
 from whosaid.data.prepared import Records
 from whosaid.evaluation.metrics import BINARY_METRICS
@@ -58,6 +59,7 @@ class OperatingPoint(_Open):
     test_intervals: dict[str, tuple[float, float] | None] = {}
     by_group: "OperatingPoint | None" = None
     column: str | None = None  # of the groups
+    scores: str = ""  # the threshold in words, on a rating's scale
 
 
 class DataCounts(_Open):
@@ -84,6 +86,7 @@ class Evaluated(_Open):
     ensemble: dict[str, float]
     registered: dict[str, Figures]
     referral: OperatingPoint | None
+    interval_of: str = ""  # what a rating's interval holds
     adjudicated_labels: dict[str, int] = {}
     reused: list[str] = []
     skipped: dict[str, str]
@@ -146,6 +149,7 @@ class Comparison(BaseModel):
     margin: float
     confidence: float
     better: bool = False
+    worse: bool = False
     guards: dict[str, Guard] = {}
     versions_tried: int = 1  # against this champion, the challenger included
     luck: float = 0  # how much of the challenger's lead may come from being the best of those
@@ -190,15 +194,63 @@ class Interval(BaseModel):
         return "better" if self.high < 0 else "worse" if self.low > 0 else "tie"
 
 
-class Results(Registered):
+class _Outcome(_Open):
+    """How a run ended."""
+
     news: dict[str, Any]
     promotion: Verdict
-    against_baseline: dict[str, Interval] = {}
+    problems: list[str] = []
 
     @property
     def reason_besides_problems(self) -> str:
         """For where those are listed anyway."""
         return reduce(lambda text, problem: text.replace(f"{problem} ", ""), self.problems, self.promotion.reason)
+
+
+class Results(_Outcome, Registered):
+    against_baseline: dict[str, Interval] = {}
+
+    @property
+    def by_prefix(self) -> dict[str, "Results"]:
+        return {"": self}
+
+
+class JointResults(_Outcome):
+    """Of several questions."""
+
+    questions: dict[str, Results]
+    left_out: dict[str, str]
+    provisional: bool
+    model_uri: str
+    code_version: str
+    mlflow: MlflowRecord
+
+    @property
+    def by_prefix(self) -> dict[str, Results]:
+        """By the words that precede a question's figures."""
+        return {f"{name}: ": own for name, own in self.questions.items()}
+
+    @classmethod
+    def of(cls, form: Form, questions: dict[str, Results], verdict: Verdict) -> Self:
+        first = questions[form.names[0]]
+        runs = {form.prefix(n) + m: run for n, own in questions.items() for m, run in own.mlflow.method_runs.items()}
+        problems = [f"{name}: {text}" for name, own in questions.items() for text in own.problems]
+        return cls(
+            **first.model_dump(include={"news", "model_uri", "code_version", "encoder"}),
+            questions=questions,
+            left_out=form.left_out,
+            provisional=all(own.provisional for own in questions.values()),
+            mlflow=first.mlflow.model_copy(update={"method_runs": runs}),
+            promotion=verdict,
+            problems=problems + [f"The question {name} is left out: {why}" for name, why in form.left_out.items()],
+        )
+
+
+RunResults = Results | JointResults
+
+
+def parse_results(stored: dict[str, Any]) -> RunResults:
+    return (JointResults if "questions" in stored else Results).model_validate(stored)
 
 
 class MethodTraining(BaseModel):
@@ -243,6 +295,15 @@ TITLES = {
     "nll": "NLL",
     "ece": "ECE %",
     "qwk": "kappa %",
+    "micro_f1": "micro F1 %",
+    "macro_f1": "macro F1 %",
+    "average_precision": "average precision %",
+    "mae": "MAE",
+    "rounded_mae": "rounded MAE",
+    "rmse": "RMSE",
+    "correlation": "correlation",
+    "rank_correlation": "rank correlation",
+    "coverage": "in interval %",
 }
 
 
@@ -251,7 +312,7 @@ def cell(summary: Summary | None, metric: str) -> str:
         return "-"
     if summary.mean is None:
         return "undefined"
-    digits = 3 if metric == "nll" else 2
+    digits = 2 if "%" in TITLES[metric] else 3
     spread = f" ± {summary.std:.{digits}f}" if len(summary.replicates) > 1 else ""
     return f"{summary.mean:.{digits}f}{spread}"
 
@@ -261,15 +322,18 @@ def aligned(rows: list[list[str]]) -> list[str]:
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
 
 
-def format_table(results: Evaluated) -> str:
+def format_table(results: Evaluated | JointResults) -> str:
+    if isinstance(results, JointResults):
+        return "\n\n".join(f"{name}\n{format_table(own)}" for name, own in results.questions.items())
     methods, lines = results.methods, []
     if {"bn", "bn-binary"} <= methods.keys():  # the paper's Table 5
         rows = [[TITLES[m], *(cell(methods[own]["test"][m], m) for own in ("bn-binary", "bn"))] for m in BINARY_METRICS]
         lines += [*aligned([["baseline trained with", "binary loss", "all classes"], *rows]), ""]
     metrics = [metric for metric in TITLES if any(metric in method["test"] for method in methods.values())]
-    rows = [["method", "val error %", *(TITLES[metric] for metric in metrics)]]
+    first = "mae" if "mae" in metrics else "error"
+    rows = [["method", f"val {TITLES[first]}", *(TITLES[metric] for metric in metrics)]]
     for name, method in methods.items():
-        cells = [cell(method["val"].get("error"), "error"), *(cell(method["test"].get(m), m) for m in metrics)]
+        cells = [cell(method["val"].get(first), first), *(cell(method["test"].get(m), m) for m in metrics)]
         rows.append([f"{name} *" if name == results.selected else name, *cells])
     lines += [
         f"Scores on {results.data.images['test']:,} test items, mean ± standard deviation over replicates",

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from whosaid.config import Config
 from whosaid.consensus.annotators import Annotators
 from whosaid.consensus.contradiction import contradiction_warning, contradictions, renaming
 from whosaid.consensus.em import FEWEST_COMPARED, UNKNOWN, anchored, normalised
+from whosaid.consensus.graders.answer_evidence import AnswerEvidence
 from whosaid.consensus.graders.evidence import Backlog, Evidence, Names, certain, scale_of
 from whosaid.consensus.posterior import compared_items, consensus_warnings, unmeasured_warnings
 from whosaid.core import storage
@@ -17,6 +19,7 @@ from whosaid.data.set_aside import SetAside
 from whosaid.data.snapshot import NO_LABEL, Snapshot, locations_of
 from whosaid.data.stored_consensus import RunConsensus
 
+Either = TypeVar("Either", Evidence, AnswerEvidence)
 _RENAMED = "consensus.csv and the graders' figures follow the adjudicated labels, but the models learned the swap."
 UNCALIBRATED = (
     "the probabilities are not calibrated: validation has only grades, and the graders' accuracy is not measurable."
@@ -100,7 +103,23 @@ def run_evidence(
     return Evidence(replace(votes, grader=grader), log_prior[graded], teacher[graded], names, backlog)
 
 
-def with_backlog(evidence: Evidence, config: Config, snapshot: Snapshot, set_aside: Sequence[SetAside]) -> Evidence:
+def answer_evidence(snapshot: Snapshot, rows: Mapping[str, np.ndarray]) -> AnswerEvidence:
+    """Of a rating or tags, for the graded training and validation items."""
+    graded = np.intersect1d(np.concatenate([rows["train"], rows["val"]]), snapshot.grades["row"])
+    (answers, trusted), items = snapshot.answers(graded), snapshot.images.take(graded)
+    present, grader = np.unique(answers.grader, return_inverse=True)
+    names = Names(
+        items["image_id"].to_pylist(),
+        [snapshot.votes[1][index] for index in present],
+        list(snapshot.question.classes),
+        snapshot.manifest.passed,
+        pictures=[task_picture(location, snapshot.manifest.pictures) for location in locations_of(items)],
+    )
+    answers, backlog = replace(answers, grader=grader), Backlog(groups=items["group"].to_pylist())
+    return AnswerEvidence(snapshot.question, answers, names, trusted, snapshot.skill[present], backlog)
+
+
+def with_backlog(evidence: Either, config: Config, snapshot: Snapshot, set_aside: Sequence[SetAside]) -> Either:
     """Adds what `whosaid regrade` needs to know of the run's other images."""
     manifest = snapshot.manifest
     test = snapshot.images.take(snapshot.rows("test")).select(["image_id", "group"]).to_pydict()

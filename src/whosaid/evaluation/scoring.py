@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from statistics import fmean
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from whosaid.config.learning import Learning
 from whosaid.config.method_registry import METHODS
 from whosaid.evaluation import metrics
-from whosaid.inference.recipe import log_prior_shifts, shifted
+from whosaid.inference.recipe import head_of, log_prior_shifts, shifted
 
 Scores = Mapping[str, Any]
 
@@ -19,8 +20,10 @@ def rank(scores: Sequence[Scores]) -> tuple[float, float]:
     """Of the scores' mean; lower is better. Error, then NLL; for a binary method, AUC, then binary error."""
 
     def mean(metric: str) -> float:
-        return round(fmean(score[metric] or 0 for score in scores), 6)  # rounded, so that equal error counts tie
+        return round(fmean(score.get(metric) or 0 for score in scores), 6)  # rounded, so that equal error counts tie
 
+    if "mae" in scores[0]:
+        return mean("mae"), mean("rmse")
     if "error" in scores[0]:
         return mean("error"), mean("nll")
     return 100 - mean("binary_auc"), mean("binary_error")
@@ -41,6 +44,7 @@ class Targets:
 class Scorer:
     def __init__(self, settings: Learning, method: str, targets: Targets) -> None:
         self._positive, self._binary = targets.positive, METHODS[method].binary
+        self._heads = list(pairwise(accumulate((len(own.classes) for own in settings.questions.values()), initial=0)))
         self._ordinal = settings.is_ordinal(targets.classes)
         # Validation's opinions have the graders' bias, so they are compared with training's opinions in any case.
         taught = METHODS[method].from_consensus and targets.adjudicated_validation
@@ -57,6 +61,12 @@ class Scorer:
     def score(self, target: np.ndarray, corrected: np.ndarray) -> dict[str, float | None]:
         if self._binary:
             return metrics.binary_metrics(self.as_predicted(target), corrected)
+        if len(self._heads) > 1:  # of a network that several questions share: the mean over them
+            parts = []
+            for span in self._heads:
+                asked = target[:, slice(*span)].any(axis=1)
+                parts.append(metrics.score(head_of(target[asked], span), head_of(corrected[asked], span), ()))
+            return {metric: fmean(own[metric] or 0 for own in parts) for metric in parts[0]}
         return metrics.score(target, corrected, self._positive, self._ordinal)
 
     def __call__(self, split: str, target: np.ndarray, probabilities: np.ndarray) -> dict[str, float | None]:

@@ -2,16 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
 
 from whosaid.config.learning import Learning
 from whosaid.config.method_registry import ENSEMBLE, KERNEL_EM, METHODS, VOTE_REGRESSION
+from whosaid.core.answer_model import OF_GRADERS, OF_TRUTH, Band
+from whosaid.data.snapshot import Snapshot
+from whosaid.evaluation.answer_metrics import answer_metrics
+from whosaid.evaluation.answers import answer_losses, loss_span
 from whosaid.evaluation.calibration import fit_temperature, likelihoods, weighted_members
 from whosaid.evaluation.scoring import Scorer, Scores, Targets, rank
 from whosaid.evaluation.stored_fits import Fitted
-from whosaid.inference.recipe import Member, Recipe
+from whosaid.inference.recipe import Member, Readout, Recipe
 
 _FEWEST_RIVALS = 3  # among fewer, coming last says little
 
@@ -36,6 +41,7 @@ def clearly_better(right: np.ndarray, others_right: np.ndarray, rivals: int) -> 
     return bool(gain.mean() > NormalDist().inv_cdf(1 - 0.05 / rivals) * standard_error)
 
 
+_INTERVAL_POINTS = 41
 ScoresByMethod = dict[str, list[dict[str, float | None]]]
 
 
@@ -55,7 +61,6 @@ class Candidates:
         }
         if ENSEMBLE in config.method_names() and (graded := [name for name in self.fits if not METHODS[name].binary]):
             self.recipes[ENSEMBLE] = [self._ensemble(graded)]
-        self.validation = self.score("val", self.val_target)
         joint = evidence * (targets.consensus.sum(axis=0) + 1)
         self._val_posterior = joint / joint.sum(axis=1, keepdims=True)
         # A network is chosen on the validation split alone, and learns nothing from it. Kernel EM is chosen by
@@ -63,6 +68,10 @@ class Candidates:
         self.leader = ENSEMBLE if ENSEMBLE in self.recipes else None
         if KERNEL_EM in self.recipes and config.backbone.mode == "frozen":
             self.leader = KERNEL_EM
+
+    @cached_property
+    def validation(self) -> ScoresByMethod:
+        return self.score("val", self.val_target)
 
     def probabilities(self, recipe: Recipe, split: str, shift: str = "test") -> np.ndarray:
         def of_fit(method: str, replicate: int) -> np.ndarray:
@@ -97,6 +106,10 @@ class Candidates:
         predicted = [self.probabilities(recipe, split, split).argmax(axis=1) for recipe in self.recipes[name]]
         return self.scorers[name].as_predicted(target)[np.arange(len(target)), predicted].mean(axis=0)
 
+    def interval_of(self, name: str) -> str:
+        """What the interval of a method's score holds. Classes have none."""
+        return ""
+
     def _expected_rightness(self, name: str) -> np.ndarray:
         """On validation, against each image's true class as far as the model of the graders can tell it."""
         return self.rightness(name, "val", self._val_posterior)
@@ -127,3 +140,61 @@ def against_leader(leader: str, rightness: Mapping[str, np.ndarray], errors: Map
     tried = {name: 1 if name == VOTE_REGRESSION else len(rivals) for name in rivals}
     better = [name for name in rivals if clearly_better(rightness[name], rightness[leader], tried[name])]
     return max(better, key=mean.__getitem__, default=leader)
+
+
+class AnswerCandidates(Candidates):
+    """For a rating or tags. Networks are calibrated on their bins, and every method is scored on the answer itself."""
+
+    def __init__(
+        self,
+        config: Learning,
+        fits: Mapping[str, Sequence[Fitted]],
+        targets: Targets,
+        evidence: np.ndarray,
+        snapshot: Snapshot,
+        val_rows: np.ndarray,
+    ) -> None:
+        super().__init__(config, {name: own for name, own in fits.items() if name != KERNEL_EM}, targets, evidence)
+        self._question, self._adjudicated = snapshot.question, targets.adjudicated_validation
+        answers, trusted = snapshot.answers(val_rows)
+        self.val_target = np.where(np.isnan(trusted), answers.means(), trusted)
+        held_out = (np.arange(len(trusted)), trusted) if self._adjudicated else (answers.item, answers.value)
+        readout = Readout(snapshot.manifest.bin_means)
+        recipes = {
+            name: [self._with_interval(replace(recipe, readout=readout), *held_out) for recipe in own]
+            for name, own in self.recipes.items()
+        }
+        if KERNEL_EM in fits:
+            self.fits[KERNEL_EM], recipes[KERNEL_EM] = (
+                fits[KERNEL_EM],
+                [Recipe([Member(KERNEL_EM, [0], {})], direct=True)],
+            )
+            self.leader = KERNEL_EM if config.backbone.mode == "frozen" else None
+        self.recipes = {name: recipes[name] for name in config.method_names() if name in recipes}
+
+    def _with_interval(self, recipe: Recipe, items: np.ndarray, ratings: np.ndarray) -> Recipe:
+        if not (recipe.readout and (ends := self._question.range)):
+            return recipe
+        scores, points = self.probabilities(recipe, "val")[items, 0], np.linspace(*ends, _INTERVAL_POINTS)
+        low, high = Band.of(scores, ratings - scores).around(points).T
+        interval = [points, np.fmax(np.minimum(low, points), ends[0]), np.fmin(np.maximum(high, points), ends[1])]
+        return replace(recipe, readout=replace(recipe.readout, interval=[own.tolist() for own in interval]))
+
+    def score(self, split: str, target: np.ndarray) -> ScoresByMethod:
+        return {
+            name: [answer_metrics(self._question, self.probabilities(own, split, split), target) for own in recipes]
+            for name, recipes in self.recipes.items()
+        }
+
+    def rightness(self, name: str, split: str, target: np.ndarray) -> np.ndarray:
+        """As for classes, 1 less a hundredth of the loss."""
+        predicted = (self.probabilities(recipe, split, split) for recipe in self.recipes[name])
+        return 1 - np.mean([answer_losses(self._question, own, target) for own in predicted], axis=0) / 100
+
+    def interval_of(self, name: str) -> str:
+        if name == KERNEL_EM:
+            return (self.fits[name][0].details.model_extra or {})["interval_of"]
+        return "" if not self._question.range else OF_TRUTH if self._adjudicated else OF_GRADERS
+
+    def _expected_rightness(self, name: str) -> np.ndarray:
+        return 1 - (1 - self.rightness(name, "val", self.val_target)) * 100 / loss_span(self._question)

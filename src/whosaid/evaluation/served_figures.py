@@ -7,13 +7,16 @@ import numpy as np
 from scipy.special import betainc, ndtr
 
 from whosaid.consensus.graders.reliability import wilson
+from whosaid.core.question import COVERAGE
 from whosaid.evaluation import metrics
 from whosaid.evaluation.answers import Answers, Truth
-from whosaid.evaluation.results import AbstentionCounts, Figures, OperatingPoint, Served
+from whosaid.evaluation.results import AbstentionCounts, Figures, JointResults, OperatingPoint, Served
 from whosaid.inference.decision import highest_of_group
 
 _CHANCE_LEVEL = 0.01
+_CHANCE_CURE = "Check that the ids match the items, try another backbone, or test on more items."
 _FEWEST_OF_A_CLASS, _HARDLY_FOUND = 5, 0.1
+_NOUNS = {"class": ("class", "classes"), "tags": ("tag", "tags")}
 
 
 class Share(NamedTuple):
@@ -95,8 +98,8 @@ def floor_figures(truth: Truth, answers: Answers) -> Figures:
     """Under the names of promotion.floors."""
     if not len(truth.labels):
         return {}
-    errors = truth.losses(answers, "binary_error" if answers.binary else "error")
-    figures: Figures = {"accuracy": 100 - float(errors.mean())}
+    metric = truth.metric_of(answers)
+    figures: Figures = {} if metric == "mae" else {"accuracy": 100 - float(truth.losses(answers, metric).mean())}
     if decided := referrals(truth, answers).get(""):
         risk = answers.decision.risk(answers.probabilities)
         figures |= metrics.binary_metrics(np.eye(2)[truth.is_positive.astype(int)], np.column_stack([1 - risk, risk]))
@@ -108,7 +111,7 @@ def unfit_to_serve(truth: Truth, answers: Answers, sensitivity: float) -> list[s
     """What keeps a model from being promoted, whatever it is compared with. `sensitivity` is the target."""
     if not len(truth.labels):
         return []
-    found = _at_chance(truth, answers)
+    found = _at_chance(truth, answers) if truth.is_class else _unrelated(truth, answers)
     if (abstaining := (answers.abstained != "").mean()) > 0.5:
         found.append(f"It abstains on {abstaining:.0%} of the test items, which are unlike its training items.")
     for which, decided in referrals(truth, answers).items():
@@ -145,9 +148,18 @@ def _at_chance(truth: Truth, answers: Answers) -> list[str]:
         return []
     return [
         f"It is not shown to be better than chance: it is right on {(predicted == labels).mean():.1%} of "
-        f"{len(labels):,} test items, and the same answers in a random order on {chance:.1%}. Check that the ids "
-        "match the items, try another backbone, or test on more items."
+        f"{len(labels):,} test items, and the same answers in a random order on {chance:.1%}. {_CHANCE_CURE}"
     ]
+
+
+def _unrelated(truth: Truth, answers: Answers) -> list[str]:
+    """A test of the covariance between the true ratings or ticks and the predicted ones."""
+    true = truth.labels.reshape(len(truth.labels), -1).astype(float)
+    predicted = answers.probabilities[:, : true.shape[1]]
+    totals = np.bincount(truth.unit, ((true - true.mean(axis=0)) * (predicted - predicted.mean(axis=0))).sum(axis=1))
+    if not np.ptp(true, axis=0).any() or ndtr(-totals.sum() / np.sqrt(totals @ totals + 1e-24)) <= _CHANCE_LEVEL:
+        return []
+    return [f"It is not shown to be better than chance on {len(true):,} test items. {_CHANCE_CURE}"]
 
 
 def _agreement_by_chance(labels: np.ndarray, predicted: np.ndarray, unit: np.ndarray) -> tuple[float, float]:
@@ -155,7 +167,7 @@ def _agreement_by_chance(labels: np.ndarray, predicted: np.ndarray, unit: np.nda
     count, classes = len(labels), max(labels.max(), predicted.max()) + 1
     true, said = (np.bincount(own, minlength=classes) / count for own in (labels, predicted))
     right, chance = predicted == labels, true @ said
-    variance = max(chance + chance**2 - (true * said) @ (true + said), 1e-12) / _worth(right, unit)
+    variance = max(float(chance + chance**2 - (true * said) @ (true + said)), 1e-12) / _worth(right, unit)
     return float(chance), float(ndtr((chance + 0.5 / count - right.mean()) / np.sqrt(variance)))
 
 
@@ -167,20 +179,32 @@ def problems(truth: Truth, answers: Answers, sensitivity: float) -> list[str]:
         if share and share.value < sensitivity and (truth.provisional or not _clearly_below(decided, sensitivity)):
             doubt = "by the graders' consensus" if truth.provisional else "which may be the test set's chance"
             found.append(f"The target of {sensitivity:g}% is not met: test sensitivity{which} is {share}, {doubt}.")
-    labels = _labels(truth, answers)
-    items, right = (np.bincount(labels, own) for own in (None, answers.probabilities.argmax(axis=1) == labels))
+    labels, kind = _labels(truth, answers), truth.question.answer_type
+    if kind == "rating":
+        return found
+    if kind == "tags":
+        items, right = labels.sum(axis=0), (labels & (answers.probabilities > 0.5)).sum(axis=0)
+    else:
+        items, right = (np.bincount(labels, own) for own in (None, answers.probabilities.argmax(axis=1) == labels))
     missed = np.flatnonzero((items >= _FEWEST_OF_A_CLASS) & (right <= _HARDLY_FOUND * items))
     if len(missed):
         named = [f"{answers.classes[own]} ({right[own]:,.0f} of {items[own]:,} test items)" for own in missed[:10]]
         more = f", and {len(missed) - 10:,} more" if len(missed) > 10 else ""
-        how, what = "hardly ever" if right[missed].any() else "never", "classes" if len(missed) > 1 else "class"
+        how, what = "hardly ever" if right[missed].any() else "never", _NOUNS[kind][len(missed) > 1]
         found.append(f"It {how} finds the {what} {', '.join(named)}{more}.")
     return found
 
 
-def describe_serving(results: Served) -> list[str]:
+def describe_serving(results: Served | JointResults) -> list[str]:
     """For the terminal, the report and the model card."""
+    if isinstance(results, JointResults):
+        return [f"{name}: {text}" for name, own in results.questions.items() for text in describe_serving(own)]
     sentences = []
+    if results.interval_of:
+        sentences.append(
+            f"Its {COVERAGE:.0%} intervals are for {results.interval_of}, and hold "
+            f"{results.registered['test']['coverage']:.0f}% of the test labels."
+        )
     if referral := results.referral:
         sentences.append(_describe_referral(referral, "an item"))
         if by_group := referral.by_group:
@@ -201,7 +225,7 @@ def _describe_referral(point: OperatingPoint, whom: str) -> str:
         return f"{name} {Share(value, *ends)}" if (ends := point.test_intervals.get(name)) else f"{name} {value:.1f}%"
 
     figures = " and ".join(figure(*own) for own in point.test.items())
-    sentences = [f"It refers {whom} from a probability of {point.threshold:.3g}: test {figures}."]
+    sentences = [f"It refers {whom} {point.scores or f'from a probability of {point.threshold:.3g}'}: test {figures}."]
     tested = point.test.get("sensitivity")
     if not point.adjudicated:
         seen = "are seen to err where the model does" if point.shared_mistakes else "may overlook what the model does"

@@ -27,6 +27,7 @@ class FitDetails(BaseModel):
     replicate: int
     settings: dict[str, Any]
     fitted_on_val: bool = False
+    head: tuple[int, int] | None = None  # its span of the outputs of a network that several questions share
     best_epoch: int
     curve: list[dict[str, Any]]
     loader: str = KERNEL  # an estimator's: what opens its model

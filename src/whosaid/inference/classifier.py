@@ -17,7 +17,7 @@ from whosaid.inference.decision import Decision, group_codes
 from whosaid.inference.encoder import Embedder, EncoderSpec
 from whosaid.inference.estimator_models import KERNEL, load_model
 from whosaid.inference.prepare import flipped
-from whosaid.inference.recipe import Recipe, graph_folder, replicate_file
+from whosaid.inference.recipe import Recipe, graph_folder, head_of, replicate_file
 
 VERSION_FILE = "version.txt"
 REGISTRY_NOTE = "registered_model_meta"  # at the top of a model that was fetched from a registry
@@ -36,6 +36,7 @@ class ClassifierManifest(Manifest, Decision):
     recipe: Recipe
     chains: dict[str, list[str]]  # the networks that run in turn for each method
     estimators: dict[str, str]  # the methods that read the embedding, after any chain, and their loaders
+    head: tuple[int, int] | None = None  # its span of the outputs, where several questions share a network
     views: int
     abstains: bool = False
     encoder: EncoderSpec
@@ -85,7 +86,14 @@ class Classifier:
         """With `only`, it is the model of that question alone."""
         stored = Form.load(folder)
         self.form = stored if only is None else Form(names=[only])
-        self._questions = {name: _QuestionModel(stored.part(folder, name)) for name in self.form.names}
+        self._questions: dict[str, _QuestionModel] = {}
+        self._networks: dict[str, _Networks] = {}
+        for name in self.form.names:
+            self._questions[name] = own = _QuestionModel(stored.part(folder, name))
+            shared = next(iter(self._networks.values()), None) if stored.heads else None
+            self._networks[name] = shared or _Networks(
+                folder if stored.heads else stored.part(folder, name), own.manifest
+            )
         self.manifests = {name: own.manifest for name, own in self._questions.items()}
         self.manifest = self.manifests[self.form.names[0]]  # the questions share its encoder and views
         self.columns = list(column_types(self.form, self.manifests))
@@ -148,8 +156,10 @@ class Classifier:
         else:
             inputs = [flipped(np.stack(prepared), view) for view in range(self.manifest.views)]
         columns: dict[str, np.ndarray] = {}
+        outputs = {networks: networks(inputs) for networks in set(self._networks.values())}
         for name, question in self._questions.items():
-            predicted, embeddings = question.outputs(inputs)
+            by_network, embeddings = outputs[self._networks[name]]
+            predicted = question.predicted(by_network, embeddings)
             columns |= {
                 self.form.column(name, key): own for key, own in question.columns(predicted, embeddings).items()
             }
@@ -163,6 +173,33 @@ def _rows(columns: Mapping[str, np.ndarray]) -> list[Row]:
     return [dict(zip(columns, own, strict=True)) for own in cells]
 
 
+class _Networks:
+    """Those of one question, or the one that all share. There may be none."""
+
+    def __init__(self, folder: Path, manifest: ClassifierManifest) -> None:
+        fits = [(member.method, n) for member in manifest.recipe.members for n in member.replicates]
+        self._chains = [(manifest.chains[method], n) for method, n in fits if manifest.chains[method]]
+        self._is_tuned = not manifest.encoder.runtime
+        if self._chains:
+            from whosaid.inference.graphs import Graph, side_by_side  # TensorFlow, which only networks need
+
+            self._run = side_by_side(
+                [
+                    [Graph(graph_folder(folder, own), replicate_file(folder, own, n)) for own in chain]
+                    for chain, n in self._chains
+                ]
+            )
+
+    def __call__(self, inputs: Sequence[np.ndarray]) -> tuple[dict[tuple[str, int], np.ndarray], np.ndarray]:
+        """From each view's inputs to each fit's probabilities, and the encoder's or the first network's vectors."""
+        if not self._chains:
+            return {}, inputs[0]
+        views = [self._run(values) for values in inputs]
+        mean = np.mean([view["probabilities"].numpy() for view in views], axis=0)
+        by_fit = {(chain[-1], n): own for (chain, n), own in zip(self._chains, mean, strict=True)}
+        return by_fit, views[0]["representation"].numpy() if self._is_tuned else inputs[0]
+
+
 class _QuestionModel:
     def __init__(self, folder: Path) -> None:
         self.manifest = manifest = ClassifierManifest.load(folder)
@@ -170,31 +207,12 @@ class _QuestionModel:
         self._estimators = {
             name: load_model(loader, replicate_file(folder, name, 0)) for name, loader in manifest.estimators.items()
         }
-        fits = [(member.method, n) for member in manifest.recipe.members for n in member.replicates]
-        self._fits = [(method, n) for method, n in fits if manifest.chains[method]]
-        if self._fits:
-            from whosaid.inference.graphs import Graph, side_by_side  # TensorFlow, which only networks need
 
-            self._run = side_by_side(
-                [
-                    [
-                        Graph(graph_folder(folder, own), replicate_file(folder, own, n))
-                        for own in manifest.chains[method]
-                    ]
-                    for method, n in self._fits
-                ]
-            )
-
-    def outputs(self, inputs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """From each view's inputs to the prediction, and to a frozen encoder's embeddings or the first network's."""
-        by_fit, embeddings = {}, inputs[0]
-        if self._fits:
-            views = [self._run(values) for values in inputs]
-            mean = np.mean([view["probabilities"].numpy() for view in views], axis=0)
-            by_fit = dict(zip(self._fits, mean, strict=True))
-            embeddings = inputs[0] if self.manifest.encoder.runtime else views[0]["representation"].numpy()
+    def predicted(self, by_network: Mapping[tuple[str, int], np.ndarray], embeddings: np.ndarray) -> np.ndarray:
+        head = self.manifest.head
+        by_fit = {fit: head_of(own, head) if head else own for fit, own in by_network.items()}
         by_fit |= {(name, 0): model.probabilities(embeddings) for name, model in self._estimators.items()}
-        return self.manifest.recipe.probabilities(lambda method, replicate: by_fit[method, replicate]), embeddings
+        return self.manifest.recipe.probabilities(lambda method, replicate: by_fit[method, replicate])
 
     def columns(self, predicted: np.ndarray, embeddings: np.ndarray) -> dict[str, np.ndarray]:
         reasons = self._abstention.reasons(embeddings) if self._abstention else np.full(len(predicted), "")

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from whosaid.core.answer_model import answer_columns
 from whosaid.core.question import Question
 
 
 class Decision(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    classes: list[str]
+    classes: list[str]  # or the tags, or a rating's bins
     positive_classes: list[str] = []
     binary: bool = False  # its classes are then `negative` and `positive`
     binary_positive_classes: list[str] | None = None  # the user's classes that `positive` stands for
@@ -19,13 +20,22 @@ class Decision(BaseModel):
     group_column: str | None = None
     group_threshold: float | None = None
     question: Question = Question()
+    interval_of: str = ""  # what a rating's interval holds
 
     @property
     def predicted_columns(self) -> list[str]:
         """Those of `answer_columns` that hold the prediction itself."""
-        return [f"p_{name}" for name in self.classes]
+        is_rating = self.question.answer_type == "rating"
+        return ["score", "low", "high"] if is_rating else [f"p_{name}" for name in self.classes]
+
+    def likeliest(self, predicted: np.ndarray) -> np.ndarray:
+        """Each item's place in `classes`: its class, its score's bin, or its most probable tag."""
+        is_rating = self.question.answer_type == "rating"
+        return self.question.binned(predicted[:, 0]) if is_rating else predicted.argmax(axis=1)
 
     def answer_columns(self, predicted: np.ndarray) -> dict[str, np.ndarray]:
+        if self.question.answer_type != "class":
+            return answer_columns(self.question, predicted)
         columns = {
             "grade": np.array(self.classes, object)[predicted.argmax(axis=1)],
             "confidence": predicted.max(axis=1),
@@ -36,6 +46,8 @@ class Decision(BaseModel):
         return columns
 
     def risk(self, probabilities: np.ndarray) -> np.ndarray:
+        if self.question.answer_type != "class":
+            return self.question.risk(probabilities)
         return probabilities[:, np.isin(self.classes, self.positive_classes)].sum(axis=1)
 
     def refers(self, risk: np.ndarray, abstained: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
+from whosaid.core.answer_model import AnswerModel
 from whosaid.core.kernel_model import KernelModel
 
 
@@ -40,7 +41,7 @@ class ScikitModel:
 
 
 KERNEL = "kernel"
-_OWN: dict[str, type[Model]] = {KERNEL: KernelModel, "scikit-learn": ScikitModel}
+_OWN: dict[str, type[Model]] = {KERNEL: KernelModel, "answers": AnswerModel, "scikit-learn": ScikitModel}
 
 
 def loader_of(model: Model) -> str:

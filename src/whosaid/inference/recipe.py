@@ -15,6 +15,12 @@ def graph_folder(folder: Path, method: str) -> Path:
     return folder / method / "graph"
 
 
+def head_of(probabilities: np.ndarray, span: tuple[int, int]) -> np.ndarray:
+    """One question's, from those of a network that several share."""
+    own = probabilities[:, slice(*span)].astype(np.float64) + 1e-30
+    return own / own.sum(axis=1, keepdims=True)
+
+
 def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
     if temperature == 1:
         return probabilities
@@ -34,18 +40,37 @@ class Member:
 
 
 @dataclass(frozen=True)
+class Readout:
+    """From the probabilities of bins to those of tags, or to a score and its interval."""
+
+    means: list[list[float]]  # of the answers in each bin
+    interval: list[list[float]] | None = None  # three rows: rising scores, and the low and high ends at each
+
+    def __call__(self, probabilities: np.ndarray) -> np.ndarray:
+        expected = probabilities @ np.array(self.means)
+        if not self.interval:
+            return expected
+        return np.column_stack([np.interp(expected[:, 0], self.interval[0], own) for own in self.interval])
+
+
+@dataclass(frozen=True)
 class Recipe:
     members: list[Member]
     temperature: float = 1.0
+    readout: Readout | None = None
+    direct: bool = False  # its only fit gives the rating or the tags itself
 
     def probabilities(self, of_fit: Callable[[str, int], np.ndarray], shift: str = "test") -> np.ndarray:
         """`of_fit` gives the probabilities of a method's replicate."""
+        if self.direct:
+            return of_fit(self.members[0].method, 0)
         total = np.zeros(())
         for member in self.members:
             mean = np.array([of_fit(member.method, n) for n in member.replicates], np.float64).mean(axis=0)
             corrected = shifted(mean, np.array(member.log_prior_shifts[shift]))
             total = total + member.weight * tempered(corrected, member.temperature)
-        return tempered(total, self.temperature)
+        total = tempered(total, self.temperature)
+        return self.readout(total) if self.readout else total
 
 
 def _shares(counts: np.ndarray) -> np.ndarray:

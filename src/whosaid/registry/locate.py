@@ -18,7 +18,7 @@ CLASSIFIER_IN_MODEL = Path("data", "classifier")
 
 def networks_key(classifier_folder: Path) -> str:
     """A hash of the trained weights alone, whatever the threshold."""
-    return storage.sha256(*sorted(map(str, classifier_folder.glob("*/*.npz"))))[:32]
+    return storage.sha256(*sorted(map(str, classifier_folder.glob("**/*/[0-9]*.npz"))))[:32]
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
@@ -22,7 +22,7 @@ from whosaid.data.prepared import Features
 from whosaid.evaluation.results import StoredEvaluation
 from whosaid.evaluation.stored_fits import FitDetails, Models
 from whosaid.inference import abstention
-from whosaid.inference.classifier import ClassifierManifest, group_column_types
+from whosaid.inference.classifier import ClassifierManifest, column_types, group_column_types
 from whosaid.inference.decision import Decision
 from whosaid.inference.recipe import graph_folder, replicate_file
 from whosaid.inference.serving import GROUP
@@ -54,6 +54,7 @@ def write_classifier(
         recipe=evaluation.recipe,
         chains=_copy_networks(evaluation, models_dirs, folder),
         estimators={fit.method: fit.loader for fit in _estimators(evaluation)},
+        head=next(filter(None, (own.fits[0].head for own in evaluation.training.values())), None),
         views=features.views["test"],
         abstains=abstention_dir is not None,
         encoder=features.encoder,
@@ -62,17 +63,29 @@ def write_classifier(
     return manifest
 
 
-def package_model(
-    evaluation: StoredEvaluation,
-    features_dir: Path,
-    models_dirs: Sequence[Path],
-    abstention_dir: Path | None,
-    model_dir: Path,
-) -> Identity:
+class Chosen(NamedTuple):
+    """One question's fit, as `write_classifier` takes it."""
+
+    evaluation: StoredEvaluation
+    features_dir: Path
+    models_dirs: Sequence[Path]
+    abstention_dir: Path | None
+
+
+def package_model(form: Form, chosen: Mapping[str, Chosen], model_dir: Path) -> Identity:
+    features_dir = chosen[form.names[0]].features_dir  # the questions share the encoder
     features = Features.load(features_dir)
     with tempfile.TemporaryDirectory() as scratch:
         folder, code = Path(scratch, CLASSIFIER_IN_MODEL.name), write_bundle(Path(scratch))
-        manifest = write_classifier(evaluation, features_dir, models_dirs, abstention_dir, folder)
+        manifests = {name: write_classifier(*own, form.part(folder, name)) for name, own in chosen.items()}
+        for name in form.heads:  # one copy of the shared network serves all
+            for network in {network for chain in manifests[name].chains.values() for network in chain}:
+                shutil.rmtree(folder / network, ignore_errors=True)
+                (form.part(folder, name) / network).rename(folder / network)
+        form.save(folder)
+        needs = [_requirements(chosen[name].evaluation, features, own) for name, own in manifests.items()]
+        keys = {"method", "replicate", "abstains", *Decision.model_fields}
+        metadata = {name: own.model_dump(mode="json", include=keys) for name, own in manifests.items()}
         # An input example would make MLflow load the model, and TensorFlow with it.
         warnings.filterwarnings("ignore", ".*An input example was not provided")
         mlflow.pyfunc.save_model(
@@ -80,15 +93,16 @@ def package_model(
             loader_module=f"{code.name}.inference.serving",
             data_path=str(folder),
             code_paths=[str(code)],
-            signature=_signature(manifest),
-            pip_requirements=_requirements(evaluation, features, manifest),
-            metadata=manifest.model_dump(include={"method", "replicate", "abstains", *Decision.model_fields}),
+            signature=_signature(form, manifests),
+            pip_requirements=list(dict.fromkeys(line for own in needs for line in own)),
+            metadata={"questions": metadata} if form.several else metadata[form.names[0]],
         )
         shutil.rmtree(model_dir, ignore_errors=True)  # what an earlier try of this task left
         storage.copy(Path(scratch, "model"), model_dir)
         copy_encoder(features, features_dir, model_dir / CLASSIFIER_IN_MODEL)
         arrays = storage.sha256(*sorted(map(str, folder.rglob("*.npz"))))
-        weights = digest([features.identity, manifest.model_dump(mode="json"), arrays])[:32]
+        identities = [Features.load(own.features_dir).identity for own in chosen.values()]
+        weights = digest([*identities, *(own.model_dump(mode="json") for own in manifests.values()), arrays])[:32]
         return Identity(weights, networks_key(folder))
 
 
@@ -126,12 +140,11 @@ def _copy_networks(evaluation: StoredEvaluation, models_dirs: Sequence[Path], fo
     return chains
 
 
-def _signature(manifest: ClassifierManifest) -> ModelSignature:
-    inputs = input_schema(manifest.encoder).inputs
-    outputs = [ColSpec(kind, name) for name, kind in manifest.column_types().items()]
-    if manifest.group_threshold is not None and GROUP not in manifest.encoder.columns:
+def _signature(form: Form, manifests: Mapping[str, ClassifierManifest]) -> ModelSignature:
+    encoder = manifests[form.names[0]].encoder
+    inputs = input_schema(encoder).inputs
+    outputs = [ColSpec(kind, name) for name, kind in column_types(form, manifests).items()]
+    if any(own.group_threshold is not None for own in manifests.values()) and GROUP not in encoder.columns:
         inputs = [*inputs, ColSpec(AnyType(), GROUP, required=False)]
-        outputs += [
-            ColSpec(kind, name, required=False) for name, kind in group_column_types(Form(), {"": manifest}).items()
-        ]
+        outputs += [ColSpec(kind, name, required=False) for name, kind in group_column_types(form, manifests).items()]
     return ModelSignature(Schema(inputs), Schema(outputs))

@@ -6,10 +6,12 @@ from whosaid.config import Config
 from whosaid.core import messages
 from whosaid.data.prepared import Records
 from whosaid.data.snapshot import Snapshot
+from whosaid.stages.questions import each_question_and_jointly
 from whosaid.training.features.grade_records import write_grade_records
 from whosaid.training.keys import StageCache
 
 
+@each_question_and_jointly
 def aggregate(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: Path) -> None:
     earlier = StageCache("aggregate", config, cache_uri, snapshot_dir)
     if not earlier.restore(records_dir):

@@ -10,7 +10,7 @@ from whosaid.core.mlflow_address import existing_registry
 from whosaid.data.items import Item
 from whosaid.evaluation.drift.outcome import Drift, MonitoredModel
 from whosaid.evaluation.drift.profile import Profiler, Profiles
-from whosaid.inference.classifier import Classifier, ClassifierManifest
+from whosaid.inference.classifier import Classifier, classifier_manifests
 from whosaid.registry.locate import classifier_folder
 from whosaid.stages.monitor import NO_PROFILES, identify, profiles_of, publish_drift
 from whosaid.stages.predict import (
@@ -60,8 +60,10 @@ def predict_batch(config: Config, run_key: str, batch_dir: Path) -> None:
         messages.warning(warning)
     messages.progress(describe_predictions(storage.join(results, PREDICTIONS), classifier, given, rows))
 
-    Profiles({_NEW: profiler.profile(classifier.manifest.classes, rows)}).save(batch_dir / _NEW)
-    classifier.manifest.save(batch_dir / "model")
+    Profiles({_NEW: profiler.profile(classifier, rows)}).save(batch_dir / _NEW)
+    for name, manifest in classifier.manifests.items():
+        manifest.save(classifier.form.part(batch_dir / "model", name))
+    classifier.form.save(batch_dir / "model")
     if stored:
         stored.save(batch_dir / "model")
     storage.write_bytes(str(batch_dir / _DONE), "\n".join(map(_key, given.items)).encode())
@@ -74,7 +76,7 @@ def monitor_batch(config: Config, run_key: str, batch_dir: Path) -> None:
     if not (batch.folder and batch.model and new):
         return
     if stored:
-        drift = Drift.of(new.parts[_NEW], stored.parts, ClassifierManifest.load(batch_dir / "model"), batch.model)
+        drift = Drift.of(new.parts[_NEW], stored.parts, classifier_manifests(batch_dir / "model"), batch.model)
         items = " ".join(config.prediction.items)
         tracking_uri = existing_registry(config.tracking_uri, config.name)
         publish_drift(storage.join(batch.folder, DRIFT), drift, items, stored.weights, tracking_uri, run_key)

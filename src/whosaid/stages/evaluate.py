@@ -11,12 +11,14 @@ from whosaid.config.method_registry import ENSEMBLE, METHODS
 from whosaid.consensus.posterior import write_consensus
 from whosaid.core import messages, storage
 from whosaid.core.formats import digest
+from whosaid.core.spreadsheet import write_columns
 from whosaid.data.prepared import Features, Records, load_rows
 from whosaid.data.set_aside import count_reasons, load_set_aside
-from whosaid.data.snapshot import NO_LABEL, HeldBackLabels, Snapshot, labels_of_test_rows
+from whosaid.data.snapshot import NO_LABEL, HeldBackLabels, Snapshot
 from whosaid.data.splits import SPLITS, TRUSTED
 from whosaid.data.stored_consensus import RunConsensus
-from whosaid.evaluation.metrics import fold
+from whosaid.evaluation.holdout import truth_of
+from whosaid.evaluation.metrics import BINARY_METRICS
 from whosaid.evaluation.referral import (
     binary_grades,
     choose_operating_point,
@@ -29,14 +31,25 @@ from whosaid.evaluation.results import (
     Evaluated,
     Figures,
     MethodTraining,
+    OperatingPoint,
     StoredEvaluation,
     Summary,
     describe_choice,
 )
-from whosaid.evaluation.run_evidence import run_evidence, validation_evidence, validation_is_measured, with_backlog
+from whosaid.evaluation.run_evidence import (
+    answer_evidence,
+    run_evidence,
+    validation_evidence,
+    validation_is_measured,
+    with_backlog,
+)
 from whosaid.evaluation.scoring import Targets
-from whosaid.evaluation.selection import Candidates, best_replicate
+from whosaid.evaluation.selection import AnswerCandidates, Candidates, best_replicate
 from whosaid.evaluation.stored_fits import Fitted, StoredPredictions, embeddings_address
+from whosaid.inference.decision import Decision
+from whosaid.stages.questions import each_question
+
+_ALIKE = {"qwk": "of one class", **dict.fromkeys(BINARY_METRICS, "positive or all negative")}
 
 
 def candidates_of(
@@ -51,9 +64,13 @@ def candidates_of(
     targets = Targets(snapshot.classes, manifest.positive_labels, manifest.validation == "reference", *splits)
     if not validation_is_measured(snapshot):  # calibrating through an assumed accuracy does more harm than good
         config = config.model_copy(update={"evaluation": config.evaluation.model_copy(update={"calibrate": False})})
-    return Candidates(config, fits, targets, validation_evidence(snapshot, rows, consensus.posterior))
+    evidence = validation_evidence(snapshot, rows, consensus.posterior)
+    if snapshot.question.answer_type == "class":
+        return Candidates(config, fits, targets, evidence)
+    return AnswerCandidates(config, fits, targets, evidence, snapshot, rows["val"])
 
 
+@each_question
 def evaluate(
     config: Config,
     predictions_dirs: Sequence[Path],
@@ -71,33 +88,23 @@ def evaluate(
     fits = candidates.fits
     scores, recipes = {"val": candidates.validation}, candidates.recipes
     selected, chosen = candidates.choose()
-    positive, binary = snapshot.manifest.positive_labels, METHODS[selected].binary
     served = {split: candidates.probabilities(recipes[selected][chosen], split) for split in SPLITS}
-    targets = {"val": candidates.val_target}
-    referral, doubts = None, []
-    if positive:
-        risk = (served["val"] if binary else fold(served["val"], positive))[:, 1]
-        groups = snapshot.images["group"].take(rows["val"]).to_pylist()
-        grades = binary_grades(snapshot, rows["val"])
-        referral = choose_operating_point(config.referral, risk, grades, groups)
-        lowest = rows["val"][np.where(grades.known == 1, risk, np.inf).argmin()]
-        doubts = referral_warnings(config.referral, referral, snapshot.images["image_id"][lowest].as_py())
-    graded = np.concatenate([served["train"], served["val"]])
-    evidence = run_evidence(snapshot, rows, consensus, graded, config.is_ordinal(snapshot.classes))
-    evidence = with_backlog(evidence, config, snapshot, load_set_aside(features_dir))
-    doubts = evidence.backlog.warnings + doubts
-    if referral:
-        share = evidence.posterior[:, positive].sum(axis=1).mean()
-        wanted = labels_wanted(config.referral, share, referral.positives if referral.adjudicated else 0)
-        evidence = replace(evidence, backlog=replace(evidence.backlog, validation_wanted=wanted))
+    decision = decision_of(snapshot.question, METHODS[selected].binary)
+    referral, doubts = _referral(config, snapshot, rows["val"], decision, served["val"])
+    evaluation_dir.mkdir(parents=True, exist_ok=True)
+    if snapshot.question.answer_type == "class":
+        doubts = _store_evidence(config, snapshot, features_dir, consensus, served, referral, evaluation_dir) + doubts
+    else:
+        _store_answer_evidence(config, snapshot, features_dir, evaluation_dir)
     for warning in doubts:
         messages.warning(warning)
 
-    labels_fingerprint = HeldBackLabels.load(test_labels_dir).fingerprint
-    targets["test"] = np.eye(len(snapshot.classes))[
-        labels_of_test_rows(test_labels_dir, snapshot, rows["test"])["label"]
-    ]
-    scores["test"] = candidates.score("test", targets["test"])
+    labels_fingerprint, truth = (
+        HeldBackLabels.load(test_labels_dir).fingerprint,
+        truth_of(snapshot, test_labels_dir, rows["test"]),
+    )
+    target = np.eye(len(snapshot.classes))[truth.labels] if truth.is_class else truth.labels
+    scores["test"] = candidates.score("test", target)
 
     results = Evaluated(
         methods={name: {split: _summarise(scores[split][name]) for split in scores} for name in recipes},
@@ -108,6 +115,7 @@ def evaluate(
         ensemble={member.method: member.weight for recipe in recipes.get(ENSEMBLE, ()) for member in recipe.members},
         registered={split: scores[split][selected][chosen] for split in scores},
         referral=referral,
+        interval_of=candidates.interval_of(selected),
         adjudicated_labels={
             name: max(_labels_learned(config, snapshot, rows, member.method) for member in own[0].members)
             for name, own in recipes.items()
@@ -115,8 +123,7 @@ def evaluate(
         reused=[name for name in fits if name in stored.reused],
         skipped=config.inapplicable_methods() | stored.skipped,
         undefined={
-            f"{split}_{metric}": f"the {split} items are all "
-            + ("of one class" if metric == "qwk" else "positive or all negative")
+            f"{split}_{metric}": f"the {split} items are all {_ALIKE.get(metric, 'labelled or predicted alike')}"
             for split in scores
             for metric, value in scores[split][selected][0].items()
             if value is None
@@ -129,27 +136,71 @@ def evaluate(
         name: MethodTraining(best=best_replicate(scores["val"][name]), fits=[fit.details for fit in own])
         for name, own in fits.items()
     }
-    evaluation_dir.mkdir(parents=True, exist_ok=True)
     storage.copy(features_dir / "set_aside.csv", evaluation_dir / "set_aside.csv")
-    evidence.save(evaluation_dir / "evidence.npz")
-    graders = evidence.votes.graders_per_item()
-    write_consensus(
-        evaluation_dir / "consensus.csv", evidence.names.images, snapshot.classes, evidence.posterior, graders
-    )
-    rightness = {name: candidates.rightness(name, "test", targets["test"]) for name in recipes}
+    rightness = {name: candidates.rightness(name, "test", target) for name in recipes}
     np.savez(evaluation_dir / "rightness.npz", allow_pickle=False, **rightness)
     np.savez(evaluation_dir / "served.npz", allow_pickle=False, **served, **{f"{s}_rows": r for s, r in rows.items()})
     first = recipes[selected][chosen].members[0]
     network = config.embedding_network() if METHODS[first.method].is_estimator else METHODS[first.method].base
+    thresholds = {
+        "referral_threshold": referral and referral.threshold,
+        "group_column": config.data.group_column or (referral and referral.by_group and "patient"),  # groups unasked
+        "group_threshold": referral and referral.by_group and referral.by_group.threshold,
+    }
     StoredEvaluation(
         results=results,
         training=training,
         heads=Records.load(records_dir),
         recipes=recipes,
-        served=decision_of(snapshot, binary, referral, config.data.group_column),
+        served=decision.model_copy(update=thresholds | {"interval_of": results.interval_of}),
         embeddings=embeddings_address(predictions_dirs, network or first.method, first.replicates[0]),
     ).save(evaluation_dir)
     messages.progress(describe_choice(results))
+
+
+def _referral(
+    config: Config, snapshot: Snapshot, rows: np.ndarray, decision: Decision, predicted: np.ndarray
+) -> tuple[OperatingPoint | None, list[str]]:
+    """From the validation rows. Also returns the doubts about it."""
+    question = snapshot.question
+    if not question.refers:
+        return None, []
+    risk, grades = decision.risk(predicted), binary_grades(snapshot, rows)
+    point = choose_operating_point(config.referral, risk, grades, snapshot.images["group"].take(rows).to_pylist())
+    for own in filter(None, (point, point.by_group)):
+        own.scores = question.referred_scores(own.threshold)
+    lowest = rows[np.where(grades.known == 1, risk, np.inf).argmin()]
+    return point, referral_warnings(config.referral, point, snapshot.images["image_id"][lowest].as_py())
+
+
+def _store_evidence(
+    config: Config,
+    snapshot: Snapshot,
+    features_dir: Path,
+    consensus: RunConsensus,
+    served: dict[str, np.ndarray],
+    referral: OperatingPoint | None,
+    folder: Path,
+) -> list[str]:
+    """Returns the warnings about the consensus."""
+    graded = np.concatenate([served["train"], served["val"]])
+    evidence = run_evidence(snapshot, load_rows(features_dir), consensus, graded, config.is_ordinal(snapshot.classes))
+    evidence = with_backlog(evidence, config, snapshot, load_set_aside(features_dir))
+    if referral:
+        share = evidence.posterior[:, snapshot.manifest.positive_labels].sum(axis=1).mean()
+        wanted = labels_wanted(config.referral, share, referral.positives if referral.adjudicated else 0)
+        evidence = replace(evidence, backlog=replace(evidence.backlog, validation_wanted=wanted))
+    evidence.save(folder / "evidence.npz")
+    graders = evidence.votes.graders_per_item()
+    write_consensus(folder / "consensus.csv", evidence.names.images, snapshot.classes, evidence.posterior, graders)
+    return evidence.backlog.warnings
+
+
+def _store_answer_evidence(config: Config, snapshot: Snapshot, features_dir: Path, folder: Path) -> None:
+    evidence = answer_evidence(snapshot, load_rows(features_dir))
+    evidence = with_backlog(evidence, config, snapshot, load_set_aside(features_dir))
+    evidence.save(folder / "evidence.npz")
+    write_columns(folder / "consensus.csv", evidence.columns())
 
 
 def _summarise(replicates: Sequence[Figures]) -> dict[str, Summary]:
@@ -173,9 +224,10 @@ def _describe_data(
     counts = {
         **ingested.model_dump(
             mode="json",
-            include={"ungraded_items", "classes", "validation", "grades_read", "grades", "graders", "excluded_grades"},
+            include={"ungraded_items", "validation", "grades_read", "grades", "graders", "excluded_grades"},
         ),
         **records.model_dump(exclude={"graders"}),
+        "classes": snapshot.question.classes,
         "images": {split: len(split_rows) for split, split_rows in rows.items()},
         "excluded_images": count_reasons(load_set_aside(features_dir)),
         "pictures_decoded": Features.load(features_dir).pictures_decoded,

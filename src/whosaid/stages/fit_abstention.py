@@ -29,6 +29,7 @@ from whosaid.evaluation.stored_fits import read_split
 from whosaid.inference.abstention import FILE as ABSTENTION_FILE
 from whosaid.inference.abstention import Abstention
 from whosaid.inference.classifier import Classifier
+from whosaid.stages.questions import each_question
 from whosaid.stages.training_profiles import sample_splits
 from whosaid.training.keys import StageCache
 
@@ -92,6 +93,7 @@ class _ChosenModel:
             return Classifier(Path(scratch)).embed(content for _, content in contents)
 
 
+@each_question
 def fit_abstention(
     config: Config,
     cache_uri: str,

@@ -8,9 +8,11 @@ from whosaid.config import Config
 from whosaid.data.prepared import Features, load_rows
 from whosaid.data.snapshot import Snapshot
 from whosaid.data.stored_consensus import RunConsensus
+from whosaid.stages.questions import each_question_and_jointly
 from whosaid.training.keys import StageCache
 
 
+@each_question_and_jointly
 def fit_consensus(config: Config, cache_uri: str, snapshot_dir: Path, features_dir: Path, consensus_dir: Path) -> None:
     features = Features.load(features_dir)
     earlier = StageCache("fit_consensus", config, cache_uri, snapshot_dir, features.identity)

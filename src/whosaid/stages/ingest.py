@@ -1,7 +1,8 @@
 """Read and check a run's inputs, and store them as a snapshot and, apart from it, the test labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,19 +12,22 @@ from whosaid.config import Config
 from whosaid.core import messages
 from whosaid.core.errors import Problems
 from whosaid.core.formats import digest
+from whosaid.data.bins import Bins
 from whosaid.data.grades import Asked
 from whosaid.data.inputs import Inputs, gather_inputs
-from whosaid.data.labels import labels_of
+from whosaid.data.labels import answers_of
 from whosaid.data.readers.grade_files import GRADE_COLUMNS, read_grade_files
-from whosaid.data.readers.table import TextTable
+from whosaid.data.readers.table import TEXT, TextTable, joined
 from whosaid.data.set_aside import save_set_aside
 from whosaid.data.snapshot import (
+    ANSWER,
     NO_LABEL,
     PRIVILEGED,
     USER_COLUMN,
     PrivilegedColumn,
     Snapshot,
     SnapshotManifest,
+    answer_column,
     cell_hashes,
     row_hashes,
     save_test_labels,
@@ -32,27 +36,50 @@ from whosaid.data.snapshot import (
 from whosaid.data.splits import TRUSTED
 from whosaid.data.suggestions import Attempt
 from whosaid.data.summary import describe_files
+from whosaid.stages.shared_network import store_joint_snapshot
 from whosaid.stages.workers import on_workers
 
 
 def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_uri: str | None = None) -> None:
     problems = Problems()
     read = read_grade_files(config.data.grades, config.data, config.classes, problems)
-    inputs = gather_inputs(config, read, cache_uri, problems, on_workers(config, cache_uri))
+    gathered = gather_inputs(config, read, cache_uri, problems, on_workers(config, cache_uri))
     Attempt(config.data.grades, config.data, Asked(config, config.questions)).suggest(problems)
     problems.raise_any()
-    assert read and inputs
-    grades, classes, counts, excluded = inputs.grades, inputs.classes, inputs.image_counts(), inputs.excluded
-    images, grade_table = _image_table(inputs), _grade_table(grades, inputs.image_ids, classes, inputs.privileged)
+    assert read and gathered
+    messages.progress(describe_files(read.files))
+    for warning in gathered.warnings:
+        messages.warning(warning)
+    form = gathered.form
+    for name, inputs in gathered.questions.items():
+        folders = form.part(snapshot_dir, name), form.part(test_labels_dir, name)
+        with messages.about(name if form.several else ""):
+            _store(config, inputs, read.rows_read, gathered.warnings, *folders)
+    if len(form.names) > 1 and config.backbone.mode == "finetune":
+        form = store_joint_snapshot(config, form, snapshot_dir)
+    for folder in (snapshot_dir, test_labels_dir):
+        form.save(folder)
+
+
+def _store(
+    config: Config, inputs: Inputs, rows_read: int, warnings: list[str], snapshot_dir: Path, test_labels_dir: Path
+) -> None:
+    grades, question, counts, excluded = inputs.grades, inputs.question, inputs.image_counts(), inputs.excluded
+    answers = answers_of(grades, question)
+    bins = Bins.of(question, answers)
+    images, grade_table, classes = _image_table(inputs, bins), _grade_table(inputs, bins), bins.names
     manifest = SnapshotManifest(
         classes=classes,
+        question=question,
+        bin_means=[] if question.answer_type == "class" else bins.means(answers).round(9).tolist(),
+        skill=inputs.skill,
         positive_labels=inputs.positive,
         privileged=[
             PrivilegedColumn(name=name, kind="number" if pa.types.is_floating(column.type) else "category")
             for name, column in inputs.privileged.items()
         ],
         validation="reference" if len(inputs.reference["val"]) else "grades",
-        grades_read=read.rows_read,
+        grades_read=rows_read,
         grades=len(grades),
         graders=len(grades.distinct("grader_id")),
         images=counts,
@@ -61,22 +88,24 @@ def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_u
         passed=excluded.passed,
         pictures=config.data.items,
         items=inputs.traits,
-        provisional=config.data.reference is None,
+        provisional=inputs.provisional,
         ungraded_items=inputs.ungraded_items,
-        fingerprints=_fingerprints(images, grade_table, classes, list(counts)),
-        warnings=inputs.warnings,
+        fingerprints=_fingerprints(images, grade_table, [*classes, *sorted(inputs.skill.items())], list(counts)),
+        warnings=warnings + inputs.warnings,
     )
     save_set_aside(snapshot_dir, excluded.images)
     Snapshot(images, grade_table, manifest).save(snapshot_dir)
     test = inputs.reference["test"].where(
         inputs.reference["test"].among("image_id", inputs.image_ids[-counts["test"] :])
     )
-    test_labels = {"image_id": test.cells["image_id"], "label": labels_of(test, classes)}
-    save_test_labels(test_labels_dir, pa.table(test_labels | _user_columns(test, ("image_id", "grade", "split"))))
+    test_labels = {"image_id": test.cells["image_id"], **_answer_columns(test, bins)}
+    save_test_labels(
+        test_labels_dir, pa.table(test_labels | _user_columns(test, ("image_id", "grade", "split", "question")))
+    )
 
-    messages.progress(describe_files(read.files))
+    answered = {"class": f"{len(classes)} classes", "tags": f"{len(question.classes)} tags", "rating": "a rating"}
     messages.progress(
-        f"{len(grades):,} grades by {manifest.graders:,} graders, {len(classes)} classes; "
+        f"{len(grades):,} grades by {manifest.graders:,} graders, {answered[question.answer_type]}; "
         f"{counts['train']:,} training, {counts['val']:,} validation and {counts['test']:,} test images"
     )
     if config.data.trusted:
@@ -96,17 +125,22 @@ def _user_columns(table: TextTable, standard: Sequence[str]) -> dict[str, pa.Chu
     return {USER_COLUMN + name: table.cells[name] for name in sorted(table.cells.column_names) if name not in standard}
 
 
-def _image_table(inputs: Inputs) -> pa.Table:
+def _answer_columns(table: TextTable, bins: Bins) -> dict[str, Any]:
+    labels = {"label": bins.labels(answers_of(table, bins.question))}
+    return labels if bins.question.answer_type == "class" else labels | {ANSWER: table.cells["grade"]}
+
+
+def _image_table(inputs: Inputs, bins: Bins) -> pa.Table:
     image_ids, splits, groups, pictures = inputs.image_ids, inputs.splits, inputs.groups, inputs.pictures
-    labels: dict[str, int] = {}
-    for table in (inputs.reference["val"], *inputs.trusted.tables):
-        labels |= zip(table.texts("image_id"), labels_of(table, inputs.classes), strict=True)
+    labelled = joined(inputs.teaching[1:])
+    places = pc.index_in(pa.array(image_ids, TEXT), labelled.cells["image_id"])
+    answers = pa.table(_answer_columns(labelled, bins)).take(places)
     return pa.table(
         {
             "image_id": image_ids,
             "split": [splits[image_id] for image_id in image_ids],
             "group": [groups.get(image_id, "") for image_id in image_ids],
-            "label": pa.array([labels.get(image_id, NO_LABEL) for image_id in image_ids], pa.int32()),
+            **{name: answers[name].fill_null("" if name == ANSWER else NO_LABEL) for name in answers.column_names},
             "sha256": [pictures[image_id].sha256 for image_id in image_ids],
             "source": [pictures[image_id].location.source for image_id in image_ids],
             "position": [pictures[image_id].location.position for image_id in image_ids],
@@ -114,31 +148,30 @@ def _image_table(inputs: Inputs) -> pa.Table:
     )
 
 
-def _grade_table(
-    grades: TextTable, image_ids: list[str], classes: Sequence[str], privileged: Mapping[str, pa.Array]
-) -> pa.Table:
+def _grade_table(inputs: Inputs, bins: Bins) -> pa.Table:
+    grades, privileged = inputs.grades, inputs.privileged
     columns = {
-        "row": grades.codes("image_id", image_ids),
+        "row": grades.codes("image_id", inputs.image_ids),
         "grader_id": grades.cells["grader_id"],
-        "label": labels_of(grades, classes),
+        **_answer_columns(grades, bins),
         "order": np.arange(len(grades)),
     }
     columns |= {f"{PRIVILEGED}{index}": column for index, column in enumerate(privileged.values())}
     return pa.table(columns | _user_columns(grades, GRADE_COLUMNS)).sort_by("row")
 
 
-def _fingerprints(images: pa.Table, grades: pa.Table, classes: Sequence[str], splits: Sequence[str]) -> dict[str, str]:
+def _fingerprints(images: pa.Table, grades: pa.Table, shared: list[Any], splits: Sequence[str]) -> dict[str, str]:
     """Of each split's content: file names, formats and row order do not count."""
     rows, privileged = grades["row"].to_numpy(), [name for name in grades.column_names if name.startswith(PRIVILEGED)]
-    columns = ["image_id", "sha256", "label"]
+    columns = ["image_id", "sha256", answer_column(images)]
     if pc.any(pc.not_equal(images["group"], "")).as_py():
         columns.append("group")  # it decides the folds
     of_images = row_hashes(cell_hashes(images[name]) for name in columns)
     of_grades = row_hashes(
-        [of_images[rows], *(cell_hashes(grades[name]) for name in ("grader_id", "label", *privileged))]
+        [of_images[rows], *(cell_hashes(grades[name]) for name in ("grader_id", answer_column(grades), *privileged))]
     )
     masks = {split: pc.equal(images["split"], split).to_numpy() for split in splits}
     return {
-        split: digest([classes, unordered_digest(of_images[mask]), unordered_digest(of_grades[mask[rows]])])
+        split: digest([shared, unordered_digest(of_images[mask]), unordered_digest(of_grades[mask[rows]])])
         for split, mask in masks.items()
     }

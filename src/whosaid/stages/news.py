@@ -1,7 +1,7 @@
 """Whether a run has anything new to learn from. A ledger records all that decides its models, and two are compared."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,19 @@ import pyarrow.parquet as pq
 from whosaid.config import Config
 from whosaid.config.method_registry import ENSEMBLE
 from whosaid.core.code_version import code_version
+from whosaid.core.form import Form
 from whosaid.core.formats import Manifest, digest
-from whosaid.data.snapshot import NO_LABEL, HeldBackLabels, Snapshot, cell_hashes, fingerprint, row_hashes
+from whosaid.data.snapshot import (
+    ANSWER,
+    NO_LABEL,
+    HeldBackLabels,
+    Snapshot,
+    answer_column,
+    cell_hashes,
+    fingerprint,
+    row_hashes,
+)
+from whosaid.stages.questions import for_each
 from whosaid.training.features.model_files import weights_identity
 from whosaid.training.keys import data_key, fit_key
 
@@ -50,18 +61,40 @@ class Ledger:
 
     @classmethod
     def of(cls, config: Config, snapshot_dir: Path, test_labels_dir: Path) -> "Ledger":
+        form = Form.load(snapshot_dir)
+        parts = for_each(form, cls._of_question, config, snapshot_dir, test_labels_dir)
+        grades, images, manifests = zip(
+            *((own.grades, own.images, own.manifest) for own in parts.values()), strict=True
+        )
+        settings = config.model_dump(mode="json", exclude=_NO_NEWS)
+        settings["backbone"] = manifests[0].settings["backbone"]
+        if not form.several:
+            return replace(parts[form.names[0]], manifest=manifests[0].model_copy(update={"settings": settings}))
+        names = cell_hashes(pa.chunked_array([form.names]))
+        hashes = np.concatenate([row_hashes([own, name]) for own, name in zip(grades, names, strict=True)])
+        items = pa.concat_tables(images).sort_by("split")
+        joint = {
+            **{key: digest([getattr(own, key) for own in manifests]) for key in ("reference", "groups", "ungradable")},
+            "fingerprints": {name: digest(own.manifest.fingerprints) for name, own in parts.items()},
+            "fits": {method: digest([own.fits.get(method) for own in manifests]) for method in manifests[0].fits},
+            "graders": sorted({grader for own in manifests for grader in own.graders}),
+            "settings": settings,
+        }
+        once = np.unique(items["id"].to_numpy(), return_index=True)[1]
+        return cls(np.sort(hashes), items.take(once), manifests[0].model_copy(update=joint))
+
+    @classmethod
+    def _of_question(cls, config: Config, snapshot_dir: Path, test_labels_dir: Path) -> "Ledger":
         snapshot = Snapshot.load(snapshot_dir)
         images, grades = snapshot.images, snapshot.grades
-        ids = cell_hashes(images["image_id"])
-        parts = (
-            cell_hashes(grades["grader_id"]),
-            cell_hashes(pa.chunked_array([snapshot.classes]))[grades["label"].to_numpy()],
-        )
+        ids, answer = cell_hashes(images["image_id"]), answer_column(grades)
+        classes = cell_hashes(pa.chunked_array([snapshot.classes]))[grades["label"].to_numpy()]
+        parts = (cell_hashes(grades["grader_id"]), cell_hashes(grades[ANSWER]) if answer == ANSWER else classes)
         hashes = row_hashes([ids[grades["row"].to_numpy()], *parts])
         if passed := snapshot.manifest.passed:
             of_passes = row_hashes(cell_hashes(pa.chunked_array([column])) for column in zip(*passed, strict=True))
             hashes = np.concatenate([hashes, of_passes])
-        adjudicated = images.select(["image_id", "label"]).filter(images["label"].to_numpy() != NO_LABEL)
+        adjudicated = images.select(["image_id", answer]).filter(images["label"].to_numpy() != NO_LABEL)
         settings = config.model_dump(mode="json", exclude=_NO_NEWS)
         if config.backbone.name:
             settings["backbone"]["name"] = config.backbone.public_name

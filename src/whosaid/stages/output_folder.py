@@ -13,7 +13,7 @@ import stat
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,13 +26,13 @@ from whosaid.config import Config
 from whosaid.config.operations import Retention
 from whosaid.core import storage
 from whosaid.core.errors import InputError
+from whosaid.core.form import FORM_FILE, Form
 from whosaid.core.formats import MANIFEST, Manifest, read_json
 from whosaid.core.mlflow_address import ARTIFACTS
 from whosaid.core.relocation import MODELS, RESULTS, follow_results
 
 _CACHE_LOCK = ".in-use"
-# results.json comes last: where it is current, so are the others.
-FILES = (
+_OF_QUESTION = (
     "set_aside.csv",
     "consensus.csv",
     "evidence.npz",
@@ -40,11 +40,10 @@ FILES = (
     "grader_confusion.csv",
     "test_predictions.csv",
     "flips.csv",
-    "MODEL_CARD.md",
-    "report.html",
-    "verdict.json",
-    RESULTS,
 )
+# results.json comes last: where it is current, so are the others.
+_OF_RUN = (FORM_FILE, "MODEL_CARD.md", "report.html", "verdict.json", RESULTS)
+FILES = (*_OF_QUESTION, *_OF_RUN)
 _DEMO = "demo"
 _SMALLEST_SHARED = 1 << 18
 _KEY = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
@@ -129,13 +128,21 @@ def best_file(output: Path, name: str) -> Path:
     return top
 
 
-def show(output: Path, name: str, sources: Mapping[str, Path]) -> Path:
-    """`sources` has one run's files by name. Returns the folder that now shows them."""
-    contents = {file: sources[file].read_bytes() for file in FILES if file in sources}
+def shown_files(folder: Path) -> list[str]:
+    """The names that a run's files have there. Several questions have a subfolder each."""
+    form = Form.load(folder)
+    return [*(str(form.part(Path(), name) / file) for name in form.names for file in _OF_QUESTION), *_OF_RUN]
+
+
+def show(output: Path, name: str, source: Path) -> Path:
+    """`source` has one run's files. Returns the folder that now shows them."""
+    contents = {file: (source / file).read_bytes() for file in shown_files(source) if (source / file).is_file()}
     with exclusive(output / ".showing"):
         if name != _DEMO and is_demo(output, model_shown(output) or "") and name not in folders_by_model(output):
             _move(output, output / MODELS / _DEMO)  # a trial should not keep the best place for good
         folder = folder_of(output, name)
+        for file in set(shown_files(folder) if model_shown(folder) else ()) - contents.keys():
+            (folder / file).unlink(missing_ok=True)  # of a question that the last run had
         for file, content in contents.items():
             storage.write_bytes(str(folder / file), content)
         follow_results(output)
@@ -143,9 +150,9 @@ def show(output: Path, name: str, sources: Mapping[str, Path]) -> Path:
 
 
 def _move(source: Path, target: Path) -> None:
-    target.mkdir(parents=True, exist_ok=True)
-    for file in FILES:
+    for file in shown_files(source):
         if (source / file).is_file():
+            (target / file).parent.mkdir(parents=True, exist_ok=True)
             (source / file).replace(target / file)
 
 

@@ -11,7 +11,7 @@ from whosaid.core.store import matches_checksum, read_sealed
 from whosaid.data.prepared import SHARD_LIST, EncoderChoice, Features
 from whosaid.data.snapshot import SnapshotManifest
 from whosaid.inference import dicom
-from whosaid.stages.questions import each_question
+from whosaid.stages.questions import each_question_and_jointly
 from whosaid.training.features.choice import choose_encoder
 from whosaid.training.features.network_inputs import write_network_inputs
 from whosaid.training.keys import StageCache
@@ -25,7 +25,7 @@ def preprocess(config: Config, cache_uri: str, snapshot_dir: Path, records_dir: 
     _preprocess_question(config, cache_uri, choice, snapshot_dir, records_dir, features_dir)
 
 
-@each_question
+@each_question_and_jointly
 def _preprocess_question(
     config: Config,
     cache_uri: str,

@@ -23,19 +23,26 @@ def for_each(form: Form, work: Callable[..., Value], config: Config, *arguments:
     return results
 
 
-def each_question(stage: Stage[Arguments]) -> Stage[Arguments]:
+def each_question(stage: Stage[Arguments], jointly: bool = False) -> Stage[Arguments]:
     """For a stage whose questions have nothing to do with each other. Its inputs say which they are."""
 
     @wraps(stage)
     def looped(config: Config, *arguments: Any) -> None:
         folders = list(_folders(arguments))
         form = Form.load(next((folder for folder in folders if (folder / FORM_FILE).is_file()), folders[0]))
+        if jointly and form.heads:
+            stage(config.jointly(form), *arguments)  # type: ignore[call-arg]
         for_each(form, stage, config, *arguments)
         for folder in folders:
             if not (folder / FORM_FILE).is_file():
                 form.save(folder)
 
     return looped  # type: ignore[return-value]
+
+
+def each_question_and_jointly(stage: Stage[Arguments]) -> Stage[Arguments]:
+    """For a stage that also prepares the data of a network that the questions share."""
+    return each_question(stage, jointly=True)
 
 
 def _folders(value: Any) -> Iterator[Path]:

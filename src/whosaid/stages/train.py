@@ -9,7 +9,11 @@ from typing import NamedTuple
 from whosaid.config import Config
 from whosaid.config.method_registry import METHODS, Family
 from whosaid.core import messages
+from whosaid.core.form import Form
+from whosaid.core.formats import MANIFEST
 from whosaid.data.prepared import Features, Records
+from whosaid.stages.questions import each_question
+from whosaid.stages.shared_network import share_out
 from whosaid.training.estimator_fits import Embeddings, EstimatorFits
 from whosaid.training.fit_writer import Fits, FitWriter, HeadOutputs
 from whosaid.training.kept_fits import KeptFits
@@ -37,6 +41,26 @@ def train(
     folders: FitFolders,
 ) -> None:
     """Under TF_CONFIG every worker calls this with the same arguments, and the chief writes the artifacts."""
+    form = Form.load(inputs.records)
+    if not form.heads:
+        each_question(_train)(config, family, replicates, run_key, cache_uri, inputs, folders)
+        return
+    joint = config.jointly(form)
+    if trains := 0 in replicates and bool(joint.method_names(family)):
+        _train(joint, family, [0], run_key, cache_uri, inputs, folders)
+    trained = trains and (folders.predictions / MANIFEST).is_file()  # only the chief has it
+    share_out(config, form, cache_uri, trained, inputs.records, inputs.features, folders.models, folders.predictions)
+
+
+def _train(
+    config: Config,
+    family: Family,
+    replicates: Sequence[int],
+    run_key: str,
+    cache_uri: str,
+    inputs: Prepared,
+    folders: FitFolders,
+) -> None:
     features, names = Features.load(inputs.features), config.method_names(family)
     base_dir = folders.head_outputs if family == "averaging" else None
     kept = KeptFits(
@@ -60,6 +84,7 @@ def train(
         writer.close()
 
 
+@each_question
 def train_estimators(
     config: Config,
     run_key: str,

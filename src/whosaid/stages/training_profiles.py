@@ -4,7 +4,7 @@ The items are sampled once for the data and the encoder. The model's answers, wh
 """
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +29,7 @@ from whosaid.inference.encoder import EncoderSpec
 _GRADED = "graded.npz"  # the sampled items on which the model does not abstain, by their place in their split
 _PICTURES_OF_SPLIT = 200  # whose appearance is measured, which takes decoding them
 _RARE = 0.01
+_TYPICAL = 0.9  # a question that fewer of the items have may be asked of a special kind
 
 
 def sample_splits(
@@ -62,19 +63,42 @@ def sample_splits(
     storage.write_bytes(str(folder / _GRADED), packed(**graded))
 
 
-def add_profiles(sample_dir: Path, evaluation_dir: Path, model_name: str, weights: str, folder: Path) -> None:
+def answered_sample(sample_dir: Path, evaluation_dir: Path) -> dict[str, Profile]:
+    """Each split's sample, with one question's answers. Empty where there is none."""
     if not (sample := Profiles.load(sample_dir)):
-        return
+        return {}
     decision, parts = StoredEvaluation.load(evaluation_dir).served, {}
     with np.load(evaluation_dir / "served.npz") as served, np.load(sample_dir / _GRADED) as graded:
         for split, part in sample.parts.items():
-            probabilities = served[split][graded[split]]
-            classes = np.bincount(probabilities.argmax(axis=1), minlength=len(decision.classes))
-            parts[split] = replace(part, classes=classes)
-            if decision.referral_threshold is not None:
-                refers = decision.refers(decision.risk(probabilities), np.zeros(len(probabilities), bool))
-                parts[split] = replace(parts[split], referred=int(refers.sum() + part.abstained))
-    Profiles(parts, model_name, weights).save(folder)
+            answers = Profile.of_answers(decision, served[split][graded[split]], part.abstained)
+            parts[split] = replace(answers, embeddings=part.embeddings, appearance=part.appearance)
+    return parts
+
+
+def joint_sample(samples: Mapping[str, Mapping[str, Profile]], shares: Mapping[str, float]) -> dict[str, Profile]:
+    """The items of all questions, and the answers of those whose `shares` of the items make them typical."""
+
+    def once(arrays: Iterable[np.ndarray]) -> np.ndarray:
+        found, *others = arrays
+        for other in others:
+            seen = set(map(bytes, found))
+            found = np.vstack([found, other[np.array([bytes(row) not in seen for row in other], bool)]])
+        return found
+
+    parts, nothing = {}, np.zeros((0, 0))
+    for split in dict.fromkeys(split for sample in samples.values() for split in sample):
+        own = {name: sample[split] for name, sample in samples.items() if split in sample}
+        embeddings, looks = (
+            once(part.embeddings for part in own.values()),
+            once(part.appearance for part in own.values()),
+        )
+        answers = {
+            name: replace(part, embeddings=nothing, appearance=nothing)
+            for name, part in own.items()
+            if shares[name] >= _TYPICAL
+        }
+        parts[split] = Profile(embeddings, looks, np.array([len(embeddings)]), questions=answers)
+    return parts
 
 
 def _places(snapshot: Snapshot, rows: Mapping[str, np.ndarray], size: int) -> dict[str, np.ndarray]:

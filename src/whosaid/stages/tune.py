@@ -22,6 +22,7 @@ from whosaid.config.method_registry import METHODS
 from whosaid.config.operations import Range
 from whosaid.core import messages, storage
 from whosaid.core.errors import InputError, RunError
+from whosaid.core.form import Form
 from whosaid.core.formats import digest
 from whosaid.core.mlflow_address import local_artifact_root, sqlite_uri, without_password
 from whosaid.data.prepared import Features, load_rows
@@ -59,6 +60,8 @@ class Workspace:
     def snapshot(self, config: Config) -> SnapshotManifest:
         stages = self._stages(config)
         stages.run_stage("ingest")
+        if (form := Form.load(stages.folder / "snapshot")).several:
+            raise InputError(f"`tune` takes one question. Name one of {', '.join(form.names)} under questions.")
         return SnapshotManifest.load(stages.folder / "snapshot")
 
     def _dataset(self, config: Config) -> Dataset:

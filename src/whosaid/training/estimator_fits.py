@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from whosaid.config import Config
-from whosaid.config.method_registry import METHODS
+from whosaid.config.method_registry import KERNEL_EM, METHODS
+from whosaid.consensus.answer_fit import fit_answers
 from whosaid.consensus.kernel_em.fit import cross_fitted
+from whosaid.core.answer_model import AnswerModel
 from whosaid.core.errors import RunError
 from whosaid.data.prepared import load_rows
 from whosaid.data.snapshot import Snapshot
@@ -64,11 +66,15 @@ class EstimatorFits:
                 kept.in_use[method, replicate] = kept.new(replicate, Fit(rank=(0.0, 0.0)), {})
             probabilities["test"] = load_model(details.loader, file).probabilities(self._embeddings("test"))
             weights = file.read_bytes()
-        for split, found_there in probabilities.items():
+        for split, found_there in () if self._answers_directly(method) else probabilities.items():
             shape = (len(self._rows[split]), len(self._snapshot.classes))
             if found_there.shape != shape or found_there.min() < 0 or not np.allclose(found_there.sum(1), 1, atol=1e-4):
                 raise RunError(f"{method} must give probabilities of shape {shape} whose rows sum to 1.")
         return Trained(weights, {split: [{"probabilities": own}] for split, own in probabilities.items()}, details)
+
+    def _answers_directly(self, method: str) -> bool:
+        """The default method learns a rating or tags themselves, and the others their bins."""
+        return method == KERNEL_EM and self._snapshot.question.answer_type != "class"
 
     def _details(self, method: str, model: Model) -> FitDetails:
         config = self._config
@@ -77,6 +83,7 @@ class EstimatorFits:
         if network := config.embedding_network():
             settings["network"] = network
         served = {"loader": loader_of(model), "libraries": METHODS[method].libraries}
+        served |= {"interval_of": model.interval_of} if isinstance(model, AnswerModel) else {}
         return FitDetails(method=method, replicate=0, settings=settings, best_epoch=0, curve=[{"epoch": 0}], **served)
 
     def _fit(self, method: str) -> tuple[Model, dict[str, np.ndarray]]:
@@ -85,15 +92,24 @@ class EstimatorFits:
         splits = [split for split in rows if split != "test" and (split != "val" or learns_validation)]
         learned = np.concatenate([rows[split] for split in splits])
         items = self._snapshot.labelled_items(learned, np.concatenate([self._embeddings(split) for split in splits]))
-        estimator = estimator_for(config, method)
-        model = estimator.fit(items)
-        fitted = model.probabilities(items.embeddings) if estimator.held_out is None else estimator.held_out
+        model: Model
+        if direct := self._answers_directly(method):
+            snapshot = self._snapshot
+            answers = snapshot.answers(learned)
+            found = fit_answers(
+                snapshot.question, items.embeddings, *answers, items.groups, config.seed, snapshot.skill
+            )
+            model, fitted = found.model, found.held_out
+        else:
+            estimator = estimator_for(config, method)
+            model = estimator.fit(items)
+            fitted = model.probabilities(items.embeddings) if estimator.held_out is None else estimator.held_out
         probabilities = {split: fitted[np.isin(learned, rows[split])] for split in splits}
-        if learns_validation:
+        if not learns_validation:
+            probabilities["val"] = model.probabilities(self._embeddings("val"))
+        elif not direct:
             scored = np.isin(learned, rows["val"])
             probabilities["val"] = cross_fitted(
                 items, scored, config.seed, lambda rest: estimator_for(config, method).fit(rest)
             )
-        else:
-            probabilities["val"] = model.probabilities(self._embeddings("val"))
         return model, probabilities

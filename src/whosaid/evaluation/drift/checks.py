@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from pydantic import BaseModel
 
+from whosaid.core.form import plain_name
 from whosaid.evaluation.drift.profile import TRAITS, Profile
 from whosaid.evaluation.drift.two_samples import counts_differ, items_keep_together, share_is_higher
 from whosaid.inference.classifier import ClassifierManifest
@@ -37,20 +38,38 @@ class Finding(BaseModel):
 Check = Callable[[Profile, Profile], Finding]
 
 
-def compare(new: Profile, splits: Mapping[str, Profile], model: ClassifierManifest) -> dict[str, Finding]:
-    of_items: dict[str, Check] = {"embeddings": partial(_embeddings, model.encoder.runtime == "vectors")}
+def compare(
+    new: Profile, splits: Mapping[str, Profile], models: Mapping[str, ClassifierManifest]
+) -> dict[str, Finding]:
+    """`models` are by question. Several share the levels of the checks of answers."""
+    first = next(iter(models.values()))
+    of_items: dict[str, Check] = {"embeddings": partial(_embeddings, first.encoder.runtime == "vectors")}
     if len(new.appearance) and all(len(split.appearance) for split in splits.values()):
         of_items["appearance"] = _appearance
-    of_answers: dict[str, Check] = {"predicted_classes": partial(_predicted_classes, model.classes)}
+    findings = {name: _against_splits(check, new, splits, list(splits)) for name, check in of_items.items()}
+    if not new.questions:
+        findings |= _compare_answers(new, splits, first, 1)
+    for question, answers in new.questions.items():
+        if usual := {name: split.questions[question] for name, split in splits.items() if question in split.questions}:
+            own = _compare_answers(answers, usual, models[question], len(models))
+            findings |= {f"{plain_name(question)}.{name}": finding for name, finding in own.items()}
+    return findings | {"unreadable_rate": _unreadable_rate(new, list(splits.values()))}
+
+
+def _compare_answers(
+    new: Profile, splits: Mapping[str, Profile], model: ClassifierManifest, questions: int
+) -> dict[str, Finding]:
+    checks: dict[str, Check] = {"predicted_classes": partial(_predicted_classes, model.classes)}
     if model.referral_threshold is not None:
-        of_answers["referral_rate"] = _referral_rate
+        checks["referral_rate"] = _referral_rate
     if model.abstains:
-        of_answers["abstention_rate"] = _abstention_rate
+        checks["abstention_rate"] = _abstention_rate
     # A model is surer of the items that it learned from.
     held_out = [name for name in splits if name != "train"] or list(splits)
-    findings = {name: _against_splits(check, new, splits, list(splits)) for name, check in of_items.items()}
-    findings |= {name: _against_splits(check, new, splits, held_out) for name, check in of_answers.items()}
-    return findings | {"unreadable_rate": _unreadable_rate(new, Profile.joined(list(splits.values())))}
+    findings = {name: _against_splits(check, new, splits, held_out) for name, check in checks.items()}
+    for name, finding in findings.items():
+        finding.drifted &= finding.p_value * questions <= _LEVELS[name]
+    return findings
 
 
 def _against_splits(check: Check, new: Profile, splits: Mapping[str, Profile], pooled: Sequence[str]) -> Finding:
@@ -149,6 +168,6 @@ def _abstention_rate(new: Profile, usual: Profile) -> Finding:
     return _rate("abstention_rate", (new.abstained, new.answered), (usual.abstained, usual.answered))
 
 
-def _unreadable_rate(new: Profile, usual: Profile) -> Finding:
-    own, other = ((part.unreadable, part.answered + part.unreadable) for part in (new, usual))
-    return _rate("unreadable_rate", own, other)
+def _unreadable_rate(new: Profile, splits: Sequence[Profile]) -> Finding:
+    own, *others = ((part.unreadable, part.answered + part.unreadable) for part in (new, *splits))
+    return _rate("unreadable_rate", own, (sum(count for count, _ in others), sum(total for _, total in others)))

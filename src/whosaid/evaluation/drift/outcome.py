@@ -29,9 +29,13 @@ class Drift(BaseModel):
 
     @classmethod
     def of(
-        cls, new: Profile, reference: Mapping[str, Profile], manifest: ClassifierManifest, model: MonitoredModel
+        cls,
+        new: Profile,
+        reference: Mapping[str, Profile],
+        manifests: Mapping[str, ClassifierManifest],
+        model: MonitoredModel,
     ) -> Self:
-        checks = compare(new, reference, manifest)
+        checks = compare(new, reference, manifests)
         reasons = [name for name, finding in checks.items() if finding.drifted]
         sizes = {name: len(part.embeddings) for name, part in reference.items()}
         fewest = min(new.answered, sum(sizes.values()))
@@ -54,7 +58,9 @@ class Drift(BaseModel):
         return f"{self.items:,} new items for {model} have drifted ({causes})."
 
     def table(self) -> str:
+        width = max(18, *map(len, self.checks))
         return "\n".join(
-            f"{name.replace('_', ' '):<18} {'DRIFT' if own.drifted else 'ok':<6} p = {own.p_value:.3f}  {own.summary}"
+            f"{name.replace('_', ' '):<{width}} {'DRIFT' if own.drifted else 'ok':<6} "
+            f"p = {own.p_value:.3f}  {own.summary}"
             for name, own in self.checks.items()
         )

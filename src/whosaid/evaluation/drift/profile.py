@@ -2,8 +2,8 @@
 
 import io
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +11,8 @@ import numpy as np
 
 from whosaid.core import storage
 from whosaid.core.formats import checked, stamped
-from whosaid.inference.classifier import Row
+from whosaid.inference.classifier import Classifier, Row
+from whosaid.inference.decision import Decision
 
 # Backbones are trained to overlook these, so a darker camera hardly moves an embedding.
 TRAITS = ("brightness", "highlights", "contrast", "saturation", "sharpness")
@@ -38,6 +39,7 @@ class Profile:
     abstained: int = 0
     referred: int = 0
     unreadable: int = 0
+    questions: Mapping[str, "Profile"] = field(default_factory=dict)  # the answers, where there are several
 
     @property
     def answered(self) -> int:
@@ -53,6 +55,14 @@ class Profile:
             sum(part.referred for part in parts),
             sum(part.unreadable for part in parts),
         )
+
+    @classmethod
+    def of_answers(cls, decision: Decision, predicted: np.ndarray, abstained: int, unreadable: int = 0) -> Self:
+        """`predicted` is for the items on which the model does not abstain."""
+        classes, referred = np.bincount(decision.likeliest(predicted), minlength=len(decision.classes)), 0
+        if decision.referral_threshold is not None:
+            referred = abstained + int((decision.risk(predicted) >= decision.referral_threshold).sum())
+        return cls(np.zeros((0, 0)), np.zeros((0, 0)), classes, abstained, referred, unreadable)
 
 
 class Profiler:
@@ -74,17 +84,25 @@ class Profiler:
                 if np.ndim(item) == 3:
                     self._appearance[place] = appearance_of([item])[0]
 
-    def profile(self, classes: Sequence[str], answers: Sequence[Row]) -> Profile:
-        number = {name: index for index, name in enumerate(classes)}
-        graded = [number[row["grade"]] for row in answers if not row["error"] and not row["abstained"]]
-        return Profile(
-            np.array(list(self._embeddings.values()), np.float32),
-            np.array(list(self._appearance.values()), np.float32).reshape(-1, len(TRAITS)),
-            np.bincount(np.array(graded, int), minlength=len(classes)),
-            abstained=sum(bool(row["abstained"]) for row in answers),
-            referred=sum(bool(row.get("refer")) for row in answers if not row["error"]),
-            unreadable=sum(bool(row["error"]) for row in answers),
+    def profile(self, classifier: Classifier, rows: Sequence[Row]) -> Profile:
+        answers = {}
+        for name, own in classifier.by_question(rows).items():
+            decision, columns = classifier.manifests[name], classifier.manifests[name].predicted_columns
+            predicted = [[row[key] for key in columns] for row in own if not row["error"] and not row["abstained"]]
+            counts = (sum(bool(row[key]) for row in own) for key in ("abstained", "error"))
+            answers[name] = Profile.of_answers(decision, np.reshape(predicted, (-1, len(columns))), *counts)
+        first = answers[classifier.form.names[0]]
+        return self.with_sample(replace(first, questions=answers) if classifier.form.several else first)
+
+    def with_sample(self, answers: Profile) -> Profile:
+        return replace(
+            answers,
+            embeddings=np.array(list(self._embeddings.values()), np.float32),
+            appearance=np.array(list(self._appearance.values()), np.float32).reshape(-1, len(TRAITS)),
         )
+
+
+_ARRAYS = [own.name for own in fields(Profile) if own.name != "questions"]
 
 
 @dataclass(frozen=True)
@@ -96,8 +114,17 @@ class Profiles:
     weights: str = ""  # the tag of the model's version in the registry
 
     def save(self, folder: Path) -> None:
-        about = stamped("profiles", {"parts": list(self.parts), "model_name": self.model_name, "weights": self.weights})
-        arrays = {f"{name}.{key}": value for name, part in self.parts.items() for key, value in asdict(part).items()}
+        questions = {name: list(part.questions) for name, part in self.parts.items()}
+        facts = {
+            "parts": list(self.parts),
+            "questions": questions,
+            "model_name": self.model_name,
+            "weights": self.weights,
+        }
+        about, every = stamped("profiles", facts), dict(self.parts)
+        for name, part in self.parts.items():
+            every |= {f"{name}.{place}": own for place, own in enumerate(part.questions.values())}
+        arrays = {f"{name}.{key}": getattr(part, key) for name, part in every.items() for key in _ARRAYS}
         content = io.BytesIO()
         np.savez_compressed(content, about=json.dumps(about), **arrays)
         storage.write_bytes(str(folder / FILE), content.getvalue())
@@ -108,8 +135,11 @@ class Profiles:
             return None
         with np.load(folder / FILE) as stored:
             about = checked(json.loads(str(stored["about"])), "profiles", str(folder / FILE))
-            parts = {
-                name: Profile(**{field.name: stored[f"{name}.{field.name}"][()] for field in fields(Profile)})
-                for name in about["parts"]
-            }
+
+            def read(name: str) -> Profile:
+                questions = enumerate(about.get("questions", {}).get(name, ()))
+                own = {question: read(f"{name}.{place}") for place, question in questions}
+                return Profile(**{key: stored[f"{name}.{key}"][()] for key in _ARRAYS}, questions=own)
+
+            parts = {name: read(name) for name in about["parts"]}
         return cls(parts, about["model_name"], about["weights"])

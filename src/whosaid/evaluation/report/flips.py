@@ -11,13 +11,11 @@ import numpy as np
 
 from whosaid.core.classes import class_key
 from whosaid.core.spreadsheet import write_columns, write_csv
-from whosaid.evaluation.answers import Answers
 from whosaid.evaluation.holdout import Holdout
 from whosaid.evaluation.promotion import Incumbent
 
 PREDICTIONS_FILE, FILE = "test_predictions.csv", "flips.csv"
 CONSENSUS, GRADE, REFERRAL = "consensus", "grade", "referral"
-_NO_ANSWER = "no answer"
 
 
 class Flip(NamedTuple):
@@ -30,21 +28,12 @@ class Flip(NamedTuple):
     detail: str = ""
 
 
-def _grades(answers: Answers) -> np.ndarray:
-    return np.where(answers.failed, _NO_ANSWER, np.array(answers.classes)[answers.probabilities.argmax(axis=1)])
-
-
 def write_test_predictions(path: Path, image_ids: Sequence[str], holdout: Holdout) -> None:
     answers, truth = holdout.challenger, holdout.truth
-    columns = {
-        "image_id": image_ids,
-        "grade": _grades(answers),
-        "confidence": answers.probabilities.max(axis=1),
-        **{f"p_{name}": column for name, column in zip(answers.classes, answers.probabilities.T, strict=True)},
-    }
+    columns = {"image_id": image_ids, **answers.decision.answer_columns(answers.probabilities), "grade": answers.grades}
     if answers.decision.referral_threshold is not None:
         columns |= {"referral_probability": answers.decision.risk(answers.probabilities), "refer": answers.referred}
-    write_columns(path, columns | {"abstained": answers.abstained, "truth": np.array(truth.classes)[truth.labels]})
+    write_columns(path, columns | {"abstained": answers.abstained, "truth": truth.texts})
 
 
 @dataclass(frozen=True)
@@ -58,11 +47,13 @@ class Flips:
         champion = holdout.champion
         assert champion
         found, compared = [], {}
-        if champions_consensus:
+        question = holdout.truth.question
+        flippable = question.answer_type == champion.answers.decision.question.answer_type != "rating"
+        if champions_consensus and flippable:
             before, now = _read_consensus(champions_consensus), _read_consensus(consensus)
             compared[CONSENSUS] = len(before.keys() & now.keys())
             found += _consensus_flips(before, now)
-        if champion.answers.binary == holdout.challenger.binary:
+        if champion.answers.binary == holdout.challenger.binary and flippable:
             compared[GRADE] = len(image_ids)
             found += _grade_flips(image_ids, holdout, champion)
         if None not in (own.decision.referral_threshold for own in (champion.answers, holdout.challenger)):
@@ -107,15 +98,16 @@ def _consensus_flips(before: dict[str, _Label], now: dict[str, _Label]) -> list[
 
 
 def _grade_flips(image_ids: Sequence[str], holdout: Holdout, champion: Incumbent) -> list[Flip]:
-    metric = "binary_error" if holdout.challenger.binary else "error"
+    metric, texts = holdout.truth.metric_of(holdout.challenger), holdout.truth.texts
     both = champion.answers, holdout.challenger
-    before, now = map(_grades, both)
+    before, now = (own.grades for own in both)
+    confidences = [own.decision.answer_columns(own.probabilities)["confidence"] for own in both]
     was_right, is_right = (holdout.truth.losses(answers, metric) == 0 for answers in both)
     flips = []
     for row, image_id in enumerate(image_ids):
         if class_key(before[row]) != class_key(now[row]):
-            detail = "confidence: {:.0%}, now {:.0%}".format(*(own.probabilities[row].max() for own in both))
-            truth, outcome = holdout.truth.classes[holdout.truth.labels[row]], _outcome(was_right[row], is_right[row])
+            detail = "confidence: {:.0%}, now {:.0%}".format(*(own[row] for own in confidences))
+            truth, outcome = str(texts[row]), _outcome(was_right[row], is_right[row])
             flips.append(Flip(GRADE, image_id, str(before[row]), str(now[row]), truth, outcome, detail))
     return sorted(flips, key=lambda flip: flip.outcome)
 
@@ -123,13 +115,13 @@ def _grade_flips(image_ids: Sequence[str], holdout: Holdout, champion: Incumbent
 def _referral_flips(image_ids: Sequence[str], holdout: Holdout, champion: Incumbent) -> list[Flip]:
     """A positive that is no longer referred comes first."""
     truth, before, now = holdout.truth, champion.answers.referred, holdout.challenger.referred
-    positive, words = truth.is_positive, {True: "referred", False: "not referred"}
+    positive, texts, words = truth.is_positive, truth.texts, {True: "referred", False: "not referred"}
     flips = []
     for row in sorted(np.flatnonzero(before != now).tolist(), key=lambda row: (now[row] == positive[row], now[row])):
         outcome = _outcome(before[row] == positive[row], now[row] == positive[row])
         abstains = holdout.challenger.abstained[row]
         detail = f"abstains: {abstains}" if abstains else "it had abstained" if champion.answers.abstained[row] else ""
-        name = truth.classes[truth.labels[row]]
+        name = str(texts[row])
         flips.append(Flip(REFERRAL, image_ids[row], words[before[row]], words[now[row]], name, outcome, detail))
     return flips
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from whosaid.consensus.graders.answer_evidence import AnswerEvidence
 from whosaid.consensus.graders.evidence import Evidence
 from whosaid.consensus.graders.profiles import (
     confusion_cells,
@@ -26,10 +27,16 @@ _MOST_ROWS, _MOST_MATRIX_CELLS, _LARGEST_DOWNLOAD = 3000, 40_000, 700_000
 
 
 def grader_section(
-    evidence: Evidence, evaluation: StoredEvaluation, earlier: Path | None, key: str, pseudonyms: bool, folder: Path
+    evidence: Evidence | AnswerEvidence,
+    evaluation: StoredEvaluation,
+    earlier: Path | None,
+    key: str,
+    pseudonyms: bool,
+    folder: Path,
 ) -> dict[str, Any]:
     """`earlier` is the last run's graders.json, and `key` the secret behind pseudonyms."""
-    found, classes = reliability(evidence), evidence.names.classes
+    found = reliability(evidence) if isinstance(evidence, Evidence) else evidence.reliability
+    classes = evidence.names.classes
     facts = [fit.model_extra or {} for training in evaluation.training.values() for fit in training.fits]
     weights = [own["head_weights"] for own in facts if "head_weights" in own]
     heads = {grader.id: grader.head for grader in evaluation.heads.graders}
@@ -42,15 +49,7 @@ def grader_section(
     listed = [rows[j] for j in order]
     write_json(folder / STORED, stamped("graders", {"graders": listed}))
     write_records(folder / "graders.csv", listed)
-    cells = confusion_cells(evidence)
-    by_row = np.argsort(np.argsort(order)[cells["grader_id"]], kind="stable")
-    names = {"grader_id": [row["grader_id"] for row in rows], "true_class": classes, "given_class": classes}
-    named = {key: np.array(names[key], object)[own] if key in names else own.round(4) for key, own in cells.items()}
-    write_columns(folder / "grader_confusion.csv", {key: own[by_row] for key, own in named.items()})
-
-    matrices: dict[int, dict[tuple[int, int], float]] = defaultdict(dict)
-    for j, truth, given, count in zip(*(own.tolist() for own in list(cells.values())[:4]), strict=True):
-        matrices[j][truth, given] = count
+    matrices = _write_confusion(evidence, rows, order, folder) if isinstance(evidence, Evidence) else defaultdict(dict)
     measured = [row["reliability"] for row in rows if row["compared_images"] >= FEWEST_FOR_A_STATUS]
     download = (folder / "graders.csv").read_bytes()
     return {
@@ -68,6 +67,22 @@ def grader_section(
         "fewest": FEWEST_FOR_A_STATUS,
         "download": data_uri("text/csv", download) if len(download) <= _LARGEST_DOWNLOAD else None,
     }
+
+
+def _write_confusion(
+    evidence: Evidence, rows: Sequence[Mapping[str, Any]], order: Sequence[int], folder: Path
+) -> dict[int, dict[tuple[int, int], float]]:
+    """Returns each grader's matrix."""
+    cells, classes = confusion_cells(evidence), evidence.names.classes
+    by_row = np.argsort(np.argsort(order)[cells["grader_id"]], kind="stable")
+    names = {"grader_id": [row["grader_id"] for row in rows], "true_class": classes, "given_class": classes}
+    named = {key: np.array(names[key], object)[own] if key in names else own.round(4) for key, own in cells.items()}
+    write_columns(folder / "grader_confusion.csv", {key: own[by_row] for key, own in named.items()})
+
+    matrices: dict[int, dict[tuple[int, int], float]] = defaultdict(dict)
+    for j, truth, given, count in zip(*(own.tolist() for own in list(cells.values())[:4]), strict=True):
+        matrices[j][truth, given] = count
+    return matrices
 
 
 def _under_real_names(stored: Path, names: Sequence[str], key: str) -> list[dict[str, Any]]:

@@ -17,7 +17,7 @@ from whosaid.evaluation.report.flips import Flips
 from whosaid.evaluation.report.render import render
 from whosaid.evaluation.report.thumbnails import Preview, previews
 from whosaid.evaluation.results import Results, Served, StoredEvaluation
-from whosaid.evaluation.served_figures import describe_serving, share_of
+from whosaid.evaluation.served_figures import describe_serving
 from whosaid.inference.contents import NOUNS
 from whosaid.inference.encoder import EncoderSpec
 
@@ -55,7 +55,7 @@ class Details:
             REGISTERED=REGISTERED,
             by_group=any(self.holdout.truth.groups),
             diagnosis=diagnosis,
-            curves=self._curves(comparisons.baseline, comparisons.metric),
+            curves=self._curves(comparisons.baseline, comparisons.metric.replace("mae", "error")),
             slices=diagnosis.by_columns(columns, named),
             mistakes=self._mistakes(diagnosis),
             flips=flips,
@@ -84,6 +84,8 @@ class Details:
     def _mistakes(self, diagnosis: Diagnosis) -> list[dict[str, Any]]:
         worst = diagnosis.worst_mistakes(_MISTAKES)
         images = self.snapshot.images.take(self.holdout.rows[worst])
+        truth, said = self.holdout.truth, self.holdout.challenger.grades
+        true = np.array(diagnosis.classes)[diagnosis.labels] if truth.is_class else truth.texts
         looks = [Preview()] * len(worst)
         if self.config.report.thumbnails:
             looks = previews(images, self.snapshot.manifest.items.form, self.cache_uri)
@@ -92,28 +94,29 @@ class Details:
                 "image_id": image_id,
                 "picture": preview.picture,
                 "text": preview.text,
-                "truth": diagnosis.classes[diagnosis.labels[row]],
-                "predicted": diagnosis.classes[diagnosis.probabilities[row].argmax()],
-                "confidence": diagnosis.probabilities[row].max(),
+                "truth": true[row],
+                "predicted": said[row],
+                "confidence": diagnosis.probabilities[row].max() if truth.is_class else None,
             }
             for row, image_id, preview in zip(worst, images["image_id"].to_pylist(), looks, strict=True)
         ]
 
 
-def model_card(config: Config, results: Served, diagnosis: Diagnosis, encoder: EncoderSpec) -> str:
-    confusion, classes = diagnosis.confusion, np.array(diagnosis.classes, object)
-    images, right = confusion.sum(axis=1), confusion.diagonal()
-    weakest = min(np.flatnonzero(images), key=lambda label: right[label] / images[label])
+def model_card(config: Config, title: str, results: Served, diagnosis: Diagnosis, encoder: EncoderSpec) -> str:
+    question = diagnosis.holdout.truth.question
+    counts = [] if question.answer_type == "rating" else diagnosis.by_class()
     return render(
         "card.md.jinja",
         config=config,
+        title=title,
+        question=question,
         results=results,
         encoder=encoder,
         noun=NOUNS[encoder.kind],
         serving=describe_serving(results),
         code_version=code_version(),
-        error=share_of(diagnosis.probabilities.argmax(axis=1) != diagnosis.labels, diagnosis.holdout.truth.unit),
-        weakest=(classes[weakest], right[weakest], images[weakest]),
-        scarce=classes[images < _FEW_ITEMS].tolist(),
+        error=diagnosis.error_of(np.ones(len(diagnosis.losses), bool)),
+        weakest=min((own for own in counts if own[1]), key=lambda own: own[3] / own[1], default=None),
+        scarce=[name for name, items, _, _ in counts if items < _FEW_ITEMS],
         few=_FEW_ITEMS,
     )

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 import jinja2
 
-from whosaid.evaluation.metrics import METRICS
 from whosaid.evaluation.results import TITLES, Summary, cell, describe_choice
 
 
@@ -59,7 +58,7 @@ def render(template: str, **context: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"Axes": Axes, "TITLES": TITLES, "METRICS": METRICS, "cell": cell, "zip": zip}
+    environment.globals |= {"Axes": Axes, "TITLES": TITLES, "cell": cell, "zip": zip}
     environment.globals |= {"Summary": Summary, "describe_choice": describe_choice}
     environment.filters["count"] = "{:,}".format
     return environment.get_template(template).render(context) + "\n"

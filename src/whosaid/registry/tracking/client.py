@@ -108,6 +108,6 @@ def require_model_access(client: mlflow.MlflowClient, name: str) -> None:
 def download(client: mlflow.MlflowClient, run_id: str, name: str, folder: Path) -> Path | None:
     """A file or folder among a run's artifacts. None where it, or the run, is gone."""
     with unless(MISSING):
-        if name in (found.path for found in client.list_artifacts(run_id)):
+        if name in (found.path for found in client.list_artifacts(run_id, name.rpartition("/")[0] or None)):
             return Path(client.download_artifacts(run_id, name, str(folder)))
     return None

@@ -13,11 +13,16 @@ from itertools import islice, takewhile
 
 from whosaid.config import Config
 from whosaid.core import messages
+from whosaid.core.form import plain_name
 from whosaid.core.mlflow_address import without_password
 
 _SECONDS_BETWEEN_SENDS = 3.0
 _SECONDS_FOR_THE_LAST = 10.0
 _EPOCHS_A_REQUEST = 50  # MLflow takes 1,000 values
+
+
+def _run_name(epoch: messages.Epoch) -> str:
+    return f"{plain_name(epoch.question)}/{epoch.method}" if epoch.question else epoch.method
 
 
 class _Stream(logging.Handler):
@@ -63,11 +68,13 @@ class _Stream(logging.Handler):
         from whosaid.registry.tracking.client import connect
         from whosaid.registry.tracking.runs import PipelineRun
 
-        method = self._waiting[0][0].method
+        method = _run_name(self._waiting[0][0])
         if method not in self._method_runs:
             run = PipelineRun(self._config, self._run_key)
             self._method_runs[method] = run.method_run(run.open(), method).info.run_id
-        batch = list(islice(takewhile(lambda own: own[0].method == method, self._waiting.copy()), _EPOCHS_A_REQUEST))
+        batch = list(
+            islice(takewhile(lambda own: _run_name(own[0]) == method, self._waiting.copy()), _EPOCHS_A_REQUEST)
+        )
         metrics = [
             Metric(f"training/replicate_{epoch.replicate}/{name}", value, int(at * 1000), epoch.figures["epoch"])
             for epoch, at in batch

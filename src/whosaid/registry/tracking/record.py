@@ -42,12 +42,12 @@ def _shared_tags(results: Evaluated) -> dict[str, str]:
     return {"whosaid.data_fingerprint": results.data.fingerprint, **undefined}
 
 
-def record_methods(run: PipelineRun, parent: Run, evaluation: StoredEvaluation) -> dict[str, str]:
+def record_methods(run: PipelineRun, parent: Run, evaluation: StoredEvaluation, prefix: str) -> dict[str, str]:
     """The id of each method's run. Those that an earlier try finished are kept."""
     results, client, config = evaluation.results, run.client, run.config
     children = {}
     for name in reversed(results.methods):  # the UI lists the newest run first
-        children[name] = run.method_run(parent, name)
+        children[name] = run.method_run(parent, prefix + name)
         if children[name].info.status == "FINISHED":
             continue
         run_id = children[name].info.run_id
@@ -94,7 +94,7 @@ def _referral_metrics(point: OperatingPoint, prefix: str) -> dict[str, float | N
     return {prefix + name: value for name, value in figures.items()}
 
 
-def record_summary(run: PipelineRun, parent: Run, results: Served) -> None:
+def record_summary(run: PipelineRun, parent: Run, results: Served, prefix: str) -> None:
     client, run_id, data = run.client, parent.info.run_id, results.data
     figures = {f"registered/{split}_{m}": v for split, scores in results.registered.items() for m, v in scores.items()}
     if referral := results.referral:
@@ -106,11 +106,11 @@ def record_summary(run: PipelineRun, parent: Run, results: Served) -> None:
     figures |= {f"data/{key}": getattr(data, key) for key in ("grades", "graders", "heads")}
     for group in ("images", "excluded_images", "excluded_grades"):
         figures |= {f"data/{group}/{key}": count for key, count in getattr(data, group).items()}
-    client.log_batch(run_id, as_metrics(figures))
+    client.log_batch(run_id, as_metrics({prefix + name: value for name, value in figures.items()}))
     client.log_inputs(run_id, list(_datasets(run.config, data)))
     skipped = {f"skipped.{name}": reason for name, reason in results.skipped.items()}
     for key, value in {"whosaid.selected_method": results.selected, **_shared_tags(results), **skipped}.items():
-        client.set_tag(run_id, key, value)
+        client.set_tag(run_id, prefix + key, value)
 
 
 def record_news(run: PipelineRun, parent: Run, news: Mapping[str, Any]) -> None:

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from whosaid.config import Config
-from whosaid.data.prepared import GraderHead, Records, assign_heads, default_min_images
-from whosaid.data.snapshot import PRIVILEGED, USER_COLUMN, Snapshot
+from whosaid.data.prepared import ITEM_IDS, GraderHead, Records, assign_heads, default_min_images
+from whosaid.data.snapshot import ANSWER, PRIVILEGED, USER_COLUMN, Snapshot, cell_hashes
 from whosaid.training.features.records import list_column, shard_address, write_shard
 
 IMAGES_PER_SHARD = 4096
@@ -25,7 +25,9 @@ def write_grade_records(config: Config, snapshot: Snapshot, records_dir: Path) -
     min_images = config.heads.min_images or default_min_images(len(training_rows), votes.n_classes)
     heads = assign_heads(votes, np.isin(votes.item, training_rows), min_images)
     grades = (
-        snapshot.grades.drop_columns([name for name in snapshot.grades.column_names if name.startswith(USER_COLUMN)])
+        snapshot.grades.drop_columns(
+            [name for name in snapshot.grades.column_names if name.startswith((USER_COLUMN, ANSWER))]
+        )
         .append_column("grader", pa.array(heads.rank_of_grader[votes.grader]))
         .append_column("head", pa.array(heads.head_of_grader[votes.grader]))
         .append_column("weight", pa.array(votes.weight))
@@ -43,6 +45,7 @@ def write_grade_records(config: Config, snapshot: Snapshot, records_dir: Path) -
                 shard_address(str(records_dir), split, index), features | _grade_features(grades[first:end], rows)
             )
 
+    np.save(records_dir / ITEM_IDS, cell_hashes(image_ids))
     graders = [
         GraderHead(id=grader_ids[j], head=int(heads.head_of_grader[j]), images=int(heads.images_of_grader[j]))
         for j in np.argsort(heads.rank_of_grader)

@@ -1,0 +1,14 @@
+# Tags: which of 18 relations does a sentence express? Five crowd workers ticked each of 1,120 sentences, and a panel
+# of others gives the test labels (Dumitrache, Aroyo and Welty, FEVER 2018).
+#
+#   whosaid run pipelines/relations.yaml
+#
+# docs/questions.md has the expected scores.
+name: relations
+data:
+  grades: ../../shared/data/relations/grades.csv
+  items: ../../shared/data/relations/items.parquet
+  reference: ../../shared/data/relations/gold.csv
+answer_type: tags
+methods: [bn, kernel-em]
+replicates: 1
