@@ -14,6 +14,7 @@ from whosaid.config.question_settings import AnswerSettings, QuestionSettings
 from whosaid.config.reading import Columns, Reading
 from whosaid.core.errors import InputError, Problems
 from whosaid.core.question import AnswerType
+from whosaid.data.graders import read_graders, with_graders_columns
 from whosaid.data.grades import Asked, Grades, usable_questions
 from whosaid.data.readers.grade_files import read_grade_files
 from whosaid.data.suggestions import Attempt
@@ -92,6 +93,8 @@ class GradeSource(Attempt):
         """By question. How they were read goes to stderr."""
         problems = Problems()
         read = read_grade_files(self.sources, self.reading, self.asked.classes, problems)
+        if read and self.config and self.config.data.graders:
+            read.table = with_graders_columns(read.table, read_graders(self.config.data.graders, self.reading))
         found = usable_questions(read, self.reading, self.asked, problems) if read else {}
         self.suggest(problems)
         problems.raise_any()

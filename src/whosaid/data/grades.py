@@ -16,6 +16,7 @@ from whosaid.core import messages
 from whosaid.core.classes import number_in
 from whosaid.core.errors import InputError, Problems
 from whosaid.core.question import Question
+from whosaid.data.graders import declared_in
 from whosaid.data.labels import answers_of, by_question, question_in, stray_class_warnings
 from whosaid.data.readers.answers import as_classes
 from whosaid.data.readers.grade_files import GradeFiles
@@ -58,7 +59,8 @@ class Grades:
             sets, labels = np.unique(np.packbits(given, axis=1), axis=0, return_inverse=True)
             return Opinions.collapsed(item, grader, labels.ravel(), n_items, len(sets))
         labels = self.question.binned(given) if self.question.answer_type == "rating" else given
-        return Opinions.collapsed(item, grader, labels, n_items, len(self.classes))
+        votes = Opinions.collapsed(item, grader, labels, n_items, len(self.classes))
+        return replace(votes, **declared_in(self.table, self.classes if self.question.answer_type == "class" else ()))
 
     @cached_property
     def answers(self) -> Answers:

@@ -9,10 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from whosaid.config import Config
-from whosaid.config.reading import Database, Reading
 from whosaid.config.section import suggestion
 from whosaid.core.errors import InputError, bullet_list
-from whosaid.data.readers.files import read_table
+from whosaid.data.graders import FAMILY, KIND, read_graders, with_graders_columns
 from whosaid.data.readers.table import TextTable, column_key
 from whosaid.data.values import is_missing, parse_numbers
 
@@ -25,10 +24,11 @@ _REVEALS_GRADE, _FOLLOWS_FROM_GRADE = 0.3, 0.85
 
 
 def with_privileged_columns(grades: TextTable, config: Config) -> TextTable:
-    """Adds the columns that `privileged` names. Experience counts all grades, so this precedes exclusions."""
+    """Adds the graders' kinds, and what `privileged` names. Experience counts all grades, so this precedes exclusions."""
     graders = read_graders(config.data.graders, config.data) if config.data.graders else None
     known = [*grades.cells.column_names, *(graders.cells.column_names if graders else ()), EXPERIENCE]
     if graders:
+        grades = with_graders_columns(grades, graders, [KIND, FAMILY, *map(column_key, config.privileged)])
         grades = replace(grades, warnings=grades.warnings + graders.warnings)
     for name in config.privileged:
         key = column_key(name)
@@ -37,23 +37,10 @@ def with_privileged_columns(grades: TextTable, config: Config) -> TextTable:
                 f"{grades.sources[0]}: privileged names {name!r}, which is no column here or in data.graders. "
                 + suggestion(key, [column for column in dict.fromkeys(known) if column not in ("image_id", "grade")])
             )
-        if grades.has(key):
-            continue
-        if graders and graders.has(key):
-            column = graders.cells[key].take(pc.index_in(grades.cells["grader_id"], graders.cells["grader_id"]))
-        else:
+        if not grades.has(key):
             column = pa.array(_experience(grades, config.privileged_columns.order_by), from_pandas=True)
-        grades = replace(grades, cells=grades.cells.append_column(key, column.cast(pa.large_string()).fill_null("")))
+            grades = grades.with_columns({key: column.cast(pa.large_string()).fill_null("")})
     return grades
-
-
-def read_graders(pattern: str | Database, reading: Reading) -> TextTable:
-    graders = read_table(pattern, ("grader_id",), "data.graders", reading)
-    graders.require_filled("grader_id")
-    _, first_rows = np.unique(graders.codes("grader_id", graders.distinct("grader_id")), return_index=True)
-    if repeated := [graders.place(row) for row in np.setdiff1d(np.arange(len(graders)), first_rows)]:
-        raise InputError(f"Some graders are listed twice. Keep one row a grader:{bullet_list(repeated)}")
-    return graders
 
 
 def _experience(grades: TextTable, order_by: str | None) -> np.ndarray:

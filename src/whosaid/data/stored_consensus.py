@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from whosaid.config.method_registry import KERNEL_EM
+from whosaid.consensus.annotators import Annotators
 from whosaid.consensus.kernel_em.fit import fit_kernel_em
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.opinions import Opinions
-from whosaid.consensus.posterior import AUTO, class_posterior
+from whosaid.consensus.posterior import AUTO
 from whosaid.core.formats import Manifest
 
 _FILE = "consensus.npz"
-_ARRAYS = ("posterior", "picture_logits", "groups")
+_ARRAYS = ("posterior", "evidence", "picture_logits", "groups")
 
 
 class ConsensusManifest(Manifest):
@@ -29,17 +30,20 @@ class RunConsensus:
     # The rest is the pictures' own vote, which needs embeddings.
     picture_logits: np.ndarray | None = None  # [training and then validation images, classes]
     groups: np.ndarray | None = None  # of the training images, as that vote held them out; the search does the same
+    evidence: np.ndarray | None = None  # the log-likelihood of the training items' grades; release 0.2 stored none
 
     @classmethod
     def of_grades(cls, votes: Opinions, known: np.ndarray) -> "RunConsensus":
-        return cls(ConsensusManifest(method=AUTO), class_posterior(votes, AUTO, known))
+        annotators = Annotators(votes, known)
+        return cls(ConsensusManifest(method=AUTO), annotators.posterior, evidence=annotators.evidence())
 
     @classmethod
     def of_embeddings(cls, train: LabelledItems, val: np.ndarray, seed: int) -> "RunConsensus":
         """Without validation's labels, which judge the methods that learn from it."""
         found = fit_kernel_em(train, seed)
         logits = np.concatenate([found.log_votes, np.log(found.model.probabilities(val) + 1e-300)])
-        return cls(ConsensusManifest(method=KERNEL_EM), found.posterior, logits, train.separable_groups())
+        evidence = Annotators(train.votes, train.known).evidence()
+        return cls(ConsensusManifest(method=KERNEL_EM), found.posterior, logits, train.separable_groups(), evidence)
 
     @classmethod
     def load(cls, folder: Path) -> "RunConsensus":

@@ -13,7 +13,6 @@ import numpy as np
 
 from whosaid.config.hyperparameters import CANDIDATES, SEARCHED
 from whosaid.config.learning import Learning
-from whosaid.consensus.annotators import Annotators
 from whosaid.consensus.em import normalised
 from whosaid.consensus.kernel_em.voters import folds_of
 from whosaid.evaluation.calibration import likelihoods
@@ -47,7 +46,8 @@ def with_settings(config: Learning, name: str, settings: dict[str, Any]) -> Lear
 class Search:
     def __init__(self, config: Learning, data: Dataset) -> None:
         self._config, self._data = config, data
-        self._evidence = normalised(Annotators(data.train.votes()).evidence())
+        assert data.consensus.evidence is not None
+        self._evidence = normalised(data.consensus.evidence.copy())
 
     @staticmethod
     def applies(config: Learning, data: Dataset, name: str) -> bool:

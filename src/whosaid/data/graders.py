@@ -1,0 +1,52 @@
+"""What the user declares about graders: their table, kinds and families, and the probabilities that they state."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from whosaid.config.reading import Database, Reading
+from whosaid.consensus.opinions import MODEL, PERSON, RULE
+from whosaid.core.errors import InputError, bullet_list
+from whosaid.data.readers.answers import stated_probabilities
+from whosaid.data.readers.files import read_table
+from whosaid.data.readers.table import TextTable
+
+KIND, FAMILY = "grader_kind", "grader_family"
+_KINDS = {"model": MODEL, "rule": RULE}
+
+
+def read_graders(pattern: str | Database, reading: Reading) -> TextTable:
+    graders = read_table(pattern, ("grader_id",), "data.graders", reading)
+    graders.require_filled("grader_id")
+    _, first_rows = np.unique(graders.codes("grader_id", graders.distinct("grader_id")), return_index=True)
+    if repeated := [graders.place(row) for row in np.setdiff1d(np.arange(len(graders)), first_rows)]:
+        raise InputError(f"Some graders are listed twice. Keep one row a grader:{bullet_list(repeated)}")
+    return graders
+
+
+def with_graders_columns(grades: TextTable, graders: TextTable, keys: Sequence[str] = (KIND, FAMILY)) -> TextTable:
+    """Those of `keys` that only the table of graders has."""
+    rows = pc.index_in(grades.cells["grader_id"], graders.cells["grader_id"])
+    added = [key for key in keys if graders.has(key) and not grades.has(key)]
+    return grades.with_columns(
+        {key: graders.cells[key].take(rows).cast(pa.large_string()).fill_null("") for key in added}
+    )
+
+
+def declared_in(grades: TextTable, classes: Sequence[str] = ()) -> dict[str, Any]:
+    """The optional arrays of `Opinions`, where the grades have something for them."""
+    declared = {}
+    if grades.has(KIND):
+        texts = grades.distinct(KIND)
+        kinds = np.array([_KINDS.get(text.strip().lower(), PERSON) for text in texts], np.int8)
+        declared |= {"kind": kinds[grades.codes(KIND, texts)]} if kinds.any() else {}
+    if grades.has(FAMILY) and grades.filled(FAMILY).any():
+        declared["family"] = grades.codes(FAMILY, sorted({"", *grades.distinct(FAMILY)})).astype(np.int32) - 1
+    rows, shares = stated_probabilities(grades, classes)
+    if len(rows):
+        declared["stated"] = np.zeros((len(grades), len(classes)))
+        declared["stated"][rows] = shares
+    return declared
