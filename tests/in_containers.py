@@ -208,14 +208,14 @@ def test_a_task_that_is_killed_for_memory_is_named_and_the_champion_stays(champi
     assert client.get_model_version_by_alias("eyes", "champion").version == "1"
 
 
-def tested(project):
+def answers_of(project):
     """The training run's own answers, by item."""
     return {row["image_id"]: row for row in read_rows(project.folder / "contained" / "test_predictions.csv")}
 
 
 def test_the_prediction_pipeline_answers_as_the_training_run_did(champion, tmp_path):
     project, remote, *_ = champion
-    expected = tested(project)
+    expected = answers_of(project)
     (tmp_path / "in").mkdir()
     for image_id in expected:
         shutil.copy(project.picture(image_id), tmp_path / "in")
@@ -228,7 +228,7 @@ def test_the_prediction_pipeline_answers_as_the_training_run_did(champion, tmp_p
 
 
 def test_the_serving_image_answers_by_http_and_grpc(engine, champion, tracking, tmp_path):
-    project, expected = champion[0], tested(champion[0])
+    project, expected = champion[0], answers_of(champion[0])
     manifest = yaml.safe_load((INFRA / "kubernetes" / "serving" / "service.yaml").read_text())
     [own], ports = manifest["spec"]["predictor"]["containers"], free_ports(3)
     variables = {variable["name"]: variable["value"] for variable in own["env"]}
