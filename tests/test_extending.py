@@ -8,14 +8,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import mlflow
 import numpy as np
+import pandas as pd
 import pytest
 
 import whosaid
 from whosaid.config.method_registry import ENSEMBLE, METHODS
 from whosaid.core.errors import InputError
-from whosaid.inference.classifier import Classifier
-from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 
 PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text()
 FILES = dict(re.findall(r"(?s)```python\n# (my_methods/\S+)\n(.*?)```", PAGE))
@@ -173,7 +173,7 @@ def test_methods_without_a_network_are_checked_cached_and_served(site, project):
     truth = [row["grade"] for row in project.reference[160:]]
     for method in ("forest", "means"):
         folder = project.package(evaluation, method)
-        grades = [row["grade"] for row in Classifier(folder / CLASSIFIER_IN_MODEL).classify(pictures)]
+        grades = mlflow.pyfunc.load_model(str(folder)).predict(pd.DataFrame({"image": pictures}))["grade"]
         error = 100 * np.mean(np.array(grades) != truth)
         assert error == pytest.approx(evaluation["results"]["methods"][method]["test"]["error"]["mean"]) and error < 40
         assert ("scikit-learn==" in (folder / "requirements.txt").read_text()) == (method == "forest")

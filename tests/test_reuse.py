@@ -177,7 +177,9 @@ def test_other_test_images_are_scored_by_the_same_weights(first_run, project, ag
     trained, results = again()
     assert (trained, results["reused"], results["data"]["images"]["test"]) == ([], ["bn", "dn", "wdn"], 40)
     key = "averaging/predictions/wdn/0.npz:test"
-    np.testing.assert_allclose(project.stored_arrays()[key], first_run[2][key][:40], atol=1e-6)
+    np.testing.assert_allclose(
+        project.stored_arrays()[key], first_run[2][key][:40], atol=1e-5
+    )  # float32, in other batches
 
 
 def test_pictures_that_lacked_a_decoder_are_learned_from_once_it_is_installed(project, monkeypatch):
