@@ -5,7 +5,7 @@ import json
 import random
 import shlex
 from collections import Counter
-from itertools import product
+from itertools import chain, product
 
 import pytest
 import yaml
@@ -84,6 +84,7 @@ RIGHT = {
     "confidence": wide(**{f"{name} confidence": lambda i: 1 + i % 2 for name in GRADERS}),
     "REDCap": wide(form_complete=lambda i: 2, other_complete=lambda i: 2),
     "a column of another kind": wide(clinic=lambda i: "NS"[i % 2], caption=lambda i: f"photo {i}"),
+    "a count of graders and the expected class": wide(n_raters=lambda i: 2, expected=lambda i: i % 3),
     "a measure": wide(Visit=lambda i: 1 + i % 2),
     "worked out from the grades": wide(MV=lambda i: i % 3, worst_grade=lambda i: max(MATRIX[i])),
     "a count of each class": wide() + text_of([f"Grade {k}", *(own.count(k) for own in BY_GRADER)] for k in "012"),
@@ -133,6 +134,17 @@ def test_graders_who_agree_are_read_whatever_their_names(read, corner, graders):
 
 def test_last_rows_with_other_ids_are_no_tally_although_they_add_up(read):
     assert len(read(wide() + text_of([f"extra {number}", 2, 2, 2] for number in range(6))).image_ids) == 18
+
+
+def test_items_that_are_numbered_as_graders_might_be(read):
+    assert read(wide().replace("image", "id").replace("eye_", "R00").replace(".jpg", "")).grader_ids == GRADERS
+
+
+def test_a_crowds_sparse_matrix_loses_no_grader(read):
+    chance = random.Random(0)
+    rows = [[f"im{n}", *(str(n % 9) if chance.random() < 0.2 else "" for _ in range(20)), ""] for n in range(80)]
+    rows[3][-1] = "40"  # a class that nobody else names
+    assert "w20" in read(text_of([["image", *(f"w{n}" for n in range(21))], *rows])).grader_ids
 
 
 def test_numbered_graders_in_the_first_column(read):
@@ -283,6 +295,29 @@ DOUBTFUL = {
         ROWS,
     ),
     "lists side by side": (lines(records(lambda own: {"by": [*own], "said": [*own.values()]})), "no column", ROWS),
+    "pairs": (lines(records(lambda own: {"votes": [*own.items()]})), "no column", ROWS),
+    "rows as lists": (json.dumps(ROWS), "no header", ROWS),
+    "a list a grader": (
+        json.dumps(
+            {
+                j: [{"pic": i, "said": k} for i, k in zip(IMAGES, own, strict=True)]
+                for j, own in zip(GRADERS, BY_GRADER, strict=True)
+            }
+        ),
+        "no column",
+        ROWS,
+    ),
+    "a pair of columns a slot": (
+        text_of(
+            [
+                ["id", "worker1", "answer1", "worker2", "answer2", "worker3", "answer3"],
+                *([i, *chain(*own.items())] for i, own in records(dict).items()),
+            ]
+        ),
+        "another scale",
+        ROWS,
+    ),
+    "a mark for no grade": (wide() + "eye_12.jpg,99,99,99\n", "'99' may be a class", ROWS),
     "joined lists": (
         lines(records(lambda own: {"rater": ";".join(own), "label": ";".join(own.values())})),
         "lists",

@@ -27,7 +27,7 @@ def class_key(answer: str) -> str:
 
 def number_in(text: str, thousands: str | None = None) -> float:
     """NaN unless the text is one number. A comma marks decimals, but 1,000 is no number until `thousands` is known."""
-    text = text.strip().replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", text).strip().replace("\u2212", "-")
     if grouped := _GROUPED.fullmatch(text):
         if grouped["mark"] == thousands or grouped["mark"] not in ".," or grouped["decimals"]:
             text = text.replace(grouped["mark"], "")

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
+from typing import NamedTuple
 
 import yaml
 
@@ -17,9 +18,16 @@ from whosaid.data.readers.columns import GRADE_COLUMNS, listed
 from whosaid.data.readers.grade_files import read_grade_files
 from whosaid.data.readers.table import TextTable
 
-_OFFERED, _TRIALS, _SECONDS = 8, 40, 60
+_OFFERED, _TRIALS, _SECONDS = 8, 30, 60
 _OF_ANSWERS = ("classes", "answer_type")
 _FLAGS = {"exclude_graders": "exclude-grader", "columns": "column", "questions": "question"}
+
+
+class _Offer(NamedTuple):
+    is_plausible: bool
+    cost: int
+    option: Option
+    preview: str
 
 
 @dataclass(frozen=True)
@@ -38,12 +46,12 @@ class Attempt:
 
     def suggest(self, problems: Problems) -> list[str]:
         """The flags of each reading that works. The last of the `problems` is told what these readings give."""
-        offers: dict[tuple[int, ...], tuple[str, str]] = {}
+        offers: dict[tuple[int, ...], _Offer] = {}
         # An option costs its place in its list, for the likeliest come first. A cure may bring another doubt to light.
         waiting: list[tuple[int, Option, Option]] = [(place, {}, step) for place, step in enumerate(problems.options)]
         tried: list[Option] = []
         end = time.monotonic() + _SECONDS
-        while waiting and len(offers) < _OFFERED and len(tried) < _TRIALS and time.monotonic() < end:
+        while waiting and len(tried) < _TRIALS and time.monotonic() < end:
             cost, before, step = waiting.pop(0)
             if "query" in step and (first := before.get("query", self.reading.query)):
                 step = step | {"query": f"with file as ({first}) {step['query']}"}
@@ -56,19 +64,24 @@ class Attempt:
             if faults:
                 waiting += [(cost + place, option, own) for place, own in enumerate(faults.options, 1)]
                 waiting.sort(key=itemgetter(0))
-            elif not offers or cost < 2 or all(map(_is_plausible, found.values())):
-                offers.setdefault(_content(found), (shlex.join(_flags(option)), _preview(option, found)))
-        if offers:
-            shown = (f"\n  {flags}\n{preview}" for flags, preview in offers.values())
-            problems[-1] += (
-                f"\nThese options were tried on the grades. Add those that read them rightly:{''.join(shown)}"
-            )
-        return [flags for flags, _ in offers.values()]
+            else:
+                offers.setdefault(
+                    _content(found),
+                    _Offer(all(map(_is_plausible, found.values())), cost, option, _preview(option, found)),
+                )
+        # Readings in which the graders agree come first. Beside those, only the likeliest of the others are shown.
+        ranked = sorted(offers.values(), key=lambda offer: not offer.is_plausible)
+        ranked = [own for own in ranked if own.is_plausible or own.cost < 2 or not ranked[0].is_plausible][:_OFFERED]
+        flags = [shlex.join(_flags(offer.option)) for offer in ranked]
+        if ranked:
+            problems[-1] += "\nThese options were tried on the grades. Add those that read them rightly:"
+            problems[-1] += "".join(f"\n  {text}\n{own.preview}" for text, own in zip(flags, ranked, strict=True))
+        return flags
 
 
 def _is_plausible(grades: Grades) -> bool:
     alpha = krippendorff_alpha(grades.votes) if grades.question.answer_type == "class" else grades.answers.alpha()
-    return alpha is not None and alpha > 0
+    return alpha is not None and 0 < alpha < 1
 
 
 def _merged(first: Option, second: Option) -> Option:

@@ -1,6 +1,6 @@
 """Readings that are worth trying on a table that was refused."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -11,7 +11,7 @@ import numpy as np
 
 from whosaid.config.reading import Reading
 from whosaid.core.errors import Option
-from whosaid.data.readers.columns import GRADE_COLUMNS, side_columns, usual_columns
+from whosaid.data.readers.columns import GRADE_COLUMNS, side_columns, stem, usual_columns
 from whosaid.data.readers.grid import Grid, kappa
 from whosaid.data.readers.nested import parsed, spread
 from whosaid.data.readers.sql import quoted
@@ -47,7 +47,17 @@ def role_options(table: TextTable, known: dict[str, str], only_if_apt: bool = Fa
             merit = 2 * apart + agreement(image, grade) + 0.1 * (kinds(image) > kinds(grader)) - kinds(grade) / rows
             ranked.append((merit, {"columns": {role: table.name(key) for role, key in roles.items()}}))
     options: list[Option] = [option for _, option in sorted(ranked, key=lambda own: -own[0])[:_BEST]]
-    if missing == ["grade"] and len(asked := [key for key in free if 2 * kinds(key) < rows]) > 1:
+    if (
+        missing == ["grade"]
+        and len(
+            asked := [
+                key
+                for key in free
+                if kinds(known["image_id"], key) > kinds(known["image_id"]) and 2 * kinds(key) < rows
+            ]
+        )
+        > 1
+    ):
         options.append(
             {"query": f"select * from file unpivot (grade for question in ({', '.join(map(quoted, asked))}))"}
         )
@@ -71,13 +81,37 @@ def _collections(cells: list[Any], path: tuple[str, ...]) -> Iterator[tuple[tupl
         yield from _collections([cell.get(name) if isinstance(cell, dict) else None for cell in cells], (*path, name))
 
 
+def paired_series(table: TextTable) -> list[Option]:
+    """For worker1, answer1, worker2, answer2 and so on."""
+    series = defaultdict(list)
+    for key in table.keys[:100]:
+        series[stem(key)].append(quoted(key))
+    start = f"select {quoted([*usual_columns(table, 'image_id'), *table.keys][0])} as image_id"
+    return [
+        {"query": f"{start}, unnest([{', '.join(who)}]) as grader_id, unnest([{', '.join(what)}]) as grade from file"}
+        for who, what in permutations(series.values(), 2)
+        if len(who) == len(what) > 1
+    ][:2]
+
+
 def other_shapes(table: TextTable) -> list[Option]:
     """For grades in JSON or in joined lists: in objects of their own, side by side, by position, or under keys."""
     table = table.take(np.arange(min(len(table), 100)))
     items, people = (usual_columns(table, role) for role in GRADE_COLUMNS[:2])
-    items = items or ([] if people or table.matching(table.keys[0], r"^[\[{]") else table.keys[:1])
-    owner, other = ("grader_id", "image_id") if people and not items else ("image_id", "grader_id")
-    start = f"select {[*map(quoted, items + people), 'row_number() over ()'][0]} as {owner}"
+    if people and not items:
+        return _shapes(table, people[0], "grader_id", "image_id")
+    key = next(iter(items or [key for key in table.keys[:3] if _names_rows(table, key)]), None)
+    by_grader = _shapes(table, key, "grader_id", "image_id") if key in ("id", "key", "name") else []
+    return _shapes(table, key, "image_id", "grader_id") + by_grader
+
+
+def _names_rows(table: TextTable, key: str) -> bool:
+    return table.kinds(key) == len(table) and not table.matching(key, r"^[\[{]")
+
+
+def _shapes(table: TextTable, owner_key: str | None, owner: str, other: str) -> list[Option]:
+    """Each row belongs to one item or one grader, its `owner`."""
+    start = f"select {quoted(owner_key) if owner_key else 'row_number() over ()'} as {owner}"
     lists: dict[str, list[Any]] = {}  # by their SQL
     options: list[Option] = []
     queries = []
@@ -98,11 +132,14 @@ def other_shapes(table: TextTable) -> list[Option]:
                         for at, name in fields.items()
                     },
                 )
-                known = {owner: (items + people)[0]} if items + people else {}
+                known = {owner: owner_key} if owner_key else {}
                 kept = replace(flat, cells=flat.cells.select([*known.values(), *fields]))
                 options += [
                     {"columns": known | one["columns"]} for one in role_options(kept, known) if "columns" in one
                 ]
+            elif isinstance(longest, list) and isinstance(inner, list):
+                pair = f"unnest({place}::text[][])"
+                queries += [f"{start}, {pair}[{n}] as {other}, {pair}[{3 - n}] as grade from file" for n in (1, 2)]
             elif isinstance(longest, list):
                 lists[f"{place}::text[]"] = own
             elif isinstance(inner, dict) and len(longest) > 1 and owner == "image_id":

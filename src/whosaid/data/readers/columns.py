@@ -36,17 +36,18 @@ COUNTS = ("count", "counts", "n", "freq", "frequency")
 OCCASION = re.compile(r"(.*_)?(session|round|repeat|reading|attempt|trial|pass)(_(id|no|number))?")
 # Anywhere in a heading, these words show a result of the grades or a remark on them. The others must stand alone.
 _SIDE_WORDS = re.compile(
-    "gold|truth|true|gt|reference|consensus|majority|mv|final|adjudicat(ed|ion)|overall|agreement|mean|median|total|"
-    "worst|conf|confidence|certainty|sure|difficulty|complete|time|timestamp|seconds|date|comments?|notes?|feedback"
+    "gold|truth|true|gt|reference|consensus|majority|mv|final|adjudicat(ed|ion)|overall|agreement|mean|average|median|total|"
+    "worst|conf|confidence|certainty|sure|difficulty|complete|time|timestamp|seconds|date|comments?|notes?|feedback|"
+    "remarks?|num|raters|graders|annotators"
 )
 _SIDE_HEADINGS = re.compile(
     f"(patient|site|eye|sex|age|split|fold|batch|round|session|visit|quality|verdict|graderkind|graderfamily|"
-    f"{'|'.join(COUNTS)})(id)?"
+    f"target|expected|actual|outcome|result|resolved|aggregated?|groundtruth|{'|'.join(COUNTS)})(id|label|grade)?"
 )
 _A_PERSON = re.compile(
     r"[\w.+-]{1,64}@[\w-]+(\.[^\W_]+)+|\b(Dr|Prof|Mrs?|Ms)\.? [A-Z][a-z]+|(?i:\b(dr|prof)\. ?[a-z]+)"
 )
-_NUMBERED_GRADER = re.compile(rf"({'|'.join(' '.join(_USUAL['grader_id']).split())})(\d+|[a-z])|[rgw]\d+")
+_NUMBERED_GRADER = re.compile(rf"({'|'.join(' '.join(_USUAL['grader_id']).split())})(\d+|[a-r](?<!judged))|[rgw]\d+")
 _TOOL_MARKS = {"hitid", "assignmentstatus", "assignmentworkerid", "assignmenttaskid", "subjectids", "annotations"}
 _PICTURE = re.compile(rf"[^\s\[\]()\"']+({'|'.join(map(re.escape, SUFFIXES))})(?![^\W_])", re.IGNORECASE)
 _PUNCTUATION = re.compile(r"[\W_]+")
@@ -70,6 +71,11 @@ def squeezed(name: str) -> str:
 def listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - 8:,} more" if len(names) > 8 else ""
     return ", ".join(name[:60] for name in names[:8]) + more
+
+
+def stem(heading: str) -> str:
+    """What a series of headings has in common: `Eye 1` and `Eye 2`, or `Grade [cat]` and `Grade [dog]`."""
+    return re.sub(r"\d+", "#", re.sub(r"\s*\[.+\]$", "", heading))
 
 
 def is_picture(text: str) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from whosaid.config.reading import Reading
 from whosaid.core.errors import InputError, Option, Unclear
-from whosaid.data.readers.columns import is_remark, listed, numbered_grader, picture_in, squeezed, usual_columns
+from whosaid.data.readers.columns import is_remark, listed, numbered_grader, picture_in, squeezed, stem, usual_columns
 from whosaid.data.readers.grid import Grid
 from whosaid.data.readers.rows import summary_rows
 from whosaid.data.readers.table import Layout, TextTable, column_key
@@ -39,13 +39,13 @@ def is_transposed(table: TextTable, reading: Reading) -> bool:
     if 2 * sum(map(bool, map(numbered_grader, others))) > len(others):
         return False
     a_row_each = table.kinds(first) >= 0.8 * len(table)
-    if a_row_each and all(
-        len(numbered_grader(text) or "") > 4 for text in table.distinct(first)
-    ):  # `R3` may be a picture
-        return True
     named = [key for role in ("image_id", "grade") for key in usual_columns(table, role) if key not in ("id", "score")]
     if named or reading.columns.image_id:
         return False
+    if a_row_each and all(
+        len((numbered_grader(text) or "").rstrip("0123456789")) > 1 for text in table.distinct(first)
+    ):
+        return True  # `rater 3`, but R3 may be an item
     if any(table.matching(key, _MOMENT) for key in table.keys[:2]):
         return bool(_grader_columns(table, reading)) or len(table) < len(table.keys)
     return a_row_each and first in (*usual_columns(table, "grader_id"), column_key(reading.columns.grader_id or ""))
@@ -92,10 +92,6 @@ def read_transposed(table: TextTable, reading: Reading, classes: Sequence[str]) 
     return layout
 
 
-def _stem(heading: str) -> str:
-    return re.sub(r"\d+", "#", re.sub(r"\s*\[.+\]$", "", heading))
-
-
 def _items(layout: Layout, table: TextTable, texts: dict[str, str], reading: Reading) -> dict[str, dict[str, str]]:
     """Each column's item, and its question where there are several. A question is a heading without its item."""
     pictures = {key: name for key, text in texts.items() if (name := picture_in(text))}
@@ -105,7 +101,7 @@ def _items(layout: Layout, table: TextTable, texts: dict[str, str], reading: Rea
         }
         questions = dict.fromkeys(pictures, "") if len(set(pictures.values())) == len(pictures) else questions
     else:
-        questions = {key: _stem(text) for key, text in texts.items()}
+        questions = {key: stem(text) for key, text in texts.items()}
     if wanted := squeezed(reading.columns.grade or ""):
         chosen = [key for key, text in questions.items() if squeezed(text) == wanted]
         chosen = chosen or [key for key in questions if wanted in squeezed(texts[key])]
@@ -115,7 +111,10 @@ def _items(layout: Layout, table: TextTable, texts: dict[str, str], reading: Rea
         side = {text for text in uses if is_remark(text) and (uses[text] > 1 or len(text.split()) < 3)}
         chosen = [key for key, text in questions.items() if text not in side] or list(questions)
         if not by_picture and reading.layout != "transposed":
-            chosen = _one_series(table, {key: questions[key] for key in chosen}, reading)
+            asking, chosen = chosen, _one_series(table, {key: questions[key] for key in chosen}, reading)
+            if len(asking) > len(chosen) == len({questions[key] for key in chosen}):  # no series vouches for them
+                others = listed([texts[key] for key in asking if key not in chosen])
+                layout.warnings.append(f"{table.sources[0]}: off the scale, and so not taken for items: {others}.")
     if not chosen:
         raise InputError(f"{table.sources[0]}: no column asks about an item; the header has {table.header_text()}.")
     if by_picture:
@@ -149,6 +148,6 @@ def _one_series(table: TextTable, questions: dict[str, str], reading: Reading) -
 
 def series_options(table: TextTable) -> list[Option]:
     """A reading for each question that is asked again and again."""
-    uses = Counter(_stem(table.heading(key)) for key in table.keys)
+    uses = Counter(stem(table.heading(key)) for key in table.keys)
     series = [text for text, count in uses.most_common(3) if count > 1 and not is_remark(text)]
     return [{"layout": "transposed", "columns": {"grade": text}} for text in series]

@@ -103,7 +103,8 @@ class Grid:
             (np.ones(len(row)), (column, len(self.keys) + answer)), (len(self.keys) + len(self.answers),) * 2
         )
         group = sparse.csgraph.connected_components(uses, directed=False)[1]
-        if len(np.unique(row[_alike(row, group[column]) < np.bincount(row)[row]])) < 3:
+        of_rules = self.size() == len(np.unique(group[column]))  # each names one class
+        if of_rules or len(np.unique(row[_alike(row, group[column]) < np.bincount(row)[row]])) < 3:
             return [self.keys]
         return [self._where(group[: len(self.keys)] == own) for own in np.unique(group[column])]
 
@@ -113,6 +114,8 @@ class Grid:
         both = ((pair != BLANK) & (numbers != -1)).all(axis=0)
         pair, numbers = pair[:, both], numbers[:, both]
         if both.sum() < _FEWEST_ROWS or (pair == np.bincount(pair.ravel()).argmax()).mean() > 0.9:  # a rare class
+            return math.nan
+        if not np.ptp(pair, axis=1).any():  # two rules
             return math.nan
         is_scale = len(np.unique(pair)) > 3 and (np.ptp(numbers, axis=1) > 0).all()
         return max(kappa(*pair), np.corrcoef(numbers)[0, 1]) if is_scale else kappa(*pair)
@@ -135,23 +138,31 @@ class Grid:
     def outsiders(self) -> list[str]:
         """The columns that agree with the others no more than chance allows."""
         best = np.fmax.reduce(self._agreements)
-        return self._where(self._agreements < max(0.1, min(best / 2, 0.1 + 1.3 / math.sqrt(self.codes.shape[1]))))
+        return self._suspects(self._agreements < max(0.1, min(best / 2, 0.1 + 1.3 / math.sqrt(self.codes.shape[1]))))
 
-    def said_otherwise_in(self, others: "Grid") -> list[str]:
-        """Those of `others` that would agree with a column here if their answers were recoded, or rounded."""
-        own, found = (self.codes != BLANK).sum(axis=1).argmax(), []
-        for key, codes, numbers in zip(others.keys[:100], others.codes, others.numbers, strict=False):
-            both = (codes != BLANK) & (self.codes[own] != BLANK)
-            if (rows := both.sum()) < _FEWEST_ROWS:
-                continue
-            kinds = np.unique(codes[both], return_inverse=True)[1]
-            if 1 < kinds.max() + 1 <= min(self.size() + 1, rows / 3, 100):
-                table = sparse.coo_array((np.ones(rows), (kinds, self.codes[own, both]))).tocsr()
-                found += [key] * bool(kappa(table.argmax(axis=1)[kinds], self.codes[own, both]) > 0.3 + rows**-0.5)
-            elif self.size() > 5 and np.fmin.reduce(self.numbers[own]) < np.median(numbers[both]) < np.fmax.reduce(
-                self.numbers[own]
-            ):
+    def _suspects(self, found: np.ndarray) -> list[str]:
+        """A crowd has graders of every kind, so there only a column that alone has no gap is suspect."""
+        is_full = (self.codes != BLANK).all(axis=1)
+        return self._where(found if len(self.keys) <= _COLUMNS_COMPARED else found & is_full & (is_full.mean() < 0.5))
+
+    def akin_in(self, others: "Grid") -> list[str]:
+        """Those of `others` that may be graders: as sparse as these, within their range, or agreeing once recoded."""
+        filled, found = self.codes != BLANK, []
+        own, low, high = (
+            filled.sum(axis=1).argmax(),
+            np.fmin.reduce(self.numbers, None),
+            np.fmax.reduce(self.numbers, None),
+        )
+        for key in others.answered()[:100]:
+            codes, numbers = (cells[others.keys.index(key)] for cells in (others.codes, others.numbers))
+            both = (codes != BLANK) & filled[own]
+            kinds, rows = np.unique(codes[both], return_inverse=True)[1], both.sum()
+            is_sparse = max(filled.mean(), (codes != BLANK).mean()) < 0.5
+            if is_sparse or (self.size() > 5 and low < np.median(numbers[codes != BLANK]) < high):
                 found.append(key)
+            elif rows >= _FEWEST_ROWS and 0 < kinds.max() < min(self.size() + 1, rows / 3, 100):
+                pairs = sparse.coo_array((np.ones(rows), (kinds, self.codes[own, both]))).tocsr()
+                found += [key] * bool(kappa(pairs.argmax(axis=1)[kinds], self.codes[own, both]) > 0.3 + rows**-0.5)
         return found
 
     def sums(self) -> list[str]:
@@ -171,7 +182,7 @@ class Grid:
             risk = (np.bincount(row, misses)[row] / np.bincount(row)[row]).clip(max=0.99)
             luck = np.exp(np.bincount(column, np.log1p(-risk), len(self.keys)))
             found |= (np.bincount(column, misses, len(self.keys)) == 0) & (luck < 0.01)
-        return self._where(found)
+        return self._suspects(found)
 
     def has_a_key(self) -> bool:
         """Whether two columns tell the rows apart, as item and grader do, and two graders' answers do not."""

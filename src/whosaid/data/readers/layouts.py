@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from whosaid.config.reading import Reading
 from whosaid.core.errors import InputError, Unclear
 from whosaid.data.readers.answers import probability_columns, with_plain_grades
-from whosaid.data.readers.candidates import other_shapes, role_options
+from whosaid.data.readers.candidates import other_shapes, paired_series, role_options
 from whosaid.data.readers.columns import (
     GRADE_COLUMNS,
     MissingColumn,
@@ -100,7 +100,13 @@ def _plain_table(table: TextTable, reading: Reading, classes: Sequence[str], may
                 return layout
         except Unclear as error:
             raise Unclear(
-                str(error), [*error.options[:2], *role_options(table, {}, only_if_apt=True), *error.options[2:]]
+                str(error),
+                [
+                    *paired_series(table),
+                    *error.options[:2],
+                    *role_options(table, {}, only_if_apt=True),
+                    *error.options[2:],
+                ],
             ) from None
     return _long_table(table, reading)
 

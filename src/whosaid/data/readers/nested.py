@@ -62,7 +62,7 @@ def parse_records(address: str, text: str, words: frozenset[str]) -> Records:
 def _records_in(whole: Any, words: frozenset[str]) -> list[Any]:
     """A list, bare or in a wrapper; pandas' columns; records under their ids; or values under two keys."""
     if not isinstance(whole, dict):
-        return [own if isinstance(own, dict) else {"values": own} for own in whole] if isinstance(whole, list) else [0]
+        return [own if isinstance(own, dict) else _by_place(own) for own in whole] if isinstance(whole, list) else [0]
     inner = list(whole.values())
     if len(inner) == 1 and isinstance(inner[0], list):
         return _records_in(inner[0], words)
@@ -85,6 +85,10 @@ def _records_in(whole: Any, words: frozenset[str]) -> list[Any]:
     return [dict(zip(KEYED, cell, strict=True)) for cell in cells]
 
 
+def _by_place(row: Any) -> Any:
+    return {f"#{place}": cell for place, cell in enumerate(row, 1)} if isinstance(row, list) else row
+
+
 def cell_text(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else json.dumps(value, default=str)
 
@@ -94,7 +98,8 @@ def records_table(address: str, records: Records) -> TextTable:
     limits.require_at_most(len(names), limits.COLUMNS, address, "columns")
     limits.require_at_most(len(names) * len(records), limits.CELLS, address, "cells")
     columns = [[cell_text(record.get(name)) for _, record in records] for name in names]
-    return TextTable.of(address, names, columns, np.array([number for number, _ in records], int))
+    header = None if all(name.startswith("#") for name in names) else names
+    return TextTable.of(address, header, columns, np.array([number for number, _ in records], int))
 
 
 def parsed(value: Any) -> Any:

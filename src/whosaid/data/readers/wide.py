@@ -20,6 +20,8 @@ from whosaid.data.readers.columns import (
     listed,
     numbered_grader,
     side_columns,
+    squeezed,
+    stem,
     usual_columns,
     with_roles,
     words_of,
@@ -60,8 +62,9 @@ def read_wide(table: TextTable, reading: Reading, classes: Sequence[str]) -> Lay
         body = table.where(~summary)
         grid = Grid.of(body, candidates, reading)
         grid = grid.without(grid.sums())
-        shared = {*grid.sharing_a_scale().keys, *filter(numbered_grader, grid.keys)}
-        graders = [key for key in grid.keys if key in shared]
+        shared = {*grid.sharing_a_scale().keys, *(key for key in grid.keys if numbered_grader(key) == squeezed(key))}
+        series = {stem(table.heading(key)) for key in shared if table.headings}
+        graders = [key for key in grid.keys if key in shared or stem(table.heading(key)) in series]
         if reading.layout == "wide":
             graders = grid.keys
         elif len(grid.only(graders).answered()) < 2 or any(table.matching(key, r"^\[?\s*\{") for key in graders[:9]):
@@ -134,7 +137,7 @@ def _doubts(table: TextTable, id_key: str | None, grid: Grid, rest: Grid, classe
         yield "they look like questions or items, with a row a grader", [{"layout": "transposed"}, *naming(grid.keys)]
     if twins := [key for key in grid.keys if table.name(key) != headings[key]]:
         yield without(twins, "have one heading")
-    if len(scales := grid.scales()) > 1:
+    if (len(set(map(stem, headings.values()))) > 1 or not table.headings) and len(scales := grid.scales()) > 1:
         yield f"{listed([headings[key] for key in scales[1]])} have another scale", naming(*scales[:4], grid.keys)
     kin = _headed_alike(headings) | people if table.headings else set(grid.keys)
     if len(graded := [key for key in grid.keys if words_of(headings[key]) & GRADE_WORDS]) == 1 and not agree:
@@ -149,7 +152,7 @@ def _doubts(table: TextTable, id_key: str | None, grid: Grid, rest: Grid, classe
         yield without(strangers, "is not headed as a grader, as the others are")
     if derived := [key for key in grid.derived() if key in strangers]:
         yield without(derived, "always has its row's commonest, highest or lowest grade, as a consensus does")
-    if recoded := grid.said_otherwise_in(rest):
+    if recoded := grid.akin_in(rest):
         why = f"{listed(list(map(table.heading, recoded)))} may be a grader too, with other answers"
         yield why, naming(grid.keys, [*grid.keys, *recoded])
 
@@ -157,7 +160,10 @@ def _doubts(table: TextTable, id_key: str | None, grid: Grid, rest: Grid, classe
 def _headed_alike(headings: dict[str, str]) -> set[str]:
     """Such as w1 and w2, A and B, addresses, or `label ana` and `label ben`."""
     marks = {
-        key: {"@" if "@" in text else "A" if len(text) == 1 else shape(text), *(words_of(text) & GRADE_WORDS)}
+        key: {
+            "@" if "@" in text else "A" if len(text) == 1 and text.isalpha() else shape(text),
+            *(words_of(text) & GRADE_WORDS),
+        }
         for key, text in headings.items()
     }
     users = Counter(mark for own in marks.values() for mark in own)
@@ -219,11 +225,16 @@ def _marks_for_no_grade(layout: Layout, counts: dict[str, int], reading: Reading
         shares[keys[text]] += count
     used = set(shares) - marks
     unknown = used.difference(map(class_key, [*classes, *reading.class_aliases, *reading.ungradable]))
-    is_full, words = used == set(shares), [key for key in used if not re.fullmatch(r"-?[\d.,]+", key)]
-    doubtful = ""
-    if is_full and not classes and len(words) == 1 < len(used) - 1 and ("-1" in used or shares[words[0]] > 0.3 * cells):
-        doubtful = words[0] * (words[0] in unknown)
-    elif "-1" in unknown and (classes or not (used <= {"-1", "1"} or any(key[0] == "-" for key in used - {"-1"}))):
+    is_full, doubtful = used == set(shares), ""
+    odd = [key for key in used if not re.fullmatch(r"-?(?!99)\d[\d.,]*", key)]  # a letter, a dot or 99 among numbers
+    if is_full and not classes and len(odd) == 1 < len(used) - 1 < 12:
+        is_likely = "-1" in used or shares[odd[0]] > 0.3 * cells or not odd[0].isalpha()
+        doubtful = odd[0] if is_likely and odd[0] in unknown else ""
+    if (
+        not doubtful
+        and "-1" in unknown
+        and (classes or not (used <= {"-1", "1"} or any(key[0] == "-" for key in used - {"-1"})))
+    ):
         if classes or (is_full and (not layout.table.headings or shares["-1"] > cells / 2)):
             marks.add("-1")
             layout.warnings.append(f"{source}: -1 is read as no grade. If it is a class, list the classes.")
