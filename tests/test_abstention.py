@@ -163,7 +163,7 @@ def test_an_unreadable_eye_refers_its_patient(served, tmp_path, capsys):
 SERVE = """
 import json, sys, mlflow, pandas
 mlflow.set_tracking_uri(sys.argv[1])
-model = mlflow.pyfunc.load_model("models:/small@champion")
+model = mlflow.pyfunc.load_model("models:/small@challenger")
 pictures = [open(name, "rb").read() for name in sys.argv[2:]]
 alone = model.predict(pandas.DataFrame({"image": pictures}))
 grouped = model.predict(pandas.DataFrame({"image": pictures, "group": "ann"}))

@@ -80,7 +80,7 @@ def test_from_day_one_to_an_adjudicated_test_set(tmp_path, capsys):
 
     second = run(project, "second")
     assert not second["promotion"]["promoted"]
-    assert "no adjudicated test image" in second["promotion"]["reason"]
+    assert "no adjudicated test item" in second["promotion"]["reason"]
     where = [f"--tracking-uri={project.settings['tracking_uri']}", f"--output={shown}"]
     assert main(["promote", project.config().name, "--reason=it agrees more", *where]) == 0
     page = (shown / "report.html").read_text()
@@ -101,10 +101,12 @@ def test_from_day_one_to_an_adjudicated_test_set(tmp_path, capsys):
     assert main(["regrade", str(shown), "--adjudicate", "--budget=30", f"--output={sheet}"]) == 0
     rows = read_rows(sheet)
     assert {row["image_id"] for row in rows if row["split"] == "test"} <= held_out
+    assert [row["split"] for row in rows[15:]] == ["val"] * 10 + ["train"] * 5
     write_rows(sheet, [row | {"grade": CLASSES[truth[row["image_id"]]]} for row in rows])
     project.settings["data"] |= {"reference": sheet.name, "trusted": sheet.name}
     third = run(project, "third")
     assert (third["provisional"], third["promotion"]["comparison"]["images"]) == (False, 15)
+    assert third["referral"]["adjudicated"] and not first["referral"]["confidence_reached"]
     assert "rovisional" not in (shown / "report.html").read_text() + (shown / "MODEL_CARD.md").read_text()
     confidences = {row["image_id"]: row for row in read_rows(shown / "consensus.csv")}
     for row in read_rows(sheet)[15:]:

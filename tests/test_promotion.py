@@ -144,6 +144,12 @@ def test_a_model_that_hardly_decides_is_refused(ours, champion):
     assert not verdict(ours, champion).passed
 
 
+def test_referring_every_negative_is_refused_though_one_positive_is_let_through():
+    answers = wrong_on(referral_threshold=1e-9)
+    answers.probabilities[2] = [1, 0, 0]
+    assert verdict(answers, None).reason.startswith("Its referrals are no better than chance")
+
+
 @pytest.mark.parametrize("champion", [None, wrong_on(range(300), referral_threshold=0.8)])
 @pytest.mark.parametrize(("threshold", "passed"), [(0.52, True), (0.55, False), (0.665, False)])
 def test_a_target_that_is_clearly_missed_is_refused_first_or_not(champion, threshold, passed):

@@ -42,6 +42,7 @@ def runs(tmp_path_factory):
     project.settings |= {"tracking_uri": sqlite_uri(project.folder)}
     project.settings["data"] |= {"group_column": "patient", "class_aliases": {"1+ (mild?)": "one"}}
     first = whole_run(project, "first")
+    assert main(["promote", str(project.write())]) == 0
     project.grades += [project.grades[0] | {"image_id": f"im{n:03d}", "grader_id": "=1+1"} for n in range(5)]
     return project, first, whole_run(project, "second", "report={thumbnails: false, pseudonyms: true}")
 
@@ -66,7 +67,9 @@ def browse():
 def test_the_report_says_what_the_results_say_and_names_stay_text(runs, browse):
     project, (results, folder), _ = runs
     page, error = browse(folder), results["registered"]["test"]["error"]
-    assert page.inner_text("body").startswith(f"Version 1 (ensemble) was promoted: it has {error:.2f}% error")
+    heading, bad_news, *_ = page.inner_text("body").splitlines()
+    assert heading.startswith(f"Version 1 (ensemble) was not promoted: it has {error:.2f}% error")
+    assert bad_news.startswith("The target of 97% is not met")
     assert (
         page.locator("#methods tr", has_text="wdn").inner_text().split()[1]
         == f"{results['methods']['wdn']['test']['error']['mean']:.2f}"

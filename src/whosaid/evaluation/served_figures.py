@@ -115,8 +115,12 @@ def unfit_to_serve(truth: Truth, answers: Answers, sensitivity: float) -> list[s
     if (abstaining := (answers.abstained != "").mean()) > 0.5:
         found.append(f"It abstains on {abstaining:.0%} of the test items, which are unlike its training items.")
     for which, decided in referrals(truth, answers).items():
-        if not which and decided.referred.all() and not decided.positive.all():
-            found.append("It refers every test item. Validation needs more positives, or the model must be better.")
+        ill, well = decided.referred[decided.positive], decided.referred[~decided.positive]
+        if not which and len(well) and well.mean() >= (ill.mean() if len(ill) else 1):
+            found.append(
+                f"Its referrals are no better than chance: it refers {well.sum():,} of {len(well):,} negative test "
+                f"items, and {ill.sum():,} of {len(ill):,} positive ones."
+            )
         if not truth.provisional and _clearly_below(decided, sensitivity):
             share = decided.shares()["sensitivity"]
             found.append(f"The target of {sensitivity:g}% is not met: test sensitivity{which} is {share}.")
