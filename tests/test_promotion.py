@@ -145,7 +145,7 @@ def test_a_model_that_hardly_decides_is_refused(ours, champion):
 
 
 def test_referring_every_negative_is_refused_though_one_positive_is_let_through():
-    answers = wrong_on(referral_threshold=1e-9)
+    answers = screening(1e-9)
     answers.probabilities[2] = [1, 0, 0]
     assert verdict(answers, None).reason.startswith("Its referrals are no better than chance")
 

@@ -126,6 +126,8 @@ def test_too_few_positives_lower_the_threshold_and_the_stated_confidence():
     point = point_of(*adjudicated(20, gap=4))
     assert point.confidence_reached == pytest.approx(1 - 0.97**20)
     assert "has 20 positives" in (warning := referral_warnings(Referral(), point, "")[0]) and "takes 76" in warning
+    score, grades = adjudicated(20, gap=4)
+    assert "cannot assure the target" in described(point, score, grades.known == 1)
     assert Screening(20).outcome(100)[0] >= 75  # the lowest positive itself meets the target in 46%
 
 

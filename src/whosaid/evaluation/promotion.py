@@ -269,8 +269,8 @@ def _describe(found: Comparison, incumbent: Incumbent) -> str:
         )
     if found.margin:
         sentences.append(
-            f"With {found.confidence:.0%} confidence the difference is at most {found.upper_bound:+.3f}, and the "
-            f"margin is {found.margin:+g}."
+            f"With {found.confidence:.0%} confidence the difference is at most {found.upper_bound:+.3f}, which is "
+            f"{'within' if found.upper_bound <= found.margin else 'beyond'} the margin of {found.margin:+g}."
         )
     if found.images_left_out:
         sentences.append(

@@ -234,6 +234,8 @@ def _describe_referral(point: OperatingPoint, whom: str) -> str:
     if not point.adjudicated:
         seen = "are seen to err where the model does" if point.shared_mistakes else "may overlook what the model does"
         sentences.append(f"No confidence is stated for the target: validation has only grades, and graders {seen}.")
+    elif (point.confidence_reached or 1) < (point.confidence or 0):
+        sentences.append(f"Validation cannot assure the target of {point.target:g}% with the confidence asked for.")
     elif point.confidence_reached and (tested is None or tested >= point.target):
         sentences.append(f"The target of {point.target:g}% holds with {point.confidence_reached:.0%} confidence.")
     if point.specificity_cost:
