@@ -15,6 +15,7 @@ from whosaid.evaluation.served_figures import Referrals, floor_figures, referral
 from whosaid.evaluation.uncertainty import sign_flip_p, upper_bound
 
 _OVERRULE = "A person can overrule the gate with `whosaid promote`."
+_RECENT = 15  # versions that tell how good a typical one is now, since grades keep coming
 
 
 @dataclass(frozen=True)
@@ -202,16 +203,17 @@ def compare(
 
 
 def _luck(difference: np.ndarray, unit: np.ndarray, refused: Sequence[float]) -> float:
-    """The challenger's lead over the typical earlier version, if the best of so many equal ones could have it.
+    """The challenger's lead over the typical recent version, if the best of so many equal ones could have it.
 
     A test set that judges every night picks the version that happens to suit it, whose figure is then too good.
     """
     if not refused:
         return 0
-    versions, lead = len(refused) + 1, float(np.median([0, *refused]) - difference.mean())
+    versions, lead = len(refused) + 1, float(np.median([0, *refused][-_RECENT:]) - difference.mean())
     # Half of the variance of two versions' difference is each one's own.
     variance = (np.bincount(unit, difference - difference.mean()) ** 2).sum() / len(difference) ** 2 / 2
-    return lead if 0 < lead < ndtri(1 - 0.05 / versions) * np.sqrt(variance * (1 + 1 / versions)) else 0
+    most = ndtri(1 - 0.01 / versions) * np.sqrt(variance * (1 + 1 / min(versions, _RECENT)))
+    return lead if 0 < lead < most else 0
 
 
 def _guards(truth: Truth, challenger: Answers, champion: Answers, level: float, stricter: bool) -> dict[str, Guard]:
