@@ -5,12 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from whosaid.consensus.answers import Answers
+from whosaid.consensus.opinions import MODEL, PERSON
 
 RATING_CROWDS = (
     *("alike", "varied", "pair", "spammers", "reversed", "slips", "skewed", "specialists", "lone", "few items"),
+    *("copies", "near copies", "weak models", "declared weak models", "strong models", "declared strong models"),
+    *("a panel and weak models", "a panel and declared weak models", "a panel and strong models", "a panel and copies"),
 )
-TAG_CROWDS = ("alike", "varied", "spammers", "few items")
-PERSON, MODEL, PEOPLE = 0, 1, 20
+TAG_CROWDS = ("alike", "varied", "spammers", "copies", "weak models", "a panel and weak models", "few items")
+PEOPLE = 20
 
 
 def answers_in(table: np.ndarray, kind: str = "") -> Answers:

@@ -1,6 +1,8 @@
 """Ratings, tags and several questions, from grades alone and in the estimators. All crowds here are simulated."""
 
 import json
+from dataclasses import replace
+from itertools import product
 from xml.etree import ElementTree
 
 import numpy as np
@@ -17,6 +19,8 @@ from whosaid.cli.main import main
 from whosaid.consensus.answer_fit import answer_consensus
 from whosaid.consensus.graders.answer_evidence import AnswerEvidence, load_evidence
 from whosaid.consensus.graders.evidence import Names
+from whosaid.consensus.opinions import Opinions
+from whosaid.consensus.ordered import shows_order
 from whosaid.core.question import Question
 from whosaid.evaluation.answer_metrics import answer_metrics
 
@@ -124,7 +128,8 @@ def test_a_form_has_a_row_for_each_item_and_question(form, tmp_path):
     config, scores, tags = form
     known = tmp_path / "known.csv"
     known.write_text("image_id,question,grade\ni000,quality,9.25\ni000,topics,c;a\ni000,stage,0\ni001,topics,none\n")
-    assert not main(["consensus", str(config), "--output", str(tmp_path / "out.csv"), "--known", str(known)])
+    for more in ([], ["--known", str(known)]):
+        assert not main(["consensus", str(config), "--output", str(tmp_path / "out.csv"), *more])
     found = dict(list(pd.read_csv(tmp_path / "out.csv", dtype={"grade": str}).groupby("question")))
     assert {name: len(own) for name, own in found.items()} == {"quality": 120, "stage": 120, "topics": 100}
     quality, stage, topics = found.values()
@@ -198,6 +203,42 @@ def test_skill_on_other_questions_tells_whom_to_believe():
         found = whosaid.find_consensus(whosaid.read_grades(source, question="q0", answer_type="rating"))
         errors.append(np.mean((found.score - truth[0][np.array(found.image_ids, int)]) ** 2))
     assert errors[0] < 0.85 * errors[1]
+
+
+def test_order_is_used_where_the_grades_show_it_and_nowhere_else():
+    truth, table = rating_crowd("alike", np.random.default_rng(18), 1000)
+    truth, table = (np.clip((own - 1.01) // 1.6, 0, 4) for own in (truth, table))
+
+    def found(names):
+        rows = [row[:3] for row in rows_of(table, "", lambda own: names[int(own)])]
+        grades = whosaid.find_consensus(rows).grades
+        return np.array([names.index(grade) for grade in grades])
+
+    unordered = found("abcde")
+    assert (found("01234") == truth).mean() > (unordered == truth).mean() + 0.02
+    assert (found("20413") == unordered).mean() > 0.99
+    # Two pairs of classes, each confused within itself, are no scale.
+    pairs = np.array(
+        [[0, 1], [1, 0], [2, 3], [3, 2], [0, 0], [1, 1], [2, 2], [3, 3]] * 20 + [*product(range(4), repeat=2)] * 2
+    )
+    item, grader = np.indices(pairs.shape).reshape(2, -1)
+    assert not shows_order(replace(Opinions.collapsed(item, grader, pairs.ravel(), len(pairs), 4), ordered=True))
+
+
+def test_skill_on_other_questions_helps_with_classes():
+    random = np.random.default_rng(19)
+    truth, careful = random.integers(4, size=(4, 1500)), np.tile([0.4, 0.9], 400)
+    grader = random.integers(800, size=(4, 1500, 3))
+    given = np.where(
+        random.random(grader.shape) < careful[grader], truth[:, :, None], random.integers(4, size=grader.shape)
+    )
+    question, item, _ = np.indices(grader.shape).reshape(3, -1)
+    table = pd.DataFrame({"image_id": item, "grader_id": grader.ravel(), "grade": given.ravel(), "question": question})
+    right = []
+    for source in (table, table[table["question"] == 0]):
+        found = whosaid.find_consensus(whosaid.read_grades(source, question="0"))
+        right.append(np.mean(np.array(found.grades, int) == truth[0][np.array(found.image_ids, int)]))
+    assert right[0] > right[1] + 0.005
 
 
 def test_the_regressor_is_not_behind_a_ridge_regression_on_the_mean():

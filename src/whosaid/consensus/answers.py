@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import SimpleNamespace
 from typing import ClassVar
 
 import numpy as np
 import scipy.sparse
 from scipy.special import expit
 
+from whosaid.consensus.blocs import find_blocs
 from whosaid.consensus.opinions import Opinions
 
 Numbers = np.ndarray | Sequence[float]
-_BINS, _SETS = 7, 24
+_BINS = 7
+_MOST_TAGS, _MOST_TICKS = 8, 1_000_000  # in which blocs are looked for
 _MOST_PARTIES = 8
 _FEW_ITEMS = 30
 _GRADES_OF_NO_SKILL = 10  # that each grader starts with
@@ -63,16 +64,22 @@ class Answers:
         return replace(kept, item=(np.cumsum(mask) - 1)[kept.item], n_items=int(mask.sum()))
 
     def as_classes(self) -> Opinions:
-        """Ratings in bins, and each set of tags as a class. Rare sets share theirs."""
+        """Ratings in bins, and tags by whether the commonest is ticked."""
         if self.value.ndim == 1:
             steps = np.unique(self.value)
             edges = steps if len(steps) <= _BINS else np.unique(np.quantile(self.value, np.arange(1, _BINS) / _BINS))
             labels = np.searchsorted(edges, self.value)
         else:
-            _, same, sizes = np.unique(np.packbits(self.value > 0.5, axis=1), False, True, True, axis=0)
-            rank = np.argsort(np.argsort(-sizes, kind="stable"))[same.ravel()]
-            labels = np.where(rank < _SETS, rank, _SETS + rank % _SETS)
-        return Opinions.collapsed(self.item, self.grader, labels, self.n_items, int(labels.max(initial=0)) + 1)
+            labels = (self.value[:, self.value.sum(axis=0).argmax()] > 0.5).astype(int)
+        sizes = self.n_items, int(labels.max(initial=0)) + 1
+        return Opinions(self.item, self.grader, labels, np.ones(len(labels)), *sizes, self.kind, self.family)
+
+    def by_tag(self) -> "Answers":
+        """Each of an item's commonest tags becomes an item, rated 0 or 1."""
+        tags = np.argsort(-self.value.sum(axis=0), kind="stable")[: np.clip(_MOST_TICKS // len(self.item), 1, _MOST_TAGS)]
+        each = replace(self, value=self.value[:, 0]).of_opinions(np.tile(np.arange(len(self.item)), len(tags)))
+        item = (self.item + self.n_items * np.arange(len(tags))[:, None]).ravel()
+        return replace(each, item=item, value=self.value[:, tags].T.ravel().round(), n_items=self.n_items * len(tags))
 
     @cached_property
     def n_graders(self) -> int:
@@ -102,7 +109,7 @@ class Panel:
     """Who graded each item. The members of a bloc share a weight of 1 there, and are left out together."""
 
     def __init__(self, answers: Answers) -> None:
-        found = SimpleNamespace(found=[], voice=np.arange(answers.n_graders))
+        found = find_blocs((answers.by_tag() if answers.value.ndim > 1 else answers).as_classes())
         original, in_camp = np.arange(answers.n_graders), np.zeros(answers.n_graders, bool)
         for bloc in found.found:
             in_camp[bloc.graders] |= bloc.reason == "camp"

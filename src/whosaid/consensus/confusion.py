@@ -5,15 +5,17 @@ A grader knows the class with a probability of their own, and otherwise answers 
 no matrix.
 """
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse
 
 from whosaid.consensus.em import FEWEST_COMPARED, Tally, normalised, run_em
+from whosaid.consensus.ordered import near_misses, shows_order
 
 STRENGTHS = (2.0, 8.0, 32.0, 128.0)
 _ITERATIONS, _TOLERANCE = 30, 3e-3
+_SOME_GRADES = 10
 _CLEAR_POLL = 0.5  # of one grader's voice
 
 
@@ -37,9 +39,13 @@ def skill_and_guess(
     classes, seen, right = tally.votes.n_classes, by_class.sum(axis=1), tally.of_graders(right)
     some = np.maximum(seen, 1e-12)
     crowd = right.sum() / some.sum()
-    chi_square = ((right - crowd * seen) ** 2 / some).sum() / max(crowd * (1 - crowd), 1e-12)
+    say = seen / (seen + _SOME_GRADES)
+    elsewhere = tally.skill_elsewhere - say @ tally.skill_elsewhere / (say.sum() + 1e-12)
+    slope = max(say @ (elsewhere * (right / some - crowd)), 0) / (say @ elsewhere**2 + 1)
+    expected = (crowd + slope * elsewhere).clip(crowd / 2, (1 + crowd) / 2)
+    chi_square = ((right - expected * seen) ** 2 / some).sum() / max(crowd * (1 - crowd), 1e-12)
     prior = min(_prior_grades(chi_square, seen), 2 * strength)
-    accuracy = (right + prior * crowd) / (seen + prior)
+    accuracy = (right + prior * expected) / (seen + prior)
 
     usual = ((np.bincount(tally.label, given, classes) + 1 / classes) / (seen.sum() + 1))[tally.label]
     prior = _prior_grades(((given**2 / (usual * some[tally.grader])).sum() - seen.sum()) / (classes - 1), seen)
@@ -88,6 +94,10 @@ class HeldOut:
         places = (self.item, np.arange(len(self.item)))
         self.by_item = scipy.sparse.csr_array((self.weight, places), (cells.shape[0], len(self.item)))
 
+    @cached_property
+    def _is_scale(self) -> bool:
+        return shows_order(self.tally.votes)
+
     def likelihoods(self, posterior: np.ndarray, strength: float, shared: bool = False) -> np.ndarray:
         """[the items' answers, classes]. Rows of zeros in `posterior` teach nothing."""
         tally = self.tally
@@ -95,6 +105,7 @@ class HeldOut:
         by_class = tally.of_graders(counts)
         expected = _expected(tally, counts, by_class, strength)
         if shared:
+            expected = (expected + near_misses(tally, counts)) / 2 if self._is_scale else expected
             expected = _with_shared_mistakes(tally, expected, counts, by_class)
         if np.isinf(strength):
             return expected[self.answer]
@@ -110,6 +121,13 @@ class HeldOut:
 
 def with_matrices(tally: Tally, start: np.ndarray, strength: float) -> np.ndarray:
     return run_em(tally, partial(confusion, strength=strength), start, None, _ITERATIONS, _TOLERANCE)
+
+
+def with_order(tally: Tally, start: np.ndarray) -> np.ndarray:
+    def model(tally: Tally, counts: np.ndarray) -> np.ndarray:
+        return _with_shared_mistakes(tally, near_misses(tally, counts), counts, tally.of_graders(counts))
+
+    return run_em(tally, model, start, None, _ITERATIONS // 2, _TOLERANCE)
 
 
 def without_matrices(tally: Tally, posterior: np.ndarray) -> np.ndarray:

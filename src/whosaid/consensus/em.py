@@ -41,6 +41,13 @@ class Tally:
     def on_diagonal(self) -> np.ndarray:
         return self.label[:, None] == np.arange(self.votes.n_classes)
 
+    @cached_property
+    def skill_elsewhere(self) -> np.ndarray:
+        """Each grader's, on other questions."""
+        skill = np.zeros(self.votes.n_graders)
+        skill[self.votes.grader] = 0 if self.votes.skill is None else self.votes.skill
+        return skill
+
     def of_graders(self, by_answer: np.ndarray) -> np.ndarray:
         return self._by_grader @ by_answer
 

@@ -13,10 +13,12 @@ from whosaid.consensus.confusion import (
     order_by_names,
     starting_vote,
     with_matrices,
+    with_order,
     without_matrices,
 )
 from whosaid.consensus.em import FEWEST_COMPARED, PRIOR_ACCURACY, Tally, normalised
 from whosaid.consensus.opinions import Opinions
+from whosaid.consensus.ordered import shows_order
 
 _ENOUGH_HELD_OUT = 20_000  # grades
 _CORRELATIONS = np.linspace(0, 1, 21) ** 2
@@ -43,6 +45,8 @@ def independent_consensus(opinions: Opinions, vote_odds: float = 1.0) -> np.ndar
     weights = normalised(np.mean(fits, axis=1)[None] + np.log([1, 1, vote_odds]))[0]
     vote = normalised(opinions.totals() * _log_odds(accuracy, opinions.n_classes))
     mixed = weights[0] * matrix + weights[1] * plain + weights[2] * vote
+    if shows_order(opinions):  # not by its likelihood: matrices fit the grades better even where they err more
+        mixed = (mixed + with_order(tally, start)) / 2
     best = (matrix, strength) if weights[0] > weights[1] else (plain, np.inf)
     return _tempered(mixed, graders, _correlation(held_out, *best, graders[held_out.rows]))
 

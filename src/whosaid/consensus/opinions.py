@@ -7,7 +7,7 @@ import numpy as np
 
 PERSON, MODEL, RULE = range(3)
 NO_FAMILY = -1
-DECLARED = ("kind", "family", "stated")  # what only some grades come with
+DECLARED = ("kind", "family", "stated", "skill")  # what only some grades come with
 
 
 def shares_of_one(item: np.ndarray, grader: np.ndarray) -> np.ndarray:
@@ -37,6 +37,8 @@ class Opinions:
     kind: np.ndarray | None = None  # of the grade's grader: PERSON, MODEL or RULE
     family: np.ndarray | None = None  # a number, or NO_FAMILY
     stated: np.ndarray | None = None  # [grades, classes]: probabilities, or zeros for a grade that states none
+    skill: np.ndarray | None = None  # of the grade's grader on other questions, in standard units
+    ordered: bool = False  # whether the classes may be a scale
 
     @classmethod
     def collapsed(

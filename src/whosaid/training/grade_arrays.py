@@ -13,7 +13,7 @@ import scipy.sparse
 from whosaid.consensus.answers import Answers
 from whosaid.consensus.em import UNKNOWN
 from whosaid.consensus.opinions import Opinions
-from whosaid.core.classes import class_key
+from whosaid.core.classes import class_key, looks_ordinal
 from whosaid.core.question import Question
 from whosaid.data.grades import Grades
 
@@ -55,7 +55,8 @@ def labels_of_rows(index: pd.Index | None, features: np.ndarray, y: Any, trusted
     _refuse_spellings(classes)
     known = np.full(len(rows), UNKNOWN)
     known[known_rows] = label[len(item) :]
-    return Labels(classes, Opinions.collapsed(item, grader, label[: len(item)], len(rows), len(classes)), known)
+    votes = Opinions.collapsed(item, grader, label[: len(item)], len(rows), len(classes))
+    return Labels(classes, replace(votes, ordered=looks_ordinal(list(map(str, classes)), False)), known)
 
 
 @dataclass(frozen=True)
