@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 from scipy.special import expit
 
-from whosaid.consensus.blocs import find_blocs
+from whosaid.consensus.blocs import Blocs, find_blocs
 from whosaid.consensus.opinions import Opinions
 
 Numbers = np.ndarray | Sequence[float]
@@ -76,7 +76,9 @@ class Answers:
 
     def by_tag(self) -> "Answers":
         """Each of an item's commonest tags becomes an item, rated 0 or 1."""
-        tags = np.argsort(-self.value.sum(axis=0), kind="stable")[: np.clip(_MOST_TICKS // len(self.item), 1, _MOST_TAGS)]
+        tags = np.argsort(-self.value.sum(axis=0), kind="stable")[
+            : np.clip(_MOST_TICKS // len(self.item), 1, _MOST_TAGS)
+        ]
         each = replace(self, value=self.value[:, 0]).of_opinions(np.tile(np.arange(len(self.item)), len(tags)))
         item = (self.item + self.n_items * np.arange(len(tags))[:, None]).ravel()
         return replace(each, item=item, value=self.value[:, tags].T.ravel().round(), n_items=self.n_items * len(tags))
@@ -109,7 +111,7 @@ class Panel:
     """Who graded each item. The members of a bloc share a weight of 1 there, and are left out together."""
 
     def __init__(self, answers: Answers) -> None:
-        found = find_blocs((answers.by_tag() if answers.value.ndim > 1 else answers).as_classes())
+        found = _blocs_of_taggers(answers.by_tag()) if answers.value.ndim > 1 else find_blocs(answers.as_classes())
         original, in_camp = np.arange(answers.n_graders), np.zeros(answers.n_graders, bool)
         for bloc in found.found:
             in_camp[bloc.graders] |= bloc.reason == "camp"
@@ -137,6 +139,17 @@ class Panel:
 
     def bloc_means(self, amounts: np.ndarray) -> np.ndarray:
         return (self._by_seat @ (self.weight * amounts))[self._seat]
+
+
+def _blocs_of_taggers(ticks: Answers) -> Blocs:
+    """Most boxes are empty, so relatives pass for copies pair by pair. A second search joins the pairs."""
+    first = find_blocs(ticks.as_classes())
+    if all(bloc.reason != "copies" for bloc in first.found):
+        return first
+    merged = Answers.collapsed(ticks.item, first.voice[ticks.grader], ticks.value, ticks.n_items)
+    second = find_blocs(replace(merged, value=merged.value.round()).as_classes())
+    wider = [replace(bloc, graders=np.flatnonzero(np.isin(first.voice, bloc.graders))) for bloc in second.found]
+    return Blocs(first.found + wider, second.opinions, second.voice[first.voice])
 
 
 def _seats(answers: Answers, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -15,6 +15,7 @@ from whosaid.core import storage
 from whosaid.core.formats import checked, packed, stamped
 
 FILE = "evidence.npz"
+_STORED = (*DECLARED, "ordered")
 _RULED_OUT = -1e3  # as a log prior; stored files mark their adjudicated images by it
 
 
@@ -90,7 +91,7 @@ class Evidence:
         grades = np.stack([votes.item, votes.grader, votes.label]).astype(np.int32)
         described = {"names": vars(self.names), "backlog": vars(self.backlog)}
         manifest = np.frombuffer(json.dumps(stamped("evidence", described)).encode(), np.uint8)
-        declared = {name: own for name in DECLARED if (own := getattr(votes, name)) is not None}
+        declared = {name: own for name in _STORED if (own := getattr(votes, name)) is not None}
         content = packed(manifest=manifest, grades=grades, log_prior=self.log_prior, teacher=self.teacher, **declared)
         storage.write_bytes(str(path), content)
 
@@ -101,7 +102,7 @@ class Evidence:
             names, backlog = Names(**described["names"]), Backlog(**described.get("backlog", {}))
             image, grader, label = stored["grades"]
             votes = Opinions.collapsed(image, grader, label, len(names.images), len(names.classes))
-            votes = replace(votes, **{name: stored[name] for name in DECLARED if name in stored})
+            votes = replace(votes, **{name: stored[name] for name in _STORED if name in stored})
             return cls(votes, stored["log_prior"], stored["teacher"], names, backlog)
 
     def with_ungraded(self, image_ids: list[str], pictures: list[str], probabilities: np.ndarray) -> "Evidence":
