@@ -15,12 +15,12 @@ from whosaid.training.features.choice import GradedSample, compare, is_foreign
 ITEMS = np.arange(400)
 
 
-def question(truth, random):
+def question(truth, random, units=ITEMS):
     """Five graders, each right three times in four."""
     item, grader = np.divmod(np.arange(5 * len(truth)), 5)
     label = truth[item] ^ (random.random(len(item)) < 0.25)
     posterior = class_posterior(Opinions.collapsed(item, grader, label, len(truth), 2), AUTO)
-    return GradedSample(np.arange(len(truth)), posterior, ordinal=False)
+    return GradedSample(np.arange(len(truth)), units[: len(truth)], posterior, "classes")
 
 
 def seeing(truth, clearness, random, width=8):
@@ -32,7 +32,7 @@ def test_the_clearer_encoder_wins_whatever_its_place_width_or_units(seed):
     random = np.random.default_rng(seed)
     truth = random.integers(2, size=400)
     candidates = {"dim": seeing(truth, 0.5, random), "noise": seeing(truth, 0, random, 500)}
-    choice = compare(candidates | {"clear": 1e-4 * seeing(truth, 3, random)}, [question(truth, random)], ITEMS)
+    choice = compare(candidates | {"clear": 1e-4 * seeing(truth, 3, random)}, [question(truth, random)])
     assert list(choice.chosen) == ["clear"]
     assert {score.name: score.gain for score in choice.candidates}["noise"] < 0.01
 
@@ -42,9 +42,9 @@ def test_a_choice_is_kept_unless_another_is_clearly_better():
     for random in map(np.random.default_rng, range(20)):
         truth = random.integers(2, size=400)
         candidates, grades = {name: seeing(truth, 1.5, random) for name in "ab"}, [question(truth, random)]
-        changes.append(not compare(candidates, grades, ITEMS, ("b",), lambda *_: False).kept)
+        changes.append(not compare(candidates, grades, ("b",), lambda *_: False).kept)
     assert sum(changes) <= 2
-    assert "a" in compare(candidates | {"a": seeing(truth, 4, random)}, grades, ITEMS, ("b",)).chosen
+    assert "a" in compare(candidates | {"a": seeing(truth, 4, random)}, grades, ("b",)).chosen
 
 
 def test_two_questions_that_need_an_encoder_each_get_both():
@@ -52,8 +52,8 @@ def test_two_questions_that_need_an_encoder_each_get_both():
     truths = random.integers(2, size=(2, 400))
     candidates = {"a": seeing(truths[0], 3, random), "b": 100 * seeing(truths[1], 3, random)}
     questions = [question(truth, random) for truth in truths]
-    assert list(compare(candidates, questions, ITEMS).chosen) == ["a", "b"]
-    assert list(compare(candidates, questions[1:], ITEMS).chosen) == ["b"]
+    assert list(compare(candidates, questions).chosen) == ["a", "b"]
+    assert list(compare(candidates, questions[1:]).chosen) == ["b"]
 
 
 def test_an_encoder_gains_nothing_by_knowing_an_items_group():
@@ -61,15 +61,25 @@ def test_an_encoder_gains_nothing_by_knowing_an_items_group():
     groups = ITEMS // 4
     truth = random.integers(2, size=100)[groups]
     candidates = {"group": np.eye(100, dtype="f4")[groups], "class": seeing(truth, 1.5, random)}
-    assert list(compare(candidates, [question(truth, random)], groups).chosen) == ["class"]
+    assert list(compare(candidates, [question(truth, random, groups)]).chosen) == ["class"]
+
+
+@pytest.mark.parametrize("answers", ["rating", "tags"])
+def test_ratings_and_tags_are_compared_in_any_unit(answers):
+    random = np.random.default_rng(0)
+    truth = random.normal(size=400)
+    numbers = 1000 + 50 * truth[:, None] if answers == "rating" else 1.0 * (truth[:, None] > [0, 1, 9])
+    candidates = {"dim": seeing(truth, 0.5, random), "clear": seeing(truth, 3, random)}
+    choice = compare(candidates, [GradedSample(ITEMS, ITEMS, numbers, "numbers")])
+    assert list(choice.chosen) == ["clear"]
+    if answers == "rating":  # the information of a Gaussian channel
+        assert {own.name: own.gain for own in choice.candidates}["clear"] == pytest.approx(np.log(10) / 2, abs=0.1)
 
 
 def test_too_few_grades_leave_the_first():
     random = np.random.default_rng(0)
     truth = np.arange(8) % 2
-    choice = compare(
-        {"a": seeing(truth, 0, random), "b": seeing(truth, 9, random)}, [question(truth, random)], ITEMS[:8]
-    )
+    choice = compare({"a": seeing(truth, 0, random), "b": seeing(truth, 9, random)}, [question(truth, random)])
     assert (list(choice.chosen), choice.items) == (["a"], 0)
 
 

@@ -9,13 +9,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
 from whosaid.config import Config
 from whosaid.config.backbone_table import MULTILINGUAL_ENCODER
+from whosaid.consensus.kernel_em.labelled import separable
 from whosaid.consensus.kernel_em.ridge import STRENGTHS, Ridge
 from whosaid.consensus.kernel_em.stacking import stack
 from whosaid.consensus.posterior import AUTO, class_posterior
@@ -49,31 +50,41 @@ class GradedSample:
     """One question's part of the sample."""
 
     places: np.ndarray  # of its items in the sample
-    posterior: np.ndarray  # [items, classes], by the annotator model
-    ordinal: bool
+    units: np.ndarray  # items that share a number are held out together
+    consensus: np.ndarray  # a row an item: the posterior of its classes, its rating, or its tags' probabilities
+    answers: Literal["classes", "ordered classes", "numbers"]
 
     def gains(self, ridge: Ridge) -> np.ndarray:
-        """How much likelier each item's grades are with its held-out prediction than with the classes' shares."""
-        posterior = self.posterior[:, self.posterior.any(axis=0)]
-        shares = (posterior.sum(axis=0) + 1) / (len(posterior) + posterior.shape[1])
+        """How much likelier each item's grades are with its held-out prediction than without an encoder, in nats."""
+        centred = self.consensus - self.consensus.mean(axis=0)
+        held_out = (ridge.held_out(centred, strength) for strength in STRENGTHS)
+        scores = min(held_out, key=lambda own: ((own - centred) ** 2).sum())
+        if self.answers == "numbers":
+            return _log_gaussian(scores - centred) - _log_gaussian(centred)
+        levels = np.flatnonzero(self.consensus.any(axis=0))
+        posterior, scores = self.consensus[:, levels], scores[:, levels]
+        shares = (posterior.sum(axis=0) + 1) / (len(posterior) + len(levels))
         likelihood = posterior / shares  # of the grades for each class, over theirs without an encoder
         evidence = likelihood / likelihood.sum(axis=1, keepdims=True)
-        held_out = (ridge.held_out(posterior, strength) for strength in STRENGTHS)
-        scores = min(held_out, key=lambda own: ((own + shares - posterior) ** 2).sum())
         votes = [scores, np.broadcast_to(np.log(shares), scores.shape)]
-        if self.ordinal:  # a Gaussian about the expected level
-            levels = np.flatnonzero(self.posterior.any(axis=0))
+        if self.answers == "ordered classes":  # a Gaussian about the expected level
             votes.append(-((((scores + shares) @ levels)[:, None] - levels) ** 2))
         logits = np.tensordot(stack(votes, evidence)[0], votes, 1)
         return logsumexp(log_softmax(logits, axis=1), b=likelihood, axis=1)
 
 
-def _linear_ridge(embeddings: np.ndarray, groups: np.ndarray) -> Ridge:
+def _log_gaussian(residuals: np.ndarray) -> np.ndarray:
+    """Of each row's length, so that a question weighs the same however many tags it has."""
+    squares = (residuals**2).sum(axis=1) + 1e-12
+    return -(np.log(squares.mean()) + squares / squares.mean()) / 2
+
+
+def _linear_ridge(embeddings: np.ndarray, units: np.ndarray) -> Ridge:
     deviation = embeddings.std(axis=0)
     scale = np.full(len(deviation), 1 / _spread(embeddings))
     scaling = Scaling(np.median(embeddings, axis=0), scale, np.where(deviation > 0, 2 * deviation, 1))
     landmarks = embeddings[: _FEWEST_SAMPLED if embeddings.shape[1] > _FEWEST_SAMPLED else 0]
-    return Ridge(Kernel(scaling, scaling(landmarks).astype(np.float32), 0.0), embeddings, groups)
+    return Ridge(Kernel(scaling, scaling(landmarks).astype(np.float32), 0.0), embeddings, units)
 
 
 def _spread(embeddings: np.ndarray) -> float:
@@ -83,30 +94,34 @@ def _spread(embeddings: np.ndarray) -> float:
 def compare(
     embeddings: Mapping[str, np.ndarray],
     questions: Sequence[GradedSample],
-    groups: np.ndarray,
     earlier: Names = (),
     can_pair: Callable[[str, str], bool] = lambda first, second: True,
 ) -> EncoderChoice:
     """`embeddings` has each candidate's for the sample, and `earlier` names the last run's choice."""
-    questions = [own for own in questions if len(np.unique(groups[own.places])) >= _FEWEST_ITEMS]
+    questions = [own for own in questions if len(own.places) >= _FEWEST_ITEMS]
     scales = {name: float(f"{1 / _spread(own):.2g}") for name, own in embeddings.items()}
-    group = np.unique(groups, return_inverse=True)[1]
+    count = len(next(iter(embeddings.values())))
+    unit = np.arange(count)
+    for own in questions:  # named after its first item, which the questions agree on
+        _, first_rows, number = np.unique(own.units, return_index=True, return_inverse=True)
+        unit[own.places] = own.places[first_rows][number]
+    unit = np.unique(unit, return_inverse=True)[1]
 
     def gains_of(names: Names) -> np.ndarray:
-        """By group, over all questions."""
+        """By unit, over all questions."""
         vectors = joined([embeddings[name] for name in names], [scales[name] for name in names])
-        gains, ridges = np.zeros(len(groups)), {}
+        gains, ridges = np.zeros(count), {}
         for own in questions:
-            if (items := own.places.tobytes()) not in ridges:
-                ridges[items] = _linear_ridge(vectors[own.places], groups[own.places])
+            if (items := own.places.tobytes() + own.units.tobytes()) not in ridges:
+                ridges[items] = _linear_ridge(vectors[own.places], own.units)
             gains[own.places] += own.gains(ridges[items])
-        return np.bincount(group, gains)
+        return np.bincount(unit, gains)
 
     def standard_error(names: Names, other: Names) -> float:
-        return float(np.std(gains[names] - gains[other]) * np.sqrt(len(gains[names]))) / len(groups)
+        return float(np.std(gains[names] - gains[other]) * np.sqrt(len(gains[names]))) / count
 
     def lead(names: Names, other: Names) -> float:
-        return float((gains[names] - gains[other]).sum()) / len(groups)
+        return float((gains[names] - gains[other]).sum()) / count
 
     def clearly_better(names: Names, other: Names) -> bool:
         return lead(names, other) > max(_STANDARD_ERRORS * standard_error(names, other), _LEAST_GAIN)
@@ -122,13 +137,13 @@ def compare(
         gains |= {} if earlier in gains else {earlier: gains_of(earlier)}
         chosen = chosen if clearly_better(chosen, earlier) else earlier
     scores = [
-        CandidateScore(name=" + ".join(names), gain=own.sum() / len(groups), error=standard_error(names, chosen))
+        CandidateScore(name=" + ".join(names), gain=own.sum() / count, error=standard_error(names, chosen))
         for names, own in gains.items()
     ]
     return EncoderChoice(
         chosen={name: scales[name] for name in chosen},
         kept=chosen == earlier,
-        items=len(groups) if questions else 0,
+        items=count if questions else 0,
         candidates=sorted(scores, key=lambda score: -score.gain),
     )
 
@@ -151,6 +166,13 @@ class _Graded(NamedTuple):
 
     def rows_of(self, hashes: Sequence[str]) -> np.ndarray:
         return np.array([self.rows[sha256] for sha256 in hashes if sha256 in self.rows], int)
+
+    def sample(self, config: Config, hashes: Sequence[str], embeddings: Mapping[str, np.ndarray]) -> GradedSample:
+        """Near-copies are those that the first candidate sees."""
+        places, rows = np.flatnonzero([sha256 in self.rows for sha256 in hashes]), self.rows_of(hashes)
+        units = separable(self.snapshot.units(rows, next(iter(embeddings.values()))[places]))
+        ordered = config.is_ordinal(self.snapshot.classes)
+        return GradedSample(places, units, self.posterior[rows], "ordered classes" if ordered else "classes")
 
 
 def choose_encoder(config: Config, cache_uri: str, snapshot_dirs: Mapping[str, Path]) -> EncoderChoice | None:
@@ -202,21 +224,9 @@ def _compare_on_sample(
         raise InputError(" ".join(skipped.values()))
 
     hashes = [sha256 for sha256 in hashes if all(sha256 in own for own in vectors.values())]
-    questions, groups = [], np.array(hashes, object)
-    for name, own in graded.items():
-        places, rows = np.flatnonzero([sha256 in own.rows for sha256 in hashes]), own.rows_of(hashes)
-        named = own.snapshot.images["group"].take(rows).to_pylist()
-        groups[places] = [group or alone for group, alone in zip(named, groups[places], strict=True)]
-        ordinal = config.for_question(name).is_ordinal(own.snapshot.classes)
-        questions.append(GradedSample(places, own.posterior[rows], ordinal))
-    numbers = np.unique(groups, return_inverse=True)[1]
-    choice = compare(
-        {name: np.array([own[sha256] for sha256 in hashes]) for name, own in vectors.items()},
-        questions,
-        numbers if numbers.max(initial=0) >= _FEWEST_ITEMS else np.arange(len(hashes)),  # too few to hold out
-        earlier,
-        lambda first, second: _can_pair(plans[first].spec, plans[second].spec),
-    )
+    embeddings = {name: np.array([own[sha256] for sha256 in hashes]) for name, own in vectors.items()}
+    questions = [own.sample(config.for_question(name), hashes, embeddings) for name, own in graded.items()]
+    choice = compare(embeddings, questions, earlier, lambda one, other: _can_pair(plans[one].spec, plans[other].spec))
     return choice.model_copy(update={"skipped": skipped, "archives": archives})
 
 
