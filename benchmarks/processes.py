@@ -25,6 +25,7 @@ WHOSAID = (sys.executable, "-m", "whosaid")
 @dataclass(frozen=True)
 class Measured:
     seconds: float
+    cpu_seconds: float  # of all its processes
     megabytes: float  # of the largest process
     output: str
     status: int
@@ -36,7 +37,7 @@ class Measured:
 
 
 def measure(*command: object, check: bool = True) -> Measured:
-    peak, done = 0.0, threading.Event()
+    peak, cpu, done = 0.0, {}, threading.Event()
 
     def watch(process: psutil.Process) -> None:
         # getrusage misses forked tasks, and starts from this process's own size.
@@ -46,6 +47,7 @@ def measure(*command: object, check: bool = True) -> Measured:
                 for found in (process, *process.children(recursive=True)):
                     sizes = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{found.pid}/status").read_text())
                     peak = max([peak, *(int(size) * 1024 / 1e6 for size in sizes)])
+                    cpu[found.pid] = sum(found.cpu_times()[:2])
 
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
@@ -56,7 +58,7 @@ def measure(*command: object, check: bool = True) -> Measured:
         output.seek(0), errors.seek(0)
         if check and status:
             raise SystemExit(f"{command} failed:\n{output.read()[-2000:]}{errors.read()[-4000:]}")
-        return Measured(seconds, peak, output.read(), status)
+        return Measured(seconds, sum(cpu.values()), peak, output.read(), status)
 
 
 @cache
@@ -96,6 +98,10 @@ def chosen(parts: dict[str, Callable[[Path], None]], description: str) -> None:
 def print_ratio(work: str, ours: float, theirs: float, *runs: Measured) -> None:
     memory = " and ".join(f"{run.megabytes:,.0f}" for run in runs)
     print(f"{work}: {ours:.4g} s against {theirs:.4g} s, {ours / theirs:.3f} times; {memory} MB", flush=True)
+
+
+def print_cpu_ratio(work: str, ours: Measured, theirs: Measured) -> None:
+    print_ratio(f"{work}, in CPU time", ours.cpu_seconds, theirs.cpu_seconds, ours, theirs)
 
 
 def print_table(rows: list[list[str]]) -> None:

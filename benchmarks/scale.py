@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from crowds import write_project
+from crowds import as_feature_vectors, write_project
 from numpy.random import default_rng
-from processes import DATA, chosen, job, print_ratio, print_table
+from processes import DATA, chosen, job, print_cpu_ratio, print_ratio, print_table
 from runs import Run
 
 WORKERS = "beam.options=[--direct_num_workers=2, --direct_running_mode=multi_processing]"
@@ -24,6 +24,19 @@ def grades(folder: Path) -> None:
         totals.append((sum(run.figures[0] for run in runs.values()), max(runs.values(), key=lambda run: run.megabytes)))
     (small, small_peak), (large, large_peak) = totals
     print_ratio("5.7 million grades against a tenth", large, small, large_peak, small_peak)
+
+
+def paper(folder: Path) -> None:
+    """The paper's numbers of items and grades, and a tenth of them, as feature vectors."""
+    took = []
+    for share in (10, 1):
+        config = as_feature_vectors(write_project(folder / str(share), 127_000 // share, 570_000 // share, 54, 5))
+        run = Run(config, config.parent / "run", "methods=[kernel-em, bn]", "replicates=1", "training.search=false")
+        took.append(run.start())
+        errors = {name: round(own["test"]["error"]["mean"], 2) for name, own in run.results["methods"].items()}
+        print(f"{took[-1].cpu_seconds:.0f} CPU s, {took[-1].megabytes:,.0f} MB; test errors {errors}")
+        run.print_stage_costs()
+    print_cpu_ratio("The paper's size against a tenth", *reversed(took))
 
 
 def cifar10n(folder: Path) -> None:
@@ -73,4 +86,4 @@ def crowd(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    chosen({part.__name__: part for part in (grades, cifar10n, picture_bytes, crowd)}, __doc__)
+    chosen({part.__name__: part for part in (grades, paper, cifar10n, picture_bytes, crowd)}, __doc__)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from crowds import write_project
 from PIL import Image
-from processes import DATA, WHOSAID, Measured, chosen, job, measure, peer, print_ratio
+from processes import DATA, WHOSAID, Measured, chosen, job, measure, peer, print_cpu_ratio, print_ratio
 from runs import FIXED_TABLE_1, Run, table, written
 
 from whosaid.config.hyperparameters import CANDIDATES
@@ -29,6 +29,7 @@ def _cold(work: str, run: Run) -> Measured:
     before, ours, after = job("embedding_alone", 112, *PICTURES), run.start(), job("embedding_alone", 112, *PICTURES)
     floor = min(before, after, key=lambda own: own.seconds)
     print_ratio(f"{work} against decoding and embedding alone", ours.seconds, floor.seconds, ours, floor)
+    print_cpu_ratio("The same", ours, floor)
     run.print_stage_costs()
     return ours
 
@@ -71,9 +72,23 @@ def music(folder: Path) -> None:
     np.savez(
         folder / "inputs.npz", **arrays, answers=_answer_matrix(votes), classes=votes.n_classes, candidates=CANDIDATES
     )
-    ours, theirs = job("kernel_em", folder / "inputs.npz"), peer("annot_mix", folder / "inputs.npz")
+    ours, run = job("kernel_em", folder / "inputs.npz"), Run("music", folder / "run", "methods=[kernel-em]")
+    print_cpu_ratio("A cold run against the estimator's process", run.start(), ours)
+    theirs = peer("annot_mix", folder / "inputs.npz")
     print_ratio("kernel-em against tuned Annot-Mix", ours.figures[0], theirs.figures[0], ours, theirs)
     print(f"Their accuracy is {ours.figures[1]:.1f}% and {theirs.figures[1]:.1f}%")
+
+
+def text(folder: Path) -> None:
+    """On 4,000 graded and 1,000 test sentences."""
+    gold, grades = table("sentiment", "gold.csv"), table("sentiment", "grades.csv")
+    graded = grades[grades["image_id"].isin(grades["image_id"].drop_duplicates().sample(4000, random_state=0))]
+    files = {"grades": graded, "reference": gold[gold["split"] == "test"].sample(1000, random_state=0)}
+    settings = [f"data.{key}={written(rows, folder / f'{key}.csv')}" for key, rows in files.items()]
+    choosing = Run("sentiment", folder / "choosing", *settings)
+    first = choosing.start()
+    winner = Run("sentiment", folder / "named", *settings, f"backbone.name={choosing.results['encoder']['name']}")
+    print_cpu_ratio("A run that chooses its encoder against one that names the winner", first, winner.start())
 
 
 def training(folder: Path) -> None:
@@ -124,5 +139,5 @@ def consensus(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = (cold, default, retraining, music, training, embedding, fundus, consensus)
+    parts = (cold, default, retraining, music, text, training, embedding, fundus, consensus)
     chosen({part.__name__: part for part in parts}, __doc__)

@@ -4,6 +4,7 @@ Importing TensorFlow takes longer than most tasks work. Nothing runs in the serv
 clean, and its memory ends with it. multiprocessing's fork server allows only one set of libraries.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -95,9 +96,13 @@ def _tell(line: socket.socket, kind: str, content: object) -> None:
 
 
 def _import(modules: list[str]) -> None:
+    """The collector would search the libraries again and again, and make each task copy their memory."""
+    gc.disable()
     for name in modules:
         with suppress(Exception):
             importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
 
 
 def _serve(imports: list[str]) -> None:

@@ -2,8 +2,6 @@
 # by 452 crowd workers (Dumitrache, Aroyo and Welty, ACM TiiS 2018).
 #
 #   whosaid run pipelines/medrel.yaml
-#
-# docs/encoders.md has the expected score.
 name: medrel
 data:
   grades: ../../shared/data/medrel/grades.csv

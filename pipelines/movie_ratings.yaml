@@ -2,8 +2,6 @@
 # (Rodrigues, Lourenço, Ribeiro and Pereira, TPAMI 2017; reviews by Pang and Lee, 2005).
 #
 #   whosaid run pipelines/movie_ratings.yaml
-#
-# docs/encoders.md has the expected score.
 name: movie_ratings
 data:
   grades: ../../shared/data/movie_ratings/grades.csv

@@ -2,8 +2,6 @@
 # (Rodrigues, Pereira and Ribeiro, Pattern Recognition Letters 2013; clips by Tzanetakis and Cook, 2002).
 #
 #   whosaid run pipelines/music.yaml
-#
-# docs/encoders.md has the expected score.
 name: music
 data:
   grades: ../../shared/data/music/grades.csv

@@ -1,9 +1,7 @@
-# Text, through the default sentence encoder: 4,999 sentences of film reviews, with 27,746 grades by 203 crowd workers
+# Text, with an encoder that the run chooses: 4,999 sentences of film reviews, with 27,746 grades by 203 crowd workers
 # (Rodrigues, Pereira and Ribeiro, Pattern Recognition Letters 2013; sentences by Pang and Lee, 2005).
 #
 #   whosaid run pipelines/sentiment.yaml
-#
-# docs/encoders.md has the expected score.
 name: sentiment
 data:
   grades: ../../shared/data/sentiment/grades.csv

@@ -1,5 +1,6 @@
 """The pretrained backbones, from the model hub."""
 
+import json
 import re
 
 import keras
@@ -72,6 +73,37 @@ def test_inception_takes_its_weights_from_a_file_in_keras_published_format(tmp_p
     pixels = np.random.default_rng(0).uniform(0, 255, (1, 75, 75, 3)).astype(np.float32)
     expected = original(keras.applications.inception_v3.preprocess_input(pixels.copy()))
     np.testing.assert_allclose(build_backbone(backbone, tmp_path / "fetched")(pixels), expected, rtol=1e-3, atol=1e-7)
+
+
+TRANSFORMER = {"image_size": 32, "patch_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "hidden_size": 8}
+TRANSFORMER |= {"intermediate_size": 8, "mlp_ratio": 1, "layer_norm_eps": 1e-6, "layerscale_value": 1.0}
+TRANSFORMER |= {"hidden_act": "gelu", "num_register_tokens": 0, "rope_theta": 100.0}
+TRANSFORMER |= {"embed_dim": 8, "depths": [1], "num_heads": [2], "window_size": 2}
+TRANSFORMER |= dict.fromkeys(("qkv_bias", "query_bias", "key_bias", "value_bias", "proj_bias", "mlp_bias"), True)
+TRANSFORMER |= dict.fromkeys(("use_swiglu_ffn", "use_gated_mlp"), False)
+TRANSFORMER |= dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob", "attention_dropout"), 0.0)
+TRANSFORMER |= {"drop_path_rate": 0.0}
+FAMILIES = [
+    *(({"model_type": name} | TRANSFORMER, 8) for name in ("vit", "deit", "swin", "dinov2", "dinov3_vit")),
+    ({"architecture": "resnet18"}, 512),
+    ({"architecture": "densenet121"}, 1024),
+    ({"architecture": "efficientnet_b0"}, 1280),
+    ({"architecture": "mobilenetv3_small_050"}, 288),
+    ({"architecture": "vgg11"}, 512),
+    ({"architecture": "cspresnet50"}, 1024),
+    ({"architecture": "hgnetv2_b0"}, 1024),
+]
+
+
+@pytest.mark.parametrize(("described", "width"), FAMILIES, ids=[next(iter(own.values())) for own, _ in FAMILIES])
+def test_each_family_in_the_docs_gives_a_vector(tmp_path, described, width):
+    """With random weights."""
+    (tmp_path / "config.json").write_text(json.dumps(described))
+    size = 64 if "architecture" in described else 32
+    backbone = Backbone(name=str(tmp_path), weights="random", image_size=size, mean=0.5, std=0.5)
+    vectors = np.array(build_backbone(backbone, tmp_path)(np.full((2, size, size, 3), 200, np.float32)))
+    assert vectors.shape == (2, width)
+    assert np.isfinite(vectors).all()
 
 
 def test_a_hub_id_stands_for_a_commit_and_its_publishers_preparation():

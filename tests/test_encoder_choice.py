@@ -5,10 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from project import CLASSES, digits
+from scipy.special import softmax
 
 from whosaid.config.backbone import Backbone
+from whosaid.consensus.annotators import Annotators
 from whosaid.consensus.opinions import Opinions
-from whosaid.consensus.posterior import AUTO, class_posterior
 from whosaid.core.errors import InputError
 from whosaid.training.features.choice import GradedSample, compare, is_foreign
 
@@ -19,8 +20,10 @@ def question(truth, random, units=ITEMS):
     """Five graders, each right three times in four."""
     item, grader = np.divmod(np.arange(5 * len(truth)), 5)
     label = truth[item] ^ (random.random(len(item)) < 0.25)
-    posterior = class_posterior(Opinions.collapsed(item, grader, label, len(truth), 2), AUTO)
-    return GradedSample(np.arange(len(truth)), units[: len(truth)], posterior, "classes")
+    annotators = Annotators(Opinions.collapsed(item, grader, label, len(truth), 2))
+    return GradedSample(
+        np.arange(len(truth)), units[: len(truth)], annotators.posterior, softmax(annotators.evidence(), 1)
+    )
 
 
 def seeing(truth, clearness, random, width=8):
@@ -70,7 +73,7 @@ def test_ratings_and_tags_are_compared_in_any_unit(answers):
     truth = random.normal(size=400)
     numbers = 1000 + 50 * truth[:, None] if answers == "rating" else 1.0 * (truth[:, None] > [0, 1, 9])
     candidates = {"dim": seeing(truth, 0.5, random), "clear": seeing(truth, 3, random)}
-    choice = compare(candidates, [GradedSample(ITEMS, ITEMS, numbers, "numbers")])
+    choice = compare(candidates, [GradedSample(ITEMS, ITEMS, numbers)])
     assert list(choice.chosen) == ["clear"]
     if answers == "rating":  # the information of a Gaussian channel
         assert {own.name: own.gain for own in choice.candidates}["clear"] == pytest.approx(np.log(10) / 2, abs=0.1)

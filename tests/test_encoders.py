@@ -160,6 +160,10 @@ def test_the_served_model_answers_as_evaluation_scored(project, importable, trac
     shown = {"text": "&lt;b&gt;", "image": "data:image/jpeg", "features": 'class="mistake"'}
     assert shown[results["encoder"]["items"]] in page
     assert (results["encoder"]["weights"] or "Encoder: ") in (model / "MODEL_CARD.md").read_text()
+    if arrange is as_texts_for_two_encoders:
+        assert '<tr class="chosen"><td>my_encoders:First + my_encoders:Second</td>' in page
+        gains = mlflow.MlflowClient(tracking_uri).get_run(results["mlflow"]["run_id"]).data.metrics
+        assert gains["encoder_gain/my_encoders_First_my_encoders_Second"] > gains["encoder_gain/my_encoders_First"] > 0
     tasks = project.folder / "tasks.json"
     assert main(["regrade", str(*project.at("results")), "--output", str(tasks), "--budget=1"]) == 0
     [task] = [task["data"] for task in json.loads(tasks.read_text())]

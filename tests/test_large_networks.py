@@ -1,4 +1,4 @@
-"""Real training steps with the large backbones. They take minutes: WHOSAID_SLOW_TESTS=1 make test"""
+"""The large encoders with their real weights. They take minutes: WHOSAID_SLOW_TESTS=1 make test"""
 
 import os
 
@@ -7,8 +7,13 @@ import pytest
 from fitting import make_fitter
 from project import CLASSES, drawn_camera
 
+from whosaid.config.backbone import Backbone
+from whosaid.data.items import ItemForm
+from whosaid.data.screening import ItemTraits
 from whosaid.inference.classifier import Classifier
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
+from whosaid.training.features.encoders import loaded_encoder
+from whosaid.training.features.model_files import HubFiles
 from whosaid.training.fitter import replicate_seed
 
 pytestmark = pytest.mark.skipif(not os.environ.get("WHOSAID_SLOW_TESTS"), reason="set WHOSAID_SLOW_TESTS=1")
@@ -29,9 +34,13 @@ def assert_trains_and_serves(project, method, *overrides):
     np.testing.assert_allclose([row[f"p_{name}"] for name in CLASSES], stored, atol=1e-4)
 
 
-def test_the_paper_preset_at_587_pixels(project):
+def keep_twenty_items(project):
     project.reference = project.reference[:16] + project.reference[120:122] + project.reference[160:162]
     project.grades = [row for row in project.grades if row["image_id"] < "im016"]
+
+
+def test_the_paper_preset_at_587_pixels(project):
+    keep_twenty_items(project)
     for seed, row in enumerate(project.reference):
         project.picture(row["image_id"]).write_bytes(drawn_camera(seed)[0])
     del project.settings["backbone"], project.settings["training"]
@@ -43,3 +52,26 @@ def test_the_paper_preset_at_587_pixels(project):
 def test_hub_backbones(project, name, size):
     project.settings |= {"backbone": {"name": name, "image_size": size, "mode": "finetune"}, "training": {"epochs": 1}}
     assert_trains_and_serves(project, "dn", "methods=[dn]")
+
+
+def test_a_published_vit_is_fine_tuned(project):
+    keep_twenty_items(project)
+    backbone = {"name": "google/vit-base-patch16-224", "mode": "finetune"}
+    project.settings |= {"backbone": backbone, "training": {"epochs": 1}, "heads": {"min_images": 6}}
+    assert_trains_and_serves(project, "dn", "methods=[dn]")
+
+
+def test_xlm_roberta_equals_keras_hubs(tmp_path):
+    import keras_hub
+    from tokenizers import Tokenizer
+
+    name, texts = "FacebookAI/xlm-roberta-base", ["Die Suppe war kalt, und niemand kam.", "スープが冷めていた。"]
+    with loaded_encoder(Backbone(name=name), "resize", ItemTraits(form=ItemForm(kind="text"))) as (_, embed):
+        vectors = embed(texts)[:, 0]
+    folder = HubFiles(name, None).link(["config.json", "model.safetensors", "tokenizer.json"], tmp_path)
+    network = keras_hub.models.Backbone.from_preset(str(folder))
+    tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
+    for text, vector in zip(texts, vectors, strict=True):
+        ids = np.array([tokenizer.encode(text).ids])
+        states = network({"token_ids": ids, "padding_mask": np.ones_like(ids)})
+        np.testing.assert_allclose(vector, np.mean(states[0], axis=0), atol=1e-3)

@@ -54,7 +54,7 @@ class EncoderChoice(BaseModel):
     items: int  # that they were compared on; 0 where there were too few
     candidates: list[CandidateScore]  # the best first
     skipped: dict[str, str] = {}  # why a candidate could not be downloaded
-    archives: list[str] = []  # of the candidates, in the cache
+    cache_keys: list[str] = []  # of the candidates, whose entries the next run needs
 
     @property
     def warnings(self) -> list[str]:

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict
 
 from whosaid.core.form import Form
 from whosaid.core.formats import Manifest
-from whosaid.data.prepared import Records
+from whosaid.data.prepared import EncoderChoice, Records
 from whosaid.evaluation.metrics import BINARY_METRICS
 from whosaid.evaluation.stored_fits import FitDetails
 from whosaid.inference.decision import Decision
@@ -90,6 +90,7 @@ class Evaluated(_Open):
     adjudicated_labels: dict[str, int] = {}
     reused: list[str] = []
     skipped: dict[str, str]
+    encoder_choice: EncoderChoice | None = None
     undefined: dict[str, str]
     data: DataCounts
     consensus: dict[str, Any]

@@ -122,6 +122,7 @@ def evaluate(
         },
         reused=[name for name in fits if name in stored.reused],
         skipped=config.inapplicable_methods() | stored.skipped,
+        encoder_choice=features.choice,
         undefined={
             f"{split}_{metric}": f"the {split} items are all {_ALIKE.get(metric, 'labelled or predicted alike')}"
             for split in scores

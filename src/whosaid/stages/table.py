@@ -38,7 +38,7 @@ _TRAINING = Stage("whosaid.stages.train", "training", cached=True, network_impor
 
 STAGES = {
     "configure": Stage("whosaid.components.run_form"),
-    "ingest": Stage("whosaid.stages.ingest", prepares=True, on_workers=True),
+    "ingest": Stage("whosaid.stages.ingest", prepares=True, on_workers=True, late_imports=("pandas",)),
     "check_news": Stage("whosaid.stages.check_news", late_imports=_DATABASE),
     "aggregate": Stage("whosaid.stages.aggregate", "beam", cached=True, prepares=True),
     "preprocess": Stage(

@@ -1,6 +1,7 @@
 """Evaluations, tuning trials and drift checks as MLflow runs. Each method's run has the same metric names."""
 
 import json
+import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
@@ -103,6 +104,9 @@ def record_summary(run: PipelineRun, parent: Run, results: Served, prefix: str) 
             figures |= _referral_metrics(referral.by_group, "registered/by_group/")
     if abstention := results.abstention:
         figures["registered/test_abstained"] = abstention.test.abstained
+    if choice := results.encoder_choice:  # MLflow refuses most punctuation in a metric's name
+        figures |= {"encoder_gain/" + re.sub(r"[^\w-]+", "_", own.name)[:200]: own.gain for own in choice.candidates}
+        client.set_tag(run_id, "whosaid.encoder", str(choice))
     figures |= {f"data/{key}": getattr(data, key) for key in ("grades", "graders", "heads")}
     for group in ("images", "excluded_images", "excluded_grades"):
         figures |= {f"data/{group}/{key}": count for key, count in getattr(data, group).items()}

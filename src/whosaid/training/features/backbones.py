@@ -117,10 +117,13 @@ def _published(pixels: Any, backbone: Backbone, weights: Path) -> Any:
             options["image_shape"] = pixels.shape[1:]
         if config.get("model_type") == "vit":  # its converter leaves this out
             options["layer_norm_epsilon"] = config.get("layer_norm_eps", 1e-12)
+        if config.get("architecture", "").startswith("hgnetv2"):  # its converter goes by the tag, and would drop them
+            options["use_learnable_affine_block"] = any(".lab." in name for name in _stored_names(weights))
         with _with_task_prefix(weights, config.get("model_type")) as preset:
             model = keras_hub.models.Backbone.from_preset(str(preset), load_weights=backbone.pretrained, **options)
         scaled = _scaled(pixels, published_input(backbone, files))
         output = model(dict.fromkeys(model.input, scaled) if isinstance(model.input, dict) else scaled)
+        output = list(output.values())[-1] if isinstance(output, dict) else output  # the last stage's feature map
         if len(output.shape) == 4:
             return keras.layers.GlobalAveragePooling2D()(output)
         if len(output.shape) == 2:
@@ -130,12 +133,16 @@ def _published(pixels: Any, backbone: Backbone, weights: Path) -> Any:
     return output[:, 0] if pooling == "first" else keras.layers.GlobalAveragePooling1D()(output)
 
 
+def _stored_names(weights: Path) -> list[str]:
+    file = weights / "model.safetensors"
+    return safe_open(file, "numpy").keys() if file.exists() else []
+
+
 @contextmanager
 def _with_task_prefix(weights: Path, model_type: str | None) -> Iterator[Path]:
     """keras-hub knows these models' weights only by the names that they have inside a classifier."""
     file = weights / "model.safetensors"
-    names = safe_open(file, "numpy").keys() if model_type in ("vit", "deit") and file.exists() else []
-    if "layernorm.bias" not in names:
+    if model_type not in ("vit", "deit") or "layernorm.bias" not in _stored_names(weights):
         yield weights
         return
     with tempfile.TemporaryDirectory() as scratch:

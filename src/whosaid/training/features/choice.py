@@ -8,18 +8,19 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Literal, NamedTuple
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
+from scipy.special import log_softmax, logsumexp, softmax
 
 from whosaid.config import Config
 from whosaid.config.backbone_table import MULTILINGUAL_ENCODER
+from whosaid.consensus.annotators import Annotators
+from whosaid.consensus.em import anchored
 from whosaid.consensus.kernel_em.labelled import separable
 from whosaid.consensus.kernel_em.ridge import STRENGTHS, Ridge
 from whosaid.consensus.kernel_em.stacking import stack
-from whosaid.consensus.posterior import AUTO, class_posterior
 from whosaid.core import messages
 from whosaid.core.errors import InputError
 from whosaid.core.formats import digest
@@ -52,25 +53,24 @@ class GradedSample:
     places: np.ndarray  # of its items in the sample
     units: np.ndarray  # items that share a number are held out together
     consensus: np.ndarray  # a row an item: the posterior of its classes, its rating, or its tags' probabilities
-    answers: Literal["classes", "ordered classes", "numbers"]
+    evidence: np.ndarray | None = None  # for classes: the likelihood of each item's grades, scaled to sum to 1
+    ordinal: bool = False
 
     def gains(self, ridge: Ridge) -> np.ndarray:
         """How much likelier each item's grades are with its held-out prediction than without an encoder, in nats."""
         centred = self.consensus - self.consensus.mean(axis=0)
         held_out = (ridge.held_out(centred, strength) for strength in STRENGTHS)
         scores = min(held_out, key=lambda own: ((own - centred) ** 2).sum())
-        if self.answers == "numbers":
+        if self.evidence is None:
             return _log_gaussian(scores - centred) - _log_gaussian(centred)
         levels = np.flatnonzero(self.consensus.any(axis=0))
-        posterior, scores = self.consensus[:, levels], scores[:, levels]
+        posterior, scores, evidence = self.consensus[:, levels], scores[:, levels], self.evidence[:, levels]
         shares = (posterior.sum(axis=0) + 1) / (len(posterior) + len(levels))
-        likelihood = posterior / shares  # of the grades for each class, over theirs without an encoder
-        evidence = likelihood / likelihood.sum(axis=1, keepdims=True)
         votes = [scores, np.broadcast_to(np.log(shares), scores.shape)]
-        if self.answers == "ordered classes":  # a Gaussian about the expected level
+        if self.ordinal:  # a Gaussian about the expected level
             votes.append(-((((scores + shares) @ levels)[:, None] - levels) ** 2))
         logits = np.tensordot(stack(votes, evidence)[0], votes, 1)
-        return logsumexp(log_softmax(logits, axis=1), b=likelihood, axis=1)
+        return logsumexp(log_softmax(logits, axis=1), b=evidence, axis=1) - np.log(evidence @ shares)
 
 
 def _log_gaussian(residuals: np.ndarray) -> np.ndarray:
@@ -153,16 +153,18 @@ class _Graded(NamedTuple):
 
     snapshot: Snapshot
     rows: dict[str, int]  # by hash, so that copies count once
-    posterior: np.ndarray  # of every row of the snapshot
+    consensus: np.ndarray  # of every training row, as in `GradedSample`
+    evidence: np.ndarray | None
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "_Graded":
         rows = snapshot.rows("train")
         items = snapshot.labelled_items(rows, np.zeros((len(rows), 0)))
-        posterior = np.zeros((len(snapshot.images), len(snapshot.classes)))
-        posterior[rows] = class_posterior(items.votes, AUTO, items.known)
+        annotators = Annotators(items.votes, items.known)
+        consensus, evidence = annotators.posterior, anchored(softmax(annotators.evidence(), axis=1), items.known)
         rows = rows[items.trusted | (items.votes.graders_per_item() > 0)]
-        return cls(snapshot, dict(zip(snapshot.images["sha256"].take(rows).to_pylist(), rows, strict=True)), posterior)
+        hashes = snapshot.images["sha256"].take(rows).to_pylist()
+        return cls(snapshot, dict(zip(hashes, rows, strict=True)), consensus, evidence)
 
     def rows_of(self, hashes: Sequence[str]) -> np.ndarray:
         return np.array([self.rows[sha256] for sha256 in hashes if sha256 in self.rows], int)
@@ -171,8 +173,9 @@ class _Graded(NamedTuple):
         """Near-copies are those that the first candidate sees."""
         places, rows = np.flatnonzero([sha256 in self.rows for sha256 in hashes]), self.rows_of(hashes)
         units = separable(self.snapshot.units(rows, next(iter(embeddings.values()))[places]))
-        ordered = config.is_ordinal(self.snapshot.classes)
-        return GradedSample(places, units, self.posterior[rows], "ordered classes" if ordered else "classes")
+        own = np.searchsorted(self.snapshot.rows("train"), rows)
+        evidence = None if self.evidence is None else self.evidence[own]
+        return GradedSample(places, units, self.consensus[own], evidence, config.is_ordinal(self.snapshot.classes))
 
 
 def choose_encoder(config: Config, cache_uri: str, snapshot_dirs: Mapping[str, Path]) -> EncoderChoice | None:
@@ -209,12 +212,12 @@ def _compare_on_sample(
     if optional and not is_foreign(_texts(first, hashes)):
         del candidates[MULTILINGUAL_ENCODER]
 
-    plans, archives, vectors, skipped = {}, [], {}, {}
+    plans, cache_keys, vectors, skipped = {}, [], {}, {}
     for name, backbone in candidates.items():
         messages.progress(f"trying the encoder {name}")
         try:
             plans[name] = plan_encoder(backbone, config.normalize, traits)
-            archives.append(plans[name].store(cache_uri))
+            cache_keys.append(PurePosixPath(plans[name].store(cache_uri)).parent.name)
         except DownloadError as error:
             skipped[name] = str(error)
             continue
@@ -227,7 +230,7 @@ def _compare_on_sample(
     embeddings = {name: np.array([own[sha256] for sha256 in hashes]) for name, own in vectors.items()}
     questions = [own.sample(config.for_question(name), hashes, embeddings) for name, own in graded.items()]
     choice = compare(embeddings, questions, earlier, lambda one, other: _can_pair(plans[one].spec, plans[other].spec))
-    return choice.model_copy(update={"skipped": skipped, "archives": archives})
+    return choice.model_copy(update={"skipped": skipped, "cache_keys": cache_keys})
 
 
 def _can_pair(first: EncoderSpec, second: EncoderSpec) -> bool:
