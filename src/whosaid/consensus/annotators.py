@@ -87,7 +87,7 @@ class Annotators:
 
     @cached_property
     def _lesson(self) -> Lesson:
-        graded, place = self._blind.any(axis=1), np.full(self.opinions.n_classes + 1, UNKNOWN)
+        graded, place = self._blind.sum(axis=1) > 0, np.full(self.opinions.n_classes + 1, UNKNOWN)
         place[self._named] = np.arange(len(self._named))
         if len(self._named) < 2 or (self.trusted == UNKNOWN).all():
             return Lesson(self._blind, False)

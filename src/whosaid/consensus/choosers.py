@@ -44,7 +44,7 @@ def choosers(opinions: Opinions) -> np.ndarray:
 def _confirmed(narrow: Opinions, others: Opinions) -> float:
     """How far the others bear these grades out: 1 for a perfect rule, and 0 for one who always clicks one button."""
     vote = others.mean_opinions()
-    checked = vote.any(axis=1)
+    checked = vote.sum(axis=1) > 0
     own = narrow.of_grades(checked[narrow.item])
     if len(own.item) < FEWEST_COMPARED or (alpha := krippendorff_alpha(others)) is None or alpha <= 0:
         return 1.0

@@ -38,7 +38,7 @@ def with_graders_columns(grades: TextTable, graders: TextTable, keys: Sequence[s
 
 def declared_in(grades: TextTable, classes: Sequence[str] = ()) -> dict[str, Any]:
     """The optional arrays of `Opinions`, where the grades have something for them."""
-    declared = {}
+    declared: dict[str, np.ndarray] = {}
     if grades.has(KIND):
         texts = grades.distinct(KIND)
         kinds = np.array([_KINDS.get(text.strip().lower(), PERSON) for text in texts], np.int8)

@@ -24,7 +24,7 @@ _REVEALS_GRADE, _FOLLOWS_FROM_GRADE = 0.3, 0.85
 
 
 def with_privileged_columns(grades: TextTable, config: Config) -> TextTable:
-    """Adds the graders' kinds, and what `privileged` names. Experience counts all grades, so this precedes exclusions."""
+    """Adds the graders' kinds and what `privileged` names, before exclusions, since experience counts all grades."""
     graders = read_graders(config.data.graders, config.data) if config.data.graders else None
     known = [*grades.cells.column_names, *(graders.cells.column_names if graders else ()), EXPERIENCE]
     if graders:
