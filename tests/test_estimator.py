@@ -15,6 +15,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import whosaid
+from whosaid.core.outliers import wild_rows
+from whosaid.inference.text_encoders import HashedWords
 from whosaid.training import estimator
 
 random = np.random.default_rng(0)
@@ -97,6 +99,17 @@ def test_a_mapping_of_trusted_labels_never_lands_on_other_rows():
 def test_one_value_can_be_named_as_the_gap(gap, expected):
     y = np.where(GAPS, gap, ANSWERS.astype(type(gap)))
     assert whosaid.CrowdClassifier(missing=gap).fit(X, y).predict_proba(X) == pytest.approx(expected, abs=1e-3)
+
+
+def test_rare_words_are_no_wild_values_and_a_code_among_them_is():
+    random = np.random.default_rng(1)
+    texts = [" ".join(map(str, random.zipf(1.1, length))) for length in random.choice([1, 3, 40, 900], 80)]
+    vectors = HashedWords(8192).encode(texts)
+    assert not wild_rows(vectors)
+    vectors[9, np.flatnonzero(vectors[10])[0]] = 999
+    assert list(wild_rows(vectors)) == [9]
+    vectors[7] = -9999
+    assert 7 in wild_rows(vectors)
 
 
 def test_many_spammers_do_not_swap_the_classes():

@@ -1,5 +1,7 @@
 """Features' ordinary spread, whatever a few cells hold, and the rows that hold a code such as -9999."""
 
+from functools import reduce
+
 import numpy as np
 
 _FAR = 20  # times a feature's usual deviation; and the gap between a wild value and the next
@@ -36,19 +38,28 @@ def drawn_in(values: np.ndarray, limit: np.ndarray | float) -> np.ndarray:
     return np.arcsinh(values / limit) * limit
 
 
+def _beyond_a_gap(deviations: np.ndarray, fewest_ordinary: int = 1) -> np.ndarray:
+    """Those that lie far beyond all others. A quarter may."""
+    rising = np.sort(deviations[deviations > 0])
+    rising = rising[max(int(0.75 * (len(rising) - 1)), fewest_ordinary - 1) :]
+    return deviations >= rising[1:][rising[1:] > _FAR * rising[:-1]].min(initial=np.inf)
+
+
 def wild_rows(vectors: np.ndarray, opinions: np.ndarray | None = None) -> dict[int, str]:
     """The rows that would poison a model, with the reason. A long tail has no gap, so its rows are not among them.
 
     `opinions` is [items, classes]. Values that set a rare class apart are its mark, and no fault.
     """
     wild = np.zeros(vectors.shape, bool)
-    centre, _, far = _sorted_deviations(vectors[:: 1 + len(vectors) // _ROWS_MEASURED])
+    centre, deviations, far = _sorted_deviations(vectors[:: 1 + len(vectors) // _ROWS_MEASURED])
     reach = np.maximum(vectors.max(axis=0) - centre, centre - vectors.min(axis=0))
     for column in np.flatnonzero(reach > far):
-        own = np.abs(vectors[:, column] - centre[column])
-        rising = np.sort(own[own > 0])
-        if len(beyond := rising[1:][(rising[1:] > _FAR * rising[:-1]) & (rising[1:] > far[column])]):
-            wild[:, column] = own >= beyond[0]
+        wild[:, column] = _beyond_a_gap(np.abs(vectors[:, column] - centre[column]))
+    # A rare word has so few values that gaps lie between them by chance, so such features are also judged together.
+    sparse = np.flatnonzero(deviations[len(deviations) // 2] == 0)
+    if wild[:, sparse].any():
+        largest = reduce(np.maximum, (np.abs(vectors[:, column] - centre[column]) for column in sparse))
+        wild[:, sparse] &= _beyond_a_gap(largest, fewest_ordinary=10)[:, None]
     columns = np.flatnonzero(wild.any(axis=0))
     counts = wild[:, columns].sum(axis=0)
     is_rare = counts <= max(_WILD_SHARE * len(vectors), 1)
