@@ -11,8 +11,11 @@ import pytest
 from project import CLASSES, FINETUNE, Project, digits, read_rows
 from sklearn.metrics import f1_score
 
+from whosaid import find_consensus, read_grades
 from whosaid.cli.main import main
 from whosaid.config.operations import Promotion, Referral
+from whosaid.consensus.graders.evidence import Evidence
+from whosaid.consensus.opinions import MODEL
 from whosaid.core.errors import InputError
 from whosaid.core.form import Form
 from whosaid.core.question import Question
@@ -211,6 +214,52 @@ def test_trusted_labels_reach_their_own_question(tmp_path):
     assert trusted["size"][np.isfinite(trusted["size"])].tolist() == [2.25]
     assert trusted["kinds of it"][np.isfinite(trusted["kinds of it"][:, 0])].tolist() == [[1, 1], [0, 0]]
     assert "trusted" not in found["digit"].splits
+
+
+def test_what_is_declared_of_graders_reaches_the_run_and_its_keys(tmp_path):
+    project = Project(tmp_path)
+    plain = project.ingest().manifest.fingerprints["train"]
+    stated = {f"p_{name}": share for name, share in zip(CLASSES, (0.4, 0.3, 0.2, 0.1), strict=True)}
+    project.grades = [row | dict.fromkeys(stated, "") for row in project.grades]
+    project.grades.append(project.grades[0] | {"grader_id": "llm", "grade": "zero"} | stated)
+    project.settings["data"]["graders"], found = "graders.csv", []
+    for kind, family in (("", ""), ("model", ""), ("model", "team")):
+        rows = ["grader_id,grader_kind,grader_family", f"llm,{kind},{family}", f"g0,,{family}"]
+        (tmp_path / "graders.csv").write_text("\n".join(rows))
+        found.append(project.ingest())
+    project.grades[-1] |= {"p_two": 0.1, "p_three": 0.2}
+    assert len({plain, *(own.manifest.fingerprints["train"] for own in [*found, project.ingest()])}) == 5
+    votes, graders = found[-1].votes
+    assert np.array(graders)[votes.of_graders(votes.kind, 0) == MODEL].tolist() == ["llm"]
+    assert np.array(graders)[votes.of_graders(votes.family, -1) >= 0].tolist() == ["g0", "llm"]
+    np.testing.assert_allclose(votes.stated[votes.stated.any(axis=1)], [list(stated.values())])
+    project.run("methods=[kernel-em]")
+    assert (Evidence.load(str(*project.at("evaluation/evidence.npz"))).votes.kind == MODEL).sum() == 1
+
+
+@pytest.mark.parametrize("answer_type", ["class", "rating"])
+def test_provisional_test_labels_are_the_consensus_that_knows_the_families(tmp_path, answer_type):
+    project, random, truth = Project(tmp_path), np.random.default_rng(0), digits()[1]
+
+    def noisy(labels, right):
+        return np.where(random.random(220) < right, labels, random.integers(4, size=220))
+
+    shared = noisy(truth, 0.5)
+    project.grades = [
+        {"image_id": image_id, "grader_id": f"g{grader}", "grade": grade, "grader_family": "f" * (grader > 2)}
+        for grader in range(10)
+        for image_id, grade in zip(project.ids, noisy(truth if grader < 3 else shared, 0.6), strict=True)
+    ]
+    del project.settings["classes"], project.settings["positive_classes"], project.settings["data"]["reference"]
+    snapshot = project.ingest(f"answer_type={answer_type}")
+    labels = pd.read_parquet(*project.at("test_labels/labels.parquet"))
+    found = find_consensus(read_grades(tmp_path / "grades.csv", answer_type=answer_type))
+    places = labels["image_id"].str[2:].astype(int)
+    if answer_type == "class":
+        assert labels["label"].tolist() == found.posterior.argmax(axis=1)[places].tolist()
+    else:
+        np.testing.assert_allclose(labels["answer"].astype(float), found.score[places], atol=1e-6)
+        assert snapshot.answers(snapshot.rows("train"))[0].family.max() == 0
 
 
 def test_labels_must_say_which_question_they_answer(tmp_path):

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from whosaid.config.reading import Database, Reading
 from whosaid.consensus.opinions import MODEL, PERSON, RULE
 from whosaid.core.errors import InputError, bullet_list
+from whosaid.core.question import Question
 from whosaid.data.readers.answers import stated_probabilities
 from whosaid.data.readers.files import read_table
 from whosaid.data.readers.table import TextTable
@@ -36,7 +37,7 @@ def with_graders_columns(grades: TextTable, graders: TextTable, keys: Sequence[s
     )
 
 
-def declared_in(grades: TextTable, classes: Sequence[str] = ()) -> dict[str, Any]:
+def declared_in(grades: TextTable, question: Question) -> dict[str, Any]:
     """The optional arrays of `Opinions`, where the grades have something for them."""
     declared: dict[str, np.ndarray] = {}
     if grades.has(KIND):
@@ -45,6 +46,7 @@ def declared_in(grades: TextTable, classes: Sequence[str] = ()) -> dict[str, Any
         declared |= {"kind": kinds[grades.codes(KIND, texts)]} if kinds.any() else {}
     if grades.has(FAMILY) and grades.filled(FAMILY).any():
         declared["family"] = grades.codes(FAMILY, sorted({"", *grades.distinct(FAMILY)})).astype(np.int32) - 1
+    classes = question.classes if question.answer_type == "class" else ()
     rows, shares = stated_probabilities(grades, classes)
     if len(rows):
         declared["stated"] = np.zeros((len(grades), len(classes)))

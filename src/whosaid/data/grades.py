@@ -60,14 +60,14 @@ class Grades:
             return Opinions.collapsed(item, grader, labels.ravel(), n_items, len(sets))
         labels = self.question.binned(given) if self.question.answer_type == "rating" else given
         votes = Opinions.collapsed(item, grader, labels, n_items, len(self.classes))
-        declared = declared_in(self.table, self.classes if self.question.answer_type == "class" else ())
         skill = None if self.skill is None else self.skill[grader]
+        declared = declared_in(self.table, self.question)
         return replace(votes, skill=skill, ordered=bool(self.question.ordinal), **declared)
 
     @cached_property
     def answers(self) -> Answers:
         """Of a rating, or of tags."""
-        return Answers.collapsed(*self._rows(), self.votes.kind, self.votes.family)
+        return Answers.collapsed(*self._rows(), **declared_in(self.table, self.question))
 
 
 @dataclass(frozen=True)

@@ -163,7 +163,7 @@ def gather_inputs(
     warnings += [f"the question {name} is left out: {reason}" for name, reason in left_out.items()]
     learned = {name: own for name, own in questions.items() if name not in left_out}
     for name, skill in skills({name: own.grades for name, own in learned.items()}).items():
-        learned[name].skill = {} if learned[name].question.answer_type == "class" else skill
+        learned[name].skill = skill
     return RunInputs(Form(names=list(learned), left_out=left_out), learned, warnings)
 
 

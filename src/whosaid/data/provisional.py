@@ -1,6 +1,7 @@
 """What stands in for a reference until there is one: held-out images, labelled by their graders' consensus."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import AUTO, class_posterior, most_likely
 from whosaid.core.answer_model import answer_columns
 from whosaid.core.question import Question
+from whosaid.data.graders import declared_in
 from whosaid.data.labels import answers_of, question_in
 from whosaid.data.readers.table import TextTable, column_key
 from whosaid.data.set_aside import exclude_grades
@@ -54,12 +56,14 @@ def _consensus(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each item's, and whether the grades that teach have its class or tags, without which a run cannot know them."""
     image, grader = grades.codes("image_id", image_ids), grades.codes("grader_id", grades.distinct("grader_id"))
-    answers = answers_of(grades, question)
+    answers, declared = answers_of(grades, question), declared_in(grades, question)
     if question.answer_type == "class":
         votes = Opinions.collapsed(image, grader, answers, len(image_ids), len(question.classes))
+        votes = replace(votes, ordered=bool(question.ordinal), **declared)
         labels = most_likely(class_posterior(votes, AUTO), image_ids)[0]
         return np.array(question.classes, object)[labels], np.isin(labels, answers[teaches])
-    predicted = answer_consensus(question, Answers.collapsed(image, grader, answers, len(image_ids))).predicted
+    given = Answers.collapsed(image, grader, answers, len(image_ids), **declared)
+    predicted = answer_consensus(question, given).predicted
     columns = answer_columns(question, predicted)
     if question.answer_type == "rating":
         return columns["score" if question.is_numbered else "grade"], np.ones(len(image_ids), bool)

@@ -4,11 +4,11 @@ Ledgers store those hashes, so a change to them needs a new version of that form
 """
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from whosaid.consensus.answers import Answers
 from whosaid.consensus.kernel_em.labelled import LabelledItems
-from whosaid.consensus.opinions import Opinions
+from whosaid.consensus.opinions import DECLARED, Opinions
 from whosaid.core.formats import Manifest
 from whosaid.core.near_copies import with_near_copies
 from whosaid.core.question import Question
@@ -30,8 +30,8 @@ from whosaid.data.screening import ItemTraits
 NO_LABEL = -1
 ANSWER = "answer"
 PRIVILEGED = "privileged_"  # followed by the column's place in the manifest's list
-USER_COLUMN = "column:"  # the prefix of the user's further columns, which can then have any name
-
+OF_GRADER = "declared_"  # followed by the name of one of the optional arrays of `Opinions`, and a column's number
+USER_COLUMN = "column:"  # the prefix of the reference's further columns, which can then have any name
 
 Validation = Literal["reference", "grades"]
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -49,7 +49,6 @@ class SnapshotManifest(Manifest):
     classes: tuple[str, ...]  # of a rating or of tags, the `Bins`
     question: Question = Question()
     bin_means: list[list[float]] = []  # noqa: RUF012 - pydantic copies it
-    skill: dict[str, float] = {}  # noqa: RUF012 - each grader's on the run's other questions
     positive_labels: list[int]
     privileged: list[PrivilegedColumn]
     validation: Validation
@@ -79,8 +78,8 @@ class Snapshot:
     """An image's row is its place in `images`, which is sorted by split and id.
 
     images: image_id, split, group, label (a trusted one, or the reference's for validation), sha256, source, position.
-    grades: row, grader_id, label, order (its place in the user's files), the user's columns as text and the
-    privileged ones typed; sorted by row.
+    grades: row, grader_id, label, order (its place in the user's files), the privileged columns and the
+    `declared_columns`; sorted by row.
     For a rating or tags the label is a bin, and both tables have the text of the answer too.
     """
 
@@ -117,7 +116,12 @@ class Snapshot:
         graders = pc.unique(self.grades["grader_id"]).sort()
         grader = pc.index_in(self.grades["grader_id"], graders).to_numpy()
         image, label = self.grades["row"].to_numpy(), self.grades["label"].to_numpy()
-        return Opinions.collapsed(image, grader, label, len(self.images), len(self.classes)), graders.to_pylist()
+        votes = Opinions.collapsed(image, grader, label, len(self.images), len(self.classes))
+        for name in DECLARED:
+            if own := [key for key in self.grades.column_names if key.startswith(OF_GRADER + name)]:
+                array: Any = np.column_stack([self.grades[key] for key in own])
+                votes = replace(votes, **{name: array if name == "stated" else array[:, 0]})
+        return replace(votes, ordered=bool(self.question.ordinal)), graders.to_pylist()
 
     @property
     def question(self) -> Question:
@@ -125,18 +129,18 @@ class Snapshot:
 
     def answers(self, rows: np.ndarray) -> tuple[Answers, np.ndarray]:
         """The ratings or tags of these ascending rows, and their adjudicated ones or NaN."""
-        given, count = answers_in(self.grades, self.question), len(self.images)
-        grader = pc.index_in(
-            self.grades["grader_id"], pa.array(self.votes[1], self.grades["grader_id"].type)
-        ).to_numpy()
-        answers = Answers.collapsed(self.grades["row"].to_numpy(), grader, given, count)
+        given, count, votes = answers_in(self.grades, self.question), len(self.images), self.votes[0]
+        answers = Answers.collapsed(votes.item, votes.grader, given, count, votes.kind, votes.family)
         trusted, labelled = answers.no_trusted(), self.images["label"].to_numpy() != NO_LABEL
         trusted[labelled] = answers_in(self.images.filter(labelled), self.question)
         return answers.of_items(np.isin(np.arange(count), rows)), trusted[rows]
 
     @property
     def skill(self) -> np.ndarray:
-        return np.array([self.manifest.skill.get(grader, 0.0) for grader in self.votes[1]])
+        """Each grader's on the run's other questions."""
+        votes, skill = self.votes[0], np.zeros(len(self.votes[1]))
+        skill[votes.grader] = 0 if votes.skill is None else votes.skill
+        return skill
 
     def targets(self) -> np.ndarray:
         """Each image's reference class where validation has one, else its mean opinion. Zero for test images."""
@@ -171,6 +175,11 @@ def answers_in(table: pa.Table, question: Question) -> np.ndarray:
         return table["label"].to_numpy()
     rows = np.zeros(len(table), int)
     return answers_of(TextTable(pa.table({"grade": table[ANSWER]}), ["the snapshot"], rows, rows), question)
+
+
+def declared_columns(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    columns = {name: own.reshape(len(own), -1).T for name, own in arrays.items()}
+    return {f"{OF_GRADER}{name}_{index}": column for name, own in columns.items() for index, column in enumerate(own)}
 
 
 def answer_column(table: pa.Table) -> str:

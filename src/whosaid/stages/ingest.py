@@ -13,15 +13,17 @@ from whosaid.core import messages
 from whosaid.core.errors import Problems
 from whosaid.core.formats import digest
 from whosaid.data.bins import Bins
+from whosaid.data.graders import declared_in
 from whosaid.data.grades import Asked
 from whosaid.data.inputs import Inputs, gather_inputs
 from whosaid.data.labels import answers_of
-from whosaid.data.readers.grade_files import GRADE_COLUMNS, read_grade_files
+from whosaid.data.readers.grade_files import read_grade_files
 from whosaid.data.readers.table import TEXT, TextTable, joined
 from whosaid.data.set_aside import save_set_aside
 from whosaid.data.snapshot import (
     ANSWER,
     NO_LABEL,
+    OF_GRADER,
     PRIVILEGED,
     USER_COLUMN,
     PrivilegedColumn,
@@ -29,6 +31,7 @@ from whosaid.data.snapshot import (
     SnapshotManifest,
     answer_column,
     cell_hashes,
+    declared_columns,
     row_hashes,
     save_test_labels,
     unordered_digest,
@@ -72,7 +75,6 @@ def _store(
         classes=classes,
         question=question,
         bin_means=[] if question.answer_type == "class" else bins.means(answers).round(9).tolist(),
-        skill=inputs.skill,
         positive_labels=inputs.positive,
         privileged=[
             PrivilegedColumn(name=name, kind="number" if pa.types.is_floating(column.type) else "category")
@@ -90,7 +92,7 @@ def _store(
         items=inputs.traits,
         provisional=inputs.provisional,
         ungraded_items=inputs.ungraded_items,
-        fingerprints=_fingerprints(images, grade_table, [*classes, *sorted(inputs.skill.items())], list(counts)),
+        fingerprints=_fingerprints(images, grade_table, classes, list(counts)),
         warnings=warnings + inputs.warnings,
     )
     save_set_aside(snapshot_dir, excluded.images)
@@ -157,21 +159,25 @@ def _grade_table(inputs: Inputs, bins: Bins) -> pa.Table:
         "order": np.arange(len(grades)),
     }
     columns |= {f"{PRIVILEGED}{index}": column for index, column in enumerate(privileged.values())}
-    return pa.table(columns | _user_columns(grades, GRADE_COLUMNS)).sort_by("row")
+    declared = declared_in(grades, inputs.question)
+    if skill := inputs.skill:  # rounded, or the order of the rows would count for its fingerprint
+        declared["skill"] = np.round(list(skill.values()), 6)[grades.codes("grader_id", list(skill))]
+    return pa.table(columns | declared_columns(declared)).sort_by("row")
 
 
-def _fingerprints(images: pa.Table, grades: pa.Table, shared: list[Any], splits: Sequence[str]) -> dict[str, str]:
+def _fingerprints(images: pa.Table, grades: pa.Table, classes: Sequence[str], splits: Sequence[str]) -> dict[str, str]:
     """Of each split's content: file names, formats and row order do not count."""
-    rows, privileged = grades["row"].to_numpy(), [name for name in grades.column_names if name.startswith(PRIVILEGED)]
+    rows = grades["row"].to_numpy()
+    further = [name for name in grades.column_names if name.startswith((PRIVILEGED, OF_GRADER))]
     columns = ["image_id", "sha256", answer_column(images)]
     if pc.any(pc.not_equal(images["group"], "")).as_py():
         columns.append("group")  # it decides the folds
     of_images = row_hashes(cell_hashes(images[name]) for name in columns)
     of_grades = row_hashes(
-        [of_images[rows], *(cell_hashes(grades[name]) for name in ("grader_id", answer_column(grades), *privileged))]
+        [of_images[rows], *(cell_hashes(grades[name]) for name in ("grader_id", answer_column(grades), *further))]
     )
     masks = {split: pc.equal(images["split"], split).to_numpy() for split in splits}
     return {
-        split: digest([shared, unordered_digest(of_images[mask]), unordered_digest(of_grades[mask[rows]])])
+        split: digest([classes, unordered_digest(of_images[mask]), unordered_digest(of_grades[mask[rows]])])
         for split, mask in masks.items()
     }

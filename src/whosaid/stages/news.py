@@ -159,7 +159,7 @@ class Changes:
             f"images changed split ({self.images_moved:,})": self.images_moved,
             "the reference changed": self.reference,
             "images changed group": self.groups,
-            "privileged columns changed": self.privileged,
+            "privileged columns changed, or graders' kinds, families or probabilities": self.privileged,
             f"the config changed ({', '.join(self.settings)})": self.settings,
             "the code changed": self.code,
         }

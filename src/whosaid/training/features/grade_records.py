@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from whosaid.config import Config
 from whosaid.data.prepared import ITEM_IDS, GraderHead, Records, assign_heads, default_min_images
-from whosaid.data.snapshot import ANSWER, PRIVILEGED, USER_COLUMN, Snapshot, cell_hashes
+from whosaid.data.snapshot import PRIVILEGED, Snapshot, cell_hashes
 from whosaid.training.features.records import list_column, shard_address, write_shard
 
 IMAGES_PER_SHARD = 4096
@@ -25,10 +25,7 @@ def write_grade_records(config: Config, snapshot: Snapshot, records_dir: Path) -
     min_images = config.heads.min_images or default_min_images(len(training_rows), votes.n_classes)
     heads = assign_heads(votes, np.isin(votes.item, training_rows), min_images)
     grades = (
-        snapshot.grades.drop_columns(
-            [name for name in snapshot.grades.column_names if name.startswith((USER_COLUMN, ANSWER))]
-        )
-        .append_column("grader", pa.array(heads.rank_of_grader[votes.grader]))
+        snapshot.grades.append_column("grader", pa.array(heads.rank_of_grader[votes.grader]))
         .append_column("head", pa.array(heads.head_of_grader[votes.grader]))
         .append_column("weight", pa.array(votes.weight))
         .sort_by([(name, "ascending") for name in ("row", "grader", "label", "order")])
