@@ -8,12 +8,14 @@ import tifffile
 from dicom_files import dicom
 from PIL import Image
 from project import digits, encoded
+from pydantic import TypeAdapter
 
 from whosaid.cli.main import main
+from whosaid.core.errors import InputError
 from whosaid.data.set_aside import load_set_aside
 from whosaid.inference.contents import Depth, ItemError
 from whosaid.inference.decode import decode, examine
-from whosaid.inference.prepare import Preparation
+from whosaid.inference.encoder import EncoderSpec, with_encoder
 from whosaid.training.features.encoders import plan_encoder
 
 GREY = np.random.default_rng(0).integers(256, size=(6, 9), dtype=np.uint8)
@@ -109,7 +111,7 @@ def test_a_picture_beyond_the_stated_depth_is_not_clipped():
 
 
 def test_a_released_model_decodes_as_it_learned():
-    released = Preparation.from_json({"image_size": 6, "normalize": "resize"})
+    released = with_encoder({"preparation": {"image_size": 6, "normalize": "resize"}})["encoder"].preparation
     negative = released.apply(white_is_zero(in_bits(255 - GREY[:, :6], 16)))
     np.testing.assert_array_equal(negative[..., 0], 255 - GREY[:, :6])
     high_bytes = released.apply(colour_png(in_bits(RGB[:, :6], 10), significant=10))
@@ -125,9 +127,17 @@ def test_the_training_pictures_settle_the_depth_for_all(project, bits, write):
     assert snapshot.manifest.items.form.bit_depth == bits
     assert [item.image_id for item in load_set_aside(*project.at("snapshot"))] == ["im005", "im201", "im203"]
     stored = plan_encoder(project.config().backbone, "resize", snapshot.manifest.items).spec.to_json()
-    served = Preparation.from_json(stored["preparation"])
+    served = TypeAdapter(EncoderSpec).validate_python(stored).preparation
     for number in (210, 211):
         np.testing.assert_array_equal(served.apply(project.picture(f"im{number}").read_bytes())[..., 0], pixels[number])
+
+
+def test_a_mix_of_depths_is_refused_unless_the_config_calls_the_pictures_dark(project):
+    for number, (image_id, picture) in enumerate(zip(project.ids, digits()[0], strict=True)):
+        project.picture(image_id).write_bytes(encoded(in_bits(picture, 16 if number % 3 else 12)))
+    with pytest.raises(InputError, match=r"(?s)40 of 120 training pictures.*data.bit_depth: 16.*im000.png: 12 bits"):
+        project.ingest()
+    assert len(project.ingest("data.bit_depth=16").images) == 220
 
 
 def test_only_deep_pictures_leave_the_cache_when_their_decoding_changes(project):

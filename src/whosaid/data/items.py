@@ -33,7 +33,7 @@ _PICTURES_IN_MEMORY = 32
 _OTHERS_IN_MEMORY = 1024
 _FEWEST_COUNTED, _MOST_COUNTED = 10, 100  # rows
 _ROW_COUNTER = re.compile(r"#1|unnamed:_0(\.\d+)?|_index_level_0_|level_0|index|\.\.\.1")  # of pandas and R
-_ANSWER = re.compile(r"(grade|label|class|target)(s|es|id|idx|index|label)?|ytrue|split|fold|graderid")
+_ANSWER = re.compile(r"(grade|label|class|target)(s|es|id|idx|index|label)?|ytrue|split|fold|graderid|patient(id)?")
 WHOLE_FILE = -1
 
 

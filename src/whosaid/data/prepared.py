@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, model_validator
@@ -18,7 +18,7 @@ from whosaid.core import storage
 from whosaid.core.formats import Manifest
 from whosaid.core.store import write_sealed
 from whosaid.data.snapshot import PrivilegedColumn, Validation
-from whosaid.inference.encoder import EncoderSpec
+from whosaid.inference.encoder import EncoderSpec, with_encoder
 
 SHARD_LIST = "picture_shards.json"
 ITEM_IDS = "ids.npy"  # among the records: a hash for each row of the snapshot
@@ -87,10 +87,7 @@ class Features(Manifest):
     tensorflow: str
     warnings: list[str]
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_format_1(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        return stored if "encoder" in stored else stored | {"encoder": EncoderSpec.from_manifest(stored)}
+    _from_format_1 = model_validator(mode="before")(with_encoder)
 
 
 def save_rows(features_dir: Path, rows: dict[str, np.ndarray]) -> None:

@@ -27,6 +27,7 @@ from whosaid.inference.contents import NOUNS, Depth, ItemError, Kind, is_dicom, 
 from whosaid.inference.decode import examine
 
 _PICTURES_PER_TASK = 1024
+_DARK_SHARE = 0.02  # more pictures that leave four bits unused may be of another depth
 
 Spread = Callable[[Callable[[Any], bytes], Sequence[Any]], Iterable[bytes]]  # `map` on other machines
 
@@ -47,6 +48,16 @@ class ItemTraits(Section):
         return NOUNS[self.kind]
 
 
+class Inspection(NamedTuple):
+    version: str
+    sha256: str = ""
+    fault: str = ""  # why the item cannot be used
+    warning: str = ""
+    width: int = 0  # of a feature vector
+    dicom: bool = False
+    bits: int = 0  # in use, in a deep picture that does not declare them
+
+
 class ScreenedItem(NamedTuple):
     location: Location
     sha256: str
@@ -61,22 +72,16 @@ class Screening:
     unmatched: list[Item] = field(default_factory=list)  # that no id names
 
 
-def configured_form(data: Data) -> ItemForm:
-    kind = "text" if data.text_column else "features" if data.feature_columns else data.kind
-    return ItemForm(
-        kind=kind,
-        columns=(data.text_column,) if data.text_column else data.feature_columns,
-        id_column=data.columns.image_id,
-        encoding=data.encoding,
-        bit_depth=data.bit_depth,
-    )
-
-
 def screen_items(
     data: Data, splits: Mapping[str, str], cache_uri: str | None = None, spread: Spread | None = None
 ) -> Screening:
     """The usable item of each id in `splits`, and the ids that have none."""
-    found = find_items([data.items], configured_form(data))
+    kind = "text" if data.text_column else "features" if data.feature_columns else data.kind
+    columns = (data.text_column,) if data.text_column else data.feature_columns
+    form = ItemForm(
+        kind=kind, columns=columns, id_column=data.columns.image_id, encoding=data.encoding, bit_depth=data.bit_depth
+    )
+    found = find_items([data.items], form)
     matched, warnings = match_items(splits, found.items), list(found.warnings)
     set_aside = [
         SetAside(image_id, split, MISSING_ITEM, f"no {found.noun[:-1]} with this id in {data.items}")
@@ -86,8 +91,8 @@ def screen_items(
     guesses: list[str] = []
     inspect = partial(inspect_items, pattern=data.items, cache_uri=cache_uri, warnings=guesses, spread=spread)
     form, inspections = found.form, inspect(matched.values(), found.form)
-    learned = (item.location for image_id, item in matched.items() if splits[image_id] in ("train", TRUSTED))
-    if not form.bit_depth and (bits := Depth.holding(inspections[location].bits for location in learned).bits):
+    learned = [item.location for image_id, item in matched.items() if splits[image_id] in ("train", TRUSTED)]
+    if not form.bit_depth and (bits := _settled_depth({location: inspections[location] for location in learned})):
         form = form.model_copy(update={"bit_depth": bits})  # from here it reaches the encoder, and so the model
         inspections = inspect(matched.values(), form)
     widths = Counter(inspection.width for inspection in inspections.values() if not inspection.fault)
@@ -112,6 +117,18 @@ def screen_items(
     return Screening(usable, sorted(set_aside + copies), traits, warnings, unmatched)
 
 
+def _settled_depth(training: Mapping[Location, Inspection]) -> int | None:
+    bits = Depth.holding(own.bits for own in training.values()).bits
+    full = bits or 16
+    dark = [f"{place}: {own.bits} bits" for place, own in training.items() if own.warning and 0 < own.bits <= full - 4]
+    if len(dark) > max(_DARK_SHARE * len(training), 1):
+        raise InputError(
+            f"{len(dark):,} of {len(training):,} training pictures would be nearly black beside the others, which use "
+            f"{full} bits. Convert all to one depth, or set data.bit_depth: {full} if they are dark:{bullet_list(dark)}"
+        )
+    return bits
+
+
 def unnamed_items(image_ids: Iterable[str], items: Sequence[Item]) -> list[Item]:
     """Ids that lost their grades were never matched in a run, so they may be ambiguous."""
     image_ids = set(image_ids)
@@ -124,16 +141,6 @@ def unnamed_items(image_ids: Iterable[str], items: Sequence[Item]) -> list[Item]
 
 def describe_doubts(doubts: list[str], noun: str) -> list[str]:
     return [f"some {noun} may not be read as they were meant ({len(doubts):,}):{bullet_list(doubts)}"] if doubts else []
-
-
-class Inspection(NamedTuple):
-    version: str
-    sha256: str = ""
-    fault: str = ""  # why the item cannot be used
-    warning: str = ""
-    width: int = 0  # of a feature vector
-    dicom: bool = False
-    bits: int = 0  # in use, in a deep picture that does not declare them
 
 
 def inspect_items(
@@ -156,7 +163,10 @@ def inspect_items(
         if place not in known or known[place].version != version or known[place].fault
     ]
     if spread and form.kind == "image":
-        known |= _inspect_elsewhere({place: versions[place] for place in stale}, form, spread)
+        ordered = [(place, versions[place]) for place in sorted(stale)]
+        parts = [dict(ordered[at : at + _PICTURES_PER_TASK]) for at in range(0, len(ordered), _PICTURES_PER_TASK)]
+        for answer in spread(partial(_inspect_on_worker, form), parts):
+            known |= {Location(*place): Inspection(*own) for place, own in json.loads(answer)}
     else:
         for location, content in try_items(stale, form, warnings):
             known[location] = _inspect(content, form, versions[location])
@@ -166,14 +176,7 @@ def inspect_items(
     return found
 
 
-def _inspect_elsewhere(versions: dict[Location, str], form: ItemForm, spread: Spread) -> dict[Location, Inspection]:
-    ordered = sorted(versions.items())
-    parts = [dict(ordered[start : start + _PICTURES_PER_TASK]) for start in range(0, len(ordered), _PICTURES_PER_TASK)]
-    answers = spread(partial(_inspect_part, form), parts)
-    return {Location(*place): Inspection(*found) for answer in answers for place, found in json.loads(answer)}
-
-
-def _inspect_part(form: ItemForm, versions: dict[Location, str]) -> bytes:
+def _inspect_on_worker(form: ItemForm, versions: dict[Location, str]) -> bytes:
     found = [(place, _inspect(content, form, versions[place])) for place, content in try_items(versions, form)]
     return json.dumps(found).encode()
 
@@ -202,8 +205,7 @@ def _load(address: str) -> dict[Location, Inspection]:
 
 
 def _save(address: str, inspections: dict[Location, Inspection]) -> None:
-    columns = {name: [place[i] for place in inspections] for i, name in enumerate(Location._fields)}
-    columns |= {name: [found[i] for found in inspections.values()] for i, name in enumerate(Inspection._fields)}
+    rows = [place._asdict() | own._asdict() for place, own in inspections.items()]
     content = pa.BufferOutputStream()
-    pq.write_table(pa.table(columns), content)
+    pq.write_table(pa.Table.from_pylist(rows), content)
     write_sealed(address, content.getvalue().to_pybytes())

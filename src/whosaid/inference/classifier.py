@@ -14,7 +14,7 @@ from whosaid.core.formats import Manifest
 from whosaid.inference.abstention import Abstention
 from whosaid.inference.contents import ItemError
 from whosaid.inference.decision import Decision, group_codes
-from whosaid.inference.encoder import Embedder, EncoderSpec
+from whosaid.inference.encoder import Embedder, EncoderSpec, with_encoder
 from whosaid.inference.estimator_models import KERNEL, load_model
 from whosaid.inference.prepare import flipped
 from whosaid.inference.recipe import Recipe, graph_folder, head_of, replicate_file
@@ -25,6 +25,7 @@ _GROUP_COLUMNS = {"group_referral_probability": "double", "group_refer": "boolea
 
 Key = TypeVar("Key")
 Row = dict[str, Any]
+_ByFit = dict[tuple[str, int], np.ndarray]  # probabilities, by method and replicate
 Onlooker = Callable[[Sequence[Any], np.ndarray], None]  # is shown prepared items and their embeddings
 
 
@@ -44,8 +45,7 @@ class ClassifierManifest(Manifest, Decision):
     @model_validator(mode="before")
     @classmethod
     def _from_earlier_formats(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        stored = {"estimators": dict.fromkeys(stored.get("kernel_models", ()), KERNEL)} | stored
-        return stored if "encoder" in stored else stored | {"encoder": EncoderSpec.from_manifest(stored)}
+        return with_encoder({"estimators": dict.fromkeys(stored.get("kernel_models", ()), KERNEL)} | stored)
 
     def column_types(self) -> dict[str, str]:
         """The columns of an answer, with their types as MLflow names them."""
@@ -86,16 +86,13 @@ class Classifier:
         """With `only`, it is the model of that question alone."""
         stored = Form.load(folder)
         self.form = stored if only is None else Form(names=[only])
-        self._questions: dict[str, _QuestionModel] = {}
-        self._networks: dict[str, _Networks] = {}
-        for name in self.form.names:
-            self._questions[name] = own = _QuestionModel(stored.part(folder, name))
-            shared = next(iter(self._networks.values()), None) if stored.heads else None
-            self._networks[name] = shared or _Networks(
-                folder if stored.heads else stored.part(folder, name), own.manifest
-            )
+        self._questions = {name: _QuestionModel(stored.part(folder, name)) for name in self.form.names}
         self.manifests = {name: own.manifest for name, own in self._questions.items()}
         self.manifest = self.manifests[self.form.names[0]]  # the questions share its encoder and views
+        shared = _Networks(folder, self.manifest) if stored.heads else None
+        self._networks = {
+            name: shared or _Networks(stored.part(folder, name), own) for name, own in self.manifests.items()
+        }
         self.columns = list(column_types(self.form, self.manifests))
         self.group_columns = list(group_column_types(self.form, self.manifests))
         self.version = _version_of(folder)
@@ -159,10 +156,7 @@ class Classifier:
         outputs = {networks: networks(inputs) for networks in set(self._networks.values())}
         for name, question in self._questions.items():
             by_network, embeddings = outputs[self._networks[name]]
-            predicted = question.predicted(by_network, embeddings)
-            columns |= {
-                self.form.column(name, key): own for key, own in question.columns(predicted, embeddings).items()
-            }
+            columns |= {self.form.column(name, key): own for key, own in question(by_network, embeddings).items()}
         if onlooker:
             onlooker(prepared, embeddings)
         return _rows(columns)
@@ -190,7 +184,7 @@ class _Networks:
                 ]
             )
 
-    def __call__(self, inputs: Sequence[np.ndarray]) -> tuple[dict[tuple[str, int], np.ndarray], np.ndarray]:
+    def __call__(self, inputs: Sequence[np.ndarray]) -> tuple[_ByFit, np.ndarray]:
         """From each view's inputs to each fit's probabilities, and the encoder's or the first network's vectors."""
         if not self._chains:
             return {}, inputs[0]
@@ -208,13 +202,11 @@ class _QuestionModel:
             name: load_model(loader, replicate_file(folder, name, 0)) for name, loader in manifest.estimators.items()
         }
 
-    def predicted(self, by_network: Mapping[tuple[str, int], np.ndarray], embeddings: np.ndarray) -> np.ndarray:
+    def __call__(self, by_network: _ByFit, embeddings: np.ndarray) -> dict[str, np.ndarray]:
         head = self.manifest.head
         by_fit = {fit: head_of(own, head) if head else own for fit, own in by_network.items()}
         by_fit |= {(name, 0): model.probabilities(embeddings) for name, model in self._estimators.items()}
-        return self.manifest.recipe.probabilities(lambda method, replicate: by_fit[method, replicate])
-
-    def columns(self, predicted: np.ndarray, embeddings: np.ndarray) -> dict[str, np.ndarray]:
+        predicted = self.manifest.recipe.probabilities(lambda method, replicate: by_fit[method, replicate])
         reasons = self._abstention.reasons(embeddings) if self._abstention else np.full(len(predicted), "")
         columns = self.manifest.answer_columns(predicted)
         columns["abstained"] = np.where(reasons == "", None, reasons)  # type: ignore[call-overload]

@@ -42,7 +42,7 @@ class Decision(BaseModel):
             **dict(zip(self.predicted_columns, predicted.T, strict=True)),
         }
         if self.question.ordinal and not self.binary:
-            columns["score"] = predicted @ self.question.levels
+            columns["score"] = self.question.scores(predicted)
         return columns
 
     def risk(self, probabilities: np.ndarray) -> np.ndarray:

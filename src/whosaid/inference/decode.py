@@ -32,35 +32,33 @@ TiffImagePlugin.OPEN_INFO.setdefault((b"II", 1, (3,), 1, (64,), ()), ("F", "F;64
 TiffImagePlugin.OPEN_INFO.setdefault((b"MM", 0, (1,), 1, (16,), ()), ("I;16B", "I;16B"))
 
 
-def open_picture(content: bytes) -> Image.Image:
-    """Read the header alone, of any format but DICOM."""
-    if not content:
-        raise ItemError("the file is empty")
-    too_large = f"more than {MAX_PIXELS:,} pixels"
-    try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            picture = Image.open(io.BytesIO(content), formats=FORMATS)
-    except UnidentifiedImageError:
-        if content.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
-            raise ItemError(_UNREAD_TIFF) from None
-        raise ItemError(f"not a picture in a known format ({', '.join(FORMATS)}, DICOM)") from None
-    except Image.DecompressionBombError:
-        raise ItemError(too_large) from None
-    except Exception as error:  # Pillow's plugins raise many types on damaged files
-        raise ItemError(f"corrupt picture ({error})") from None
-    if picture.width * picture.height > MAX_PIXELS:
-        raise ItemError(too_large)
-    return picture
-
-
 @contextmanager
 def _decoding() -> Iterator[None]:
     try:
         yield
     except (MemoryError, ItemError):
         raise
-    except Exception as error:
+    except Exception as error:  # Pillow's plugins raise many types on damaged files
         raise ItemError(f"corrupt picture ({error})") from None
+
+
+@_decoding()
+def open_picture(content: bytes) -> Image.Image:
+    """Read the header alone, of any format but DICOM."""
+    if not content:
+        raise ItemError("the file is empty")
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            picture = Image.open(io.BytesIO(content), formats=FORMATS)
+        if picture.width * picture.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+    except UnidentifiedImageError:
+        if content.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
+            raise ItemError(_UNREAD_TIFF) from None
+        raise ItemError(f"not a picture in a known format ({', '.join(FORMATS)}, DICOM)") from None
+    except Image.DecompressionBombError:
+        raise ItemError(f"more than {MAX_PIXELS:,} pixels") from None
+    return picture
 
 
 @contextmanager
@@ -96,15 +94,11 @@ def decode(content: bytes, at_least: int | None = None, depth: Depth = DECLARED_
         _require_decodable(*(full_size if picture.info.get("progressive") else picture.size))
         picture.load()
         ImageOps.exif_transpose(picture, in_place=True)
-        return _as_rgb(picture)
-
-
-def _as_rgb(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith(("I", "F")):
-        picture = as_in_first_release(picture)
-    elif picture.has_transparency_data:
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture.convert("RGBA"))
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
+        if picture.mode.startswith(("I", "F")):
+            picture = _as_in_first_release(picture)
+        elif picture.has_transparency_data:
+            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture.convert("RGBA"))
+        return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
 def depends_on_depth(content: bytes) -> bool:
@@ -201,10 +195,8 @@ def _upright(picture: Any, layout: Callable[[str], str] = str) -> np.ndarray:
 
 
 def _grey_samples(picture: Any, tags: dict) -> np.ndarray:
-    if picture.tile and picture.tile[0].codec_name == "libtiff":  # which has already put the bytes in native order
-        values = _upright(picture, lambda raw_mode: re.sub(r"(?<=\d)B", "N", raw_mode))
-    else:
-        values = _upright(picture)
+    is_native = picture.tile and picture.tile[0].codec_name == "libtiff"  # which has already ordered the bytes
+    values = _upright(picture, partial(re.sub, r"(?<=\d)B", "N") if is_native else str)
     if values.dtype == np.uint8:
         return values.view(np.int8)
     is_unsigned = np.max(tags.get(_SAMPLE_FORMAT, _UNSIGNED)) == _UNSIGNED
@@ -274,7 +266,7 @@ def _from_type(tags: dict, floats: bool, lowest: float, highest: float) -> Range
     return Range(0, white, doubt if is_dark else "", bits)
 
 
-def as_in_first_release(picture: Image.Image) -> Image.Image:
+def _as_in_first_release(picture: Image.Image) -> Image.Image:
     """Models of that release learned from these pixels. `picture` is loaded, and grey."""
     values = np.nan_to_num(np.asarray(picture, dtype=np.float32))
     white = 65535 if picture.mode != "F" else next((top for top in (1, 255) if values.max() <= top), 65535)

@@ -1,26 +1,24 @@
 """The encoder seam: from an item to a vector, in the same way for training and for serving."""
 
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from whosaid.core.errors import InputError
-from whosaid.inference.contents import ItemError, Kind, text_of, vector_of
+from whosaid.inference.contents import Depth, ItemError, Kind, text_of, vector_of
 from whosaid.inference.prepare import Preparation, flipped
 
 _PIXELS_PER_BATCH = 16 * 112 * 112
 _OTHERS_PER_BATCH = 512
 
-
-class Encoder(Protocol):
-    """What runs a network or a rule. docs/extending.md shows how to write one."""
-
-    def encode(self, items: Any) -> Any:
-        """From 8-bit pixels [items, size, size, 3], a list of texts, or vectors [items, width], to a row an item."""
+# From 8-bit pixels [items, size, size, 3], a list of texts, or vectors [items, width], to a row an item.
+Encode = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -37,15 +35,6 @@ class EncoderSpec:
     settings: dict[str, Any] = field(default_factory=dict)
     libraries: dict[str, str] = field(default_factory=dict)  # the optional ones that it needs, with their versions
 
-    @classmethod
-    def from_manifest(cls, manifest: Mapping[str, Any]) -> "EncoderSpec":
-        """Of a classifier or of a run's features."""
-        if stored := manifest.get("encoder"):
-            preparation = stored["preparation"] and Preparation.from_json(stored["preparation"])
-            return cls(**stored | {"preparation": preparation, "columns": tuple(stored["columns"])})
-        frozen = manifest.get("backbone") or manifest.get("mode") == "frozen"  # format 1 knew pictures alone
-        return cls("image", "", "graph" if frozen else None, None, Preparation.from_json(manifest["preparation"]))
-
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -61,7 +50,7 @@ class EncoderSpec:
     @property
     def members(self) -> list["EncoderSpec"]:
         """Of a pair."""
-        return [self.from_manifest({"encoder": stored}) for stored in self.settings["members"]]
+        return TypeAdapter(list[EncoderSpec]).validate_python(self.settings["members"])
 
     @property
     def is_graph(self) -> bool:
@@ -90,19 +79,13 @@ class EncoderSpec:
         return text_of(content) if self.kind == "text" else vector_of(content, self.width)
 
 
-class _Unchanged:
-    def encode(self, items: np.ndarray) -> np.ndarray:
-        return items
-
-
-class _StoredGraph:
-    def __init__(self, folder: Path) -> None:
-        from whosaid.inference.graphs import Graph
-
-        self._graph = Graph(folder)
-
-    def encode(self, items: np.ndarray) -> Any:
-        return self._graph({"pixels": items})["embedding"]
+def with_encoder(manifest: dict[str, Any]) -> dict[str, Any]:
+    """That of a classifier or of a run's features. In format 1, which knew pictures alone, it has no `encoder`."""
+    if "encoder" in manifest:
+        return manifest
+    runtime = "graph" if manifest.get("backbone") or manifest.get("mode") == "frozen" else None
+    preparation = Preparation(**manifest["preparation"], depth=Depth(rules=1))
+    return manifest | {"encoder": EncoderSpec("image", "", runtime, preparation=preparation)}
 
 
 def joined(embeddings: Sequence[Any], scales: Sequence[float]) -> np.ndarray:
@@ -110,36 +93,31 @@ def joined(embeddings: Sequence[Any], scales: Sequence[float]) -> np.ndarray:
     return np.concatenate([np.asarray(own, np.float32) * by for own, by in zip(embeddings, scales, strict=True)], -1)
 
 
-class _Pair:
-    def __init__(self, spec: EncoderSpec, folder: Path) -> None:
-        self._members = [_load(member, folder / str(place)) for place, member in enumerate(spec.members)]
-        self._scales = spec.settings["scales"]
-
-    def encode(self, items: Any) -> np.ndarray:
-        return joined([member.encode(items) for member in self._members], self._scales)
-
-
-def _load(spec: EncoderSpec, folder: Path) -> Encoder:
+def _load(spec: EncoderSpec, folder: Path) -> Encode:
     """Each runtime's libraries are imported only by the models that use it."""
-    if spec.runtime == "graph":
-        return _StoredGraph(folder)
-    if spec.runtime == "pair":
-        return _Pair(spec, folder)
     if spec.runtime == "vectors":
-        return _Unchanged()
+        return np.asarray
+    if spec.runtime == "pair":
+        members = [_load(member, folder / str(place)) for place, member in enumerate(spec.members)]
+        return lambda items: joined([encode(items) for encode in members], spec.settings["scales"])
+    if spec.runtime == "graph":
+        from whosaid.inference.graphs import Graph
+
+        graph = Graph(folder)
+        return lambda items: graph({"pixels": items})["embedding"]
     if spec.runtime == "onnx":
         from whosaid.inference.onnx_encoders import OnnxPictures
 
-        return OnnxPictures(folder, **spec.settings)
+        return OnnxPictures(folder, **spec.settings).encode
     if spec.runtime in ("sentences", "hashing"):
         from whosaid.inference.text_encoders import HashedWords, Sentences
 
-        return HashedWords(**spec.settings) if spec.runtime == "hashing" else Sentences(folder, **spec.settings)
+        return (HashedWords if spec.runtime == "hashing" else partial(Sentences, folder))(**spec.settings).encode
     try:
         own = pkgutil.resolve_name(str(spec.runtime))
     except (ImportError, AttributeError) as error:
         raise InputError(f"The encoder {spec.runtime} cannot be imported ({error}). Install its package.") from error
-    return own(own.Settings(**spec.settings) if hasattr(own, "Settings") else None, folder)
+    return own(own.Settings(**spec.settings) if hasattr(own, "Settings") else None, folder).encode
 
 
 class Embedder:
@@ -147,7 +125,7 @@ class Embedder:
 
     def __init__(self, spec: EncoderSpec, folder: Path) -> None:
         self._spec = spec
-        self._encoder = _load(spec, folder)
+        self._encode = _load(spec, folder)
 
     def __call__(self, prepared: Sequence[Any], views: int = 1) -> np.ndarray:
         """[items, views, width]. Only pictures have more than one view."""
@@ -155,7 +133,7 @@ class Embedder:
         return np.stack([self._checked(flipped(items, view)) for view in range(views)], axis=1)
 
     def _checked(self, items: Any) -> np.ndarray:
-        vectors = np.asarray(self._encoder.encode(items), np.float32)
+        vectors = np.asarray(self._encode(items), np.float32)
         if vectors.ndim != 2 or len(vectors) != len(items) or not vectors.size:
             fault = f"an array of shape {vectors.shape} for {len(items)} items"
         elif not np.isfinite(vectors).all():

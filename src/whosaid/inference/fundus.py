@@ -215,7 +215,7 @@ def normalize_fundus(content: bytes, size: int, depth: Depth = DECLARED_DEPTH) -
     disk = find_disk(picture).scaled(full_side / max(picture.size))
     wanted_scale = size / (2 * disk.radius)
     if max(picture.size) < min(1, wanted_scale) * full_side:
-        picture = decode(content, at_least=round(min(picture.size) / max(picture.size) * full_side * wanted_scale))
+        picture = decode(content, round(min(picture.size) / max(picture.size) * full_side * wanted_scale), depth)
     x, y, radius = disk.scaled(max(picture.size) / full_side)
     left, top, side = int(np.floor(x - radius)), int(np.floor(y - radius)), int(2 * radius) + 2
     square = picture.crop((left, top, left + side, top + side))  # black beyond the picture

@@ -1,6 +1,5 @@
 """From a file's bytes to the square of pixels that a backbone sees."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -42,11 +41,6 @@ class Preparation:
     normalize: str = "resize"
     framing: Framing = Framing()
     depth: Depth = DECLARED_DEPTH
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Preparation":
-        depth = Depth(**stored["depth"]) if "depth" in stored else Depth(rules=1)
-        return cls(stored["image_size"], stored["normalize"], Framing(**stored.get("framing", {})), depth)
 
     @property
     def cache_settings(self) -> dict[str, Any]:
