@@ -16,7 +16,7 @@ from whosaid.data.stored_consensus import RunConsensus
 from whosaid.evaluation.calibration import fit_mixture, fit_temperature
 from whosaid.evaluation.metrics import ece, quadratic_kappa
 from whosaid.evaluation.selection import against_leader, clearly_better
-from whosaid.training.estimators import VoteRegression
+from whosaid.training.methods.estimators import VoteRegression
 
 
 def graded(truth, confusion, per_image, random):

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from whosaid.data.grades import Grades
     from whosaid.training.conformance import check_method
     from whosaid.training.estimator import CrowdClassifier, CrowdRegressor
-    from whosaid.training.estimators import Estimator
     from whosaid.training.methods.base import Method
+    from whosaid.training.methods.estimators import Estimator
 
 __all__ = [
     "Consensus",
@@ -33,7 +33,7 @@ __all__ = [
 ]
 _ELSEWHERE = {
     "CrowdClassifier": "training.estimator:CrowdClassifier",
-    "Estimator": "training.estimators:Estimator",
+    "Estimator": "training.methods.estimators:Estimator",
     "EstimatorEntry": "config.method_registry:EstimatorEntry",
     "CrowdRegressor": "training.estimator:CrowdRegressor",
     "Method": "training.methods.base:Method",

@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from whosaid.config.backbone_table import (
     BACKBONES,
@@ -14,7 +14,7 @@ from whosaid.config.backbone_table import (
     RANDOM_WEIGHTS,
     USUAL_SCALINGS,
 )
-from whosaid.config.section import Section, Text, advertised, is_import_path, load_plugin, suggestion
+from whosaid.config.section import Section, Text, advertised, faults_of, is_import_path, load_plugin, suggestion
 from whosaid.core import storage
 from whosaid.core.errors import InputError
 
@@ -175,13 +175,9 @@ class Backbone(Section):
         shared = self.model_dump(include=self.keys_in_use)
         candidates: dict[str, Backbone] = {}
         for place, section in enumerate(map(_as_section, self.name), 1):
-            try:
+            with faults_of(f"candidate {place}"):
                 keys = _KEYS.get(Backbone.model_validate({"name": section.get("name")}).source, ())
                 own = Backbone.model_validate({key: shared[key] for key in shared if key in keys} | section)
-            except ValidationError as error:
-                fault = error.errors()[0]
-                where = ".".join(map(str, (f"candidate {place}", *fault["loc"][:1])))
-                raise ValueError(f"{where}: {fault.get('ctx', {}).get('error') or fault['msg'] + '.'}") from None
             label = own.public_name + (f" at {own.image_size} px" if own.image_size else "")
             if own not in candidates.values():
                 candidates[f"{label} ({place})" if label in candidates else label] = own
@@ -228,7 +224,7 @@ class Backbone(Section):
         return advertised(ENTRY_POINTS).get(str(self.name), str(self.name))
 
     def own_class(self) -> Any:
-        found = load_plugin(self.import_path, object)
+        found = load_plugin(self.import_path)
         if not hasattr(found, "encode") or getattr(found, "kind", None) not in ("image", "text", "features"):
             raise ValueError(
                 f"{self.import_path} is not an encoder: a class with `encode`, and a `kind` of image, text or "
@@ -242,8 +238,5 @@ class Backbone(Section):
         if unknown := sorted(self.settings.keys() - model.model_fields.keys()):
             choices = suggestion(unknown[0], model.model_fields) if model.model_fields else "It has none."
             raise ValueError(f"{unknown[0]!r} is not a setting of {self.name}. {choices}")
-        try:
+        with faults_of("settings"):
             return model.model_validate(self.settings).model_dump(mode="json")
-        except ValidationError as error:
-            fault = error.errors()[0]
-            raise ValueError(f"{'.'.join(map(str, ('settings', *fault['loc'])))}: {fault['msg']}.") from None

@@ -5,14 +5,14 @@ from importlib.resources import files
 from typing import Any, Literal, Self
 
 import yaml
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from whosaid.config.backbone import Backbone
 from whosaid.config.backbone_table import DEFAULT_BACKBONE, finetune_learning_rate
 from whosaid.config.hyperparameters import Augmentation, Averaging, Training
 from whosaid.config.method_registry import ALL, ENSEMBLE, KERNEL_EM, METHODS, TABLE_1, VOTE_REGRESSION, Family
 from whosaid.config.question_settings import AnswerSettings, QuestionSettings
-from whosaid.config.section import Names, Section, Text, require_known
+from whosaid.config.section import Names, Section, Text, faults_of, require_known
 from whosaid.core.classes import class_key, looks_ordinal
 from whosaid.core.question import Question
 
@@ -131,7 +131,7 @@ class Learning(AnswerSettings):
             for name in self.method_names("estimator"):
                 raise ValueError(f"{name} needs a fine-tuned network's embeddings. Add one to methods, such as dn.")
         for name in self.per_method:
-            if name not in METHODS:
+            if name not in METHODS:  # one from an import path is found, but not listed
                 require_known(name, METHODS, "a method, under per_method")
             if not METHODS[name].settings.model_fields:
                 raise ValueError(f"{name} chooses its own settings. Remove per_method.{name}.")
@@ -140,13 +140,8 @@ class Learning(AnswerSettings):
             if owner := METHODS[name].trained_as:
                 raise ValueError(f"{name} predicts from {owner}'s network. Put its settings under per_method.{owner}.")
         for name in dict.fromkeys([*self.per_method, *self.method_names()]):
-            try:
+            with faults_of("per_method", name):
                 self.settings_for(name)
-            except ValidationError as error:
-                fault = error.errors()[0]
-                place = ".".join(map(str, ("per_method", name, *fault["loc"])))
-                given = "" if isinstance(fault["input"], dict) else f", not {fault['input']!r}"
-                raise ValueError(f"{place}: {fault['msg']}{given}.") from None
         return self
 
     def question(self, name: str = "") -> Question:

@@ -15,7 +15,7 @@ from whosaid.config.backbone import is_path as names_a_path
 from whosaid.config.backbone_table import BACKBONES, HASHING, RANDOM_WEIGHTS
 from whosaid.config.model import Config
 from whosaid.config.question_settings import QuestionSettings
-from whosaid.config.section import suggestion
+from whosaid.config.section import explained, suggestion
 from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.text import decode_text
@@ -26,7 +26,6 @@ _PATH_KEYS = (
     "data.reference",
     "data.trusted",
     "data.graders",
-    "backbone.weights",
     "cache_uri",
     "prediction.items",
     "prediction.output",
@@ -34,11 +33,6 @@ _PATH_KEYS = (
 )
 # A config with all these sections is one that a release stored: `best.yaml`, or a run's in MLflow.
 _WRITTEN_IN_FULL = {"training", "averaging", "heads", "evaluation", "referral", "promotion", "retrain", "tune", "beam"}
-_FORMER_KEYS = {  # and what took each one's place
-    "data.images": "data.items",
-    "evaluation.ensemble_prior": None,
-    "embedding_em": None,
-}
 _SQLITE = "sqlite:///"
 _LARGEST_FILE = 16 << 20
 # Text copied from a web page has them in indentation, after a dash, and after a key's colon.
@@ -58,21 +52,20 @@ def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
         key, equals, text = override.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {override}: write KEY=VALUE, as in --set backbone.image_size=112.")
-        key = key.strip()
-        is_path = key in _PATH_KEYS and not (text[:1] + text[-1:] == "[]" or text.startswith("{"))
+        key, is_structured = key.strip(), text[:1] + text[-1:] == "[]" or text.startswith("{")
+        is_path = key in (*_PATH_KEYS, "backbone.weights") and not is_structured
         assign(settings, key, (text or None) if is_path else _parse_yaml(text, f"--set {key}"))
     _anchor_paths(settings, Path.cwd())
     return validate(settings, str(path))
 
 
 def _as_today(stored: dict[str, Any]) -> None:
-    for former, key in _FORMER_KEYS.items():
-        section, _, name = former.rpartition(".")
-        holder = stored.get(section) if section else stored
-        if isinstance(holder, dict) and name in holder:
-            value = holder.pop(name)
-            if key:
-                assign(stored, key, value)
+    """Without the keys that releases 0.1 and 0.2 had."""
+    stored.pop("embedding_em", None)
+    if isinstance(stored["evaluation"], dict):
+        stored["evaluation"].pop("ensemble_prior", None)
+    if isinstance(data := stored.get("data"), dict) and (images := data.pop("images", None)):
+        data["items"] = images
 
 
 def _read(address: str) -> str:
@@ -157,13 +150,11 @@ def _anchor_paths(settings: dict[str, Any], folder: Path | str) -> None:
     for dotted_key in _PATH_KEYS:
         *parents, last = dotted_key.split(".")
         section = settings.get(parents[0]) if parents else settings
-        if isinstance(section, dict) and (value := section.get(last)) and (last, value) != ("weights", RANDOM_WEIGHTS):
+        if isinstance(section, dict) and (value := section.get(last)):
             listed = isinstance(value, list)
             section[last] = [_anchored(item, folder) for item in value] if listed else _anchored(value, folder)
-    if backbone := settings.get("backbone"):
-        settings["backbone"] = _anchored_encoders(
-            backbone if isinstance(backbone, dict) else {"name": backbone}, folder
-        )
+    if settings.get("backbone"):
+        settings["backbone"] = _anchored_encoders(settings["backbone"], folder)
 
 
 def _anchored_encoders(given: Any, folder: Path | str) -> Any:
@@ -195,12 +186,12 @@ def addresses_in(config: Config) -> Iterator[tuple[str, str]]:
     for own in config.backbone.listed.values():
         if own.source in ("folder", "onnx"):
             yield "backbone.name", str(own.name)
-        if own is not config.backbone and own.weights not in (None, RANDOM_WEIGHTS):
+        if own.weights not in (None, RANDOM_WEIGHTS):
             yield "backbone.weights", str(own.weights)
     for key in _PATH_KEYS:
         value = attrgetter(key)(config)
         for address in value if isinstance(value, tuple) else [value]:
-            if isinstance(address, str) and address != RANDOM_WEIGHTS:
+            if isinstance(address, str):
                 yield key, address
 
 
@@ -223,10 +214,6 @@ def _explain(fault: Any) -> str:
         return f"{key}: unknown key. " + (
             f"Did you mean {elsewhere[0]!r}?" if elsewhere else suggestion(last, siblings)
         )
-    if fault["type"] == "missing":
-        return f"{key}: this key is required. Add it."
-    if fault["type"] == "value_error":
-        return f"{key}: {fault['ctx']['error']}".removeprefix(": ")
     if fault["type"] == "string_pattern_mismatch" and key == "name":
         return f"{key}: use letters, digits, spaces, '.', '_' and '-', not {fault['input']!r}."
-    return f"{key}: {fault['msg']}, not {fault['input']!r}."
+    return explained(fault)

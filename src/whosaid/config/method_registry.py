@@ -60,7 +60,7 @@ class MethodEntry:
 
     def load(self) -> Any:
         try:
-            return load_plugin(self.code, object)
+            return load_plugin(self.code)
         except ValueError as error:
             raise InputError(f"A method's code: {error}") from error
 
@@ -75,7 +75,7 @@ class EstimatorEntry(MethodEntry):
 
 def _entry_at(path: str) -> MethodEntry:
     """A scikit-learn classifier needs no entry of its own."""
-    found = load_plugin(path, object)
+    found = load_plugin(path)
     if isinstance(found, MethodEntry):
         return found
     if isinstance(found, type) or not (hasattr(found, "get_params") and hasattr(found, "predict_proba")):
@@ -180,11 +180,11 @@ _OWN = {
     "coinnet": _own("doctor_net", "confusions:CoinNet"),
     "tram-plus": _privileged("tram:TramPlus"),
     "pi-dual": _privileged("per_grade:PiDual"),
-    "embedding-em": _taught("em_baseline", "taught:TaughtLinear", linear=True),
-    "dn-em": _taught("doctor_net", "taught:TaughtDoctorNet"),
-    "tram-em": _taught("privileged", "taught:TaughtTram", needs_privileged=True),
-    VOTE_REGRESSION: EstimatorEntry("whosaid.training.estimators:VoteRegression"),
-    KERNEL_EM: EstimatorEntry("whosaid.training.estimators:KernelEm", estimates_shares=True),
+    "embedding-em": _taught("em_baseline", "baselines:TaughtNet", linear=True),
+    "dn-em": _taught("doctor_net", "doctor_nets:TaughtDoctorNet"),
+    "tram-em": _taught("privileged", "tram:TaughtTram", needs_privileged=True),
+    VOTE_REGRESSION: EstimatorEntry("whosaid.training.methods.estimators:VoteRegression"),
+    KERNEL_EM: EstimatorEntry("whosaid.training.methods.estimators:KernelEm", estimates_shares=True),
     ENSEMBLE: MethodEntry("", "ensemble", needs_frozen=True),
 }
 METHODS = MethodRegistry(_OWN)

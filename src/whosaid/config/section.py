@@ -3,18 +3,17 @@
 import difflib
 import pkgutil
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import entry_points, packages_distributions, version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from whosaid.core import storage
-
-Plugin = TypeVar("Plugin")
 
 
 class Section(BaseModel):
@@ -44,6 +43,25 @@ def require_known(word: str, options: Iterable[str], what: str) -> str:
     return word
 
 
+def explained(fault: Any, *place: str) -> str:
+    """One of pydantic's errors, as the key and what is wrong with it."""
+    key = ".".join(map(str, (*place, *fault["loc"])))
+    if fault["type"] == "missing":
+        return f"{key}: this key is required. Add it."
+    if fault["type"] == "value_error":
+        return f"{key}: {fault['ctx']['error']}".removeprefix(": ")
+    return f"{key}: {fault['msg']}, not {fault['input']!r}."
+
+
+@contextmanager
+def faults_of(*place: str) -> Iterator[None]:
+    """For a section that a validator checks by itself, because only then is its class known."""
+    try:
+        yield
+    except ValidationError as error:
+        raise ValueError(explained(error.errors()[0], *place)) from None
+
+
 @cache
 def advertised(group: str) -> dict[str, str]:
     """The installed entry points' import paths, by name. None is imported."""
@@ -55,17 +73,14 @@ def is_import_path(word: str) -> bool:
     return bool(colon) and all(part.isidentifier() for part in f"{module}.{attribute}".split("."))
 
 
-def load_plugin(path: str, kind: type[Plugin]) -> Plugin:
+def load_plugin(path: str) -> Any:
     """`path` is `package.module:NAME`. Raises ValueError, which the config turns into a message."""
     try:
-        found = pkgutil.resolve_name(path)
+        return pkgutil.resolve_name(path)
     except Exception as error:  # importing runs the user's code
         raise ValueError(
             f"{path} cannot be imported ({type(error).__name__}: {error}). Install its package where whosaid runs."
         ) from error
-    if not isinstance(found, kind):
-        raise ValueError(f"{path} is not a whosaid.{kind.__name__}. See docs/extending.md.")
-    return found
 
 
 @cache

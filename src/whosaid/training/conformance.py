@@ -16,8 +16,8 @@ from whosaid.inference.estimator_models import load_model, loader_of
 from whosaid.inference.graphs import Graph
 from whosaid.training.dataset import Dataset
 from whosaid.training.devices import Devices
-from whosaid.training.estimators import estimator_for
 from whosaid.training.fits import MethodFits
+from whosaid.training.methods.estimators import estimator_for
 
 _SIZES = {"train": 240, "val": 60, "test": 90}
 _CLASSES, _WIDTH = 3, 8

@@ -1,7 +1,7 @@
 """What the networks learn from, in memory: arrays with one entry an item and any number of loss terms, or a stream."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,10 +14,12 @@ from whosaid.data.prepared import assign_heads, default_min_images
 from whosaid.data.stored_consensus import RunConsensus
 from whosaid.evaluation.scoring import Targets
 
+UNUSED = -1
+
 
 @dataclass(frozen=True)
 class Terms:
-    """Flat columns. The first `counts[0]` entries belong to the first image, and so on."""
+    """Flat columns. The first `counts[0]` entries belong to the first item, and so on."""
 
     counts: np.ndarray
     columns: Mapping[str, np.ndarray]
@@ -30,8 +32,9 @@ class Terms:
         kept = np.repeat(mask, self.counts)
         return Terms(self.counts[mask], {name: column[kept] for name, column in self.columns.items()})
 
-
-UNUSED = -1
+    def none_for(self, count: int) -> "Terms":
+        """The same columns, for items without a term."""
+        return Terms(np.zeros(count, np.int64), {name: column[:0] for name, column in self.columns.items()})
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,11 @@ class Examples:
 
     def joined(self, other: "Examples") -> "Examples":
         return Examples(self.count, {**self.per_image, **other.per_image}, self.terms or other.terms, self.pictures)
+
+    def with_columns(self, **columns: np.ndarray) -> "Examples":
+        """Of the terms."""
+        assert self.terms
+        return replace(self, terms=Terms(self.terms.counts, {**self.terms.columns, **columns}))
 
     def of_items(self, mask: np.ndarray) -> "Examples":
         assert self.pictures is None, "a stream cannot be subset"
@@ -95,7 +103,7 @@ class Split:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Holds no test label: a test image's target is zero."""
+    """Holds no test label: a test item's target is zero."""
 
     splits: Mapping[str, Split]
     classes: Sequence[str]
@@ -158,7 +166,7 @@ class Dataset:
         splits = {}
         for name, values in embeddings.items():
             count = len(values)
-            terms = graded if name == "train" else Terms(np.zeros(count, int), {n: c[:0] for n, c in grades.items()})
+            terms = graded if name == "train" else graded.none_for(count)
             target = targets.get(name, np.zeros((count, votes.n_classes))).astype(np.float32)
             view = Examples(count, {"embedding": values.astype(np.float32)})
             splits[name] = Split(np.arange(count), target, _opinions(terms), terms, [view])

@@ -22,38 +22,40 @@ from whosaid.core.errors import bullet_list
 from whosaid.core.near_copies import with_near_copies
 from whosaid.core.outliers import wild_rows
 from whosaid.data.grades import Grades
-from whosaid.training.grade_arrays import OpenAnswers, labels_of_rows, ratings_of_rows, tags_of_rows
+from whosaid.training.grade_arrays import OpenAnswers, Rows, labels_of_rows, ratings_of_rows, tags_of_rows
 
 
 class _CrowdEstimator(BaseEstimator):
     random_state: Any
     model_: Any
 
-    def _features(self, X: Any, reset: bool) -> np.ndarray:
+    def _rows(self, X: Any, reset: bool = False) -> Rows:
+        if not reset:
+            check_is_fitted(self)
         features = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32])
-        return features.toarray() if scipy.sparse.issparse(features) else features
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return Rows(features.toarray() if scipy.sparse.issparse(features) else features, index)
 
-    def _training_features(self, X: Any, y: Any) -> np.ndarray:
+    def _training_rows(self, X: Any, y: Any) -> Rows:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        return self._features(X, reset=True)
+        return self._rows(X, reset=True)
 
     def _seed(self) -> int:
         return check_random_state(self.random_state).randint(2**31)
 
-    def _fit_answers(
-        self, X: Any, features: np.ndarray, given: OpenAnswers, groups: Any
-    ) -> tuple[AnswerModel, np.ndarray]:
-        """And each row's consensus, or what the model says of a row without one."""
-        kept, numbers = usable_rows(X, features, groups)
+    def _fit_answers(self, rows: Rows, y: Any, given: OpenAnswers, groups: Any) -> np.ndarray:
+        """Returns each row's consensus, or what the model says of a row without one."""
+        kept, numbers = _usable(rows, groups)
+        features, skill = rows.features, y.skill if isinstance(y, Grades) else None
         answers, trusted = given.answers.of_items(kept), given.trusted[kept]
         if (count := ((answers.graders_per_item() > 0) | has_label(trusted)).sum()) < FEWEST_ITEMS:
             raise ValueError(f"y has grades for {count} samples. A model needs at least {FEWEST_ITEMS}.")
-        found = fit_answers(given.question, features[kept], answers, trusted, numbers[kept], self._seed(), given.skill)
-        consensus = found.model.predict(features)
+        found = fit_answers(given.question, features[kept], answers, trusted, numbers[kept], self._seed(), skill)
+        self.model_, consensus = found.model, found.model.predict(features)
         labelled = has_label(found.consensus.targets)
         consensus[np.flatnonzero(kept)[labelled]] = found.consensus.predicted[labelled]
-        return found.model, consensus
+        return consensus
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -98,21 +100,21 @@ class CrowdClassifier(ClassifierMixin, _CrowdEstimator):
         `trusted` has adjudicated (ground truth) classes: one or a gap for each row, or a mapping from some rows or ids.
         Near-copies, and items that share a value of `groups`, are held out together while the model is tuned.
         """
-        features = self._training_features(X, y)
+        rows = self._training_rows(X, y)
         if self.answer_type not in (None, "class", "tags"):
             raise ValueError(
                 f"answer_type is 'class' or 'tags', not {self.answer_type!r}. Ratings need CrowdRegressor."
             )
         if self.answer_type == "tags" or (self.answer_type is None and _holds_tags(y)):
-            tags = tags_of_rows(row_index(X), features, y, trusted)
-            self.model_, self.consensus_ = self._fit_answers(X, features, tags, groups)
+            tags = tags_of_rows(rows, y, trusted)
+            self.consensus_ = self._fit_answers(rows, y, tags, groups)
             named = isinstance(y, Grades | pd.DataFrame)
             self.classes_ = np.array(tags.question.classes) if named else np.arange(len(tags.question.classes))
             return self
-        labels = labels_of_rows(row_index(X), features, y, trusted, self.missing)
+        labels = labels_of_rows(rows, y, trusted, self.missing)
         opinions = anchored(labels.votes.mean_opinions(), labels.known)
-        kept, numbers = usable_rows(X, features, groups, opinions)
-        items = LabelledItems(features, labels.votes, labels.known, numbers).subset(kept)
+        kept, numbers = _usable(rows, groups, opinions)
+        items = LabelledItems(rows.features, labels.votes, labels.known, numbers).subset(kept)
         _warn_of_contradictions(items, labels.classes)
         found = fit_kernel_em(items, self._seed())
         self.classes_ = labels.classes
@@ -123,8 +125,7 @@ class CrowdClassifier(ClassifierMixin, _CrowdEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """[items, classes], in the order of `classes_`."""
-        check_is_fitted(self)
-        features = self._features(X, reset=False)
+        features = self._rows(X).features
         return self.model_.predict(features) if self._is_multilabel() else self.model_.probabilities(features)
 
     def _is_multilabel(self) -> bool:
@@ -132,28 +133,26 @@ class CrowdClassifier(ClassifierMixin, _CrowdEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         probabilities = self.predict_proba(X)
-        return (
-            (probabilities > 0.5).astype(int) if self._is_multilabel() else self.classes_[probabilities.argmax(axis=1)]
-        )
+        if self._is_multilabel():
+            return (probabilities > 0.5).astype(int)
+        return self.classes_[probabilities.argmax(axis=1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy; where `y` has several graders, the mean share of an item's graders who agree."""
-        predicted = self.predict(X)
+        predicted, weights = self.predict(X), np.asarray(1 if sample_weight is None else sample_weight)
         if self._is_multilabel():
-            tags = tags_of_rows(row_index(X), self._features(X, reset=False), y, None)
+            tags = tags_of_rows(self._rows(X), y, None)
             answers = tags.answers
             if tags.question.classes != tuple(map(str, self.classes_)):
                 raise ValueError("y has other tags than the model. Give the same, in the order of classes_.")
             agreeing = ((answers.value > 0.5) == predicted[answers.item]).all(axis=1)
-            weights = np.ones(len(predicted)) if sample_weight is None else np.asarray(sample_weight)
-            return float(np.average(agreeing, weights=weights[answers.item] / answers.graders_per_item()[answers.item]))
+            return float(np.average(agreeing, weights=(weights / answers.graders_per_item().clip(1))[answers.item]))
         as_in_fit = [] if "-1" in self.classes_.astype(str) else [-1, "-1"]
         missing = as_in_fit if self.missing is None else self.missing
-        labels = labels_of_rows(row_index(X), self._features(X, reset=False), y, None, missing)
+        labels = labels_of_rows(self._rows(X), y, None, missing)
         opinions = labels.votes.mean_opinions()
         agreement = (opinions * (predicted.astype(str)[:, None] == labels.classes.astype(str))).sum(axis=1)
-        weights = opinions.sum(axis=1) * (1 if sample_weight is None else np.asarray(sample_weight))
-        return float(np.average(agreement, weights=weights))
+        return float(np.average(agreement, weights=weights * opinions.sum(axis=1)))
 
 
 class CrowdRegressor(RegressorMixin, _CrowdEstimator):
@@ -176,25 +175,24 @@ class CrowdRegressor(RegressorMixin, _CrowdEstimator):
 
     def fit(self, X: Any, y: Any, trusted: Any = None, groups: Any = None) -> Self:
         """The arguments are those of `CrowdClassifier.fit`, with numbers in place of classes."""
-        features = self._training_features(X, y)
-        ratings = ratings_of_rows(row_index(X), features, y, trusted, self.missing)
-        self.model_, consensus = self._fit_answers(X, features, ratings, groups)
+        rows = self._training_rows(X, y)
+        consensus = self._fit_answers(rows, y, ratings_of_rows(rows, y, trusted, self.missing), groups)
         self.consensus_, self.interval_of_ = consensus[:, 0], self.model_.interval_of
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return self.model_.predict(self._features(X, reset=False))[:, 0]
+        features = self._rows(X).features
+        return self.model_.predict(features)[:, 0]
 
     def predict_interval(self, X: Any) -> np.ndarray:
         """[items, 2]: the ends of a 90% interval."""
-        check_is_fitted(self)
-        return self.model_.predict(self._features(X, reset=False))[:, 1:]
+        features = self._rows(X).features
+        return self.model_.predict(features)[:, 1:]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², against each item's mean rating."""
         predicted = self.predict(X)
-        means = ratings_of_rows(row_index(X), self._features(X, reset=False), y, None, self.missing).answers.means()
+        means = ratings_of_rows(self._rows(X), y, None, self.missing).answers.means()
         weights = has_label(means) * (1 if sample_weight is None else np.asarray(sample_weight))
         return float(r2_score(np.nan_to_num(means), predicted, sample_weight=weights))
 
@@ -212,20 +210,14 @@ def _warn_of_contradictions(items: LabelledItems, classes: np.ndarray) -> None:
         warnings.warn(text, stacklevel=3)
 
 
-def usable_rows(
-    X: Any, features: np.ndarray, groups: Any, opinions: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
+def _usable(rows: Rows, groups: Any, opinions: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Which rows to learn from, and for each row a number that it shares with its group and its near-copies."""
-    count, index = len(features), row_index(X)
+    count, features = len(rows), rows.features
     if groups is not None and np.shape(groups) != (count,):
         raise ValueError(f"X has {count:,} rows, but groups has the shape {np.shape(groups)}. Give one for each row.")
     numbers = np.arange(count) if groups is None else pd.factorize(np.asarray(groups))[0]
     numbers = np.where(numbers < 0, count + np.arange(count), numbers)  # an item without a group stands alone
     if wild := wild_rows(features, opinions):
-        named = [f"row {row if index is None else index[row]}: {reason}" for row, reason in wild.items()]
+        named = [f"row {rows.ids[row]}: {reason}" for row, reason in wild.items()]
         warnings.warn(f"Some rows of X were set aside ({len(wild):,}):{bullet_list(named)}", stacklevel=3)
     return ~np.isin(np.arange(count), list(wild)), with_near_copies(numbers, features, opinions)
-
-
-def row_index(X: Any) -> pd.Index | None:
-    return X.index if isinstance(X, pd.DataFrame) else None

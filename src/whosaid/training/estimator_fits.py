@@ -18,9 +18,9 @@ from whosaid.data.prepared import load_rows
 from whosaid.data.snapshot import Snapshot
 from whosaid.evaluation.stored_fits import FitDetails, StoredPredictions
 from whosaid.inference.estimator_models import Model, load_model, loader_of
-from whosaid.training.estimators import estimator_for
 from whosaid.training.fit_writer import Trained
 from whosaid.training.kept_fits import PREDICTIONS, WEIGHTS, Fit, KeptFits, unpacked
+from whosaid.training.methods.estimators import estimator_for
 
 
 class Embeddings:

@@ -34,7 +34,7 @@ class MethodFits:
         head_outputs: Callable[[str, int], Outputs] | None = None,
     ) -> None:
         self._config, self._data, self._devices, self._kept = config, data, devices, kept
-        self._head_outputs = head_outputs or (lambda name, n: self.outputs(name, n, self.fit(name, n), HEAD_OUTPUTS))
+        self._head_outputs = head_outputs or (lambda name, n: self.trained(name, n, HEAD_OUTPUTS).outputs)
         self._shared = {name for entry in METHODS.loaded() for name in (entry.base, entry.trained_as, entry.teacher)}
         self._fitters: dict[str, MethodFitter] = {}
         self._choices: dict[str, Choice] = {}
@@ -66,32 +66,23 @@ class MethodFits:
             self._fits[name, replicate] = fit
         return fit
 
-    def outputs(self, name: str, replicate: int, fit: Fit, names: tuple[str, ...] = ()) -> Outputs:
-        """Every split's probabilities, and any other outputs named."""
-        return self.fitter(name).outputs(fit, self.views(name, replicate), names)
-
-    def details(self, name: str, replicate: int, fit: Fit) -> FitDetails:
-        """After `outputs`, which gives the network this fit's weights."""
-        fitter = self.fitter(name)
-        return FitDetails(
-            method=name,
+    def trained(self, method: str, replicate: int, names: tuple[str, ...] = ()) -> Trained:
+        fit, fitter = self.fit(method, replicate), self.fitter(method)
+        outputs, network = fitter.outputs(fit, self.views(method, replicate), names), fitter.served.network
+        details = FitDetails(
+            method=method,
             replicate=replicate,
             settings=to_jsonable_python(dict(fitter.settings)) | fit.searched,
-            fitted_on_val=bool(METHODS[name].base) and _images_to_weigh_on(self._data, [])[0] == "val",
+            fitted_on_val=bool(METHODS[method].base) and _items_to_weigh_on(self._data, [])[0] == "val",
             best_epoch=fit.best_epoch,
             curve=fit.curve,
-            **fitter.served.network.method.facts(),
+            **network.method.facts(),  # `outputs` has given it this fit's weights
         )
+        return Trained(packed(*fit.weights), outputs, details, network.export)
 
-    def trained(self, method: str, replicate: int, names: tuple[str, ...] = ()) -> Trained:
-        fit = self.fit(method, replicate)
-        outputs, export = self.outputs(method, replicate, fit, names), self.fitter(method).served.network.export
-        return Trained(packed(*fit.weights), outputs, self.details(method, replicate, fit), export)
-
-    def fitted(self, name: str, replicate: int) -> Fitted:
-        fit = self.fit(name, replicate)
-        probabilities = mean_probabilities(self.outputs(name, replicate, fit))
-        return Fitted(self.details(name, replicate, fit), probabilities.__getitem__)
+    def fitted(self, method: str, replicate: int) -> Fitted:
+        trained = self.trained(method, replicate)
+        return Fitted(trained.details, mean_probabilities(trained.outputs).__getitem__)
 
     def release(self, name: str) -> None:
         """Free a finished method's network, unless others need it."""
@@ -122,7 +113,7 @@ class MethodFits:
             fitter = self._searched[name]
         warnings: list[str] = []
         if entry.base:
-            split_name, split, usable = _images_to_weigh_on(data, warnings)
+            split_name, split, usable = _items_to_weigh_on(data, warnings)
             examples = fitter.examples(views[split_name][0], split).of_items(usable)
         else:
             if name not in self._examples:
@@ -150,7 +141,7 @@ class MethodFits:
         return Search(self._config, self._data)
 
     def _taught(self, examples: Examples, teacher: str, replicate: int) -> Examples:
-        """With the teacher's logits for each grade, from the pictures as they are, without augmentation."""
+        """With the teacher's logits for each grade, from the items as they are, without augmentation."""
         fitter, terms = self.fitter(teacher), examples.terms
         assert terms
         outputs = fitter.outputs(self.fit(teacher, replicate), {"train": self._data.train.views}, ("representation",))
@@ -161,21 +152,19 @@ class MethodFits:
             batch = {"representation": phi[first : last + 1], "term_image": image[part] - first}
             batch |= {f"term_{name}": column[part] for name, column in terms.columns.items()}
             logits.append(fitter.served.network.method.grade_logits(batch).numpy())
-        return replace(examples, terms=replace(terms, columns={**terms.columns, "teacher": np.concatenate(logits)}))
+        return examples.with_columns(teacher=np.concatenate(logits))
 
 
-def _images_to_weigh_on(data: Dataset, warnings: list[str]) -> tuple[str, Split, np.ndarray]:
-    """An image that every head graded leaves no head to predict it."""
+def _items_to_weigh_on(data: Dataset, warnings: list[str]) -> tuple[str, Split, np.ndarray]:
+    """An item that every head graded leaves no head to predict it."""
     opinions = data.train.opinions
     graded = np.unique(opinions.image * data.n_heads + opinions.columns["head"]) // data.n_heads
     usable = np.bincount(graded, minlength=len(data.train)) < data.n_heads
     if usable.mean() >= _MIN_USABLE_SHARE:
         return "train", data.train, usable
     warnings.append(
-        f"every head graded {(~usable).sum():,} of {len(usable):,} training images, so the averaging weights are "
+        f"every head graded {(~usable).sum():,} of {len(usable):,} training items, so the averaging weights are "
         "fitted on the validation split, where these methods look too good to be chosen over others."
     )
-    # No head was trained on a validation image, so none has to be left out.
-    nobody = opinions.of_items(np.zeros(len(usable), dtype=bool))
-    split = replace(data.val, opinions=replace(nobody, counts=np.zeros(len(data.val), dtype=np.int64)))
-    return "val", split, np.ones(len(split), dtype=bool)
+    # No head was trained on a validation item, so none has to be left out.
+    return "val", replace(data.val, opinions=opinions.none_for(len(data.val))), np.ones(len(data.val), dtype=bool)

@@ -32,11 +32,8 @@ def class_balanced(examples: Examples, n_classes: int) -> Examples:
     if (target := examples.per_image.get("target")) is not None:
         return replace(examples, per_image={**examples.per_image, "target": target * weights(target.sum(axis=0))})
     assert examples.terms
-    columns = dict(examples.terms.columns)
-    columns["weight"] = (
-        columns["weight"] * weights(np.bincount(columns["label"], columns["weight"], n_classes))[columns["label"]]
-    )
-    return replace(examples, terms=replace(examples.terms, columns=columns))
+    label, weight = examples.terms.columns["label"], examples.terms.columns["weight"]
+    return examples.with_columns(weight=weight * weights(np.bincount(label, weight, n_classes))[label])
 
 
 class MethodFitter:
@@ -113,7 +110,5 @@ class MethodFitter:
             for split, inputs in views.items()
         }
         if not all(np.isfinite(view["probabilities"]).all() for split in outputs.values() for view in split):
-            raise RunError(
-                f"{self.name} predicts NaN for some pictures. Nothing is registered. Lower its learning_rate."
-            )
+            raise RunError(f"{self.name} predicts NaN for some items. Nothing is registered. Lower its learning_rate.")
         return outputs

@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,20 +23,40 @@ _PASS_ALL_ROWS = ("sklearn.pipeline", "sklearn.base", "sklearn.utils")
 
 
 @dataclass(frozen=True)
+class Rows:
+    """`X`."""
+
+    features: np.ndarray
+    index: pd.Index | None  # a DataFrame's
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    @property
+    def ids(self) -> pd.Index:
+        return pd.RangeIndex(len(self)) if self.index is None else self.index
+
+
+@dataclass(frozen=True)
 class Labels:
     classes: np.ndarray
     votes: Opinions
     known: np.ndarray
 
 
-def labels_of_rows(index: pd.Index | None, features: np.ndarray, y: Any, trusted: Any, missing: Any) -> Labels:
-    """`index` is that of `X`, if it has one."""
-    rows = pd.RangeIndex(len(features)) if index is None else index
-    trusted = _trusted_in_fold(index, len(rows), trusted)
+@dataclass(frozen=True)
+class OpenAnswers:
+    """Of a rating or of tags."""
+
+    question: Question
+    answers: Answers
+    trusted: np.ndarray  # NaN for a row without a label
+
+
+def labels_of_rows(given: Rows, y: Any, trusted: Any, missing: Any) -> Labels:
+    rows, trusted = given.ids, _trusted_in_fold(given, trusted)
     if isinstance(y, Grades):
-        return _from_grades(rows, features, y, trusted)
-    if missing is not None:
-        missing = list(missing) if pd.api.types.is_list_like(missing) else [missing]
+        return _from_grades(given, y, trusted)
     item, grader, answers = _answers(_cells(rows, y, "y"), missing)
     _refuse_ids(grader, answers, len(rows))
     known_rows, known_answers = _trusted_answers(rows, trusted, missing, answers)
@@ -59,28 +79,16 @@ def labels_of_rows(index: pd.Index | None, features: np.ndarray, y: Any, trusted
     return Labels(classes, replace(votes, ordered=looks_ordinal(list(map(str, classes)), False)), known)
 
 
-@dataclass(frozen=True)
-class OpenAnswers:
-    """Of a rating or of tags."""
-
-    question: Question
-    answers: Answers
-    trusted: np.ndarray  # NaN for a row without a label
-    skill: np.ndarray | None = None
-
-
-def ratings_of_rows(index: pd.Index | None, features: np.ndarray, y: Any, trusted: Any, missing: Any) -> OpenAnswers:
-    rows = pd.RangeIndex(len(features)) if index is None else index
-    missing = [] if missing is None else list(missing) if pd.api.types.is_list_like(missing) else [missing]
-    known = np.full(len(rows), np.nan)
+def ratings_of_rows(given: Rows, y: Any, trusted: Any, missing: Any) -> OpenAnswers:
+    rows, missing, known = given.ids, [] if missing is None else missing, np.full(len(given), np.nan)
     if isinstance(y, Grades):
-        rows, answers = _answers_in(rows, features, y, "rating")
+        rows, answers = _answers_in(given, y, "rating")
     else:
-        item, grader, given = _answers(_cells(rows, y, "y"), missing)
-        answers = Answers.collapsed(item, grader, _numbers(given, "y"), len(rows))
-    places, given = _trusted_answers(rows, _trusted_in_fold(index, len(rows), trusted), missing, pd.Series())
-    known[places] = _numbers(given, "trusted")
-    return OpenAnswers(Question(answer_type="rating"), answers, known, y.skill if isinstance(y, Grades) else None)
+        item, grader, ratings = _answers(_cells(rows, y, "y"), missing)
+        answers = Answers.collapsed(item, grader, _numbers(ratings, "y"), len(rows))
+    places, ratings = _trusted_answers(rows, _trusted_in_fold(given, trusted), missing, pd.Series())
+    known[places] = _numbers(ratings, "trusted")
+    return OpenAnswers(Question(answer_type="rating"), answers, known)
 
 
 def _numbers(given: pd.Series, name: str) -> np.ndarray:
@@ -90,17 +98,17 @@ def _numbers(given: pd.Series, name: str) -> np.ndarray:
     return numbers
 
 
-def tags_of_rows(index: pd.Index | None, features: np.ndarray, y: Any, trusted: Any) -> OpenAnswers:
+def tags_of_rows(given: Rows, y: Any, trusted: Any) -> OpenAnswers:
     """The tags of an array are named by their places."""
-    rows = pd.RangeIndex(len(features)) if index is None else index
+    rows = given.ids
     if isinstance(y, Grades):
-        (rows, answers), tags = _answers_in(rows, features, y, "tags"), y.classes
+        (rows, answers), tags = _answers_in(given, y, "tags"), y.classes
     else:
         ticks = _ticks(rows, y, "y")
         item, grader = np.nonzero(~np.isnan(ticks[:, :, 0]))
         answers = Answers.collapsed(item, grader, ticks[item, grader], len(rows))
         tags = tuple(map(str, y.columns if isinstance(y, pd.DataFrame) else range(ticks.shape[2])))
-    known, trusted = answers.no_trusted(), _trusted_in_fold(index, len(rows), trusted)
+    known, trusted = answers.no_trusted(), _trusted_in_fold(given, trusted)
     if isinstance(trusted, Mapping):
         for place, own in zip(_places(rows, trusted), trusted.values(), strict=True):
             named = set(map(str, own)) if pd.api.types.is_list_like(own) else {str(own)}
@@ -112,7 +120,7 @@ def tags_of_rows(index: pd.Index | None, features: np.ndarray, y: Any, trusted: 
         if ticks.shape[1:] != (1, len(tags)):
             raise ValueError(f"trusted must have a column for each of the {len(tags)} tags, and NaN in other rows.")
         known = ticks[:, 0]
-    return OpenAnswers(Question("", "tags", tags), answers, known, y.skill if isinstance(y, Grades) else None)
+    return OpenAnswers(Question("", "tags", tags), answers, known)
 
 
 def _ticks(rows: pd.Index, given: Any, name: str) -> np.ndarray:
@@ -127,8 +135,8 @@ def _ticks(rows: pd.Index, given: Any, name: str) -> np.ndarray:
     return ticks.astype(float)
 
 
-def _answers_in(rows: pd.Index, features: np.ndarray, grades: Grades, kind: str) -> tuple[pd.Index, Answers]:
-    rows, places = _rows_of_grades(rows, features, grades, kind)
+def _answers_in(given: Rows, grades: Grades, kind: str) -> tuple[pd.Index, Answers]:
+    rows, places = _rows_of_grades(given, grades, kind)
     return rows, replace(grades.answers, item=places[grades.answers.item], n_items=len(rows))
 
 
@@ -150,20 +158,20 @@ def _refuse_spellings(classes: np.ndarray) -> None:
             raise ValueError(f"{other!r} and {name!r} may be one class or two. Spell them alike, or rename one.")
 
 
-def _trusted_in_fold(index: pd.Index | None, n_rows: int, trusted: Any) -> Any:
+def _trusted_in_fold(given: Rows, trusted: Any) -> Any:
     """scikit-learn's tools give `fit` some of the rows but the whole of a mapping, and only the call stack tells."""
-    if isinstance(trusted, pd.Series) and len(trusted) != n_rows:
+    if isinstance(trusted, pd.Series) and len(trusted) != len(given):
         trusted = trusted.to_dict()
     callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
     in_fold = any(name.startswith("sklearn.") and not name.startswith(_PASS_ALL_ROWS) for name in callers)
     if not (in_fold and isinstance(trusted, Mapping) and trusted):
         return trusted
-    if index is None:
+    if given.index is None:
         raise ValueError(
             "trusted is a mapping from rows, and each of scikit-learn's folds numbers its rows anew. Give an array "
             "with a class or None for each row, or X as a DataFrame whose index has the mapping's keys."
         )
-    ids = set(index.astype(str))
+    ids = set(given.index.astype(str))
     return {key: answer for key, answer in trusted.items() if str(key) in ids}
 
 
@@ -199,13 +207,13 @@ def _matched(rows: pd.Index, table: Any, name: str) -> Any:
     return table.set_axis(own).astype(object).reindex(ids)
 
 
-def _answers(cells: np.ndarray, missing: Sequence[object] | None) -> tuple[np.ndarray, np.ndarray, pd.Series]:
+def _answers(cells: np.ndarray, missing: Any) -> tuple[np.ndarray, np.ndarray, pd.Series]:
     """The row, column and answer of each cell that is no gap."""
     row, column = np.nonzero(~pd.isna(cells))
     answers = pd.Series(cells[row, column], dtype=object)
     if missing is None:
         missing = [-1, "-1"] if _minus_one_is_a_gap(row, answers, len(answers) < cells.size) else []
-    kept = ~answers.isin(["", *missing]).to_numpy()
+    kept = ~answers.isin(["", *(missing if pd.api.types.is_list_like(missing) else [missing])]).to_numpy()
     return row[kept], column[kept], answers[kept]
 
 
@@ -227,9 +235,7 @@ def _minus_one_is_a_gap(row: np.ndarray, answers: pd.Series, has_other_gaps: boo
     return not has_other_gaps
 
 
-def _trusted_answers(
-    rows: pd.Index, trusted: Any, missing: Sequence[object] | None, grades: pd.Series
-) -> tuple[np.ndarray, pd.Series]:
+def _trusted_answers(rows: pd.Index, trusted: Any, missing: Any, grades: pd.Series) -> tuple[np.ndarray, pd.Series]:
     if trusted is None:
         trusted = {}
     if isinstance(trusted, Mapping):
@@ -253,13 +259,9 @@ def _places(rows: pd.Index, trusted: Mapping[Any, Any]) -> np.ndarray:
     return places
 
 
-def _by_number(name: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(40), name)
-
-
 def _require_order_of_ids(features: np.ndarray, grades: Grades) -> None:
     """Ids are sorted as text, and a table is often sorted by their number. Only one order fits the grades."""
-    by_number = np.argsort([_by_number(name) for name in grades.image_ids])
+    by_number = np.argsort([re.sub(r"\d+", lambda digits: digits[0].zfill(40), name) for name in grades.image_ids])
     opinions = grades.answers.means() if grades.question.answer_type == "tags" else grades.votes.mean_opinions()
     standard = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-30)
     as_text, as_numbers = (((own.T @ standard) ** 2).sum() for own in (opinions, opinions[by_number]))
@@ -272,21 +274,21 @@ def _require_order_of_ids(features: np.ndarray, grades: Grades) -> None:
         )
 
 
-def _rows_of_grades(rows: pd.Index, features: np.ndarray, grades: Grades, kind: str) -> tuple[pd.Index, np.ndarray]:
+def _rows_of_grades(given: Rows, grades: Grades, kind: str) -> tuple[pd.Index, np.ndarray]:
     """The rows' ids, and each graded item's row."""
     if grades.question.answer_type != kind:
         raise ValueError(
             f"The grades were read with answer_type={grades.question.answer_type!r}. CrowdRegressor takes 'rating', "
             "and CrowdClassifier 'class' or 'tags'."
         )
-    ids = pd.Index(grades.image_ids)
+    rows, ids = given.ids, pd.Index(grades.image_ids)
     if isinstance(rows, pd.RangeIndex):
         if len(rows) != len(ids):
             raise ValueError(
                 f"X has {len(rows):,} rows, and the grades are of {len(ids):,} items. Order X as grades.image_ids, or "
                 "give a DataFrame whose index holds the ids."
             )
-        _require_order_of_ids(features, grades)
+        _require_order_of_ids(given.features, grades)
         rows = ids
     if not rows.is_unique:
         raise ValueError(f"The index of X has {rows[rows.duplicated()][0]!r} twice. Give each item one row.")
@@ -296,8 +298,8 @@ def _rows_of_grades(rows: pd.Index, features: np.ndarray, grades: Grades, kind: 
     return rows, places
 
 
-def _from_grades(rows: pd.Index, features: np.ndarray, grades: Grades, trusted: Any) -> Labels:
-    rows, places = _rows_of_grades(rows, features, grades, "class")
+def _from_grades(given: Rows, grades: Grades, trusted: Any) -> Labels:
+    rows, places = _rows_of_grades(given, grades, "class")
     known_rows, answers = _trusted_answers(rows, trusted, None, pd.Series(grades.classes))
     labels = pd.Index(map(class_key, grades.classes)).get_indexer([class_key(str(answer)) for answer in answers])
     if (labels < 0).any():

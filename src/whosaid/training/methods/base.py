@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from whosaid.config.hyperparameters import Optimisation
@@ -19,8 +20,8 @@ class Method(keras.layers.Layer):
     def __init__(self, data: Dataset, settings: Optimisation, width: int) -> None:
         super().__init__(dtype="float32")
         self.settings = settings
-        self.n_classes, self.n_heads = data.n_classes, data.n_heads
-        self.n_graders = data.n_graders
+        self.n_classes, self.n_heads, self.n_graders = data.n_classes, data.n_heads, data.n_graders
+        self.posterior = data.consensus.posterior.astype(np.float32)  # the run's consensus on the training items
 
     def supervision(self, split: Split) -> Examples:
         if self.per_grade:
@@ -28,7 +29,7 @@ class Method(keras.layers.Layer):
         return Examples(len(split), {"target": split.target})
 
     def image_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
-        """One loss an image."""
+        """One loss an item."""
         raise NotImplementedError
 
     def predict(self, batch: Tensors) -> Tensors:
@@ -58,7 +59,11 @@ class Method(keras.layers.Layer):
         return -tf.reduce_sum(target * log_probabilities, axis=-1) + self.confidence_penalty(log_probabilities)
 
     def sum_terms(self, term_losses: tf.Tensor, batch: Tensors) -> tf.Tensor:
-        """Each image's weighted sum of its terms' losses."""
+        """Each item's weighted sum of its terms' losses."""
         return tf.math.unsorted_segment_sum(
             batch["term_weight"] * term_losses, batch["term_image"], tf.size(batch["share"])
         )
+
+
+def for_each_grade(per_item: tf.Tensor, batch: Tensors) -> tf.Tensor:
+    return tf.gather(per_item, batch["term_image"])

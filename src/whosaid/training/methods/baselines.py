@@ -1,4 +1,4 @@
-"""The baselines: one head, which learns from one target an image."""
+"""The baselines: one head, which learns from one target an item."""
 
 import numpy as np
 import tensorflow as tf
@@ -62,3 +62,10 @@ class MajorityNet(BaselineNet):
     def supervision(self, split: Split) -> Examples:
         labels, _ = most_likely(split.votes().mean_opinions(), split.rows.tolist())
         return Examples(len(split), {"target": np.eye(self.n_classes, dtype=np.float32)[labels]})
+
+
+class TaughtNet(BaselineNet):
+    """Baseline Net on the run's consensus."""
+
+    def supervision(self, split: Split) -> Examples:
+        return Examples(len(split), {"target": self.posterior})

@@ -6,31 +6,38 @@ import tensorflow as tf
 
 from whosaid.config.hyperparameters import Training
 from whosaid.inference.graphs import Tensors
-from whosaid.training.dataset import Dataset, Examples, Split, Terms
+from whosaid.training.dataset import Dataset, Examples, Split
 from whosaid.training.layers import Noise, dense
-from whosaid.training.methods.per_grade import NoPrivileged, for_each_grade
+from whosaid.training.methods.base import for_each_grade
+from whosaid.training.methods.per_grade import NoPrivileged
 
+_FIRST_ACCURACY = 0.9
 _OUTLIER_LEARNING_RATE = 1e-4
 _MOST_WEIGHTS = 1_000_000  # beyond these, the graders with the least work share one matrix
 
 
-class CrowdLayer(NoPrivileged):
-    """The crowd layer (Rodrigues and Pereira, 2018): grader j says softmax(p W_j), with W_j first the identity."""
-
-    columns = ("label", "weight", "grader")
+class _MatrixNet(NoPrivileged):
+    """Each grader has a matrix of classes by classes, which is the identity plus trained offsets."""
 
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
         super().__init__(data, settings, width)
         self.n_matrices = int(np.clip(_MOST_WEIGHTS // self.n_classes**2, 1, data.n_graders))
         self.offsets = self.add_weight((self.n_matrices, self.n_classes, self.n_classes), "zeros", name="offsets")
 
+    def matrices(self, batch: Tensors) -> tf.Tensor:
+        return tf.eye(self.n_classes) + tf.gather(self.offsets, tf.minimum(batch["term_grader"], self.n_matrices - 1))
+
+    def through(self, matrices: tf.Tensor, batch: Tensors) -> tf.Tensor:
+        """For each grade, the item's probabilities times its matrix."""
+        p = for_each_grade(self.predict(batch)["probabilities"], batch)
+        return tf.reduce_sum(p[:, :, None] * matrices, axis=1)
+
+
+class CrowdLayer(_MatrixNet):
+    """The crowd layer (Rodrigues and Pereira, 2018): grader j says softmax(p W_j), with W_j first the identity."""
+
     def grade_logits(self, batch: Tensors) -> tf.Tensor:
-        p = for_each_grade(tf.nn.softmax(self.head(batch["representation"])), batch)
-        offsets = tf.gather(self.offsets, tf.minimum(batch["term_grader"], self.n_matrices - 1))
-        return p + tf.reduce_sum(p[:, :, None] * offsets, axis=1)
-
-
-_FIRST_ACCURACY = 0.9
+        return self.through(self.matrices(batch), batch)
 
 
 class AnnotMix(NoPrivileged):
@@ -39,8 +46,6 @@ class AnnotMix(NoPrivileged):
     It is trained on mixtures of two (image, grader, grade) triples, with a uniform share. Images are mixed at φ, so
     that the backbone runs once an image.
     """
-
-    columns = ("label", "weight", "grader")
 
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
         super().__init__(data, settings, width)
@@ -69,27 +74,22 @@ class AnnotMix(NoPrivileged):
         return self.cross_entropy(mixed(self.labels(batch)), tf.math.log(answers + 1e-12))
 
 
-class GeoCrowdNet(NoPrivileged):
+class GeoCrowdNet(_MatrixNet):
     """GeoCrowdNet-F (Ibrahim et al., 2023): CE(y, p A_j) - λ log det(FᵀF), where F holds the batch's predictions.
 
     A_j is grader j's confusion matrix, whose logits start as the identity. The volume keeps the classes apart.
     """
 
-    columns = ("label", "weight", "grader")
     volume_weight = 1e-3
 
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
         super().__init__(data, settings, width)
-        self.n_matrices = int(np.clip(_MOST_WEIGHTS // self.n_classes**2, 1, data.n_graders))
-        self.offsets = self.add_weight((self.n_matrices, self.n_classes, self.n_classes), "zeros", name="offsets")
         # The papers average the cross entropy over grades, where ours is summed over each image's.
         self.grades_per_image = float(data.train.grades.columns["weight"].sum()) / len(data.train)
 
     def answers(self, batch: Tensors) -> tf.Tensor:
         """[grades, classes]: what the grader is expected to say."""
-        p = for_each_grade(tf.nn.softmax(self.head(batch["representation"])), batch)
-        offsets = tf.gather(self.offsets, tf.minimum(batch["term_grader"], self.n_matrices - 1))
-        return tf.reduce_sum(p[:, :, None] * tf.nn.softmax(tf.eye(self.n_classes) + offsets), axis=1)
+        return self.through(tf.nn.softmax(self.matrices(batch)), batch)
 
     def grade_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
         return self.cross_entropy(self.labels(batch), tf.math.log(self.answers(batch) + 1e-12))
@@ -118,9 +118,7 @@ class CoinNet(GeoCrowdNet):
         self.offset_scale = _OUTLIER_LEARNING_RATE / settings.learning_rate
 
     def supervision(self, split: Split) -> Examples:
-        columns = {name: split.grades.columns[name] for name in self.columns}
-        columns["number"] = np.arange(len(columns["label"]))
-        return Examples(len(split), terms=Terms(split.grades.counts, columns))
+        return super().supervision(split).with_columns(number=np.arange(split.grades.counts.sum()))
 
     def _offsets(self, batch: Tensors) -> tf.Tensor:
         own = self.offset_scale * tf.gather(self.outliers, batch["term_number"])

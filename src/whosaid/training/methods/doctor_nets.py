@@ -1,4 +1,4 @@
-"""Doctor Net and its variants with a noise model."""
+"""Doctor Net, and its variants with a noise model or the consensus as a teacher."""
 
 import numpy as np
 import scipy.sparse
@@ -9,7 +9,7 @@ from whosaid.consensus.opinions import Opinions
 from whosaid.inference.graphs import Tensors
 from whosaid.training.dataset import Dataset, Examples, Split
 from whosaid.training.layers import Noise, dense
-from whosaid.training.methods.base import Method
+from whosaid.training.methods.base import Method, for_each_grade
 
 
 class DoctorNet(Method):
@@ -68,3 +68,17 @@ class MnihDoctorNet(DoctorNet):
 
     def log_likelihoods(self, log_probabilities: tf.Tensor, batch: Tensors) -> tf.Tensor:
         return tf.reduce_logsumexp(log_probabilities + tf.gather(self.log_theta_by_label, batch["term_label"]), axis=1)
+
+
+class TaughtDoctorNet(DoctorNet):
+    """Doctor Net taught by the consensus: each head learns a mixture of its grader's opinion and the posterior."""
+
+    settings: Training
+
+    def supervision(self, split: Split) -> Examples:
+        return Examples(len(split), {"posterior": self.posterior}, split.opinions)
+
+    def log_likelihoods(self, log_probabilities: tf.Tensor, batch: Tensors) -> tf.Tensor:
+        taught = tf.reduce_sum(log_probabilities * for_each_grade(batch["posterior"], batch), axis=1)
+        share = self.settings.consensus_weight
+        return (1 - share) * super().log_likelihoods(log_probabilities, batch) + share * taught

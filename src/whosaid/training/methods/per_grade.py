@@ -6,22 +6,21 @@ import tensorflow as tf
 
 from whosaid.config.hyperparameters import Training
 from whosaid.inference.graphs import Tensors
-from whosaid.training.dataset import Dataset, Examples, Split, Terms
+from whosaid.training.dataset import Dataset, Examples, Split
 from whosaid.training.layers import Noise, dense
-from whosaid.training.methods.base import Method
+from whosaid.training.methods.base import Method, for_each_grade
 
 
 class PerGradeMethod(Method):
     settings: Training
-    columns: tuple[str, ...] = ("label", "weight", "privileged")  # of the grades, where they exist
+    per_grade = True
     random_code = False  # whether `a` also has a fixed random vector for each grade
 
     def supervision(self, split: Split) -> Examples:
-        columns = {name: values for name, values in split.grades.columns.items() if name in self.columns}
+        examples, shape = super().supervision(split), (split.grades.counts.sum(), self.settings.random_length)
         if self.random_code:
-            shape = (len(columns["label"]), self.settings.random_length)
-            columns["random"] = np.random.default_rng(0).standard_normal(shape, np.float32)
-        return Examples(len(split), terms=Terms(split.grades.counts, columns))
+            return examples.with_columns(random=np.random.default_rng(0).standard_normal(shape, np.float32))
+        return examples
 
     def grade_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
         raise NotImplementedError
@@ -40,10 +39,6 @@ class PerGradeMethod(Method):
         """The cross entropy with this is (1 - λ) CE(y, p) + λ CE(softmax(teacher / T), p)."""
         share, temperature = self.settings.distillation_weight, self.settings.distillation_temperature
         return (1 - share) * self.labels(batch) + share * tf.nn.softmax(batch["term_teacher"] / temperature)
-
-
-def for_each_grade(per_image: tf.Tensor, batch: Tensors) -> tf.Tensor:
-    return tf.gather(per_image, batch["term_image"])
 
 
 class PrivilegedEmbedding(keras.layers.Layer):

@@ -9,9 +9,13 @@ import tensorflow as tf
 
 from whosaid.config.hyperparameters import Training
 from whosaid.inference.graphs import Tensors
-from whosaid.training.dataset import Dataset
+from whosaid.training.dataset import Dataset, Examples, Split
 from whosaid.training.layers import Noise, dense
-from whosaid.training.methods.per_grade import PerGradeMethod, PrivilegedEmbedding, for_each_grade
+from whosaid.training.methods.base import for_each_grade
+from whosaid.training.methods.per_grade import PerGradeMethod, PrivilegedEmbedding
+
+_SAMPLES_AT_ONCE = 100
+_FEWEST_SERVED_DRAWS = 64
 
 
 class ConditionalHead(keras.layers.Layer):
@@ -79,9 +83,6 @@ class MeanImputation(ZeroImputation):
         self.imputed = sum(np.bincount(column, weights, data.privileged_size) for column in codes.T) / weights.sum()
 
 
-_SAMPLES_AT_ONCE = 100
-
-
 def weighted_samples(codes: np.ndarray, weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Distinct values of `a` and their shares: all where they are few enough, else those of `most` draws."""
     distinct, inverse = np.unique(codes, axis=0, return_inverse=True)
@@ -144,15 +145,22 @@ class DistilledTram(Tram):
         return self.taught_labels(batch)
 
 
+class TaughtTram(Tram):
+    """TRAM with the consensus as its teacher: both heads learn a mixture of the grade and the posterior."""
+
+    def supervision(self, split: Split) -> Examples:
+        return Examples(len(split), {"posterior": self.posterior}, split.grades)
+
+    def labels(self, batch: Tensors) -> tf.Tensor:
+        share = self.settings.consensus_weight
+        return (1 - share) * super().labels(batch) + share * for_each_grade(batch["posterior"], batch)
+
+
 class TramPlus(Tram):
     """TRAM++ (Ortiz-Jimenez et al., 2023): a wide tower and a random code for each grade let q memorise the noise."""
 
     random_code = True
     widening = 4
-
-
-# Each sample is also used with its sign turned, which halves the draws and centres the noise exactly.
-_FEWEST_SERVED_DRAWS = 64
 
 
 class HeteroscedasticTram(Tram):
@@ -164,7 +172,7 @@ class HeteroscedasticTram(Tram):
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
         super().__init__(data, settings, width)
         self.rank = settings.noise_rank if self.n_classes > 2 else 0
-        self.draws = settings.noise_samples // 2
+        self.draws = settings.noise_samples // 2  # each is also used with its sign turned, which centres the noise
         small = keras.initializers.RandomNormal(stddev=0.01)
         self.scales = dense(width, (self.rank + 1) * self.n_classes, kernel_initializer=small)  # V's columns, then d
         shape = (1, max(self.draws, _FEWEST_SERVED_DRAWS), self.rank + self.n_classes)
