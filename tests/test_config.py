@@ -96,7 +96,10 @@ def documented():
         for table in re.findall(r"(?m)^\| Key .*\n(?:\|.*\n)+", section + "\n"):
             for line in table.splitlines()[2:]:
                 first, *others = (cell.strip() for cell in line.strip("|").split("|"))
-                for key in re.findall(r"`([\w.]+)`", first):
+                keys, defaults = re.findall(r"`([\w.]+)`", first), others[0].split(", ")
+                defaults = defaults if len(defaults) == len(keys) else others[:1] * len(keys)
+                for key, default in zip(keys, defaults, strict=True):
+                    others = [default, *others[1:]]
                     if "." in key or not section.startswith("Training"):
                         rows[key] = others
                     elif len(others) == 2:

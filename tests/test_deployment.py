@@ -362,6 +362,8 @@ def documented_files(trained):
 def test_every_documented_command(here, documented_files, command):
     if any(part in command for part in OWN_TESTS):
         pytest.skip("another test starts its server")
+    if re.fullmatch(r"whosaid run (eyes|scenes)\.yaml( --pipeline prediction)?", command):
+        pytest.skip("the tests above have run it")
     if any(part in command for part in TRAINING_AGAIN) and not os.environ.get("WHOSAID_SLOW_TESTS"):
         pytest.skip("it trains again; set WHOSAID_SLOW_TESTS=1")
     program, *arguments = shlex.split(re.sub(r"\[(--[^]]*)]", r"\1", command.replace("scenes", "eyes")))
