@@ -1,4 +1,4 @@
-"""How grades are read, by a run and by the commands that need no pictures."""
+"""How grades are read, by a run and by the commands that need no items."""
 
 import re
 from typing import Annotated, Any, Literal

@@ -5,9 +5,9 @@ The last batch is filled with repeats of weight zero, so no device ever gets an 
 
 Beside the examples' own arrays, a batch has:
 pixels      the decoded pictures, where the examples stream them
-position    each image's place in the examples
-share       its weight in the loss: one over the real images of the global batch, or zero
-term_image  for each loss term, its image's place in this batch; term_NAME holds the terms' columns
+position    each item's place in the examples
+share       its weight in the loss: one over the real items of the global batch, or zero
+term_image  for each loss term, its item's place in this batch; term_NAME holds the terms' columns
 seed, slot  the step's random seed, and where this device's part begins in the global batch
 """
 

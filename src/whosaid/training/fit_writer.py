@@ -35,7 +35,7 @@ class Fits(Protocol):
 
 
 class HeadOutputs(Manifest):
-    """Doctor Net's outputs, computed once for all the averaging methods. SPLIT.NAME holds [views, images, ...]."""
+    """Doctor Net's outputs, computed once for all the averaging methods. SPLIT.NAME holds [views, items, ...]."""
 
     FORMAT = "head-outputs"
 
@@ -69,7 +69,7 @@ class FitWriter:
         self._graphs: dict[str, dict[str, str]] = {}  # the replicates of a method share one
 
     def restore(self, method: str, replicate: int) -> bool:
-        """Whether the cache had the fit, with all its outputs for today's test images."""
+        """Whether the cache had the fit, with all its outputs for today's test items."""
         found = self.kept.find(method, replicate)
         if not found or found.outputs_of != self.features.test_identity:
             return False

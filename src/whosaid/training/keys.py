@@ -45,7 +45,7 @@ def shared_settings(settings: Learning) -> dict[str, Any]:
 
 
 def data_key(settings: Learning, snapshot: SnapshotManifest) -> str:
-    """The training and validation data, and the weights that encode it. No test image counts."""
+    """The training and validation data, and the weights that encode it. No test item counts."""
     learned = [fingerprint for split, fingerprint in snapshot.fingerprints.items() if split != "test"]
     return digest([*learned, snapshot.validation, weights_identity(settings.backbone)])
 

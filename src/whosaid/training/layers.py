@@ -57,7 +57,7 @@ class Noise:
         return tf.gather(values, self._slot + tf.range(self._device_batch, dtype=tf.int64))
 
     def uniform(self, shape: Sequence[int]) -> tf.Tensor:
-        """[images, *shape], from 0 to 1."""
+        """[items, *shape], from 0 to 1."""
         return self._draw(tf.random.stateless_uniform, shape)
 
     def normal(self, shape: Sequence[int]) -> tf.Tensor:

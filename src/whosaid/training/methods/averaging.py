@@ -1,6 +1,6 @@
 """What the weighted Doctor Nets share (Guan et al., section 3 and Appendix D).
 
-With w = softmax(logits), they predict the sum of w_i p_i, and learn from the heads that did not grade an image:
+With w = softmax(logits), they predict the sum of w_i p_i, and learn from the heads that did not grade an item:
 CE(t, sum of w_i p_i over i not in I, divided by the sum of those w_i). The logits start equal, so step 0 is Doctor Net.
 """
 
@@ -21,7 +21,7 @@ class AveragingMethod(Method):
     settings: Averaging
 
     def logits(self, representation: tf.Tensor) -> tf.Tensor:
-        """[images, heads], or [1, heads] where they do not depend on the image."""
+        """[items, heads], or [1, heads] where they do not depend on the item."""
         raise NotImplementedError
 
     def supervision(self, split: Split) -> Examples:

@@ -41,10 +41,10 @@ class CrowdLayer(_MatrixNet):
 
 
 class AnnotMix(NoPrivileged):
-    """Annot-Mix (Herde et al., 2024): p(x) times a confusion matrix that depends on the image and the grader.
+    """Annot-Mix (Herde et al., 2024): p(x) times a confusion matrix that depends on the item and the grader.
 
-    It is trained on mixtures of two (image, grader, grade) triples, with a uniform share. Images are mixed at φ, so
-    that the backbone runs once an image.
+    It is trained on mixtures of two (item, grader, grade) triples, with a uniform share. Items are mixed at φ, so
+    that the backbone runs once an item.
     """
 
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
@@ -84,7 +84,7 @@ class GeoCrowdNet(_MatrixNet):
 
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
         super().__init__(data, settings, width)
-        # The papers average the cross entropy over grades, where ours is summed over each image's.
+        # The papers average the cross entropy over grades, where ours is summed over each item's.
         self.grades_per_image = float(data.train.grades.columns["weight"].sum()) / len(data.train)
 
     def answers(self, batch: Tensors) -> tf.Tensor:
@@ -96,7 +96,7 @@ class GeoCrowdNet(_MatrixNet):
 
     def image_losses(self, batch: Tensors, noise: Noise) -> tf.Tensor:
         p = tf.cast(tf.nn.softmax(self.head(batch["representation"])), tf.float64)
-        # The floor keeps the volume finite for a batch with fewer images than classes.
+        # The floor keeps the volume finite for a batch with fewer items than classes.
         volume = tf.linalg.logdet(tf.matmul(p, p, transpose_a=True) + 1e-6 * tf.eye(self.n_classes, dtype=tf.float64))
         weight = self.volume_weight if self.settings.volume_weight is None else self.settings.volume_weight
         return super().image_losses(batch, noise) - self.grades_per_image * weight * tf.cast(volume, tf.float32)
@@ -105,7 +105,7 @@ class GeoCrowdNet(_MatrixNet):
 class CoinNet(GeoCrowdNet):
     """COINNet (Nguyen et al., 2024): each grade's expected answer gets a free offset e, whose entries sum to zero.
 
-    The penalty μ (Σ e²)^0.2 over each image's grades leaves offsets only to the few images that mislead their graders.
+    The penalty μ (Σ e²)^0.2 over each item's grades leaves offsets only to the few items that mislead their graders.
     """
 
     volume_weight = 1e-2

@@ -13,7 +13,7 @@ from whosaid.training.methods.base import Method, for_each_grade
 
 
 class DoctorNet(Method):
-    """Doctor Net (Guan et al., section 3): one head a grader, the sum of CE(l_i, p_i) over an image's graders.
+    """Doctor Net (Guan et al., section 3): one head a grader, the sum of CE(l_i, p_i) over an item's graders.
 
     It predicts the mean of all heads' probabilities.
     """

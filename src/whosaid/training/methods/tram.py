@@ -19,7 +19,7 @@ _FEWEST_SERVED_DRAWS = 64
 
 
 class ConditionalHead(keras.layers.Layer):
-    """W2 and W3 are each held as two blocks, so that φ's part is computed once an image."""
+    """W2 and W3 are each held as two blocks, so that φ's part is computed once an item."""
 
     def __init__(self, data: Dataset, width: int, hidden: int, random_length: int) -> None:
         super().__init__(dtype="float32")
@@ -40,7 +40,7 @@ class ConditionalHead(keras.layers.Layer):
         return self._logits(hidden, logits, self.embed.of_grades(batch))
 
     def pairwise_probabilities(self, phi: tf.Tensor, e: tf.Tensor) -> tf.Tensor:
-        """[images, embeddings, classes]"""
+        """[items, embeddings, classes]"""
         return tf.nn.softmax(
             self._logits(self.hidden_from_image(phi)[:, None], self.logits_from_image(phi)[:, None], e)
         )
@@ -93,7 +93,7 @@ def weighted_samples(codes: np.ndarray, weights: np.ndarray, most: int) -> tuple
 
 
 class FullMarginalization(ConditionalNet):
-    """Full marginalisation (Collier et al.): the mean of q(y|x, a) over samples of `a` that all images share."""
+    """Full marginalisation (Collier et al.): the mean of q(y|x, a) over samples of `a` that all items share."""
 
     def __init__(self, data: Dataset, settings: Training, width: int) -> None:
         super().__init__(data, settings, width)
