@@ -14,7 +14,10 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 data = {"grades": "g", "items": "i", "reference": "r"}
-devices = {mode: choose_devices(Config(data=data, backbone={"mode": mode})) for mode in ("frozen", "finetune")}
+own = {"synchronize_batch_norm": False}
+devices = {
+    mode: choose_devices(Config(data=data, backbone={"mode": mode}, devices=own)) for mode in ("frozen", "finetune")
+}
 strategy = devices["finetune"].strategy
 with strategy.scope():
     weight = keras.Variable([1.0])
@@ -36,4 +39,8 @@ for gradients in ([float("inf"), 1.0], [1.0, float("inf")], [1.0, float("nan")],
     steps.append(
         {"weights": [float(own[0]) for own in weight.value.values], "scale": float(optimizer.dynamic_scale.numpy())}
     )
-print(json.dumps({"devices": {mode: found.count for mode, found in devices.items()}, "steps": steps}))
+print(
+    json.dumps(
+        {"devices": {mode: [found.count, found.synchronizes] for mode, found in devices.items()}, "steps": steps}
+    )
+)

@@ -10,6 +10,7 @@ import pytest
 from distributed import Client
 from project import FINETUNE
 from servers import free_ports, running
+from slow import SLOW
 
 from whosaid.cli.main import main
 from whosaid.core.errors import InputError, RunError
@@ -19,8 +20,6 @@ from whosaid.data.items import PICTURES, Location
 from whosaid.registry.locate import classifier_folder
 from whosaid.stages.classifying import classify
 from whosaid.training.features import beam_runner
-
-SLOW = pytest.mark.skipif(not os.environ.get("WHOSAID_SLOW_TESTS"), reason="set WHOSAID_SLOW_TESTS=1")
 
 
 @contextmanager

@@ -25,6 +25,7 @@ from PIL import Image
 from platforms import KubeflowApi, VertexApi, check_specification, containers_of, tasks_of
 from project import Project, digits, encoded, read_rows, write_rows
 from servers import answers, free_ports, running, stand_in
+from slow import RUNS_SLOW, SLOW
 
 from whosaid.cli.main import main
 from whosaid.core import storage
@@ -34,7 +35,6 @@ MODEL = "models:/eyes@champion"
 PROGRAMS = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 CLUSTER = {"pipeline_root": "gs://b/root", "image_repository": "registry.example.org/team"}
 ON_CLUSTER = [f"--set=cluster={json.dumps(CLUSTER)}", "--set=tracking_uri=https://mlflow.example.org"]
-SLOW = pytest.mark.skipif(not os.environ.get("WHOSAID_SLOW_TESTS"), reason="slow; set WHOSAID_SLOW_TESTS=1")
 
 
 def whosaid(*arguments):
@@ -364,7 +364,7 @@ def test_every_documented_command(here, documented_files, command):
         pytest.skip("another test starts its server")
     if re.fullmatch(r"whosaid run (eyes|scenes)\.yaml( --pipeline prediction)?", command):
         pytest.skip("the tests above have run it")
-    if any(part in command for part in TRAINING_AGAIN) and not os.environ.get("WHOSAID_SLOW_TESTS"):
+    if any(part in command for part in TRAINING_AGAIN) and not RUNS_SLOW:
         pytest.skip("it trains again; set WHOSAID_SLOW_TESTS=1")
     program, *arguments = shlex.split(re.sub(r"\[(--[^]]*)]", r"\1", command.replace("scenes", "eyes")))
     assert program == "whosaid", "give it a test of its own, or say above why it is not run"

@@ -22,8 +22,8 @@ def test_an_overflow_on_any_device_skips_the_step_on_all(on_two_devices):
     assert taken["weights"] == pytest.approx([0, 0], abs=1e-3)  # Adam's first step is the learning rate
 
 
-def test_only_finetuning_uses_several_devices(on_two_devices):
-    assert on_two_devices["devices"] == {"frozen": 1, "finetune": 2}
+def test_only_finetuning_uses_several_devices_and_their_settings(on_two_devices):
+    assert on_two_devices["devices"] == {"frozen": [1, True], "finetune": [2, False]}
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,4 @@
 import doctest
-import os
 import pickle
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
+from slow import SLOW
 
 import whosaid
 from whosaid.core.outliers import wild_rows
@@ -160,7 +160,7 @@ def test_it_works_in_scikit_learns_tools(expected):
     assert cross_val_score(make_pipeline(StandardScaler(), whosaid.CrowdClassifier()), X, Y, cv=KFold(2)).min() > 0.6
 
 
-@pytest.mark.skipif(not os.environ.get("WHOSAID_SLOW_TESTS"), reason="slow; set WHOSAID_SLOW_TESTS=1")
+@SLOW
 @pytest.mark.parametrize("model", [whosaid.CrowdClassifier(missing=[]), whosaid.CrowdRegressor()])
 def test_scikit_learns_own_checks(model):
     gaps = "y is items by graders, and NaN is a gap"

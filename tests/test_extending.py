@@ -12,6 +12,7 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
+from slow import SLOW
 
 import whosaid
 from whosaid.config.method_registry import ENSEMBLE, METHODS
@@ -96,7 +97,7 @@ def test_a_method_can_read_the_single_grades(site):
     assert whosaid.check_method("by_grade:SMOOTHED") is None
 
 
-@pytest.mark.skipif(not os.environ.get("WHOSAID_SLOW_TESTS"), reason="set WHOSAID_SLOW_TESTS=1")
+@SLOW
 @pytest.mark.parametrize("name", [name for name in METHODS if name != ENSEMBLE])
 def test_our_own_methods_pass_the_checks(name):
     assert whosaid.check_method(name) is None

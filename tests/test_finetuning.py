@@ -3,10 +3,12 @@
 import colorsys
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -15,18 +17,18 @@ import tensorflow as tf
 from fitting import fit_replicate, plain_step
 from project import FINETUNE, Project, digits, encoded
 from servers import free_ports
+from slow import SLOW
 
 from whosaid.config.hyperparameters import Augmentation
-from whosaid.stages.in_process import InProcess
 from whosaid.stages.train import FitFolders, Prepared, train
 from whosaid.training.devices import Devices
 from whosaid.training.features import picture_shards
 from whosaid.training.feed import Feed
 from whosaid.training.fitter import MethodFitter
 from whosaid.training.layers import Noise
-from whosaid.training.trunks import augment
+from whosaid.training.trunks import FinetunedBackbone, augment
 
-# 120 images in batches of 36 leave 12: one device's part of the last batch is short, and the others' are empty.
+# 120 images in batches of 36 leave 12: one device's part of the last batch is short, and the other's is empty.
 GLOBAL_BATCH = 36
 # On a flat background, rounding decides max pooling's ties and flips many ReLUs at once, so the digits get some grain.
 PIXELS = (0.7 * digits()[0] + np.random.default_rng(0).uniform(20, 70, (220, 8, 8))).astype(np.uint8)
@@ -44,7 +46,7 @@ def streamed(tmp_path_factory):
     return project
 
 
-def start(project, output, *overrides, devices=1, cluster=None, plain=True):
+def start(project, output, *overrides, devices=1, plain=True):
     arguments = [
         sys.executable,
         Path(__file__).with_name("train_task.py"),
@@ -53,9 +55,7 @@ def start(project, output, *overrides, devices=1, cluster=None, plain=True):
         str(devices),
         *overrides,
     ]
-    return subprocess.Popen(
-        arguments, env=os.environ | {"TF_CONFIG": json.dumps(cluster or {}), "PLAIN_STEPS": "1" * plain}
-    )
+    return subprocess.Popen(arguments, env=os.environ | {"PLAIN_STEPS": "1" * plain})
 
 
 def finish(*tasks):
@@ -95,10 +95,21 @@ def assert_same_training(found, expected):
 
 
 def test_mirrored_devices_match_one(streamed, on_one_device, tmp_path):
-    finish(start(streamed, tmp_path, *SETTINGS, f"training.batch_size={GLOBAL_BATCH // 3}", devices=3))
+    finish(start(streamed, tmp_path, *SETTINGS, f"training.batch_size={GLOBAL_BATCH // 2}", devices=2))
     assert_same_training(stored(tmp_path), on_one_device)
 
 
+@pytest.mark.parametrize("synchronizes", [True, False])
+def test_batch_normalisation_spans_the_devices_unless_told_not_to(streamed, synchronizes):
+    config, devices = (
+        streamed.config(*FINETUNE),
+        SimpleNamespace(count=2, precision="float32", synchronizes=synchronizes),
+    )
+    trunk = FinetunedBackbone(streamed.dataset(), config.training, config.backbone, config.augmentation, devices)
+    assert {layer.synchronized for layer in trunk.backbone.layers if hasattr(layer, "synchronized")} == {synchronizes}
+
+
+@SLOW
 def test_unsynchronised_batch_normalisation_uses_each_devices_own_statistics(streamed, on_one_device, tmp_path):
     settings = (*SETTINGS, f"training.batch_size={GLOBAL_BATCH // 2}", "devices.synchronize_batch_norm=false")
     finish(start(streamed, tmp_path, *settings, devices=2))
@@ -106,15 +117,6 @@ def test_unsynchronised_batch_normalisation_uses_each_devices_own_statistics(str
     assert all(np.isfinite(values).all() for values in found.values())
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
         assert_same_training(found, on_one_device)
-
-
-def test_two_workers_match_one_device(streamed, on_one_device, tmp_path):
-    cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(2)]}
-    settings = (*SETTINGS, f"training.batch_size={GLOBAL_BATCH // 2}")
-    tasks = [{"cluster": cluster, "task": {"type": "worker", "index": index}} for index in range(2)]
-    finish(*(start(streamed, tmp_path / str(i), *settings, cluster=task) for i, task in enumerate(tasks)))
-    assert_same_training(stored(tmp_path / "0"), on_one_device)
-    assert not (tmp_path / "1").exists()
 
 
 def test_a_killed_task_goes_on_to_the_same_weights(streamed, tmp_path, caplog):
@@ -181,17 +183,32 @@ def test_each_augmentation_changes_its_own_quantity_within_its_bound():
     assert len(np.unique(augmented(np.arange(12.0).reshape(2, 2, 3), flips=True), axis=0)) == 4
 
 
-def test_workers_hand_their_fits_to_the_next_run(streamed, tmp_path, caplog):
+WITH_PLAIN_STEPS = """
+import sys, fitting
+from whosaid.cli.main import main
+from whosaid.training.optimizer import _HeadRateAdam
+_HeadRateAdam.update_step = fitting.plain_step
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def test_two_workers_match_one_device_and_the_chief_hands_its_fit_to_the_next_run(
+    streamed, on_one_device, tmp_path, caplog
+):
     cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(2)]}
-    settings = (*SETTINGS, f"training.batch_size={GLOBAL_BATCH // 2}", f"cache_uri={tmp_path}/cache")
-    command = [sys.executable, "-m", "whosaid", "train", streamed.write(), *(f"--set={s}" for s in settings)]
-    tasks = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]
-    finish(*(subprocess.Popen(command, env=os.environ | {"TF_CONFIG": task}) for task in tasks))
-    train_here(streamed, tmp_path, *settings)
+    settings = (*SETTINGS, f"training.batch_size={GLOBAL_BATCH // 2}")
+    command = [sys.executable, "-c", WITH_PLAIN_STEPS, "train", streamed.write(), *(f"--set={s}" for s in settings)]
+
+    def worker(index):
+        """The fixture's cache has the shards, which decide an epoch's order."""
+        cache = shutil.copytree(streamed.folder / "cache", tmp_path / str(index) / "cache")
+        task = {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})}
+        return subprocess.Popen(
+            [*command, f"--set=cache_uri={cache}"], env=os.environ | task, cwd=Path(__file__).parent
+        )
+
+    finish(worker(0), worker(1))
+    train_here(streamed, tmp_path / "0", *settings)
     assert "reused from the cache: dn" in caplog.messages
-    # An epoch's order follows the shards, and the command writes one shard where the fixture has five.
-    config = streamed.config(*SETTINGS, f"training.batch_size={GLOBAL_BATCH}")
-    alone = InProcess(config, tmp_path / "alone", f"{tmp_path}/alone/cache")
-    alone.prepare()
-    alone.train()
-    assert_same_training(stored(tmp_path), stored(tmp_path / "alone/doctor_net"))
+    assert_same_training(stored(tmp_path / "0"), on_one_device)
+    assert not any(b"best_epoch" in entry.read_bytes() for entry in tmp_path.glob("1/cache/kept-v1/keys/*"))

@@ -1,11 +1,10 @@
 """The large encoders with their real weights. They take minutes: WHOSAID_SLOW_TESTS=1 make test"""
 
-import os
-
 import numpy as np
 import pytest
 from fitting import make_fitter
 from project import CLASSES, drawn_camera
+from slow import SLOW
 
 from whosaid.config.backbone import Backbone
 from whosaid.data.items import ItemForm
@@ -16,7 +15,7 @@ from whosaid.training.features.encoders import loaded_encoder
 from whosaid.training.features.model_files import HubFiles
 from whosaid.training.fitter import replicate_seed
 
-pytestmark = pytest.mark.skipif(not os.environ.get("WHOSAID_SLOW_TESTS"), reason="set WHOSAID_SLOW_TESTS=1")
+pytestmark = SLOW
 
 
 def assert_trains_and_serves(project, method, *overrides):

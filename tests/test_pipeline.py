@@ -70,7 +70,7 @@ def test_mlflow_has_a_parent_and_a_child_for_each_method(demo):
     output, _, results = demo
     client = MlflowClient(sqlite_uri(output))
     runs = {run.info.run_id: run for run in client.search_runs([results["mlflow"]["experiment_id"]])}
-    assert [run.info.status for run in runs.values()] == ["FINISHED"] * 9
+    assert [run.info.status for run in runs.values()] == ["FINISHED"] * (1 + len(results["methods"]))
     parent = runs[results["mlflow"]["run_id"]]
     assert parent.data.params["backbone.name"] == "pixels"
     assert parent.data.tags["whosaid.data_fingerprint"] == results["data"]["fingerprint"]
@@ -133,7 +133,8 @@ def test_the_ui_opens_on_the_runs_and_its_compare_view_shows_table_1(installed, 
     output, _, results = demo
     runs, experiments = list(results["mlflow"]["method_runs"].values()), [results["mlflow"]["experiment_id"]]
     with mlflow_ui(installed, output) as address, sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 2600, "height": 1600})
+        wide = {"width": 600 + 300 * len(runs), "height": 1600}  # only the columns in sight are drawn
+        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport=wide)
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
         page.goto(address, timeout=120_000)
         page.get_by_text("run 20").first.wait_for(timeout=120_000)

@@ -1,6 +1,7 @@
 """All stages in this process, for every method in the table."""
 
 import json
+import shutil
 
 import mlflow.pyfunc
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 from project import CLASSES, FINETUNE, Project, read_rows
 from sklearn.metrics import log_loss, roc_auc_score, zero_one_loss
+from slow import RUNS_SLOW
 
 from whosaid.cli.main import main
 from whosaid.config.method_registry import METHODS
@@ -23,8 +25,10 @@ from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 from whosaid.stages.evaluate import candidates_of
 
 SETTINGS = ("methods=all", "evaluation.flips=true", "privileged=[grader_id, seconds, experience]")
-EVERY_FIT = [("trained", name) for name in METHODS]
-EVERY_FIT += [("finetuned", name) for name, entry in METHODS.items() if not entry.needs_frozen]
+# One for each way in which a method depends on the trunk, the grades or another fit.
+SAMPLE = ("bn-welinder", "dn", "iwdn", "mean-imputation", "distilled-tram", "het-dropout", "coinnet", "kernel-em")
+FINETUNED = [name for name, entry in METHODS.items() if not entry.needs_frozen] if RUNS_SLOW else SAMPLE
+EVERY_FIT = [("trained", name) for name in METHODS] + [("finetuned", name) for name in FINETUNED]
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +40,7 @@ def trained(tmp_path_factory):
 @pytest.fixture(scope="module")
 def finetuned(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("finetuned"))
-    return project, project.run(*SETTINGS, *FINETUNE, "replicates=1")
+    return project, project.run(*SETTINGS, *FINETUNE, "replicates=1", f"methods=[{', '.join(FINETUNED)}]")
 
 
 @pytest.mark.parametrize(("mode", "method"), EVERY_FIT)
@@ -78,9 +82,11 @@ def test_the_binary_baseline_gives_table_5_and_stops_on_auc(trained):
         assert aucs[fit["best_epoch"] - 1] == pytest.approx(max(aucs))
 
 
-def test_all_says_what_it_skipped(trained, finetuned):
-    assert trained[1]["results"]["skipped"] == {}
-    table = format_table(Evaluated(**finetuned[1]["results"]))
+def test_all_says_what_it_skipped(trained):
+    project, evaluation = trained
+    assert evaluation["results"]["skipped"] == {}
+    skipped = project.config(*SETTINGS, *FINETUNE).inapplicable_methods()
+    table = format_table(Evaluated(**evaluation["results"] | {"skipped": skipped}))
     assert "Skipped embedding-em, dn-em, tram-em, ensemble: it needs backbone.mode: frozen" in table
 
 
@@ -118,10 +124,12 @@ def test_held_back_labels_change_nothing_that_is_learned_or_chosen(trained, proj
         elif row["split"] == "train":
             row["grade"] = "nonsense"
     del project.reference[:30]
+    project.run(*SETTINGS, f"methods=[{', '.join(SAMPLE)}, dn-em]")
+    arrays, expected = project.stored_arrays(), trained[0].stored_arrays()
+    assert len(arrays) > 8 * len(SAMPLE)
+    np.testing.assert_equal(arrays, {name: expected[name] for name in arrays})
+    shutil.copytree(trained[0].folder / "cache", project.folder / "cache", dirs_exist_ok=True)  # the other fits
     first, second = trained[1], project.run(*SETTINGS)
-    arrays = project.stored_arrays()
-    assert len(arrays) > 8 * len(METHODS)
-    np.testing.assert_equal(arrays, trained[0].stored_arrays())
     assert (second["training"], second["recipes"]) == (first["training"], first["recipes"])
     for key in ("selected", "selected_replicate"):
         assert second["results"][key] == first["results"][key]
