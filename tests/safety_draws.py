@@ -7,6 +7,7 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from whosaid.config.operations import Promotion, Referral
+from whosaid.core.question import Question
 from whosaid.evaluation.answers import Answers, Truth
 from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades
 from whosaid.evaluation.promotion import Incumbent, judge
@@ -14,6 +15,7 @@ from whosaid.evaluation.referral import choose_operating_point
 from whosaid.inference.decision import Decision
 
 TARGET = 97
+QUESTION, SCREENED = Question(classes=("a", "b")), Question(classes=("a", "b"), positive_classes=("b",))
 SHAPES = {  # of the negatives' and the positives' logits
     "normal": (stats.norm(), stats.norm()),
     "skewed toward each other": (stats.gumbel_r(), stats.gumbel_l()),
@@ -79,7 +81,7 @@ def answers_wrong_on(wrong):
 def promotion_rate(images, disagreement, won, draws, group_size=1, margin=0, seed=0):
     """In percent. The challenger is right on the share `won` of the disagreements; a group's images are alike."""
     random, settings, groups = np.random.default_rng(seed), Promotion(margin=margin), images // group_size
-    truth = Truth(np.zeros(images, int), ["a", "b"], [], np.repeat(np.arange(groups), group_size).astype(str).tolist())
+    truth = Truth(np.zeros(images, int), QUESTION, np.repeat(np.arange(groups), group_size).astype(str).tolist())
     chances = [disagreement * won, disagreement * (1 - won), 1 - disagreement]
     # The verdict depends on the wins and losses alone, so each pair of them is judged once.
     counts, times = np.unique(random.multinomial(groups, chances, draws), axis=0, return_counts=True)
@@ -102,7 +104,7 @@ def screening_promotions(before, after, draws, seed=0):
                 classes=["a", "b"], positive_classes=["b"], referral_threshold=own.point(random).threshold
             )
             models.append(Answers(decision, np.column_stack([1 - risk, risk]), np.full(1000, "")))
-        truth = Truth(1 * ill, ["a", "b"], [1], [""] * 1000)
+        truth = Truth(1 * ill, SCREENED, [""] * 1000)
         verdict = judge(Promotion(), Referral(), truth, models[1], Incumbent(1, models[0], ill | True))
         outcomes.append(
             (verdict.comparison.better and not verdict.comparison.guards["sensitivity"].failed, verdict.passed)
@@ -115,7 +117,7 @@ def worn_error(items, error, own_share, nights, seed, progress=0):
 
     Versions agree on which items are hard, but for `own_share` of them. `progress` is the true gain over all nights.
     """
-    random, truth = np.random.default_rng(seed), Truth(np.zeros(items, int), ["a", "b"], [], [""] * items)
+    random, truth = np.random.default_rng(seed), Truth(np.zeros(items, int), QUESTION, [""] * items)
     ease, champion, refused = random.random(items), None, []
     for night in range(nights):
         true_error = error - progress * night / nights

@@ -22,7 +22,7 @@ from whosaid.consensus.graders.evidence import Names
 from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.ordered import shows_order
 from whosaid.core.question import Question
-from whosaid.evaluation.answer_metrics import answer_metrics
+from whosaid.evaluation.metrics import answer_metrics
 
 RATING, TAGS = Question("", "rating", range=(0, 10)), Question("", "tags", tuple("abcdefgh"))
 

@@ -287,7 +287,7 @@ def joint_verdict(random, gains):
         labels = random.integers(2, size=200)
         said = [np.eye(2)[labels ^ (random.random(200) > 0.8 + own)] for own in (gain, 0)]
         ours, theirs = (Answers(decision_of(question, False), own, np.full(200, "")) for own in said)
-        truth, champion = Truth(labels, question.classes, [], [""] * 200), Incumbent(1, theirs, np.ones(200, bool))
+        truth, champion = Truth(labels, question, [""] * 200), Incumbent(1, theirs, np.ones(200, bool))
         verdicts[str(name)] = judge(Promotion(), Referral(), truth, ours, champion, questions=len(gains))
     return judge_together(verdicts)
 

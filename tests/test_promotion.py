@@ -9,6 +9,7 @@ from safety_draws import promotion_rate, worn_error
 from scipy import stats
 
 from whosaid.config.operations import Promotion, Referral
+from whosaid.core.question import Question
 from whosaid.evaluation.answers import Answers, Truth
 from whosaid.evaluation.learned import Learned
 from whosaid.evaluation.promotion import Incumbent, judge
@@ -19,8 +20,9 @@ from whosaid.inference.decision import Decision
 CLASSES = ["a", "b", "c"]
 IMAGES = np.arange(600)
 LABELS = IMAGES % 3
-TRUTH = Truth(LABELS, CLASSES, [2], [""] * 600)
-PATIENTS = Truth(LABELS, CLASSES, [2], [f"p{index // 30}" for index in IMAGES])
+QUESTION = Question(classes=CLASSES, positive_classes=["c"])
+TRUTH = Truth(LABELS, QUESTION, [""] * 600)
+PATIENTS = Truth(LABELS, QUESTION, [f"p{index // 30}" for index in IMAGES])
 
 
 def wrong_on(images=(), abstained=(), **decision):
@@ -125,7 +127,7 @@ def test_no_margin_excuses_a_loss_of_sensitivity():
 
 
 def test_a_loss_of_sensitivity_by_group_counts_too():
-    eyes = Truth(LABELS, CLASSES, [2], [f"p{index // 2}" for index in IMAGES])
+    eyes = Truth(LABELS, QUESTION, [f"p{index // 2}" for index in IMAGES])
     found = verdict(wrong_on(group_threshold=0.8), wrong_on(range(100)), eyes)
     assert [name for name, guard in found.comparison.guards.items() if guard.failed] == ["sensitivity by group"]
 
@@ -199,7 +201,9 @@ def test_a_model_that_ranks_rare_positives_well_is_not_at_chance():
     risk = np.where(ill, 0.3, 0.01) + IMAGES % 7 / 100
     decision = Decision(classes=["well", "ill"], positive_classes=["ill"], referral_threshold=0.2)
     answers = Answers(decision, np.column_stack([1 - risk, risk]), np.full(600, ""))
-    assert verdict(answers, None, Truth(1 * ill, decision.classes, [1], [""] * 600)).passed
+    assert verdict(
+        answers, None, Truth(1 * ill, Question(classes=decision.classes, positive_classes=["ill"]), [""] * 600)
+    ).passed
 
 
 @pytest.mark.parametrize("champion", [None, wrong_on(range(300))])
@@ -211,7 +215,7 @@ def test_floors_bind_the_first_model_too(champion, threshold, passed):
 
 
 def test_an_undefined_figure_misses_its_floor():
-    healthy = Truth(LABELS % 2, CLASSES, [2], [""] * 600)
+    healthy = Truth(LABELS % 2, QUESTION, [""] * 600)
     assert "sensitivity is undefined" in verdict(wrong_on(), None, healthy, floors={"sensitivity": 95}).reason
 
 
@@ -294,7 +298,10 @@ def test_a_model_at_chance_is_refused_and_a_fair_one_is_not(count, shares):
         labels = random.choice(3, count, p=shares)
         said = np.where(random.random(count) < share_known, labels, random.choice(3, count, p=guesses))
         answers = Answers(Decision(classes=CLASSES), np.eye(3)[said], np.full(count, ""))
-        return bool(unfit_to_serve(Truth(labels, CLASSES, [], [""] * count), answers, 97)) or len(set(labels)) == 1
+        return (
+            bool(unfit_to_serve(Truth(labels, Question(classes=CLASSES), [""] * count), answers, 97))
+            or len(set(labels)) == 1
+        )
 
     assert np.mean([refused(0, shares) for _ in range(500)]) > 0.975
     assert all(refused(0, (1, 0, 0)) for _ in range(20))

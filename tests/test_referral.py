@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from safety_draws import Screening
+from safety_draws import SCREENED, Screening
 from scipy import special, stats
 
 from whosaid.config.operations import Referral
@@ -20,9 +20,9 @@ def point_of(score, grades, groups=None, **target):
 
 
 def described(point, score, ill):
-    decision = Decision(classes=["well", "ill"], positive_classes=["ill"], referral_threshold=point.threshold)
+    decision = Decision(classes=["a", "b"], positive_classes=["b"], referral_threshold=point.threshold)
     answers = Answers(decision, np.column_stack([1 - score, score]), np.full(len(score), ""))
-    tested = with_test_figures(point, Truth(1 * ill, decision.classes, [1], [""] * len(score)), answers)
+    tested = with_test_figures(point, Truth(1 * ill, SCREENED, [""] * len(score)), answers)
     return describe_serving(Served.model_construct(referral=tested))[0]
 
 

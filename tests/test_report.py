@@ -7,6 +7,7 @@ import pytest
 from mlflow import MlflowClient
 from playwright.sync_api import sync_playwright
 from project import CLASSES, Project, read_rows
+from safety_draws import QUESTION
 
 from whosaid.cli.main import main
 from whosaid.consensus.graders.profiles import pseudonym
@@ -132,7 +133,7 @@ def test_a_lead_within_one_patient_is_a_tie():
     outcomes = []
     for groups in ([""] * 200, [str(n // 12) for n in range(200)]):
         found = compare_models(
-            Holdout(labels, Truth(labels, "ab", [], groups), right, Incumbent(1, right, labels >= 0)),
+            Holdout(labels, Truth(labels, QUESTION, groups), right, Incumbent(1, right, labels >= 0)),
             {"bn": 1.0 - wrong},
         )
         outcomes.append(found.against_baseline[REGISTERED].outcome)
@@ -144,10 +145,9 @@ def test_a_named_column_of_numbers_is_cut_into_quartiles():
     labels = np.zeros(100, int)
     answers = Answers(Decision(classes=["a", "b"]), np.eye(2)[(np.arange(100) >= 75).astype(int)], np.full(100, ""))
     diagnosis, ages = (
-        Diagnosis(Holdout(labels, Truth(labels, "ab", [], [""] * 100), answers, None)),
+        Diagnosis(Holdout(labels, Truth(labels, QUESTION, [""] * 100), answers, None)),
         list(map(str, range(100))),
     )
     assert diagnosis.by_columns({"age": ages}, []) == {}
-    assert [(row["images"], row["error"]) for row in diagnosis.by_columns({"age": ages}, ["Age"])["age"]] == [
-        (25, 0)
-    ] * 3 + [(25, 1)]
+    rows = diagnosis.by_columns({"age": ages}, ["Age"])["age"]
+    assert [(row["images"], row["error"].value) for row in rows] == [(25, 0)] * 3 + [(25, 100)]

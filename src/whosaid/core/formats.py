@@ -32,7 +32,6 @@ VERSIONS = {
     "evidence": 1,
     "answer-evidence": 1,
     "graders": 1,
-    "thumbnails": 1,
     "abstention": 1,
     "registration": 1,
     "learned": 1,

@@ -41,10 +41,8 @@ def fit_abstention(embedded: Embedded, false_alarms: float) -> Abstention:
     sample = random.permutation(len(embedded.train))[:_MOST_ITEMS]
     train = embedded.train[sample]
     fit = partial(_fit_cloud, mixed_units=embedded.mixed_units)
-    cloud, folds = (
-        fit(train),
-        [_Fold(fit(train[~out]), train[out]) for out in _folds(embedded.train_units[sample], random)],
-    )
+    cloud = fit(train)
+    folds = [_Fold(fit(train[~out]), train[out]) for out in _folds(embedded.train_units[sample], random)]
     on_train = np.concatenate([[], *(fold.cloud.distances(fold.held_out) for fold in folds)])
     on_val = cloud.distances(embedded.val)
     if embedded.tuned:  # it draws its own training items together

@@ -15,20 +15,8 @@ from whosaid.core.classes import class_key
 from whosaid.core.formats import VERSIONS, digest, packed
 from whosaid.core.question import Question
 from whosaid.core.store import read_sealed, write_sealed
-from whosaid.evaluation.answer_metrics import item_losses
-from whosaid.evaluation.metrics import fold
+from whosaid.evaluation.metrics import answer_losses, fold, loss_span
 from whosaid.inference.decision import Decision, group_codes
-
-
-def answer_losses(question: Question, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """A rating's absolute error, or the percentage of ticks that are wrong."""
-    losses = item_losses(question, predicted, truth)
-    return losses if question.answer_type == "rating" else 100 * losses / len(question.classes)
-
-
-def loss_span(question: Question) -> float:
-    """The loss of the worst answer."""
-    return question.range[1] - question.range[0] if question.range else 100
 
 
 @dataclass(frozen=True)
@@ -56,6 +44,13 @@ class Answers:
         return np.where(self.failed, "no answer", [own if isinstance(own, str) else f"{own:g}" for own in grades])
 
     @property
+    def ticks(self) -> np.ndarray:
+        """[items, classes]: each item's class, its tags or its score's bin."""
+        if self.decision.question.answer_type == "tags":
+            return self.probabilities > 0.5
+        return np.equal.outer(self.decision.likeliest(self.probabilities), np.arange(len(self.classes)))
+
+    @property
     def referred(self) -> np.ndarray:
         """Serving refers an unusable item too. Here that earns no sensitivity, or a broken model would have 100%."""
         return self.decision.refers(self.decision.risk(self.probabilities), self.abstained != "") & ~self.failed
@@ -71,15 +66,13 @@ class Answers:
 @dataclass(frozen=True)
 class Truth:
     labels: np.ndarray  # or ratings, or ticks
-    classes: Sequence[str]
-    positive: Sequence[int]
+    question: Question
     groups: Sequence[str]
     provisional: bool = False  # the labels are the graders' own consensus
-    question: Question = field(default_factory=Question)
 
     @property
     def is_positive(self) -> np.ndarray:
-        return np.isin(self.labels, self.positive) if self.is_class else self.question.referable(self.labels)
+        return self.question.referable(self.labels)
 
     @property
     def is_class(self) -> bool:
@@ -88,11 +81,18 @@ class Truth:
     @property
     def texts(self) -> np.ndarray:
         if self.is_class:
-            return np.array(self.classes)[self.labels]
+            return np.array(self.question.classes)[self.labels]
         if self.question.answer_type == "rating" and self.question.is_numbered:
             return np.array([f"{rating:g}" for rating in self.labels])
         predicted = self.labels if self.labels.ndim > 1 else np.tile(self.labels[:, None], 3)
         return answer_columns(self.question, predicted.astype(float))["grade"]
+
+    def ticks_for(self, answers: Answers) -> np.ndarray:
+        """What its `ticks` should be."""
+        if self.question.answer_type == "tags":
+            return self.labels.astype(bool)
+        labels = self.labels if self.is_class else self.question.binned(self.labels)
+        return np.equal.outer(self.is_positive if answers.binary else labels, np.arange(len(answers.classes)))
 
     def metric_of(self, answers: Answers) -> str:
         return "binary_error" if answers.binary else "mae" if self.question.answer_type == "rating" else "error"
@@ -105,18 +105,17 @@ class Truth:
         return replace(self, labels=self.labels[kept], groups=np.array(self.groups, str)[kept].tolist())
 
     def losses(self, answers: Answers, metric: str) -> np.ndarray:
-        """One an image. Classes are matched by name, and a picture without an answer is wrong."""
-        labels, probabilities = self.labels, answers.probabilities
-        if not answers.binary and self.question.answer_type != "rating":
-            own, today = (np.array([class_key(name) for name in names]) for names in (answers.classes, self.classes))
-            probabilities = probabilities @ (own[:, None] == today)
+        """One an item. Classes are matched by name, and an item without an answer is wrong."""
+        labels, probabilities, question = self.labels, answers.probabilities, self.question
+        if not answers.binary and question.answer_type != "rating":
+            own, today = (list(map(class_key, names)) for names in (answers.classes, question.classes))
+            probabilities = probabilities @ (np.array(own)[:, None] == np.array(today))
         if not self.is_class:
-            return np.where(
-                answers.failed, loss_span(self.question), answer_losses(self.question, probabilities, labels)
-            )
+            return np.where(answers.failed, loss_span(question), answer_losses(question, probabilities, labels))
         if metric == "binary_error":
             labels = self.is_positive.astype(int)
-            probabilities = probabilities if answers.binary else fold(probabilities, self.positive)
+            if not answers.binary:
+                probabilities = fold(probabilities, np.flatnonzero(question.positive).tolist())
         of_truth = probabilities[np.arange(len(labels)), labels]
         if metric == "nll":
             return -np.log(np.maximum(of_truth, 1e-12))
@@ -134,19 +133,15 @@ class ItemScores:
         return storage.join(cache_uri, f"test-scores-v{VERSIONS['test-scores']}", f"{model_key}.npz")
 
     @classmethod
-    def load(cls, address: str | Path) -> "ItemScores":
-        return cls._unpacked(storage.read_bytes(str(address)))
-
-    @classmethod
-    def _unpacked(cls, content: bytes) -> "ItemScores":
-        with np.load(io.BytesIO(content)) as stored:
+    def load(cls, file: Path | io.BytesIO) -> "ItemScores":
+        with np.load(file) as stored:
             by_hash = dict(zip(stored["hashes"].tolist(), stored["probabilities"], strict=True))
             return cls(by_hash, dict(stored["abstained"].tolist()) if "abstained" in stored else {})
 
     @classmethod
     def cached(cls, address: str) -> "ItemScores":
         """Empty where the cache has none, or damaged ones."""
-        return cls._unpacked(content) if (content := read_sealed(address)) else cls()
+        return cls.load(io.BytesIO(content)) if (content := read_sealed(address)) else cls()
 
     def save(self, address: str | Path) -> None:
         hashes, probabilities = list(self.by_hash), list(self.by_hash.values())

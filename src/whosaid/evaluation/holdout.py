@@ -44,8 +44,7 @@ class ScoredModels(Manifest):
 def truth_of(snapshot: Snapshot, test_labels_dir: Path, rows: np.ndarray) -> Truth:
     labels = answers_in(labels_of_test_rows(test_labels_dir, snapshot, rows), snapshot.question)
     groups = snapshot.images["group"].take(rows).to_pylist()
-    manifest, question = snapshot.manifest, snapshot.question
-    return Truth(labels, question.classes, manifest.positive_labels, groups, manifest.provisional, question)
+    return Truth(labels, snapshot.question, groups, snapshot.manifest.provisional)
 
 
 @dataclass(frozen=True)
@@ -59,10 +58,8 @@ class Holdout:
     @classmethod
     def load(cls, snapshot: Snapshot, test_labels_dir: Path, evaluation_dir: Path, champion_dir: Path) -> Self:
         rows, stored = served_test_probabilities(evaluation_dir)[0], ScoredModels.load(champion_dir)
-        hashes, new = (
-            snapshot.images["sha256"].take(rows).to_pylist(),
-            ~Learned.of(snapshot.images).seen(snapshot.images),
-        )
+        hashes = snapshot.images["sha256"].take(rows).to_pylist()
+        new = ~Learned.of(snapshot.images).seen(snapshot.images)
 
         def answers(own: ScoredModel) -> Answers:
             return ItemScores.load(own.scores_file(champion_dir)).answers(own.decision, hashes)

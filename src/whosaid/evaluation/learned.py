@@ -50,8 +50,7 @@ class Learned:
     def seen(self, images: pa.Table) -> np.ndarray:
         """Of a snapshot's images: by id, by content, or by a group that it had then or that they have today."""
         groups = cell_hashes(images["group"])
-        itself = np.isin(cell_hashes(images["image_id"]), self.ids) | np.isin(
-            cell_hashes(images["sha256"]), self.pictures
-        )
+        itself = np.isin(cell_hashes(images["image_id"]), self.ids)
+        itself |= np.isin(cell_hashes(images["sha256"]), self.pictures)
         by_group = np.isin(groups, self.groups) | np.isin(groups, groups[itself])
         return itself | (by_group & (images["group"].to_numpy() != ""))

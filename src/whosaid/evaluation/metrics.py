@@ -1,8 +1,10 @@
-"""Table 1's metrics and others. A target is a distribution, so graders' opinions can stand in for a reference."""
+"""The metrics of classes, ratings and tags. A target may be shares of graders, who so stand in for a reference."""
 
 from collections.abc import Sequence
 
 import numpy as np
+
+from whosaid.core.question import Question
 
 BINARY_METRICS = ("binary_error", "binary_auc", "spec_at_97_sens")
 METRICS = ("error", *BINARY_METRICS, "nll", "ece", "qwk")
@@ -78,9 +80,56 @@ def score(
 ) -> dict[str, float | None]:
     """In percent, but NLL in nats. None is undefined; without positive classes there are no binary metrics."""
     binary = binary_metrics(fold(target, positive), fold(probabilities, positive)) if positive else {}
-    figures = {"error": error(target, probabilities), **binary, "nll": nll(target, probabilities)}
-    return (
-        figures
-        | {"ece": ece(target, probabilities)}
-        | ({"qwk": quadratic_kappa(target, probabilities)} if ordinal else {})
-    )
+    figures = {"error": error(target, probabilities), **binary}
+    figures |= {"nll": nll(target, probabilities), "ece": ece(target, probabilities)}
+    return figures | ({"qwk": quadratic_kappa(target, probabilities)} if ordinal else {})
+
+
+def answer_losses(question: Question, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """For each item: a rating's absolute error, or the percentage of ticks that are wrong."""
+    if question.answer_type == "rating":
+        return np.abs(predicted[:, 0] - truth)
+    return 100 * np.abs((predicted > 0.5) - truth.astype(float)).mean(axis=1)
+
+
+def loss_span(question: Question) -> float:
+    """The loss of the worst answer."""
+    return question.range[1] - question.range[0] if question.range else 100
+
+
+def answer_metrics(question: Question, predicted: np.ndarray, truth: np.ndarray) -> dict[str, float | None]:
+    """A rating's are in its scale's units or from -1 to 1, and the others in percent. None is undefined."""
+    if question.answer_type == "rating":
+        score, low, high = predicted.T
+        return {
+            "mae": float(np.abs(score - truth).mean()),
+            "rounded_mae": float(np.abs(question.rounded(score) - truth).mean()),
+            "rmse": float(np.sqrt(np.mean((score - truth) ** 2))),
+            "correlation": _correlation(score, truth),
+            "rank_correlation": _correlation(_ranks(score), _ranks(truth)),
+            "coverage": 100 * float(np.mean((low <= truth) & (truth <= high))) if np.isfinite(low).all() else None,
+        }
+    ticked, truth = predicted > 0.5, truth.astype(float)
+    hits, either = 2 * (ticked * truth).sum(axis=0), (ticked + truth).sum(axis=0)
+    precisions = [_average_precision(own, true) for own, true in zip(predicted.T, truth.T, strict=True) if true.any()]
+    return {
+        "error": 100 * float(np.abs(ticked - truth).mean()),
+        "micro_f1": 100 * float(hits.sum() / either.sum()) if either.any() else None,
+        "macro_f1": 100 * float(np.mean(hits[either > 0] / either[either > 0])) if either.any() else None,
+        "average_precision": 100 * float(np.mean(precisions)) if precisions else None,
+    }
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float | None:
+    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else None
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    _, place, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return (ties.cumsum() - ties / 2)[place]
+
+
+def _average_precision(chances: np.ndarray, truth: np.ndarray) -> float:
+    place = np.unique(-chances, return_inverse=True)[1]
+    hits = np.bincount(place, truth)
+    return float(hits @ (hits.cumsum() / np.bincount(place).cumsum()) / hits.sum())

@@ -8,7 +8,8 @@ from scipy.special import ndtri
 
 from whosaid.config.operations import Promotion, Referral
 from whosaid.core.classes import class_key
-from whosaid.evaluation.answers import Answers, Truth, loss_span
+from whosaid.evaluation.answers import Answers, Truth
+from whosaid.evaluation.metrics import loss_span
 from whosaid.evaluation.referral import affordable
 from whosaid.evaluation.results import Comparison, Floor, Guard, Verdict
 from whosaid.evaluation.served_figures import Referrals, floor_figures, referrals, unfit_to_serve
@@ -112,20 +113,16 @@ def _listed(names: Sequence[str]) -> str:
 def incomparable(truth: Truth, incumbent: Incumbent) -> str | None:
     """Why its answers say nothing about today's question, if so."""
     decision, today = incumbent.answers.decision, truth.question
-    positive = [truth.classes[label] for label in truth.positive] if truth.is_class else today.positive_classes
     for key in ("answer_type", "refer_above", "refer_below"):
         if (its := getattr(decision.question, key)) != getattr(today, key):
             return f"that version's {key} is {its}, and today's is {getattr(today, key)}"
     on_one_scale = today.answer_type == "rating" and today.is_numbered and decision.question.is_numbered
-    its_positive = decision.binary_positive_classes if decision.binary else decision.positive_classes
-    if not (decision.binary or on_one_scale) and _keys(decision.classes) != _keys(truth.classes):
-        return f"that version's classes are {_listed(decision.classes)}, and today's are {_listed(truth.classes)}"
-    if its_positive is None:
+    if not (decision.binary or on_one_scale) and _keys(decision.classes) != _keys(today.classes):
+        return f"that version's classes are {_listed(decision.classes)}, and today's are {_listed(today.classes)}"
+    if (positive := decision.binary_positive_classes if decision.binary else decision.positive_classes) is None:
         return "that version is binary, and its positive classes are not on record"
-    if _keys(its_positive) != _keys(positive):
-        return (
-            f"that version refers by the positive classes {_listed(its_positive)}, and today's are {_listed(positive)}"
-        )
+    if _keys(positive) != _keys(todays := today.positive_classes):
+        return f"that version refers by the positive classes {_listed(positive)}, and today's are {_listed(todays)}"
     if truth.provisional or not len(truth.labels):
         return "there is no adjudicated test item"
     if not incumbent.unseen.any():
@@ -175,14 +172,11 @@ def compare(
     metric = metric if truth.is_class else truth.metric_of(challenger)
     ours, theirs = truth.losses(challenger, metric), truth.losses(champion, metric)
     difference, level = ours - theirs, 1 - settings.confidence
-    if metric == "nll" or not truth.is_class:
-        bound = upper_bound(difference, truth.unit, np.abs(difference).max(), settings.confidence)
-        p_value = sign_flip_p(difference, truth.unit)
-        better = p_value <= level / questions and bound < 0  # a rare, large loss breaks the symmetry of the flips
-    else:
-        bound = upper_bound(difference, truth.unit, 100, settings.confidence)
-        p_value = sign_flip_p(difference / 100, truth.unit)
-        better = p_value <= level / questions
+    is_count = truth.is_class and metric != "nll"  # each loss is then 0 or 100
+    bound = upper_bound(difference, truth.unit, 100 if is_count else np.abs(difference).max(), settings.confidence)
+    p_value = sign_flip_p(difference / 100, truth.unit)
+    # Among other losses, a rare and large one breaks the symmetry of the flips.
+    better = p_value <= level / questions and (is_count or bound < 0)
     refused = incumbent.refused.get(metric, ())
     return Comparison(
         metric=metric,
@@ -236,13 +230,15 @@ def _guards(truth: Truth, challenger: Answers, champion: Answers, level: float, 
 
 
 def _as_sensitive(decided: Referrals, found: int) -> np.ndarray:
-    """What the champion would refer with its threshold lowered until it had found as many positives."""
+    """The most that the champion would refer with a threshold that finds as many positives.
+
+    The last of them may be mislabelled, so it explains no more than one label may cost a threshold.
+    """
     positive, referred, risk, _ = decided
-    gained = np.sort(risk[positive & ~referred])[::-1][: max(found - referred[positive].sum(), 0)]
-    if not len(gained):
+    if (gained := found - referred[positive].sum()) <= 0:
         return referred
-    before_the_last = gained[-2] if len(gained) > 1 else risk[referred].min(initial=np.inf)
-    return referred | (risk >= affordable(gained[-1], before_the_last, risk[~positive]))
+    steps = [risk[referred].min(initial=np.inf), *np.sort(risk[positive & ~referred])[::-1], 0]
+    return referred | (risk > affordable(steps[gained + 1], steps[gained - 1], risk[~positive]))
 
 
 def _objections(comparison: Comparison, version: int) -> list[str]:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import compress, cycle, islice
 
 import numpy as np
 from scipy.special import bdtrc, expit, logit
 
 from whosaid.config.operations import Referral
+from whosaid.consensus.blocs import find_blocs
 from whosaid.core.question import Question
 from whosaid.data.snapshot import NO_LABEL, Snapshot, answers_in
 from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades, positive_draws, shares_hard_images
@@ -19,11 +21,11 @@ _MOST_COST = 0.1  # of specificity, for any one label, since it may be wrong
 
 
 def binary_grades(snapshot: Snapshot, rows: np.ndarray) -> BinaryGrades:
-    votes, question = snapshot.votes[0], snapshot.question
-    said_positive, items = question.referable(answers_in(snapshot.grades, question)), snapshot.images.take(rows)
-    for_it, against = (
-        np.bincount(votes.item, votes.weight * side, votes.n_items)[rows] for side in (said_positive, ~said_positive)
-    )
+    """A bloc of graders weighs what it adds."""
+    question, items = snapshot.question, snapshot.images.take(rows)
+    said_positive = question.referable(answers_in(snapshot.grades, question)).astype(int)
+    weighed = find_blocs(replace(snapshot.votes[0], label=said_positive, n_classes=2, stated=None)).opinions
+    against, for_it = weighed.totals()[rows].T
     known, labelled = np.full(len(rows), UNKNOWN), items["label"].to_numpy() != NO_LABEL
     known[labelled] = question.referable(answers_in(items.filter(labelled), question))
     return BinaryGrades(for_it, against, known)

@@ -11,9 +11,8 @@ from whosaid.config.learning import Learning
 from whosaid.config.method_registry import ENSEMBLE, KERNEL_EM, METHODS, VOTE_REGRESSION
 from whosaid.core.answer_model import OF_GRADERS, OF_TRUTH, Band
 from whosaid.data.snapshot import Snapshot
-from whosaid.evaluation.answer_metrics import answer_metrics
-from whosaid.evaluation.answers import answer_losses, loss_span
 from whosaid.evaluation.calibration import fit_temperature, likelihoods, weighted_members
+from whosaid.evaluation.metrics import answer_losses, answer_metrics, loss_span
 from whosaid.evaluation.scoring import Scorer, Scores, Targets, rank
 from whosaid.evaluation.stored_fits import Fitted
 from whosaid.inference.recipe import Member, Readout, Recipe
@@ -165,10 +164,8 @@ class AnswerCandidates(Candidates):
             for name, own in self.recipes.items()
         }
         if KERNEL_EM in fits:
-            self.fits[KERNEL_EM], recipes[KERNEL_EM] = (
-                fits[KERNEL_EM],
-                [Recipe([Member(KERNEL_EM, [0], {})], direct=True)],
-            )
+            self.fits[KERNEL_EM] = fits[KERNEL_EM]
+            recipes[KERNEL_EM] = [Recipe([Member(KERNEL_EM, [0], {})], direct=True)]
             self.leader = KERNEL_EM if config.backbone.mode == "frozen" else None
         self.recipes = {name: recipes[name] for name in config.method_names() if name in recipes}
 

@@ -30,6 +30,13 @@ class Share(NamedTuple):
         return f"{self.value:.1f}% ({self.low:.1f} to {self.high:.1f})"
 
 
+class ClassCounts(NamedTuple):
+    name: str
+    items: int
+    said: int
+    right: int
+
+
 class Referrals(NamedTuple):
     """A model's served decisions on the test items, or on their whole groups."""
 
@@ -74,6 +81,23 @@ def share_of(hits: np.ndarray, unit: np.ndarray) -> Share | None:
     return Share(100 * float(share), 100 * float(low), 100 * float(high))
 
 
+def mean_loss(truth: Truth, answers: Answers) -> Share:
+    """The error, or a rating's MAE in its own units."""
+    losses = truth.losses(answers, truth.metric_of(answers))
+    if truth.is_class and (share := share_of(losses / 100, truth.unit)):
+        return share
+    mean = losses.mean()
+    reach = 1.96 * np.sqrt((np.bincount(truth.unit, losses - mean) ** 2).sum()) / len(losses)
+    return Share(mean, max(mean - reach, 0), mean + reach)
+
+
+def by_class(truth: Truth, answers: Answers) -> list[ClassCounts]:
+    """Or by tag. A rating has none."""
+    true, said = truth.ticks_for(answers), answers.ticks
+    counts = (own.sum(axis=0).tolist() for own in (true, said, true & said))
+    return [] if truth.question.answer_type == "rating" else list(map(ClassCounts, answers.classes, *counts))
+
+
 def with_test_figures(point: OperatingPoint, truth: Truth, answers: Answers) -> OperatingPoint:
     def tested(point: OperatingPoint, decided: Referrals) -> OperatingPoint:
         shares = decided.shares()
@@ -98,8 +122,7 @@ def floor_figures(truth: Truth, answers: Answers) -> Figures:
     """Under the names of promotion.floors."""
     if not len(truth.labels):
         return {}
-    metric = truth.metric_of(answers)
-    figures: Figures = {} if metric == "mae" else {"accuracy": 100 - float(truth.losses(answers, metric).mean())}
+    figures: Figures = {} if truth.metric_of(answers) == "mae" else {"accuracy": 100 - mean_loss(truth, answers).value}
     if decided := referrals(truth, answers).get(""):
         risk = answers.decision.risk(answers.probabilities)
         figures |= metrics.binary_metrics(np.eye(2)[truth.is_positive.astype(int)], np.column_stack([1 - risk, risk]))
@@ -136,13 +159,9 @@ def _clearly_below(decided: Referrals, sensitivity: float) -> bool:
     return bool(betainc((1 - hits.mean()) * worth, hits.mean() * worth + 1, max(1 - sensitivity / 100, 0.001)) < 0.025)
 
 
-def _labels(truth: Truth, answers: Answers) -> np.ndarray:
-    return truth.is_positive.astype(int) if answers.binary else truth.labels
-
-
 def _at_chance(truth: Truth, answers: Answers) -> list[str]:
     """Where positives are rare, a useful model may never name their class. So its risks can clear it too."""
-    labels, predicted = _labels(truth, answers), answers.probabilities.argmax(axis=1)
+    labels, predicted = truth.ticks_for(answers).argmax(axis=1), answers.probabilities.argmax(axis=1)
     chance, p_value = _agreement_by_chance(labels, predicted, truth.unit)
     p_values = [p_value]
     if (decided := referrals(truth, answers).get("")) and 0 < (share := decided.positive.mean()) < 1:
@@ -183,19 +202,12 @@ def problems(truth: Truth, answers: Answers, sensitivity: float) -> list[str]:
         if share and share.value < sensitivity and (truth.provisional or not _clearly_below(decided, sensitivity)):
             doubt = "by the graders' consensus" if truth.provisional else "which may be the test set's chance"
             found.append(f"The target of {sensitivity:g}% is not met: test sensitivity{which} is {share}, {doubt}.")
-    labels, kind = _labels(truth, answers), truth.question.answer_type
-    if kind == "rating":
-        return found
-    if kind == "tags":
-        items, right = labels.sum(axis=0), (labels & (answers.probabilities > 0.5)).sum(axis=0)
-    else:
-        items, right = (np.bincount(labels, own) for own in (None, answers.probabilities.argmax(axis=1) == labels))
-    missed = np.flatnonzero((items >= _FEWEST_OF_A_CLASS) & (right <= _HARDLY_FOUND * items))
-    if len(missed):
-        named = [f"{answers.classes[own]} ({right[own]:,.0f} of {items[own]:,} test items)" for own in missed[:10]]
+    counts = by_class(truth, answers)
+    if missed := [own for own in counts if own.items >= _FEWEST_OF_A_CLASS and own.right <= _HARDLY_FOUND * own.items]:
+        named = ", ".join(f"{own.name} ({own.right:,} of {own.items:,} test items)" for own in missed[:10])
         more = f", and {len(missed) - 10:,} more" if len(missed) > 10 else ""
-        how, what = "hardly ever" if right[missed].any() else "never", _NOUNS[kind][len(missed) > 1]
-        found.append(f"It {how} finds the {what} {', '.join(named)}{more}.")
+        how = "hardly ever" if any(own.right for own in missed) else "never"
+        found.append(f"It {how} finds the {_NOUNS[truth.question.answer_type][len(missed) > 1]} {named}{more}.")
     return found
 
 

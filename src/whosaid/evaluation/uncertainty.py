@@ -1,29 +1,21 @@
 """Intervals, tests and bounds. Items of one group, such as a patient, are not independent, so groups count whole."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from whosaid.inference.decision import group_codes
 
-DRAWS = 2000
-
-
-def resampled_weights(groups: Sequence[str], draws: int = DRAWS) -> Iterator[np.ndarray]:
-    """How often each image stands in a draw."""
-    unit, random = group_codes(groups), np.random.default_rng(0)
-    count = unit.max() + 1
-    for _ in range(draws):
-        yield np.bincount(random.integers(count, size=count), minlength=count)[unit]
+_RESAMPLES, _DRAWS = 2000, 10_000
+_CELLS_AT_ONCE = 2_000_000
 
 
 def resampled_means(values: np.ndarray, groups: Sequence[str]) -> np.ndarray:
-    """[draws, ...] from [images, ...]."""
-    return np.array([weights @ values / weights.sum() for weights in resampled_weights(groups)])
-
-
-_DRAWS = 10_000
-_CELLS_AT_ONCE = 2_000_000
+    """[draws, ...] from [items, ...]."""
+    unit, random = group_codes(groups), np.random.default_rng(0)
+    count = unit.max() + 1
+    draws = (np.bincount(random.integers(count, size=count), minlength=count)[unit] for _ in range(_RESAMPLES))
+    return np.array([weights @ values / weights.sum() for weights in draws])
 
 
 def sign_flip_p(differences: np.ndarray, unit: np.ndarray) -> float:
@@ -35,7 +27,8 @@ def sign_flip_p(differences: np.ndarray, unit: np.ndarray) -> float:
     totals = np.bincount(unit, differences)
     totals = totals[totals != 0]
     if (totals != np.rint(totals)).any():
-        flips = (np.random.default_rng(draw).random(len(totals)) < 0.5 for draw in range(_DRAWS))
+        random = np.random.default_rng(0)
+        flips = (random.random(len(totals)) < 0.5 for draw in range(_DRAWS))
         return (1 + sum(bool(totals @ flipped >= -1e-12) for flipped in flips)) / (1 + _DRAWS)
     # The chance of each sum of the totals that come out positive, up to the observed sum.
     chances = np.zeros(int(totals[totals > 0].sum()) + 1)

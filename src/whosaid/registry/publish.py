@@ -16,7 +16,7 @@ def add_challenger(registry: Registry, model: LoggedModel, tags: dict[str, str],
 
     GPUs do not repeat a training bit for bit, so a version from the same data, config and code stands for ours.
     """
-    versions = registry.versions_of(tags["inputs"])
+    versions = registry.search("inputs", tags["inputs"])
     earlier = [version for version in versions if version.tags["weights"] == tags["weights"]]
     if not force:
         earlier += [version for version in versions if version.tags["code_version"] == tags["code_version"]]
@@ -34,11 +34,9 @@ def carry_out(registry: Registry, number: int, verdict: Verdict, automatic: bool
         return verdict.model_copy(update={"reason": reason, **changes})
 
     if number == champion:
-        if number != verdict.champion and verdict.passed:  # an earlier try of this task got so far
-            return because(verdict.reason, promoted=True)
-        return because(
-            f"Version {number}, from the same data, config and code, was the champion already.", promoted=True
-        )
+        is_retry = number != verdict.champion and verdict.passed  # an earlier try of this task got so far
+        already = f"Version {number}, from the same data, config and code, was the champion already."
+        return because(verdict.reason if is_retry else already, promoted=True)
     if champion != verdict.champion:
         return because("The champion changed while this run was scoring it. The next run compares again.", final=False)
     if twin := _rolled_back_twin(registry, number):

@@ -15,7 +15,7 @@ from mlflow.exceptions import MlflowException
 from whosaid.config.operations import Retention
 from whosaid.core import messages
 from whosaid.core.mlflow_address import without_password
-from whosaid.registry.tracking.client import MISSING, every_page, find_model, unless
+from whosaid.registry.tracking.client import MISSING, every_page, unless
 from whosaid.registry.tracking.runs import PARENT_TAG, RUN_KEY_TAG, TRAINED_TAG
 from whosaid.registry.versions import ROLLED_BACK, Registry
 
@@ -76,14 +76,12 @@ def recorded_runs(registry: Registry, keys: Collection[str] = ()) -> list[Record
 
 
 def needed_versions(registry: Registry, rollbacks: int | None) -> set[int]:
-    model = find_model(registry.client, registry.name)
-    needed = {int(number) for number in model.aliases.values()} if model else set()
     champions: list[int] = []
     number = registry.champion()
     while number and number not in champions and (rollbacks is None or len(champions) <= rollbacks):
         champions.append(number)
         number = registry.previous_champion(number)
-    needed.update(champions)
+    needed = {*registry.aliases().values(), *champions}
     return needed | {anchor for number in needed if (anchor := registry.anchor(number))}
 
 

@@ -10,14 +10,14 @@ from typing import NamedTuple, Self
 import mlflow
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModel, LoggedModelOutput
-from mlflow.entities.model_registry import ModelVersion, RegisteredModel
+from mlflow.entities.model_registry import ModelVersion
 
 from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL, networks_key
 from whosaid.registry.lock import locked
 from whosaid.registry.notices import Event, tell
-from whosaid.registry.tracking.client import MISSING, create_model, every_page, find_model, unless
+from whosaid.registry.tracking.client import MISSING, every_page, find_model, unless
 
 CHALLENGER, CHAMPION = "challenger", "champion"
 ROLLED_BACK, _PREVIOUS_CHAMPION, _ANCHOR = "rolled_back", "previous_champion", "anchor"
@@ -43,14 +43,11 @@ class Registry:
     def __init__(self, client: MlflowClient, name: str) -> None:
         self.client, self.name = client, name
 
-    def _model(self) -> RegisteredModel | None:
-        return find_model(self.client, self.name)
-
     def locked(self, holder: str, create: bool = True) -> AbstractContextManager[None]:
         return locked(self.client, self.name, holder, create)
 
     def last_trained_run(self) -> str | None:
-        return model.tags.get(_MARKER) if (model := self._model()) else None
+        return model.tags.get(_MARKER) if (model := find_model(self.client, self.name)) else None
 
     def advance_marker(self, run_id: str) -> None:
         self.client.set_registered_model_tag(self.name, _MARKER, run_id)
@@ -60,18 +57,18 @@ class Registry:
             return self.client.get_model_version(self.name, str(number))
         return None
 
-    def _alias(self, alias: str) -> int | None:
-        number = model.aliases.get(alias) if (model := self._model()) else None
-        return int(number) if number else None
+    def aliases(self) -> dict[str, int]:
+        model = find_model(self.client, self.name)
+        return {alias: int(number) for alias, number in model.aliases.items()} if model else {}
 
     def champion(self) -> int | None:
-        return self._alias(CHAMPION)
+        return self.aliases().get(CHAMPION)
 
-    def versions_of(self, inputs_key: str) -> list[ModelVersion]:
-        """Those trained on the same data, config and code, oldest first."""
-        return self.search("inputs", inputs_key)
+    def _tag_of(self, number: int, key: str) -> str:
+        return version.tags.get(key, "") if (version := self.version(number)) else ""
 
     def search(self, tag: str, value: str) -> list[ModelVersion]:
+        """The oldest first."""
         query = f"name = '{self.name}' and tags.{tag} = '{value}'"
         found = every_page(self.client.search_model_versions, query, max_results=100)
         return sorted(found, key=lambda version: int(version.version))
@@ -94,11 +91,9 @@ class Registry:
             self.client.log_model_artifacts(model.model_id, scratch)
 
     def add(self, model: LoggedModel, tags: dict[str, str]) -> ModelVersion:
-        if not self._model():
-            create_model(self.client, self.name)
         self.client.create_model_version(self.name, model.model_uri, model.source_run_id, tags, model_id=model.model_id)
         # MLflow's client repeats a request whose reply was lost, and that makes a twin.
-        first, *twins = [found for found in self.versions_of(tags["inputs"]) if found.run_id == model.source_run_id]
+        first, *twins = [own for own in self.search("inputs", tags["inputs"]) if own.run_id == model.source_run_id]
         for twin in twins:
             self.client.delete_model_version(self.name, twin.version)
         return first
@@ -116,15 +111,11 @@ class Registry:
 
     def previous_champion(self, number: int) -> int | None:
         """Where a rollback from this version leads."""
-        version = self.version(number)
-        previous = version.tags.get(_PREVIOUS_CHAMPION, "none") if version else "none"
-        return int(previous) if previous.isdigit() else None
+        return int(previous) if (previous := self._tag_of(number, _PREVIOUS_CHAMPION)).isdigit() else None
 
     def anchor(self, number: int) -> int | None:
         """The earlier champion that this version passed only by the margin."""
-        version = self.version(number)
-        anchor = version.tags.get(_ANCHOR, "none") if version else "none"
-        return int(anchor) if anchor.isdigit() and self.version(anchor) else None
+        return int(anchor) if (anchor := self._tag_of(number, _ANCHOR)).isdigit() and self.version(anchor) else None
 
     def refused(self, champion: int) -> dict[str, dict[str, float]]:
         """By metric and version, how the challengers that this champion outlasted differed from it."""
@@ -140,9 +131,8 @@ class Registry:
 
     def networks(self, number: int) -> str:
         """A hash of the version's trained weights. A version in format 1 gets its tag here."""
-        version = self.client.get_model_version(self.name, str(number))
-        if "networks" in version.tags:
-            return version.tags["networks"]
+        if key := self._tag_of(number, "networks"):
+            return key
         with tempfile.TemporaryDirectory() as scratch:
             key = networks_key(self.fetch(number, CLASSIFIER_IN_MODEL, Path(scratch)) or Path(scratch))
         self.tag(number, "networks", key)
@@ -163,7 +153,7 @@ class Registry:
 
     def promote_by_hand(self, to: int | None, act: Act) -> tuple[int | None, int]:
         """Returns the versions that was and that is the champion. Without `to`, it is the challenger."""
-        was, number = self.champion(), self._alias(CHALLENGER) if to is None else to
+        was, number = self.champion(), self.aliases().get(CHALLENGER) if to is None else to
         if number is None:
             raise InputError(f"The registered model {self.name!r} has no challenger. Check the name and the MLflow.")
         self._require_other_version(number)
@@ -175,12 +165,10 @@ class Registry:
 
     def roll_back(self, to: int | None, act: Act) -> tuple[int, int]:
         """Returns the versions that was and that is the champion. Without `to`, each call goes one further back."""
-        number = self.champion()
-        if not number or not (champion := self.version(number)):
+        if not (number := self.champion()):
             raise InputError(f"The registered model {self.name!r} has no champion. Check the name and the MLflow.")
-        if to is None and not champion.tags.get(_PREVIOUS_CHAMPION, "none").isdigit():
+        if (wanted := self.previous_champion(number) if to is None else to) is None:
             raise InputError(f"Version {number} of {self.name} replaced no champion. Name a version with --to.")
-        wanted = int(champion.tags[_PREVIOUS_CHAMPION]) if to is None else to
         self._require_other_version(wanted)
         self.tag(number, ROLLED_BACK, "true")
         self._record(number, ROLLED_BACK, act)

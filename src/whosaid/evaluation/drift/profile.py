@@ -1,6 +1,5 @@
 """What the monitor knows of a set of items: a sample of their embeddings and looks, and the model's answers."""
 
-import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -10,14 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from whosaid.core import storage
-from whosaid.core.formats import checked, stamped
+from whosaid.core.formats import checked, packed, stamped
 from whosaid.inference.classifier import Classifier, Row
 from whosaid.inference.decision import Decision
 
 # Backbones are trained to overlook these, so a darker camera hardly moves an embedding.
 TRAITS = ("brightness", "highlights", "contrast", "saturation", "sharpness")
 FILE = "profiles.npz"
-SAMPLED_ITEMS = 1000
 
 
 def appearance_of(pictures: Sequence[np.ndarray]) -> np.ndarray:
@@ -68,7 +66,7 @@ class Profile:
 class Profiler:
     """Looks on while a classifier works, and keeps an even sample however many items pass."""
 
-    def __init__(self, size: int = SAMPLED_ITEMS) -> None:
+    def __init__(self, size: int = 1000) -> None:
         self._size = size
         self._seen = 0
         self._random = np.random.default_rng(0)
@@ -115,19 +113,12 @@ class Profiles:
 
     def save(self, folder: Path) -> None:
         questions = {name: list(part.questions) for name, part in self.parts.items()}
-        facts = {
-            "parts": list(self.parts),
-            "questions": questions,
-            "model_name": self.model_name,
-            "weights": self.weights,
-        }
+        facts = vars(self) | {"parts": list(self.parts), "questions": questions}
         about, every = stamped("profiles", facts), dict(self.parts)
         for name, part in self.parts.items():
             every |= {f"{name}.{place}": own for place, own in enumerate(part.questions.values())}
         arrays = {f"{name}.{key}": getattr(part, key) for name, part in every.items() for key in _ARRAYS}
-        content = io.BytesIO()
-        np.savez_compressed(content, about=json.dumps(about), **arrays)
-        storage.write_bytes(str(folder / FILE), content.getvalue())
+        storage.write_bytes(str(folder / FILE), packed(about=json.dumps(about), **arrays))
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:

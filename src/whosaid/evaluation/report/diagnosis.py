@@ -15,7 +15,7 @@ from whosaid.evaluation import metrics
 from whosaid.evaluation.holdout import Holdout
 from whosaid.evaluation.promotion import incomparable
 from whosaid.evaluation.results import Interval
-from whosaid.evaluation.served_figures import Referrals, referrals, share_of
+from whosaid.evaluation.served_figures import mean_loss, referrals
 from whosaid.evaluation.uncertainty import resampled_means
 
 _MOST_VALUES, _ROC_POINTS = 30, 200
@@ -34,48 +34,12 @@ class Diagnosis:
         return self.holdout.challenger.probabilities
 
     @cached_property
-    def labels(self) -> np.ndarray:
-        """Each item's class, or its rating's bin."""
-        truth = self.holdout.truth
-        if truth.question.answer_type == "rating":
-            return truth.question.binned(truth.labels)
-        return truth.is_positive.astype(int) if self.holdout.challenger.binary else truth.labels
-
-    @cached_property
-    def losses(self) -> np.ndarray:
-        """In hundredths, so that a wrong class is 1."""
-        truth, answers = self.holdout.truth, self.holdout.challenger
-        return truth.losses(answers, truth.metric_of(answers)) / 100
-
-    @cached_property
     def _target(self) -> np.ndarray:
-        is_tags = self.labels.ndim > 1
-        return (self.labels if is_tags else np.equal.outer(self.labels, np.arange(len(self.classes)))).astype(float)
-
-    @cached_property
-    def _said(self) -> np.ndarray:
-        if self.labels.ndim > 1:
-            return self.probabilities > 0.5
-        likeliest = self.holdout.challenger.decision.likeliest(self.probabilities)
-        return np.equal.outer(likeliest, np.arange(len(self.classes)))
+        return self.holdout.truth.ticks_for(self.holdout.challenger).astype(float)
 
     @cached_property
     def confusion(self) -> np.ndarray:
-        return (self._target.T @ self._said).astype(int)
-
-    def by_class(self) -> list[tuple[str, int, int, int]]:
-        """Each class or tag, and how many items have it, are said to, and both."""
-        counts = (own.sum(axis=0).astype(int).tolist() for own in (self._target, self._said, self._target * self._said))
-        return list(zip(self.classes, *counts, strict=True))
-
-    def error_of(self, items: np.ndarray) -> tuple[float, float, float]:
-        """The mean of `losses`, with its 95% interval."""
-        losses, truth = self.losses[items], self.holdout.truth
-        if truth.is_class and (share := share_of(losses, truth.unit[items])):
-            return share.value / 100, share.low / 100, share.high / 100
-        mean = losses.mean()
-        reach = 1.96 * np.sqrt((np.bincount(truth.unit[items], losses - mean) ** 2).sum()) / len(losses)
-        return mean, max(mean - reach, 0), mean + reach
+        return (self._target.T @ self.holdout.challenger.ticks).astype(int)
 
     @cached_property
     def roc(self) -> tuple[list[float], list[float], list[float]] | None:
@@ -89,16 +53,16 @@ class Diagnosis:
     def calibration(self) -> np.ndarray:
         """For each bin with images: the mean confidence, and the share right with its interval."""
         pair = self._target, self.probabilities
-        if self.labels.ndim > 1:  # every tick is a class of two
+        if not self.holdout.truth.is_class:  # every tick is a class of two
             pair = tuple(np.column_stack([1 - own.ravel(), own.ravel()]) for own in pair)  # type: ignore[assignment]
         bins = metrics.calibration_bins(*pair)
         count, confidence, right = bins[:, bins[0] > 0]
         return np.stack([confidence / count, right / count, *wilson(right, count)], axis=1)
 
     def worst_mistakes(self, count: int) -> np.ndarray:
-        wrong = np.flatnonzero(self.losses)
-        is_class = self.holdout.truth.is_class
-        merit = self.probabilities[wrong, self.labels[wrong]] if is_class else -self.losses[wrong]
+        truth, answers = self.holdout.truth, self.holdout.challenger
+        wrong = np.flatnonzero(losses := truth.losses(answers, truth.metric_of(answers)))
+        merit = (self.probabilities * self._target)[wrong].sum(axis=1) if truth.is_class else -losses[wrong]
         return wrong[np.argsort(merit, kind="stable")[:count]]
 
     def by_columns(self, columns: Mapping[str, list[str]], named: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
@@ -110,13 +74,10 @@ class Diagnosis:
                 found[name] = [{"value": value, **self._served_on(groups == value)} for value in np.unique(groups)]
         return found
 
-    def _served_on(self, images: np.ndarray) -> dict[str, Any]:
-        truth, answers = self.holdout.truth, self.holdout.challenger
-        figures: dict[str, Any] = dict(zip(("error", "low", "high"), self.error_of(images), strict=True))
-        figures |= {"images": images.sum(), "abstained": int((answers.abstained[images] != "").sum())}
-        if decided := referrals(truth, answers).get(""):
-            figures |= Referrals(*(own[images] for own in decided)).shares()
-        return figures
+    def _served_on(self, items: np.ndarray) -> dict[str, Any]:
+        truth, answers = self.holdout.truth.where(items), self.holdout.challenger.where(items)
+        figures = {"images": items.sum(), "error": mean_loss(truth, answers), "abstained": sum(answers.abstained != "")}
+        return figures | (decided.shares() if (decided := referrals(truth, answers).get("")) else {})
 
 
 def _grouped(texts: list[str]) -> list[str]:
@@ -140,7 +101,6 @@ _BASELINES = ("bn", "majority", "no-pi")
 class Comparisons:
     metric: str
     baseline: str
-    errors: dict[str, Interval]
     against_baseline: dict[str, Interval]
     against_champion: dict[str, Interval]
 
@@ -164,4 +124,4 @@ def compare_models(holdout: Holdout, rightness: Mapping[str, np.ndarray]) -> Com
         differences = values - truth.losses(champion.answers, metric)[:, None]
         against_champion = intervals(differences[champion.unseen], truth.where(champion.unseen).groups)  # as the gate
     against_baseline = intervals(values - losses[baseline][:, None], truth.groups)
-    return Comparisons(metric, baseline, intervals(values, truth.groups), against_baseline, against_champion)
+    return Comparisons(metric, baseline, against_baseline, against_champion)

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from whosaid.consensus.blocs import describe_blocs
 from whosaid.consensus.graders.answer_evidence import AnswerEvidence
 from whosaid.consensus.graders.evidence import Evidence
 from whosaid.consensus.graders.profiles import (
@@ -51,6 +53,8 @@ def grader_section(
     write_records(folder / "graders.csv", listed)
     matrices = _write_confusion(evidence, rows, order, folder) if isinstance(evidence, Evidence) else defaultdict(dict)
     measured = [row["reliability"] for row in rows if row["compared_images"] >= FEWEST_FOR_A_STATUS]
+    found_blocs = evidence.annotators.blocs if isinstance(evidence, Evidence) else []
+    blocs = [replace(bloc, graders=np.sort(np.argsort(order)[bloc.graders])) for bloc in found_blocs]
     download = (folder / "graders.csv").read_bytes()
     return {
         "rows": [
@@ -59,9 +63,9 @@ def grader_section(
         "count": len(rows),
         "classes": classes,
         "show_matrices": len(classes) <= 15 and len(rows) * len(classes) ** 2 <= _MOST_MATRIX_CELLS,
-        "columns": {key for key in rows[0] if any(row[key] is not None for row in rows)} | {"reliability"},
+        "columns": {key for key in rows[0] if any(row[key] not in (None, "") for row in rows)} | {"reliability"},
         "crowd": found.crowd,
-        "warnings": evidence.backlog.warnings,
+        "blocs": describe_blocs(blocs, [row["grader_id"] for row in listed]) if blocs else "",
         "statuses": {status: int((found.status == status).sum()) for status in ("expert", "exclude", NOT_MEASURABLE)},
         "histogram": [np.histogram(own, 20, (0, 1))[0].tolist() for own in (measured, found.accuracy.value)],
         "fewest": FEWEST_FOR_A_STATUS,

@@ -17,7 +17,7 @@ from whosaid.evaluation.report.flips import Flips
 from whosaid.evaluation.report.render import render
 from whosaid.evaluation.report.thumbnails import Preview, previews
 from whosaid.evaluation.results import Results, Served, StoredEvaluation
-from whosaid.evaluation.served_figures import describe_serving
+from whosaid.evaluation.served_figures import by_class, describe_serving, mean_loss
 from whosaid.inference.contents import NOUNS
 from whosaid.inference.encoder import EncoderSpec
 
@@ -55,6 +55,8 @@ class Details:
             REGISTERED=REGISTERED,
             by_group=any(self.holdout.truth.groups),
             diagnosis=diagnosis,
+            error=mean_loss(self.holdout.truth, self.holdout.challenger),
+            by_class=by_class(self.holdout.truth, self.holdout.challenger),
             curves=self._curves(comparisons.baseline, comparisons.metric.replace("mae", "error")),
             slices=diagnosis.by_columns(columns, named),
             mistakes=self._mistakes(diagnosis),
@@ -66,13 +68,8 @@ class Details:
     def _curves(self, baseline: str, metric: str) -> dict[str, tuple[list[int], list[float], int]]:
         """The best replicate's validation error by epoch, and the epoch kept."""
         training, weights = self.evaluation.training, self.results.ensemble
-        wanted = (
-            self.results.selected,
-            baseline,
-            *sorted(weights, key=weights.__getitem__, reverse=True),
-            "dn",
-            *training,
-        )
+        heaviest = sorted(weights, key=weights.__getitem__, reverse=True)
+        wanted = (self.results.selected, baseline, *heaviest, "dn", *training)
         fits = {name: training[name].fits[training[name].best] for name in wanted if name in training}
         curves = {
             name: ([p["epoch"] for p in fit.curve], [p[f"val_{metric}"] for p in fit.curve], fit.best_epoch)
@@ -85,10 +82,10 @@ class Details:
         worst = diagnosis.worst_mistakes(_MISTAKES)
         images = self.snapshot.images.take(self.holdout.rows[worst])
         truth, said = self.holdout.truth, self.holdout.challenger.grades
-        true = np.array(diagnosis.classes)[diagnosis.labels] if truth.is_class else truth.texts
+        true = np.where(truth.is_positive, "positive", "negative") if self.holdout.challenger.binary else truth.texts
         looks = [Preview()] * len(worst)
         if self.config.report.thumbnails:
-            looks = previews(images, self.snapshot.manifest.items.form, self.cache_uri)
+            looks = previews(images, self.snapshot.manifest.items.form)
         return [
             {
                 "image_id": image_id,
@@ -103,20 +100,20 @@ class Details:
 
 
 def model_card(config: Config, title: str, results: Served, diagnosis: Diagnosis, encoder: EncoderSpec) -> str:
-    question = diagnosis.holdout.truth.question
-    counts = [] if question.answer_type == "rating" else diagnosis.by_class()
+    truth, answers = diagnosis.holdout.truth, diagnosis.holdout.challenger
+    counts = by_class(truth, answers)
     return render(
         "card.md.jinja",
         config=config,
         title=title,
-        question=question,
+        question=truth.question,
         results=results,
         encoder=encoder,
         noun=NOUNS[encoder.kind],
         serving=describe_serving(results),
         code_version=code_version(),
-        error=diagnosis.error_of(np.ones(len(diagnosis.losses), bool)),
-        weakest=min((own for own in counts if own[1]), key=lambda own: own[3] / own[1], default=None),
-        scarce=[name for name, items, _, _ in counts if items < _FEW_ITEMS],
+        error=mean_loss(truth, answers),
+        weakest=min((own for own in counts if own.items), key=lambda own: own.right / own.items, default=None),
+        scarce=[own.name for own in counts if own.items < _FEW_ITEMS],
         few=_FEW_ITEMS,
     )

@@ -11,7 +11,7 @@ import mlflow
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 
-from whosaid.core.errors import RunError
+from whosaid.core.errors import InputError, RunError
 from whosaid.core.mlflow_address import sqlite_file, sqlite_uri, supported, without_password
 from whosaid.core.relocation import follow_folder
 
@@ -93,6 +93,17 @@ def find_model(client: mlflow.MlflowClient, name: str) -> RegisteredModel | None
 def create_model(client: mlflow.MlflowClient, name: str) -> None:
     with unless(EXISTING):
         client.create_registered_model(name, description="Trained by whosaid.")
+
+
+def open_experiment(client: mlflow.MlflowClient, name: str, artifact_root: str | None = None) -> str:
+    """Its id. A missing one is created."""
+    if not client.get_experiment_by_name(name):
+        with unless(EXISTING):  # another run made it a moment ago
+            kind = {"mlflow.experimentKind": "custom_model_development"}  # opens the UI on training runs
+            client.create_experiment(name, artifact_root, tags=kind)
+    if (experiment := client.get_experiment_by_name(name)).lifecycle_stage != "active":
+        raise InputError(f"The MLflow experiment {name!r} was deleted. Restore it, or change name in the config.")
+    return experiment.experiment_id
 
 
 def require_model_access(client: mlflow.MlflowClient, name: str) -> None:

@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice, takewhile
+from itertools import takewhile
 
 from whosaid.config import Config
 from whosaid.core import messages
@@ -72,9 +72,7 @@ class _Stream(logging.Handler):
         if method not in self._method_runs:
             run = PipelineRun(self._config, self._run_key)
             self._method_runs[method] = run.method_run(run.open(), method).info.run_id
-        batch = list(
-            islice(takewhile(lambda own: _run_name(own[0]) == method, self._waiting.copy()), _EPOCHS_A_REQUEST)
-        )
+        batch = list(takewhile(lambda own: _run_name(own[0]) == method, list(self._waiting)[:_EPOCHS_A_REQUEST]))
         metrics = [
             Metric(f"training/replicate_{epoch.replicate}/{name}", value, int(at * 1000), epoch.figures["epoch"])
             for epoch, at in batch

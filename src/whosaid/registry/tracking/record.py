@@ -4,22 +4,29 @@ import json
 import re
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
-from mlflow.utils.time import get_current_time_millis
 from pydantic_core import to_jsonable_python
 
 from whosaid.config import Config
 from whosaid.core.mlflow_address import without_password
 from whosaid.evaluation.drift.outcome import Drift
 from whosaid.evaluation.results import DataCounts, Evaluated, OperatingPoint, Served, StoredEvaluation
-from whosaid.registry.tracking.client import EXISTING, unless
-from whosaid.registry.tracking.runs import PARENT_TAG, RUN_KEY_TAG, TRAINED_TAG, PipelineRun, code_tags, parameters
+from whosaid.registry.tracking.client import open_experiment
+from whosaid.registry.tracking.runs import (
+    PARENT_TAG,
+    RUN_KEY_TAG,
+    TRAINED_TAG,
+    PipelineRun,
+    code_tags,
+    find_run,
+    parameters,
+)
 
+_LONGEST_TEXT = 5000
 _CONTEXTS = {"train": "training", "val": "validation", "test": "testing"}
 
 
@@ -56,14 +63,9 @@ def record_methods(run: PipelineRun, parent: Run, evaluation: StoredEvaluation, 
         fits = [fit.model_dump() for fit in training.fits] if training else []
         best: Any = fits[training.best] if training else {"curve": [], "settings": {"weight": results.ensemble}}
         # The compare view sorts by name, so these names put Table 1 above the spreads and the curves.
-        metrics = as_metrics(
-            {
-                f"{split}_{infix}{metric}": getattr(summary, statistic)
-                for split in scores
-                for metric, summary in scores[split].items()
-                for statistic, infix in (("mean", ""), ("std", "std/"))
-            }
-        )
+        summaries = {(split, metric): own for split in scores for metric, own in scores[split].items()}
+        metrics = as_metrics({f"{split}_{metric}": own.mean for (split, metric), own in summaries.items()})
+        metrics += as_metrics({f"{split}_std/{metric}": own.std for (split, metric), own in summaries.items()})
         for point in best["curve"]:
             metrics += as_metrics({f"training/{key}": v for key, v in point.items() if key != "epoch"}, point["epoch"])
         settings = {"method": name, "replicates": config.replicates, "backbone": config.backbone.model_dump()}
@@ -71,15 +73,8 @@ def record_methods(run: PipelineRun, parent: Run, evaluation: StoredEvaluation, 
         own = list(parameters(settings | best["settings"]))
         client.log_batch(run_id, metrics, own, [RunTag(*tag) for tag in tags.items()])
         client.log_inputs(run_id, list(_datasets(config, results.data)))
-        client.log_dict(
-            run_id,
-            {
-                "scores": to_jsonable_python(scores),
-                "fits": fits,
-                "recipes": list(map(asdict, evaluation.recipes[name])),
-            },
-            "replicates.json",
-        )
+        replicates = {"scores": scores, "fits": fits, "recipes": evaluation.recipes[name]}
+        client.log_dict(run_id, to_jsonable_python(replicates), "replicates.json")
         client.set_terminated(run_id)
     return {name: child.info.run_id for name, child in children.items()}
 
@@ -119,51 +114,35 @@ def record_summary(run: PipelineRun, parent: Run, results: Served, prefix: str) 
 
 def record_news(run: PipelineRun, parent: Run, news: Mapping[str, Any]) -> None:
     counts = {key: len(v) if isinstance(v, list) else int(v) for key, v in (news["changes"] or {}).items()}
-    tags = {TRAINED_TAG: str(news["train"]).lower(), "whosaid.news": news["summary"][:5000]}
+    tags = {TRAINED_TAG: str(news["train"]).lower(), "whosaid.news": news["summary"][:_LONGEST_TEXT]}
     if news["warnings"]:
         tags["whosaid.warning"] = "\n".join(news["warnings"])
-    run.client.log_batch(
-        parent.info.run_id,
-        as_metrics({f"changes/{key}": count for key, count in counts.items()}),
-        tags=[RunTag(*tag) for tag in tags.items()],
-    )
+    metrics = as_metrics({f"changes/{key}": count for key, count in counts.items()})
+    run.client.log_batch(parent.info.run_id, metrics, tags=[RunTag(*tag) for tag in tags.items()])
 
 
 def record_trial(
     run: PipelineRun, parent: Run, name: str, settings: Mapping[str, Any], scores: Mapping[str, Any], failure: str
 ) -> None:
     """`scores` has each method's replicates on validation; where it is empty, the trial failed for `failure`."""
-    tags = {PARENT_TAG: parent.info.run_id, **code_tags()} | ({} if scores else {"whosaid.failure": failure[:5000]})
+    tags = {PARENT_TAG: parent.info.run_id, **code_tags()}
+    tags |= {} if scores else {"whosaid.failure": failure[:_LONGEST_TEXT]}
     run_id = run.client.create_run(parent.info.experiment_id, tags=tags, run_name=name).info.run_id
-    values: dict[str, list[float]] = {}
-    for replicate in (replicate for replicates in scores.values() for replicate in replicates):
-        for metric, value in replicate.items():
-            if value is not None:
-                values.setdefault(f"val_{metric}", []).append(value)
-    run.client.log_batch(
-        run_id, as_metrics({name: fmean(own) for name, own in values.items()}), list(parameters(settings))
-    )
+    figures = [own for replicates in scores.values() for one in replicates for own in one.items() if own[1] is not None]
+    means = {f"val_{metric}": fmean(value for key, value in figures if key == metric) for metric in dict(figures)}
+    run.client.log_batch(run_id, as_metrics(means), list(parameters(settings)))
     run.client.set_terminated(run_id, "FINISHED" if scores else "FAILED")
-
-
-_LONGEST_TEXT = 5000
 
 
 def record_drift(client: MlflowClient, drift: Drift, items: str, run_key: str) -> str:
     """Returns the run's id. A retried task fills the run that it began."""
-    name = f"{drift.model.name or 'whosaid'} monitoring"
-    if not client.get_experiment_by_name(name):
-        with unless(EXISTING):
-            client.create_experiment(name, tags={"mlflow.experimentKind": "custom_model_development"})
-    experiment_id = client.get_experiment_by_name(name).experiment_id
-    earlier = client.search_runs([experiment_id], f"tags.`{RUN_KEY_TAG}` = '{run_key}'")
+    experiment = open_experiment(client, f"{drift.model.name or 'whosaid'} monitoring")
     tags = {RUN_KEY_TAG: run_key, **code_tags(), "drifted": json.dumps(drift.drifted)}
     tags["mlflow.note.content"] = f"{drift.headline()}\n\n```\n{drift.table()}\n```"[:_LONGEST_TEXT]
-    run = earlier[0] if earlier else client.create_run(experiment_id, tags=tags, run_name=f"monitor {run_key}")
+    run = find_run(client, experiment, run_key) or client.create_run(experiment, None, tags, f"monitor {run_key}")
     given = {"model": drift.model.uri, "model_version": drift.model.version, "items": items}
     params = [Param(key, without_password(str(value))[:_LONGEST_TEXT]) for key, value in given.items() if value]
-    now = get_current_time_millis()
-    client.log_batch(run.info.run_id, [Metric(key, value, now, 0) for key, value in _figures(drift).items()], params)
+    client.log_batch(run.info.run_id, as_metrics(_figures(drift)), params)
     client.set_terminated(run.info.run_id)
     return run.info.run_id
 

@@ -11,13 +11,13 @@ from mlflow.entities.model_registry import ModelVersion
 
 from whosaid.config import Config
 from whosaid.core.code_version import code_version, git_commit
-from whosaid.core.errors import InputError, RunError
+from whosaid.core.errors import RunError
 from whosaid.core.mlflow_address import without_password
 from whosaid.registry.tracking.client import (
-    EXISTING,
     FORBIDDEN,
     MISSING,
     connect,
+    open_experiment,
     reaching_mlflow,
     require_model_access,
     unless,
@@ -61,20 +61,22 @@ def experiment_secret(client: MlflowClient, experiment_id: str) -> str:
     return secret
 
 
+def find_run(client: MlflowClient, experiment_id: str, run_key: str) -> Run | None:
+    return next(iter(client.search_runs([experiment_id], f"tags.`{RUN_KEY_TAG}` = '{run_key}'")), None)
+
+
 class PipelineRun:
     def __init__(self, config: Config, run_key: str) -> None:
         if not re.fullmatch(r"[\w.-]+", run_key):
             raise RunError(f"The platform gave {run_key!r} as this run's id. Use Kubeflow Pipelines 2.16 or later.")
         self.config, self.key = config, run_key
         self.client = connect(config.tracking_uri)
-        with reaching_mlflow():
-            self._experiment = self.client.get_experiment_by_name(config.name)
+        with reaching_mlflow():  # a wrong address or login shows at once
+            self.client.get_experiment_by_name(config.name)
 
     def find(self) -> Run | None:
-        if self._experiment is None:
-            return None
-        found = self.client.search_runs([self._experiment.experiment_id], f"tags.`{RUN_KEY_TAG}` = '{self.key}'")
-        return found[0] if found else None
+        experiment = self.client.get_experiment_by_name(self.config.name)
+        return experiment and find_run(self.client, experiment.experiment_id, self.key)
 
     def children(self, parent: Run) -> list[Run]:
         return self.client.search_runs([parent.info.experiment_id], f"tags.`{PARENT_TAG}` = '{parent.info.run_id}'")
@@ -98,23 +100,12 @@ class PipelineRun:
         if run := self.find():
             return run
         require_model_access(self.client, self.config.name)  # now, and not after hours of training
-        tags = {RUN_KEY_TAG: self.key, **code_tags()}
-        run = self.client.create_run(self._experiment_id(artifact_root), tags=tags, run_name=f"run {self.key}")
+        experiment = open_experiment(self.client, self.config.name, artifact_root)
+        run = self.client.create_run(experiment, None, {RUN_KEY_TAG: self.key, **code_tags()}, f"run {self.key}")
         resolved = self.config.model_dump(mode="json", exclude={"tracking_uri"}, exclude_none=True)
         self.client.log_batch(run.info.run_id, params=list(parameters(resolved)))
         self.client.log_dict(run.info.run_id, resolved, "config.yaml")
         return run
-
-    def _experiment_id(self, artifact_root: str | None) -> str:
-        name = self.config.name
-        if self._experiment is None:
-            with unless(EXISTING):  # another run made it a moment ago
-                kind = {"mlflow.experimentKind": "custom_model_development"}  # opens the UI on training runs
-                self.client.create_experiment(name, artifact_root, tags=kind)
-            self._experiment = self.client.get_experiment_by_name(name)
-        if self._experiment.lifecycle_stage != "active":
-            raise InputError(f"The MLflow experiment {name!r} was deleted. Restore it, or change name in the config.")
-        return self._experiment.experiment_id
 
     def close(self, status: str, reason: str | None = None, artifact_root: str | None = None) -> None:
         """Ends the parent run, which a failed ingestion has not opened, and any child that a failed task left open."""
