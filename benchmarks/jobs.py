@@ -133,16 +133,15 @@ def stage(name: str, config_file: str, folder: str) -> None:
     from whosaid.config import load_config
     from whosaid.consensus.posterior import class_posterior
     from whosaid.data.snapshot import Snapshot
+    from whosaid.stages.in_process import InProcess
     from whosaid.stages.ingest import ingest
-    from whosaid.stages.news import Ledger
 
-    config, snapshot, labels = load_config(config_file), Path(folder, "snapshot"), Path(folder, "test_labels")
+    config, snapshot = load_config(config_file), Path(folder, "snapshot")
     if name == "aggregate":
         from whosaid.training.features.grade_records import write_grade_records
     started = time.perf_counter()
     if name == "ingest":
-        ingest(config, snapshot, labels, cache_uri=str(Path(folder, "cache")))
-        Ledger.of(config, snapshot, labels).save(Path(folder, "ledger"))
+        ingest(InProcess(config, Path(folder), str(Path(folder, "cache"))).job())
     elif name == "aggregate":
         write_grade_records(config, Snapshot.load(snapshot), Path(folder, "records"))
     else:

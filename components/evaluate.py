@@ -26,12 +26,11 @@ def evaluate(
     estimator: Input[Dataset] = None,
 ) -> None:
     """Choose a method and replicate on validation, then score each family's predictions on the test set."""
-    from whosaid.components.task import collected, folders, task
+    from whosaid.components.task import running
     from whosaid.stages.evaluate import evaluate
 
-    with task("evaluate", config) as settings:
-        predictions = collected(baseline, doctor_net, averaging, em_baseline, privileged, estimator and [estimator])
-        evaluate(settings, predictions, *folders(snapshot, test_labels, records, features, consensus, evaluation))
+    with running("evaluate", locals()) as job:
+        evaluate(job)
 
 
 @component
@@ -50,9 +49,8 @@ def fit_abstention(
     estimator: Input[Model] = None,
 ) -> None:
     """Learn which items the chosen model cannot judge: those unlike its training data, and the ungradable."""
-    from whosaid.components.task import collected, folders, task
+    from whosaid.components.task import running
     from whosaid.stages.fit_abstention import fit_abstention
 
-    with task("fit_abstention", config) as settings:
-        models = collected(baseline, doctor_net, averaging, em_baseline, privileged, estimator and [estimator])
-        fit_abstention(settings, cache_uri, models, *folders(snapshot, features, evaluation, abstention))
+    with running("fit_abstention", locals()) as job:
+        fit_abstention(job)

@@ -43,13 +43,11 @@ def ingest(
         test_labels: The adjudicated test labels, for evaluation and the promotion check alone.
         ledger: Hashes of the grades, images, config and code, to compare with another run's.
     """
-    from whosaid.components.task import folders, task
+    from whosaid.components.task import running
     from whosaid.stages.ingest import ingest
-    from whosaid.stages.news import Ledger
 
-    with task("ingest", config) as settings:
-        ingest(settings, *folders(snapshot, test_labels), cache_uri=cache_uri)
-        Ledger.of(settings, *folders(snapshot, test_labels)).save(*folders(ledger))
+    with running("ingest", locals()) as job:
+        ingest(job)
 
 
 @component
@@ -66,11 +64,11 @@ def check_news(
         ledger: From ingest.
         news: What changed.
     """
-    from whosaid.components.task import complete_run, folders, task
+    from whosaid.components.task import complete_run, running
     from whosaid.stages.check_news import check_news
 
-    with task("check_news", config) as settings:
-        trains = check_news(settings, run_key, artifact_root, cache_uri, *folders(ledger, news))
+    with running("check_news", locals()) as job:
+        trains = check_news(job, artifact_root)
         if not trains:
             complete_run(config)
         return trains

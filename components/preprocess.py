@@ -8,11 +8,11 @@ from whosaid.components.stage import component
 @component
 def aggregate(config: str, cache_uri: str, snapshot: Input[Dataset], records: Output[Dataset]) -> None:
     """Collapse repeat grades, give graders their heads, and write sharded TFRecords with one example an image."""
-    from whosaid.components.task import folders, task
-    from whosaid.stages.aggregate import aggregate
+    from whosaid.components.task import running
+    from whosaid.stages.prepare import aggregate
 
-    with task("aggregate", config) as settings:
-        aggregate(settings, cache_uri, *folders(snapshot, records))
+    with running("aggregate", locals()) as job:
+        aggregate(job)
 
 
 @component
@@ -28,11 +28,11 @@ def preprocess(
         records: From aggregate, for the privileged columns.
         features: The networks' inputs as TFRecords, their statistics and the backbone.
     """
-    from whosaid.components.task import folders, task
-    from whosaid.stages.preprocess import preprocess
+    from whosaid.components.task import running
+    from whosaid.stages.prepare import preprocess
 
-    with task("preprocess", config) as settings:
-        preprocess(settings, cache_uri, *folders(snapshot, records, features))
+    with running("preprocess", locals()) as job:
+        preprocess(job)
 
 
 @component
@@ -40,8 +40,8 @@ def fit_consensus(
     config: str, cache_uri: str, snapshot: Input[Dataset], features: Input[Dataset], consensus: Output[Dataset]
 ) -> None:
     """Estimate the training images' classes from their grades and embeddings."""
-    from whosaid.components.task import folders, task
-    from whosaid.stages.fit_consensus import fit_consensus
+    from whosaid.components.task import running
+    from whosaid.stages.prepare import fit_consensus
 
-    with task("fit_consensus", config) as settings:
-        fit_consensus(settings, cache_uri, *folders(snapshot, features, consensus))
+    with running("fit_consensus", locals()) as job:
+        fit_consensus(job)

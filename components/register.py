@@ -40,13 +40,11 @@ def register(
     estimator: Input[Model] = None,
 ) -> None:
     """Log one MLflow run a method, and register the chosen model as the challenger."""
-    from whosaid.components.task import collected, folders, task
-    from whosaid.stages.register import Inputs, register
+    from whosaid.components.task import running
+    from whosaid.stages.register import register
 
-    with task("register", config) as settings:
-        models = collected(baseline, doctor_net, averaging, em_baseline, privileged, estimator and [estimator])
-        inputs = Inputs(*folders(snapshot, test_labels, ledger, features, evaluation, abstention))
-        register(settings, run_key, cache_uri, inputs, models, model.uri, *folders(model, registration))
+    with running("register", locals()) as job:
+        register(job, model.uri)
 
 
 @component
@@ -54,11 +52,11 @@ def score_champion(
     config: str, cache_uri: str, snapshot: Input[Dataset], registration: Input[Artifact], champion: Output[Artifact]
 ) -> None:
     """Predict today's test pictures with the current champion, unless the cache has its answers."""
-    from whosaid.components.task import folders, task
+    from whosaid.components.task import running
     from whosaid.stages.score_champion import score_champion
 
-    with task("score_champion", config) as settings:
-        score_champion(settings, cache_uri, *folders(snapshot, registration, champion))
+    with running("score_champion", locals()) as job:
+        score_champion(job)
 
 
 @component
@@ -73,11 +71,11 @@ def promote(
     verdict: Output[Artifact],
 ) -> None:
     """Compare the challenger with the champion, and promote it if it passes the gate."""
-    from whosaid.components.task import folders, task
+    from whosaid.components.task import running
     from whosaid.stages.promote import promote
 
-    with task("promote", config) as settings:
-        promote(settings, run_key, *folders(snapshot, test_labels, evaluation, registration, champion, verdict))
+    with running("promote", locals()) as job:
+        promote(job)
 
 
 @component
@@ -99,13 +97,11 @@ def report(
     curves: Output[ClassificationMetrics],
 ) -> None:
     """Write the results and the report, and store them in MLflow."""
-    from whosaid.components.task import fill_views, folders, task
+    from whosaid.components.task import fill_views, running
     from whosaid.stages import report as stage
 
-    with task("report", config) as settings:
-        inputs = folders(snapshot, test_labels, ledger, news, features, evaluation, registration, champion, verdict)
-        outcome = stage.report(settings, cache_uri, stage.ReportInputs(*inputs), *folders(results))
-        fill_views(*outcome, report, metrics, curves)
+    with running("report", locals()) as job:
+        fill_views(*stage.report(job), report, metrics, curves)
 
 
 @component

@@ -18,12 +18,14 @@ from whosaid.components.run_form import config_text
 from whosaid.config import Config
 from whosaid.core import messages, storage
 from whosaid.core.errors import InputError, RunError, explaining_a_full_disk
+from whosaid.core.form import FORM_FILE, Form
 from whosaid.core.google_apis import rest_client, transient_retry
 from whosaid.registry.tracking.curves import streaming_curves
 
 if TYPE_CHECKING:
     from whosaid.evaluation.report.diagnosis import Diagnosis
     from whosaid.evaluation.results import RunResults
+    from whosaid.stages.job import Job
 
 LAST_TASK_VARIABLE = "WHOSAID_LAST_TASK"
 MACHINE_VARIABLE = "WHOSAID_MACHINE"  # the task's name in cluster.resources
@@ -116,6 +118,21 @@ def task(name: str, config_json: str) -> Iterator[Config]:
 
 
 @contextmanager
+def running(name: str, arguments: dict[str, Any]) -> Iterator["Job"]:
+    """A `task` for a stage of the training pipeline. `arguments` are its component's."""
+    from whosaid.stages.job import Job
+
+    given = {key: Path(own.path) for key, own in arguments.items() if hasattr(own, "path")}
+    # A family that was not trained gives None, and the one task of the estimators gives no list.
+    trained = [Path(artifact.path) for own in arguments.values() if isinstance(own, list) for artifact in own]
+    trained += [given["estimator"]] if "estimator" in given else []
+    with task(name, arguments["config"]) as config:
+        form = next((Form.load(own) for own in given.values() if (own / FORM_FILE).is_file()), Form())
+        cache_uri, run_key = arguments.get("cache_uri", ""), arguments.get("run_key", "")
+        yield Job(config, cache_uri, run_key, given.__getitem__, trained, form)
+
+
+@contextmanager
 def attempt(name: str, records: TaskRecords | None) -> Iterator[None]:
     """An expected failure ends the task with a message and the command line's exit status, and is that exit's cause."""
     if start := os.environ.pop(RELAY_VARIABLE, ""):
@@ -135,11 +152,6 @@ def attempt(name: str, records: TaskRecords | None) -> Iterator[None]:
 def folders(*artifacts: Any) -> tuple[Path, ...]:
     """Where the task's artifacts lie on its own disk."""
     return tuple(Path(artifact.path) for artifact in artifacts)
-
-
-def collected(*groups: list[Any] | None) -> tuple[Path, ...]:
-    """The folders of artifacts gathered from parallel tasks. A family that was not trained gives None."""
-    return folders(*(artifact for group in groups for artifact in group or ()))
 
 
 def numbers(text: str) -> list[int]:

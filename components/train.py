@@ -22,13 +22,11 @@ def train_baseline(
     predictions: Output[Dataset],
 ) -> None:
     """Train the baselines that learn from the graders' mean opinion, for the comma-separated replicates."""
-    from whosaid.components.task import folders, numbers, task
-    from whosaid.stages.train import FitFolders, Prepared, train
+    from whosaid.components.task import numbers, running
+    from whosaid.stages.train import train
 
-    with task("train_baseline", config) as settings:
-        inputs = Prepared(*folders(records, features, consensus))
-        outputs = FitFolders(*folders(models, predictions))
-        train(settings, "baseline", numbers(replicates), run_key, cache_uri, inputs, outputs)
+    with running("train_baseline", locals()) as job:
+        train(job, "baseline", numbers(replicates))
 
 
 @component
@@ -45,13 +43,11 @@ def train_doctor_net(
     head_outputs: Output[Dataset],
 ) -> None:
     """Train Doctor Nets, one head a grader, and store their outputs for the averaging methods."""
-    from whosaid.components.task import folders, numbers, task
-    from whosaid.stages.train import FitFolders, Prepared, train
+    from whosaid.components.task import numbers, running
+    from whosaid.stages.train import train
 
-    with task("train_doctor_net", config) as settings:
-        inputs = Prepared(*folders(records, features, consensus))
-        outputs = FitFolders(*folders(models, predictions, head_outputs))
-        train(settings, "doctor_net", numbers(replicates), run_key, cache_uri, inputs, outputs)
+    with running("train_doctor_net", locals()) as job:
+        train(job, "doctor_net", numbers(replicates))
 
 
 @component
@@ -68,13 +64,11 @@ def fit_averaging(
     predictions: Output[Dataset],
 ) -> None:
     """Fit averaging logits over each frozen Doctor Net replicate whose outputs are given."""
-    from whosaid.components.task import folders, numbers, task
-    from whosaid.stages.train import FitFolders, Prepared, train
+    from whosaid.components.task import numbers, running
+    from whosaid.stages.train import train
 
-    with task("fit_averaging", config) as settings:
-        inputs = Prepared(*folders(records, features, consensus))
-        outputs = FitFolders(*folders(models, predictions, head_outputs))
-        train(settings, "averaging", numbers(replicates), run_key, cache_uri, inputs, outputs)
+    with running("fit_averaging", locals()) as job:
+        train(job, "averaging", numbers(replicates))
 
 
 @component
@@ -90,13 +84,11 @@ def train_em_baseline(
     predictions: Output[Dataset],
 ) -> None:
     """Estimate each image's class by EM and train a baseline on that, for the comma-separated replicates."""
-    from whosaid.components.task import folders, numbers, task
-    from whosaid.stages.train import FitFolders, Prepared, train
+    from whosaid.components.task import numbers, running
+    from whosaid.stages.train import train
 
-    with task("train_em_baseline", config) as settings:
-        inputs = Prepared(*folders(records, features, consensus))
-        outputs = FitFolders(*folders(models, predictions))
-        train(settings, "em_baseline", numbers(replicates), run_key, cache_uri, inputs, outputs)
+    with running("train_em_baseline", locals()) as job:
+        train(job, "em_baseline", numbers(replicates))
 
 
 @component
@@ -112,13 +104,11 @@ def train_privileged(
     predictions: Output[Dataset],
 ) -> None:
     """Train TRAM and the methods it is compared with, teachers included, for the comma-separated replicates."""
-    from whosaid.components.task import folders, numbers, task
-    from whosaid.stages.train import FitFolders, Prepared, train
+    from whosaid.components.task import numbers, running
+    from whosaid.stages.train import train
 
-    with task("train_privileged", config) as settings:
-        inputs = Prepared(*folders(records, features, consensus))
-        outputs = FitFolders(*folders(models, predictions))
-        train(settings, "privileged", numbers(replicates), run_key, cache_uri, inputs, outputs)
+    with running("train_privileged", locals()) as job:
+        train(job, "privileged", numbers(replicates))
 
 
 @component
@@ -133,9 +123,8 @@ def train_estimators(
     tuned: Input[List[Dataset]] = None,
 ) -> None:
     """Fit kernel EM and the other methods without a network, on the frozen embeddings or a tuned network's."""
-    from whosaid.components.task import collected, folders, task
+    from whosaid.components.task import running
     from whosaid.stages.train import train_estimators
 
-    with task("train_estimators", config) as settings:
-        artifacts = folders(snapshot, features, models, predictions)
-        train_estimators(settings, run_key, cache_uri, collected(tuned), *artifacts)
+    with running("train_estimators", locals()) as job:
+        train_estimators(job)

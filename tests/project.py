@@ -16,9 +16,7 @@ from whosaid.core.formats import read_json, read_manifest
 from whosaid.data.prepared import Features, Records
 from whosaid.data.simulation import Crowd, simulate_grades
 from whosaid.data.snapshot import Snapshot
-from whosaid.stages.aggregate import aggregate
 from whosaid.stages.in_process import InProcess
-from whosaid.stages.news import Ledger
 
 FINETUNE = ("backbone={name: small-cnn, mode: finetune}", "training.learning_rate=0.005", "devices.precision=float32")
 CLASSES = ["zero", "one", "two", "three"]
@@ -40,6 +38,11 @@ def write_rows(path, rows):
 def read_rows(path):
     with path.open(newline="") as file:
         return list(csv.DictReader(file))
+
+
+def ingested(config, folder):
+    InProcess(config, folder, str(folder / "cache")).run_stage("ingest")
+    return Snapshot.load(folder / "snapshot")
 
 
 def grade_rows(grades):
@@ -123,8 +126,9 @@ class Project:
     def at(self, *names):
         return [self.folder / "work" / name for name in names]
 
-    def stages(self, *overrides):
-        return InProcess(self.config(*overrides), self.folder / "work", str(self.folder / "cache"), uuid.uuid4().hex)
+    def stages(self, *overrides, run_key=None):
+        run_key = run_key or uuid.uuid4().hex
+        return InProcess(self.config(*overrides), self.folder / "work", str(self.folder / "cache"), run_key)
 
     def ingest(self, *overrides):
         self.stages(*overrides).run_stage("ingest")
@@ -132,7 +136,7 @@ class Project:
 
     def aggregate(self, *overrides):
         self.ingest(*overrides)
-        aggregate(self.config(*overrides), str(self.folder / "cache"), *self.at("snapshot", "records"))
+        self.stages(*overrides).run_stage("aggregate")
         return Records.load(*self.at("records"))
 
     def preprocess(self, *overrides):
@@ -148,16 +152,15 @@ class Project:
         stages = self.stages(*overrides)
         self.families = stages.families
         stages.run()
-        form = Form.load(*self.at("evaluation"))
+        form = Form.load(*self.at("snapshot"))
         return read_manifest(form.part(*self.at("evaluation"), form.names[0]), "evaluation")
 
     def news(self, run_key, *overrides):
         from whosaid.stages.check_news import check_news
 
-        self.stages(*overrides).run_stage("ingest")
-        config, addresses = self.config(*overrides), (str(self.folder / name) for name in ("artifacts", "cache"))
-        Ledger.of(config, *self.at("snapshot", "test_labels")).save(*self.at("ledger"))
-        check_news(config, run_key, *addresses, *self.at("ledger", "news"))
+        stages = self.stages(*overrides, run_key=run_key)
+        stages.run_stage("ingest")
+        check_news(stages.job(), str(self.folder / "artifacts"))
         return read_manifest(*self.at("news"), "news")
 
     def models(self):
@@ -165,27 +168,18 @@ class Project:
 
     def challenge(self, run_key, *overrides):
         """After `news` and `run`: every stage up to scoring the champion."""
-        from whosaid.stages.fit_abstention import fit_abstention
-        from whosaid.stages.register import Inputs, register
-        from whosaid.stages.score_champion import score_champion
+        from whosaid.stages.register import register
 
-        config, cache = self.config(*overrides), str(self.folder / "cache")
-        fit_abstention(config, cache, self.models(), *self.at("snapshot", "features", "evaluation", "abstention"))
-        inputs = Inputs(*self.at(*Inputs._fields))
-        register(config, run_key, cache, inputs, self.models(), "model", *self.at("model", "registration"))
-        score_champion(config, cache, *self.at("snapshot", "registration", "champion"))
+        stages = self.stages(*overrides, run_key=run_key)
+        stages.run_stage("fit_abstention", "models")
+        register(stages.job(self.models()), "model")
+        stages.run_stage("score_champion")
 
     def register(self, run_key, *overrides):
         """After `news` and `run`: every later stage. Returns the results."""
-        from whosaid.stages.promote import promote
-        from whosaid.stages.report import ReportInputs, report
-
         self.challenge(run_key, *overrides)
-        config, inputs = self.config(*overrides), ReportInputs(*self.at(*ReportInputs._fields))
-        promote(
-            config, run_key, *self.at("snapshot", "test_labels", "evaluation", "registration", "champion", "verdict")
-        )
-        report(config, str(self.folder / "cache"), inputs, *self.at("results"))
+        for name in ("promote", "report"):
+            self.stages(*overrides, run_key=run_key).run_stage(name)
         return read_json(*self.at("results/results.json"))
 
     def package(self, evaluation, method, replicate=0):

@@ -16,7 +16,6 @@ from whosaid.cli.main import main
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.evaluation.abstention_fitting import Embedded, fit_abstention
 from whosaid.inference.abstention import UNFAMILIAR, UNGRADABLE, Abstention
-from whosaid.stages import fit_abstention as stage
 from whosaid.training.features.records import read_embeddings
 
 STRIPES = np.uint8(255 * (np.indices((8, 8)).sum(axis=0) % 2))
@@ -202,7 +201,6 @@ def test_items_with_only_a_trusted_label_are_familiar(project):
     project.settings |= {"methods": ["bn"], "replicates": 1}
     project.settings["data"]["trusted"] = "trusted.csv"
     project.run()
-    folders = project.at("snapshot", "features", "evaluation", "abstention")
-    stage.fit_abstention(project.config(), str(project.folder / "cache"), project.models(), *folders)
-    inverted = read_embeddings(folders[1], "trusted")[:, 0]
-    assert (Abstention.load(folders[-1]).reasons(inverted) != "").mean() < 0.1
+    project.stages().run_stage("fit_abstention", "models")
+    inverted = read_embeddings(*project.at("features"), "trusted")[:, 0]
+    assert (Abstention.load(*project.at("abstention")).reasons(inverted) != "").mean() < 0.1

@@ -3,11 +3,10 @@ import os
 import subprocess
 import sys
 
-from project import CLASSES
+from project import CLASSES, ingested
 
 from whosaid.cli.main import main
 from whosaid.config import load_config
-from whosaid.stages.ingest import ingest
 
 
 def check(capsys, *arguments):
@@ -94,7 +93,7 @@ def test_a_run_says_what_it_read_and_warns_of_the_references_encoding(project, c
     config = project.write()
     reference = project.folder / project.settings["data"]["reference"]
     reference.write_bytes("Références\n\n".encode("cp1252") + reference.read_bytes())
-    ingest(load_config(config), project.folder / "snapshot", project.folder / "labels")
+    ingested(load_config(config), project.folder)
     assert f"long, {len(project.grades):,} rows (image_id: image_id; grader_id: grader_id; grade: grade)" in caplog.text
     assert f"{reference.name}: not UTF-8" in caplog.text
 

@@ -19,6 +19,7 @@ from whosaid.core.store import CHECKSUM_SUFFIX
 from whosaid.data.items import PICTURES, Location
 from whosaid.registry.locate import classifier_folder
 from whosaid.stages.classifying import classify
+from whosaid.stages.job import Job
 from whosaid.training.features import beam_runner
 
 
@@ -59,7 +60,9 @@ def run(project, name, *overrides):
 def champions_answers(project, results, *overrides):
     locations = [Location(str(project.picture(image_id))) for image_id in project.ids[:20]]
     with classifier_folder(results["model_uri"], None) as folder:
-        answers = list(classify(project.config(*overrides), str(project.folder), folder, "", locations, PICTURES))
+        answers = list(
+            classify(Job(project.config(*overrides), str(project.folder), "", Path), folder, "", locations, PICTURES)
+        )
     assert [answer.location for answer in answers] == locations
     return answers
 

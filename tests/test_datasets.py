@@ -13,15 +13,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from project import encoded, read_rows
+from project import encoded, ingested, read_rows
 
 from whosaid.cli.main import main
 from whosaid.config import load_config
 from whosaid.data import public_sets
 from whosaid.data.public_sets import CATALOGUE, Archive
-from whosaid.data.snapshot import Snapshot
 from whosaid.inference.decode import decode
-from whosaid.stages.ingest import ingest
 
 RANDOM = np.random.default_rng(0)
 CIFAR_ROWS = RANDOM.integers(256, size=(6, 30, 3072), dtype=np.uint8)
@@ -106,9 +104,8 @@ def server(monkeypatch, tmp_path):
         served.shutdown()
 
 
-def ingested(folder):
-    ingest(load_config(folder / "config.yaml"), folder / "snapshot", folder / "labels")
-    return Snapshot.load(folder / "snapshot").manifest
+def manifest_of(folder):
+    return ingested(load_config(folder / "config.yaml"), folder).manifest
 
 
 def test_labelme(server, tmp_path, capsys):
@@ -124,7 +121,7 @@ def test_labelme(server, tmp_path, capsys):
         ("train/street/b", "w00", "street"),
         ("train/street/b", "w01", "insidecity"),
     ]
-    assert ingested(tmp_path / "data/labelme").images == {"train": 3, "val": 1, "test": 1}
+    assert manifest_of(tmp_path / "data/labelme").images == {"train": 3, "val": 1, "test": 1}
     assert main(["datasets", "labelme"]) == 0
     assert server.requests == ["/mirror/deep_LabelMe.tar.gz"]
 
@@ -133,7 +130,7 @@ def test_cifar10h_trains_on_the_graded_batch_and_tests_on_the_others(server, tmp
     (tmp_path / "mine (1).tgz").write_bytes(server.files["cifar-10-python.tar.gz"])
     assert main(["datasets", "cifar10h", "--archive", "mine (1).tgz", "--output=out"]) == 0
     assert server.requests == ["/cifar10h-raw.zip"]
-    manifest = ingested(tmp_path / "out")
+    manifest = manifest_of(tmp_path / "out")
     assert (manifest.grades, manifest.images["test"]) == (60, 150)
     assert [column.kind for column in manifest.privileged] == ["category", "number", "number"]
     assert "impossible values of reaction_time count as missing (2)" in manifest.warnings[0]

@@ -20,7 +20,8 @@ from servers import free_ports
 from slow import SLOW
 
 from whosaid.config.hyperparameters import Augmentation
-from whosaid.stages.train import FitFolders, Prepared, train
+from whosaid.stages.in_process import InProcess
+from whosaid.stages.train import train
 from whosaid.training.devices import Devices
 from whosaid.training.features import picture_shards
 from whosaid.training.feed import Feed
@@ -67,9 +68,9 @@ def finish(*tasks):
 
 
 def train_here(project, output, *overrides):
-    config, inputs = project.config(*overrides), Prepared(*project.at(*Prepared._fields))
-    folders = FitFolders(output / "models", output / "predictions")
-    train(config, "doctor_net", range(config.replicates), "run", f"{output}/cache", inputs, folders)
+    stages = InProcess(project.config(*overrides), project.folder / "work", f"{output}/cache", "run")
+    job = stages.job(models=output / "models", predictions=output / "predictions", head_outputs=output / "outputs")
+    train(job, "doctor_net", range(job.config.replicates))
 
 
 def stored(output):

@@ -8,7 +8,6 @@ from whosaid.core.errors import InputError
 from whosaid.data.prepared import load_rows
 from whosaid.data.set_aside import load_set_aside
 from whosaid.data.snapshot import Snapshot
-from whosaid.stages.preprocess import preprocess
 
 
 def test_statistics_come_from_the_training_split_alone(prepared):
@@ -43,7 +42,7 @@ def test_a_picture_that_changes_during_the_run_is_not_cached_under_its_old_hash(
     project.ingest()
     project.picture("im004").write_bytes(encoded(Image.new("L", (8, 8))))
     with pytest.raises(InputError, match=r"im004.png: the picture changed"):
-        preprocess(project.config(), str(project.folder / "cache"), *project.at("snapshot", "records", "features"))
+        project.stages().run_stage("preprocess")
 
 
 def own_vectors(project, vectors, *settings):

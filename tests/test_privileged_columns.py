@@ -2,13 +2,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from project import CLASSES, write_rows
+from project import CLASSES, ingested, write_rows
 
 from whosaid.config import load_config
 from whosaid.core.errors import InputError
 from whosaid.data.snapshot import Snapshot
 from whosaid.data.values import parse_numbers
-from whosaid.stages.ingest import ingest
 
 
 def in_file_order(snapshot, column):
@@ -79,7 +78,7 @@ def test_of_cifar100ns_columns_only_the_coarse_grade_leaks(real_data, tmp_path):
         Path(__file__).parents[1] / "pipelines" / "cifar100n.yaml",
         ["privileged=[grader_id, batch_seconds, grade_coarse]"],
     )
-    ingest(config, tmp_path / "snapshot", tmp_path / "labels")
+    ingested(config, tmp_path)
     leaks = [text for text in Snapshot.load(tmp_path / "snapshot").manifest.warnings if "label away" in text]
     assert [text.split()[3] for text in leaks] == ["grade_coarse"]
 

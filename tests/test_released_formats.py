@@ -21,7 +21,6 @@ from whosaid.core.formats import MANIFEST, Manifest, read_json, read_manifest
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.evaluation.answers import ItemScores
 from whosaid.stages.evaluate import evaluate
-from whosaid.stages.fit_consensus import fit_consensus
 from whosaid.stages.news import Ledger, compare
 from whosaid.stages.table import STAGES
 
@@ -63,9 +62,8 @@ def test_a_stored_model_and_a_stored_run_answer_as_they_did(stored, name):
 
 def test_stored_artifacts_evaluate_as_they_did(stored):
     if not Path("work/consensus").exists():  # release 0.1 had no such artifact
-        fit_consensus(stored.config(*stored.overrides), "cache", *stored.at("snapshot", "features", "consensus"))
-    inputs = stored.at("snapshot", "test_labels", "records", "features", "consensus")
-    evaluate(stored.config(*stored.overrides), list(Path("work").glob("*/predictions")), *inputs, Path("now"))
+        stored.stages(*stored.overrides).run_stage("fit_consensus")
+    evaluate(stored.stages(*stored.overrides).job(list(Path("work").glob("*/predictions")), evaluation=Path("now")))
     now, then = read_manifest(Path("now"), "evaluation")["results"], read_json(Path("work/results/results.json"))
     for method in then["methods"].keys() - {"ensemble"}:  # whose weights each release has fitted in its own way
         for metric, summary in then["methods"][method]["test"].items():
@@ -79,7 +77,7 @@ def test_stored_caches_and_ledgers_spare_a_new_run_its_work(stored):
     before = Ledger.load(*stored.at("ledger"))
     unsealed = 220 if stored.overrides is SETTINGS else 0
     assert stored.preprocess(*stored.overrides).pictures_decoded == unsealed
-    changes = compare(before, Ledger.of(stored.config(*stored.overrides), *stored.at("snapshot", "test_labels")))
+    changes = compare(before, Ledger.load(*stored.at("ledger")))
     assert (changes.grades_added, changes.grades_removed, changes.images_moved, changes.reference) == (0, 0, 0, False)
     assert len(ItemScores.load(next(Path("cache").glob("test-scores-*/*"))).by_hash) == 60
 

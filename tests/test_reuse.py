@@ -18,7 +18,6 @@ from whosaid.core import code_version, storage
 from whosaid.data.stored_consensus import RunConsensus
 from whosaid.inference import dicom
 from whosaid.inference.contents import ItemError
-from whosaid.stages.fit_consensus import fit_consensus
 from whosaid.training import keys
 from whosaid.training.keys import data_key, fit_key
 from whosaid.training.loop import Trainer
@@ -205,7 +204,7 @@ def test_the_consensus_follows_the_embeddings_when_a_hubs_model_has_moved(projec
     monkeypatch.setattr(RunConsensus, "of_embeddings", lambda *given: fitted.append(1) or fit(*given))
     for identity, fits in ((features.identity, 0), ("another commit", 1)):
         features.model_copy(update={"identity": identity}).save(*project.at("features"))
-        fit_consensus(project.config(), str(project.folder / "cache"), *project.at("snapshot", "features", "consensus"))
+        project.stages().run_stage("fit_consensus")
         assert len(fitted) == fits
 
 

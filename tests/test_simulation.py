@@ -4,14 +4,13 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from project import CLASSES, read_rows, write_rows
+from project import CLASSES, ingested, read_rows, write_rows
 
 from whosaid.cli.main import main
 from whosaid.config import load_config
 from whosaid.consensus.agreement import agreement_between, agreement_within
 from whosaid.consensus.opinions import Opinions
 from whosaid.data.simulation import PROFILES, Crowd, simulate_grades
-from whosaid.stages.ingest import ingest
 
 PAPER_SHARES = np.array([51.03, 24.75, 16.81, 4.17, 3.23]) / 99.99
 
@@ -60,7 +59,7 @@ def test_simulate_makes_a_project_from_a_table(project, capsys):
     assert "simulated graders" in capsys.readouterr().out
     assert {row["image_id"] for row in read_rows(output / "grades.csv")} == set(project.ids[:120])
     assert read_rows(output / "reference.csv") == project.reference[120:]
-    ingest(load_config(output / "config.yaml"), output / "snapshot", output / "labels")
+    ingested(load_config(output / "config.yaml"), output)
     assert main(["simulate", *arguments, f"--output={project.folder}"]) == 2  # real grades are never overwritten
     assert main(["simulate", *arguments, f"--output={output}", "--accuracy=0.01"]) == 2
     assert "can reach an accuracy from" in capsys.readouterr().err
@@ -80,7 +79,7 @@ def test_simulate_takes_class_folders_or_a_table_without_splits(project):
             == 0
         )
         assert 25 < len(read_rows(output / "reference.csv")) < 65
-        ingest(load_config(output / "config.yaml"), output / "snapshot", output / "labels")
+        ingested(load_config(output / "config.yaml"), output)
 
 
 def test_models_grade_unequally_and_err_on_the_same_items(project, capsys):

@@ -8,7 +8,8 @@ import tensorflow as tf
 from fitting import plain_step
 
 from whosaid.config import load_config
-from whosaid.stages.train import FitFolders, Prepared, train
+from whosaid.stages.in_process import InProcess
+from whosaid.stages.train import train
 from whosaid.training.optimizer import _HeadRateAdam
 
 project, output, devices, *overrides = sys.argv[1:]
@@ -18,6 +19,8 @@ tf.config.set_logical_device_configuration(
 if os.environ["PLAIN_STEPS"]:
     _HeadRateAdam.update_step = plain_step
 config = load_config(Path(project, "config.yaml"), overrides)
-inputs = Prepared(*(Path(project, "work", name) for name in Prepared._fields))
-folders = FitFolders(Path(output, "models"), Path(output, "predictions"))
-train(config, "doctor_net", range(config.replicates), "run", f"{output}/cache", inputs, folders)
+stages = InProcess(config, Path(project, "work"), f"{output}/cache", "run")
+job = stages.job(
+    head_outputs=Path(output, "outputs"), **{name: Path(output, name) for name in ("models", "predictions")}
+)
+train(job, "doctor_net", range(config.replicates))

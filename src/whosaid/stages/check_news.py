@@ -3,21 +3,19 @@
 import tempfile
 from pathlib import Path
 
-from whosaid.config import Config
 from whosaid.core import messages
 from whosaid.registry.tracking.client import download, reaching_mlflow
 from whosaid.registry.tracking.record import record_news
 from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.versions import Registry
+from whosaid.stages.job import Job
 from whosaid.stages.news import Ledger, News, compare
 from whosaid.training.kept_fits import KeptFits
 
 
 @reaching_mlflow()
-def check_news(
-    config: Config, run_key: str, artifact_root: str, cache_uri: str, ledger_dir: Path, news_dir: Path
-) -> bool:
-    run, ledger = PipelineRun(config, run_key), Ledger.load(ledger_dir)
+def check_news(job: Job, artifact_root: str) -> bool:
+    config, run, ledger = job.config, PipelineRun(job.config, job.run_key), Ledger.load(job["ledger"])
     parent = run.open(artifact_root or None)
     registry = Registry(run.client, config.name)
     last_run, changes, same_fits = registry.last_trained_run(), None, False
@@ -37,7 +35,7 @@ def check_news(
         waiting = max(changes.grades_added, changes.grades_removed)
         needed = f"{waiting:,} of the {config.retrain.min_new_grades:,} new grades that retrain.min_new_grades asks for"
         summary = f"no news, so nothing is trained: {needed if waiting else 'grades, config and code are unchanged'}"
-    kept, replicates = KeptFits(config, ledger.manifest.data, cache_uri), range(config.replicates)
+    kept, replicates = KeptFits(config, ledger.manifest.data, job.cache_uri), range(config.replicates)
     cached = config.trained_methods() if reasons else []
     # A search of the cache would miss the fits on a hub's model, whose commit only preprocessing knows.
     if config.retrain.force or not same_fits:
@@ -51,7 +49,7 @@ def check_news(
         cached=cached,
         warnings=changes.warnings(len(ledger.grades)) if changes else [],
     )
-    news.save(news_dir)
+    news.save(job["news"])
     record_news(run, parent, news.model_dump())
     messages.progress(summary)
     for warning in news.warnings:

@@ -8,12 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from whosaid.config import Config
 from whosaid.core import storage
 from whosaid.data.items import ItemForm, Location, try_items
 from whosaid.data.prepared import store_encoder, unpack_encoder
 from whosaid.inference.classifier import Classifier
-from whosaid.stages.workers import on_workers
+from whosaid.stages.job import Job
 
 _PICTURES_PER_TASK = 1024
 
@@ -24,19 +23,16 @@ class Answer(NamedTuple):
     abstained: str | None
 
 
-def classify(
-    config: Config, cache_uri: str, folder: Path, question: str, locations: Sequence[Location], form: ItemForm
-) -> Iterator[Answer]:
+def classify(job: Job, folder: Path, question: str, locations: Sequence[Location], form: ItemForm) -> Iterator[Answer]:
     """A task that has a GPU is faster than workers without one."""
-    spread = on_workers(config, cache_uri)
-    if not spread or form.kind != "image" or _has_gpu():
+    if not job.spread or form.kind != "image" or _has_gpu():
         yield from _answers(folder, question, locations, form)
         return
-    archive, ordered = storage.join(cache_uri, "in-transit", uuid.uuid4().hex), sorted(locations)
+    archive, ordered = storage.join(job.cache_uri, "in-transit", uuid.uuid4().hex), sorted(locations)
     parts = [ordered[start : start + _PICTURES_PER_TASK] for start in range(0, len(ordered), _PICTURES_PER_TASK)]
     store_encoder(partial(storage.copy, folder), archive)
     try:
-        for content in spread(partial(_answers_on_worker, archive, question, form), parts):
+        for content in job.spread(partial(_answers_on_worker, archive, question, form), parts):
             for location, probabilities, abstained in json.loads(content):
                 yield Answer(Location(*location), probabilities, abstained)
     finally:

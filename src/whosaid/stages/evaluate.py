@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from whosaid.consensus.posterior import write_consensus
 from whosaid.core import messages, storage
 from whosaid.core.formats import digest
 from whosaid.core.spreadsheet import write_columns
-from whosaid.data.prepared import Features, Records, load_rows
+from whosaid.data.prepared import Records
 from whosaid.data.set_aside import count_reasons, load_set_aside
 from whosaid.data.snapshot import NO_LABEL, HeldBackLabels, Snapshot
 from whosaid.data.splits import SPLITS, TRUSTED
@@ -47,9 +46,10 @@ from whosaid.evaluation.scoring import Targets
 from whosaid.evaluation.selection import AnswerCandidates, Candidates, best_replicate
 from whosaid.evaluation.stored_fits import Fitted, StoredPredictions, embeddings_address
 from whosaid.inference.decision import Decision
-from whosaid.stages.questions import each_question
+from whosaid.stages.job import Job, each_question
 
 _ALIKE = {"qwk": "of one class", **dict.fromkeys(BINARY_METRICS, "positive or all negative")}
+_COUNTED_AT_INGESTION = {"ungraded_items", "validation", "grades_read", "grades", "graders", "excluded_grades"}
 
 
 def candidates_of(
@@ -71,38 +71,22 @@ def candidates_of(
 
 
 @each_question
-def evaluate(
-    config: Config,
-    predictions_dirs: Sequence[Path],
-    snapshot_dir: Path,
-    test_labels_dir: Path,
-    records_dir: Path,
-    features_dir: Path,
-    consensus_dir: Path,
-    evaluation_dir: Path,
-) -> None:
-    snapshot = Snapshot.load(snapshot_dir)
-    features, rows, consensus = Features.load(features_dir), load_rows(features_dir), RunConsensus.load(consensus_dir)
-    stored = StoredPredictions.load(predictions_dirs)
+def evaluate(job: Job) -> None:
+    config, snapshot, rows, folder = job.config, job.snapshot, job.rows, job["evaluation"]
+    consensus, stored = RunConsensus.load(job["consensus"]), StoredPredictions.load(job.trained)
     candidates = candidates_of(config, snapshot, rows, consensus, stored.fits)
     fits = candidates.fits
     scores, recipes = {"val": candidates.validation}, candidates.recipes
     selected, chosen = candidates.choose()
     served = {split: candidates.probabilities(recipes[selected][chosen], split) for split in SPLITS}
     decision = decision_of(snapshot.question, METHODS[selected].binary)
-    referral, doubts = _referral(config, snapshot, rows["val"], decision, served["val"])
-    evaluation_dir.mkdir(parents=True, exist_ok=True)
-    if snapshot.question.answer_type == "class":
-        doubts = _store_evidence(config, snapshot, features_dir, consensus, served, referral, evaluation_dir) + doubts
-    else:
-        _store_answer_evidence(config, snapshot, features_dir, evaluation_dir)
+    referral, doubts = _referral(job, decision, served["val"])
+    folder.mkdir(parents=True, exist_ok=True)
+    doubts = _store_evidence(job, consensus, served, referral) + doubts
     for warning in doubts:
         messages.warning(warning)
 
-    labels_fingerprint, truth = (
-        HeldBackLabels.load(test_labels_dir).fingerprint,
-        truth_of(snapshot, test_labels_dir, rows["test"]),
-    )
+    truth = truth_of(snapshot, job["test_labels"], rows["test"])
     target = np.eye(len(snapshot.classes))[truth.labels] if truth.is_class else truth.labels
     scores["test"] = candidates.score("test", target)
 
@@ -117,30 +101,29 @@ def evaluate(
         referral=referral,
         interval_of=candidates.interval_of(selected),
         adjudicated_labels={
-            name: max(_labels_learned(config, snapshot, rows, member.method) for member in own[0].members)
-            for name, own in recipes.items()
+            name: max(_labels_learned(job, member.method) for member in own[0].members) for name, own in recipes.items()
         },
         reused=[name for name in fits if name in stored.reused],
         skipped=config.inapplicable_methods() | stored.skipped,
-        encoder_choice=features.choice,
+        encoder_choice=job.features.choice,
         undefined={
             f"{split}_{metric}": f"the {split} items are all {_ALIKE.get(metric, 'labelled or predicted alike')}"
             for split in scores
             for metric, value in scores[split][selected][0].items()
             if value is None
         },
-        data=_describe_data(snapshot, records_dir, features_dir, rows, labels_fingerprint),
+        data=_describe_data(job),
         consensus=consensus.manifest.model_dump(exclude_none=True),
-        warnings=snapshot.manifest.warnings + features.warnings + stored.warnings + doubts,
+        warnings=snapshot.manifest.warnings + job.features.warnings + stored.warnings + doubts,
     )
     training = {
         name: MethodTraining(best=best_replicate(scores["val"][name]), fits=[fit.details for fit in own])
         for name, own in fits.items()
     }
-    storage.copy(features_dir / "set_aside.csv", evaluation_dir / "set_aside.csv")
+    storage.copy(job["features"] / "set_aside.csv", folder / "set_aside.csv")
     rightness = {name: candidates.rightness(name, "test", target) for name in recipes}
-    np.savez(evaluation_dir / "rightness.npz", allow_pickle=False, **rightness)
-    np.savez(evaluation_dir / "served.npz", allow_pickle=False, **served, **{f"{s}_rows": r for s, r in rows.items()})
+    np.savez(folder / "rightness.npz", allow_pickle=False, **rightness)
+    np.savez(folder / "served.npz", allow_pickle=False, **served, **{f"{s}_rows": r for s, r in rows.items()})
     first = recipes[selected][chosen].members[0]
     network = config.embedding_network() if METHODS[first.method].is_estimator else METHODS[first.method].base
     thresholds = {
@@ -151,19 +134,17 @@ def evaluate(
     StoredEvaluation(
         results=results,
         training=training,
-        heads=Records.load(records_dir),
+        heads=Records.load(job["records"]),
         recipes=recipes,
         served=decision.model_copy(update=thresholds | {"interval_of": results.interval_of}),
-        embeddings=embeddings_address(predictions_dirs, network or first.method, first.replicates[0]),
-    ).save(evaluation_dir)
+        embeddings=embeddings_address(job.trained, network or first.method, first.replicates[0]),
+    ).save(folder)
     messages.progress(describe_choice(results))
 
 
-def _referral(
-    config: Config, snapshot: Snapshot, rows: np.ndarray, decision: Decision, predicted: np.ndarray
-) -> tuple[OperatingPoint | None, list[str]]:
+def _referral(job: Job, decision: Decision, predicted: np.ndarray) -> tuple[OperatingPoint | None, list[str]]:
     """From the validation rows. Also returns the doubts about it."""
-    question = snapshot.question
+    config, snapshot, question, rows = job.config, job.snapshot, job.snapshot.question, job.rows["val"]
     if not question.refers:
         return None, []
     risk, grades = decision.risk(predicted), binary_grades(snapshot, rows)
@@ -175,18 +156,18 @@ def _referral(
 
 
 def _store_evidence(
-    config: Config,
-    snapshot: Snapshot,
-    features_dir: Path,
-    consensus: RunConsensus,
-    served: dict[str, np.ndarray],
-    referral: OperatingPoint | None,
-    folder: Path,
+    job: Job, consensus: RunConsensus, served: dict[str, np.ndarray], referral: OperatingPoint | None
 ) -> list[str]:
     """Returns the warnings about the consensus."""
+    config, snapshot, folder, set_aside = job.config, job.snapshot, job["evaluation"], load_set_aside(job["features"])
+    if snapshot.question.answer_type != "class":
+        answers = with_backlog(answer_evidence(snapshot, job.rows), config, snapshot, set_aside)
+        answers.save(folder / "evidence.npz")
+        write_columns(folder / "consensus.csv", answers.columns())
+        return []
     graded = np.concatenate([served["train"], served["val"]])
-    evidence = run_evidence(snapshot, load_rows(features_dir), consensus, graded, config.is_ordinal(snapshot.classes))
-    evidence = with_backlog(evidence, config, snapshot, load_set_aside(features_dir))
+    evidence = run_evidence(snapshot, job.rows, consensus, graded, config.is_ordinal(snapshot.classes))
+    evidence = with_backlog(evidence, config, snapshot, set_aside)
     if referral:
         share = evidence.posterior[:, snapshot.manifest.positive_labels].sum(axis=1).mean()
         wanted = labels_wanted(config.referral, share, referral.positives if referral.adjudicated else 0)
@@ -197,41 +178,29 @@ def _store_evidence(
     return evidence.backlog.warnings
 
 
-def _store_answer_evidence(config: Config, snapshot: Snapshot, features_dir: Path, folder: Path) -> None:
-    evidence = answer_evidence(snapshot, load_rows(features_dir))
-    evidence = with_backlog(evidence, config, snapshot, load_set_aside(features_dir))
-    evidence.save(folder / "evidence.npz")
-    write_columns(folder / "consensus.csv", evidence.columns())
-
-
 def _summarise(replicates: Sequence[Figures]) -> dict[str, Summary]:
     return {metric: Summary.of([scores[metric] for scores in replicates]) for metric in replicates[0]}
 
 
-def _labels_learned(config: Config, snapshot: Snapshot, rows: dict[str, np.ndarray], method: str) -> int:
+def _labels_learned(job: Job, method: str) -> int:
     """The number of adjudicated labels that a method learned from."""
     splits = ["train"] if METHODS[method].from_consensus else []
     if METHODS[method].is_estimator:
-        splits = ["train", TRUSTED, *(["val"] if config.evaluation.learn_from_validation else [])]
-    labels = snapshot.images["label"].to_numpy()
+        splits = ["train", TRUSTED, *(["val"] if job.config.evaluation.learn_from_validation else [])]
+    labels, rows = job.snapshot.images["label"].to_numpy(), job.rows
     return sum(int((labels[rows[split]] != NO_LABEL).sum()) for split in splits if split in rows)
 
 
-def _describe_data(
-    snapshot: Snapshot, records_dir: Path, features_dir: Path, rows: dict[str, np.ndarray], labels_fingerprint: str
-) -> DataCounts:
-    ingested, records = snapshot.manifest, Records.load(records_dir)
+def _describe_data(job: Job) -> DataCounts:
+    ingested, labels_fingerprint = job.snapshot.manifest, HeldBackLabels.load(job["test_labels"]).fingerprint
     fingerprints = ingested.fingerprints | {"test": digest([ingested.fingerprints["test"], labels_fingerprint])}
     counts = {
-        **ingested.model_dump(
-            mode="json",
-            include={"ungraded_items", "validation", "grades_read", "grades", "graders", "excluded_grades"},
-        ),
-        **records.model_dump(exclude={"graders"}),
-        "classes": snapshot.question.classes,
-        "images": {split: len(split_rows) for split, split_rows in rows.items()},
-        "excluded_images": count_reasons(load_set_aside(features_dir)),
-        "pictures_decoded": Features.load(features_dir).pictures_decoded,
+        **ingested.model_dump(mode="json", include=_COUNTED_AT_INGESTION),
+        **Records.load(job["records"]).model_dump(exclude={"graders"}),
+        "classes": ingested.question.classes,
+        "images": {split: len(split_rows) for split, split_rows in job.rows.items()},
+        "excluded_images": count_reasons(load_set_aside(job["features"])),
+        "pictures_decoded": job.features.pictures_decoded,
         "fingerprint": digest(fingerprints),
         "fingerprints": fingerprints,
     }

@@ -1,6 +1,5 @@
 """The stages up to evaluation, in this process and one folder: for tuning, multi-worker training and benchmarks."""
 
-import inspect
 import pkgutil
 import tempfile
 from collections.abc import Sequence
@@ -12,8 +11,10 @@ from typing import TYPE_CHECKING, get_args
 
 from whosaid.config import Config
 from whosaid.config.method_registry import ENSEMBLE, METHODS, Family
+from whosaid.core.form import Form
+from whosaid.stages.job import Job
 from whosaid.stages.table import STAGES
-from whosaid.stages.train import FitFolders, Prepared, train, train_estimators
+from whosaid.stages.train import train, train_estimators
 
 if TYPE_CHECKING:
     from whosaid.training.dataset import Dataset
@@ -26,32 +27,20 @@ class InProcess:
     cache_uri: str
     run_key: str = ""
 
-    def at(self, *names: str) -> list[Path]:
-        return [self.folder / name for name in names]
-
-    @property
-    def prepared(self) -> Prepared:
-        return Prepared(*self.at(*Prepared._fields))
-
     @property
     def families(self) -> list[Family]:
         return [family for family in get_args(Family) if family != ENSEMBLE and self.config.method_names(family)]
 
-    @property
-    def predictions_dirs(self) -> list[Path]:
-        return self.at(*(f"{family}/predictions" for family in self.families))
+    def job(self, trained: Sequence[Path] = (), **elsewhere: Path) -> Job:
+        def locate(artifact: str) -> Path:
+            return elsewhere.get(artifact, self.folder / artifact)
 
-    def run_stage(self, name: str) -> None:
-        """Its parameter NAME_dir is given the artifact NAME."""
-        function = pkgutil.resolve_name(f"{STAGES[name].module}:{name}")
-        signature = inspect.signature(function)
-        arguments = signature.bind(
-            **{
-                key: self.folder / key.removesuffix("_dir") if key.endswith("_dir") else getattr(self, key)
-                for key in signature.parameters
-            }
-        )
-        function(*arguments.args, **arguments.kwargs)
+        return Job(self.config, self.cache_uri, self.run_key, locate, trained, Form.load(locate("snapshot")))
+
+    def run_stage(self, name: str, gathered: str = "predictions") -> None:
+        """`gathered` is the artifact of the training tasks that it reads, if any."""
+        job = self.job([self.folder / family / gathered for family in self.families])
+        pkgutil.resolve_name(f"{STAGES[name].module}:{name}")(job)
 
     def prepare(self) -> None:
         for name, stage in STAGES.items():
@@ -61,23 +50,18 @@ class InProcess:
     def dataset(self) -> "Dataset":
         from whosaid.training.features.dataset_files import load_dataset
 
-        return load_dataset(*self.prepared)
+        return load_dataset(self.folder / "records", self.folder / "features", self.folder / "consensus")
 
     def train(self, families: Sequence[Family] | None = None) -> None:
-        for family in self.families if families is None else families:
-            if family == "estimator":
-                self._train_estimators()
-                continue
-            head_outputs = self.folder / "doctor_net/outputs" if family in ("doctor_net", "averaging") else None
-            models, predictions = self.at(f"{family}/models", f"{family}/predictions")
-            folders, replicates = FitFolders(models, predictions, head_outputs), range(self.config.replicates)
-            train(self.config, family, replicates, self.run_key, self.cache_uri, self.prepared, folders)
-
-    def _train_estimators(self) -> None:
         network = self.config.embedding_network()
-        tuned = self.at(f"{METHODS[network].family}/predictions") if network else []
-        artifacts = self.at("snapshot", "features", "estimator/models", "estimator/predictions")
-        train_estimators(self.config, self.run_key, self.cache_uri, tuned, *artifacts)
+        tuned = [self.folder / METHODS[network].family / "predictions"] if network else []
+        for family in self.families if families is None else families:
+            own = {artifact: self.folder / family / artifact for artifact in ("models", "predictions")}
+            job = self.job(tuned, head_outputs=self.folder / "doctor_net/outputs", **own)
+            if family == "estimator":
+                train_estimators(job)
+            else:
+                train(job, family, range(self.config.replicates))
 
     def run(self) -> None:
         self.prepare()

@@ -1,14 +1,13 @@
-"""Read and check a run's inputs, and store them as a snapshot and, apart from it, the test labels."""
+"""Read and check a run's inputs, and store them as a snapshot, the test labels and a ledger."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from whosaid.config import Config
 from whosaid.core import messages
 from whosaid.core.errors import Problems
 from whosaid.core.formats import digest
@@ -39,34 +38,30 @@ from whosaid.data.snapshot import (
 from whosaid.data.splits import TRUSTED
 from whosaid.data.suggestions import Attempt
 from whosaid.data.summary import describe_files
+from whosaid.stages.job import Job
+from whosaid.stages.news import Ledger
 from whosaid.stages.shared_network import store_joint_snapshot
-from whosaid.stages.workers import on_workers
 
 
-def ingest(config: Config, snapshot_dir: Path, test_labels_dir: Path, *, cache_uri: str | None = None) -> None:
-    problems = Problems()
+def ingest(job: Job) -> None:
+    config, problems = job.config, Problems()
     read = read_grade_files(config.data.grades, config.data, config.classes, problems)
-    gathered = gather_inputs(config, read, cache_uri, problems, on_workers(config, cache_uri))
+    gathered = gather_inputs(config, read, job.cache_uri, problems, job.spread)
     Attempt(config.data.grades, config.data, Asked(config, config.questions)).suggest(problems)
     problems.raise_any()
     assert read and gathered
     messages.progress(describe_files(read.files))
     for warning in gathered.warnings:
         messages.warning(warning)
-    form = gathered.form
-    for name, inputs in gathered.questions.items():
-        folders = form.part(snapshot_dir, name), form.part(test_labels_dir, name)
-        with messages.about(name if form.several else ""):
-            _store(config, inputs, read.rows_read, gathered.warnings, *folders)
-    if len(form.names) > 1 and config.backbone.mode == "finetune":
-        form = store_joint_snapshot(config, form, snapshot_dir)
-    for folder in (snapshot_dir, test_labels_dir):
-        form.save(folder)
+    job = replace(job, form=gathered.form)
+    job.each(lambda own: _store(own, gathered.questions[own.question], read.rows_read, gathered.warnings))
+    if len(job.form.names) > 1 and config.backbone.mode == "finetune":
+        job = replace(job, form=store_joint_snapshot(job))
+    job.form.save(job["snapshot"])
+    Ledger.of(job).save(job["ledger"])
 
 
-def _store(
-    config: Config, inputs: Inputs, rows_read: int, warnings: list[str], snapshot_dir: Path, test_labels_dir: Path
-) -> None:
+def _store(job: Job, inputs: Inputs, rows_read: int, warnings: list[str]) -> None:
     grades, question, counts, excluded = inputs.grades, inputs.question, inputs.image_counts(), inputs.excluded
     answers = answers_of(grades, question)
     bins = Bins.of(question, answers)
@@ -88,29 +83,27 @@ def _store(
         pictures_sought=len(inputs.splits),
         excluded_grades=excluded.grades,
         passed=excluded.passed,
-        pictures=config.data.items,
+        pictures=job.config.data.items,
         items=inputs.traits,
         provisional=inputs.provisional,
         ungraded_items=inputs.ungraded_items,
         fingerprints=_fingerprints(images, grade_table, classes, list(counts)),
         warnings=warnings + inputs.warnings,
     )
-    save_set_aside(snapshot_dir, excluded.images)
-    Snapshot(images, grade_table, manifest).save(snapshot_dir)
-    test = inputs.reference["test"].where(
-        inputs.reference["test"].among("image_id", inputs.image_ids[-counts["test"] :])
-    )
-    test_labels = {"image_id": test.cells["image_id"], **_answer_columns(test, bins)}
-    save_test_labels(
-        test_labels_dir, pa.table(test_labels | _user_columns(test, ("image_id", "grade", "split", "question")))
-    )
+    save_set_aside(job["snapshot"], excluded.images)
+    Snapshot(images, grade_table, manifest).save(job["snapshot"])
+    test = inputs.reference["test"]
+    test = test.where(test.among("image_id", inputs.image_ids[-counts["test"] :]))
+    further = sorted(set(test.cells.column_names) - {"image_id", "grade", "split", "question"})
+    labels = {"image_id": test.cells["image_id"], **_answer_columns(test, bins)}
+    save_test_labels(job["test_labels"], pa.table(labels | {USER_COLUMN + key: test.cells[key] for key in further}))
 
     answered = {"class": f"{len(classes)} classes", "tags": f"{len(question.classes)} tags", "rating": "a rating"}
     messages.progress(
         f"{len(grades):,} grades by {manifest.graders:,} graders, {answered[question.answer_type]}; "
         f"{counts['train']:,} training, {counts['val']:,} validation and {counts['test']:,} test images"
     )
-    if config.data.trusted:
+    if job.config.data.trusted:
         labelled = len(inputs.pictures.keys() & inputs.trusted.image_ids)
         messages.progress(f"{labelled:,} trusted labels, {counts.get(TRUSTED, 0):,} of them on images without a grade")
     if left_out := [f"{n:,} {reason.replace('_', ' ')}" for reason, n in excluded.grades.items() if n]:
@@ -121,10 +114,6 @@ def _store(
         messages.progress("privileged: " + ", ".join(f"{c.name} ({c.kind})" for c in manifest.privileged))
     for warning in inputs.warnings:
         messages.warning(warning)
-
-
-def _user_columns(table: TextTable, standard: Sequence[str]) -> dict[str, pa.ChunkedArray]:
-    return {USER_COLUMN + name: table.cells[name] for name in sorted(table.cells.column_names) if name not in standard}
 
 
 def _answer_columns(table: TextTable, bins: Bins) -> dict[str, Any]:

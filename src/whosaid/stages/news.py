@@ -1,7 +1,7 @@
 """Whether a run has anything new to learn from. A ledger records all that decides its models, and two are compared."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from whosaid.config import Config
 from whosaid.config.method_registry import ENSEMBLE
 from whosaid.core.code_version import code_version
-from whosaid.core.form import Form
 from whosaid.core.formats import Manifest, digest
-from whosaid.data.snapshot import (
-    ANSWER,
-    NO_LABEL,
-    HeldBackLabels,
-    Snapshot,
-    answer_column,
-    cell_hashes,
-    fingerprint,
-    row_hashes,
-)
-from whosaid.stages.questions import for_each
+from whosaid.data.snapshot import ANSWER, NO_LABEL, HeldBackLabels, answer_column, cell_hashes, fingerprint, row_hashes
+from whosaid.stages.job import Job
 from whosaid.training.features.model_files import weights_identity
 from whosaid.training.keys import data_key, fit_key
 
@@ -60,62 +49,36 @@ class Ledger:
     manifest: LedgerManifest
 
     @classmethod
-    def of(cls, config: Config, snapshot_dir: Path, test_labels_dir: Path) -> "Ledger":
-        form = Form.load(snapshot_dir)
-        parts = for_each(form, cls._of_question, config, snapshot_dir, test_labels_dir)
-        grades, images, manifests = zip(
-            *((own.grades, own.images, own.manifest) for own in parts.values()), strict=True
-        )
-        settings = config.model_dump(mode="json", exclude=_NO_NEWS)
-        settings["backbone"] = manifests[0].settings["backbone"]
-        if not form.several:
-            return replace(parts[form.names[0]], manifest=manifests[0].model_copy(update={"settings": settings}))
-        names = cell_hashes(pa.chunked_array([form.names]))
-        hashes = np.concatenate([row_hashes([own, name]) for own, name in zip(grades, names, strict=True)])
-        items = pa.concat_tables(images).sort_by("split")
-        joint = {
-            **{key: digest([getattr(own, key) for own in manifests]) for key in ("reference", "groups", "ungradable")},
-            "fingerprints": {name: digest(own.manifest.fingerprints) for name, own in parts.items()},
-            "fits": {method: digest([own.fits.get(method) for own in manifests]) for method in manifests[0].fits},
-            "graders": sorted({grader for own in manifests for grader in own.graders}),
-            "settings": settings,
-        }
-        once = np.unique(items["id"].to_numpy(), return_index=True)[1]
-        return cls(np.sort(hashes), items.take(once), manifests[0].model_copy(update=joint))
-
-    @classmethod
-    def _of_question(cls, config: Config, snapshot_dir: Path, test_labels_dir: Path) -> "Ledger":
-        snapshot = Snapshot.load(snapshot_dir)
-        images, grades = snapshot.images, snapshot.grades
-        ids, answer = cell_hashes(images["image_id"]), answer_column(grades)
-        classes = cell_hashes(pa.chunked_array([snapshot.classes]))[grades["label"].to_numpy()]
-        parts = (cell_hashes(grades["grader_id"]), cell_hashes(grades[ANSWER]) if answer == ANSWER else classes)
-        hashes = row_hashes([ids[grades["row"].to_numpy()], *parts])
-        if passed := snapshot.manifest.passed:
-            of_passes = row_hashes(cell_hashes(pa.chunked_array([column])) for column in zip(*passed, strict=True))
-            hashes = np.concatenate([hashes, of_passes])
-        adjudicated = images.select(["image_id", answer]).filter(images["label"].to_numpy() != NO_LABEL)
+    def of(cls, job: Job) -> "Ledger":
+        config, questions = job.config, list(map(job.about, job.form.names))
         settings = config.model_dump(mode="json", exclude=_NO_NEWS)
         if config.backbone.name:
             settings["backbone"]["name"] = config.backbone.public_name
         settings["backbone"]["weights"] = weights_identity(config.backbone)
-        data = data_key(config, snapshot.manifest)
-        reference = [fingerprint(adjudicated), HeldBackLabels.load(test_labels_dir).fingerprint]
-        if snapshot.manifest.provisional:  # a reference that confirms every label is still news
-            reference.append("provisional")
+        fingerprints: dict[str, str] = {}
+        fits: dict[str, str] = {}
+        for own in questions:
+            prefix, data = job.form.prefix(own.question), data_key(config, own.snapshot.manifest)
+            fingerprints |= {prefix + split: found for split, found in own.snapshot.manifest.fingerprints.items()}
+            methods = [name for name in own.config.method_names() if name != ENSEMBLE]
+            fits |= {prefix + name: fit_key(own.config, data, name, 0) for name in methods}
+        snapshots = [own.snapshot for own in questions]
+        images = pa.concat_tables([own.images for own in snapshots], promote_options="default")
         manifest = LedgerManifest(
             code_version=code_version(),
             settings=settings,
-            fingerprints=snapshot.manifest.fingerprints,
-            reference=digest(reference),
-            graders=sorted(grades["grader_id"].unique().to_pylist()),
+            fingerprints=fingerprints,
+            reference=digest([found for own in questions for found in _reference(own)]),
+            graders=sorted({grader for own in snapshots for grader in own.grades["grader_id"].unique().to_pylist()}),
             groups=fingerprint(images.select(["image_id", "group"])),
-            ungradable=digest(snapshot.manifest.passed),
+            ungradable=digest([passed for own in snapshots for passed in own.manifest.passed]),
             data=data,
-            fits={name: fit_key(config, data, name, 0) for name in config.method_names() if name != ENSEMBLE},
+            fits=fits,
         )
+        ids = cell_hashes(images["image_id"])
         table = pa.table({"id": ids, "picture": cell_hashes(images["sha256"]), "split": images["split"]})
-        return cls(np.sort(hashes), table, manifest)
+        once = np.sort(np.unique(ids, return_index=True)[1])
+        return cls(np.sort(np.concatenate(list(map(_grade_hashes, questions)))), table.take(once), manifest)
 
     @classmethod
     def load(cls, folder: Path) -> "Ledger":
@@ -134,6 +97,26 @@ class Ledger:
         own = self.manifest
         settings = {key: value for key, value in own.settings.items() if key not in _AFTER_TRAINING}
         return digest([settings, own.fits, own.fingerprints, own.reference, own.groups, own.ungradable])[:32]
+
+
+def _grade_hashes(job: Job) -> np.ndarray:
+    snapshot, grades = job.snapshot, job.snapshot.grades
+    items = cell_hashes(snapshot.images["image_id"])[grades["row"].to_numpy()]
+    classes = cell_hashes(pa.chunked_array([snapshot.classes]))[grades["label"].to_numpy()]
+    answers = cell_hashes(grades[ANSWER]) if ANSWER in grades.column_names else classes
+    hashes = row_hashes([items, cell_hashes(grades["grader_id"]), answers])
+    if passed := snapshot.manifest.passed:
+        of_passes = row_hashes(cell_hashes(pa.chunked_array([column])) for column in zip(*passed, strict=True))
+        hashes = np.concatenate([hashes, of_passes])
+    return row_hashes([hashes, cell_hashes(pa.chunked_array([[job.question]]))]) if job.form.several else hashes
+
+
+def _reference(job: Job) -> list[str]:
+    images = job.snapshot.images
+    adjudicated = images.select(["image_id", answer_column(images)]).filter(images["label"].to_numpy() != NO_LABEL)
+    found = [fingerprint(adjudicated), HeldBackLabels.load(job["test_labels"]).fingerprint]
+    # A reference that confirms every provisional label is still news.
+    return [*found, "provisional"] if job.snapshot.manifest.provisional else found
 
 
 @dataclass(frozen=True)

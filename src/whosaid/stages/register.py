@@ -1,6 +1,6 @@
 """Complete the run's MLflow record, and register the model that validation chose as the challenger."""
 
-from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -9,20 +9,16 @@ import numpy as np
 import pyarrow as pa
 from mlflow.entities import LoggedModel
 
-from whosaid.config import Config
 from whosaid.core import messages, storage
 from whosaid.core.code_version import code_version
-from whosaid.core.form import Form
 from whosaid.core.formats import Manifest, digest
-from whosaid.data.prepared import Features
-from whosaid.data.snapshot import Snapshot
 from whosaid.evaluation import learned
 from whosaid.evaluation.answers import Answers, ItemScores
-from whosaid.evaluation.drift.profile import Profile, Profiles
+from whosaid.evaluation.drift.profile import Profiles
 from whosaid.evaluation.holdout import Holdout, truth_of
 from whosaid.evaluation.report import page
 from whosaid.evaluation.report.diagnosis import Diagnosis
-from whosaid.evaluation.results import Evaluated, Registered, Served, StoredEvaluation, served_test_probabilities
+from whosaid.evaluation.results import Registered, Served, StoredEvaluation, served_test_probabilities
 from whosaid.evaluation.served_figures import count_abstentions, problems, with_test_figures
 from whosaid.inference.classifier import VERSION_FILE
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
@@ -33,19 +29,11 @@ from whosaid.registry.tracking.record import record_methods, record_summary
 from whosaid.registry.tracking.runs import PipelineRun
 from whosaid.registry.training_data import kept_with_run
 from whosaid.registry.versions import Registry
-from whosaid.stages.fit_abstention import SAMPLE, StoredAbstention, ungradable_ids
+from whosaid.stages.chosen_model import ungradable_ids
+from whosaid.stages.fit_abstention import StoredAbstention
+from whosaid.stages.job import Job
 from whosaid.stages.news import Ledger
-from whosaid.stages.questions import for_each
-from whosaid.stages.training_profiles import answered_sample, joint_sample
-
-
-class Inputs(NamedTuple):
-    snapshot: Path
-    test_labels: Path
-    ledger: Path
-    features: Path
-    evaluation: Path
-    abstention: Path
+from whosaid.stages.training_profiles import answered_sample
 
 
 class Registration(Manifest):
@@ -61,60 +49,46 @@ class Registration(Manifest):
 class _Tested(NamedTuple):
     """One question's chosen model, and what it would serve on the test set."""
 
-    config: Config
-    inputs: Inputs
-    snapshot: Snapshot
+    job: Job
     chosen: Chosen
     holdout: Holdout
     results: Served
 
-    @classmethod
-    def load(cls, config: Config, inputs: Inputs, models_dirs: Sequence[Path]) -> "_Tested":
-        evaluation, snapshot = StoredEvaluation.load(inputs.evaluation), Snapshot.load(inputs.snapshot)
-        abstention = StoredAbstention.load(inputs.abstention)
-        rows, predicted = served_test_probabilities(inputs.evaluation)
-        answers = Answers(evaluation.served, predicted, np.array([abstention.test.get(row, "") for row in rows], str))
-        holdout = Holdout(rows, truth_of(snapshot, inputs.test_labels, rows), answers)
-        chosen = Chosen(evaluation, inputs.features, models_dirs, inputs.abstention if abstention.enabled else None)
-        return cls(
-            config, inputs, snapshot, chosen, holdout, _as_served(config, evaluation.results, abstention, holdout)
-        )
+
+def _test(job: Job) -> _Tested:
+    evaluation, abstention = StoredEvaluation.load(job["evaluation"]), StoredAbstention.load(job["abstention"])
+    rows, predicted = served_test_probabilities(job["evaluation"])
+    answers = Answers(evaluation.served, predicted, np.array([abstention.test.get(row, "") for row in rows], str))
+    truth, results = truth_of(job.snapshot, job["test_labels"], rows), evaluation.results
+    counted = abstention.model_dump(exclude={"enabled"}) | {"test": count_abstentions(answers)}
+    served = {
+        "referral": results.referral and with_test_figures(results.referral, truth, answers),
+        "abstention": counted if abstention.enabled else None,
+        "problems": problems(truth, answers, job.config.referral.sensitivity),
+        "warnings": results.warnings + abstention.warnings(),
+    }
+    chosen = Chosen(evaluation, job["features"], job.trained, job["abstention"] if abstention.enabled else None)
+    return _Tested(job, chosen, Holdout(rows, truth, answers), Served.model_validate(dict(results) | served))
 
 
 @reaching_mlflow()
-def register(
-    config: Config,
-    run_key: str,
-    cache_uri: str,
-    inputs: Inputs,
-    models_dirs: Sequence[Path],
-    model_address: str,
-    model_dir: Path,
-    registration_dir: Path,
-) -> None:
-    """`model_address` is where `model_dir` lasts. Every step can be repeated."""
-    form, run = Form.load(inputs.snapshot), PipelineRun(config, run_key)
-    questions = for_each(form, _Tested.load, config, inputs, models_dirs)
-    parent, registry, method_runs = run.open(), Registry(run.client, config.name), {}
+def register(job: Job, model_address: str) -> None:
+    """`model_address` is where the artifact `model` lasts. Every step can be repeated."""
+    config, form, model_dir, run = job.config, job.form, job["model"], PipelineRun(job.config, job.run_key)
+    questions, parent = job.each(_test), run.open()
+    identity = package_model(form, {name: own.chosen for name, own in questions.items()}, model_dir)
+    registry, first = Registry(run.client, config.name), questions[form.names[0]]
+    encoder, method_runs, cards = first.job.features.encoder, {}, []
     for name, own in questions.items():
         method_runs[name] = record_methods(run, parent, own.chosen.evaluation, form.prefix(name))
         record_summary(run, parent, own.results, form.prefix(name))
-
-    identity = package_model(form, {name: own.chosen for name, own in questions.items()}, model_dir)
-    first, cards = questions[form.names[0]], []
-    encoder = Features.load(first.inputs.features).encoder
-    for name, own in questions.items():
-        _scores(own.snapshot, own.holdout).save(ItemScores.address(cache_uri, identity.weights, form.prefix(name)))
+        _scores(own).save(ItemScores.address(job.cache_uri, identity.weights, form.prefix(name)))
         title = f"{config.name}: {name}" if form.several else config.name
-        cards.append(page.model_card(own.config, title, own.results, Diagnosis(own.holdout), encoder))
-    items = pa.concat_tables([own.snapshot.images for own in questions.values()], promote_options="default")
-    ungradable = [image_id for own in questions.values() for image_id in ungradable_ids(own.inputs.snapshot)]
+        cards.append(page.model_card(own.job.config, title, own.results, Diagnosis(own.holdout), encoder))
     with kept_with_run(run.client, parent.info.run_id, model_dir / CLASSIFIER_IN_MODEL) as kept:
-        learned.Learned.of(items, ungradable).save(kept / learned.FILE)
-        if sample := _sample(form, questions, len(items["image_id"].unique())):
-            Profiles(sample, config.name, identity.weights).save(kept)
+        _keep_training_data(job, identity.weights, kept)
     model_card = "\n".join(cards)
-    for folder in (model_dir, registration_dir):
+    for folder in (model_dir, job["registration"]):
         storage.write_bytes(str(folder / page.CARD_FILE), model_card.encode())
 
     fingerprints = [own.results.data.fingerprint for own in questions.values()]
@@ -122,11 +96,11 @@ def register(
         "method": ", ".join(dict.fromkeys(own.results.selected for own in questions.values())),
         "data_fingerprint": digest(fingerprints) if form.several else fingerprints[0],
         "code_version": code_version(),
-        "inputs": Ledger.load(inputs.ledger).inputs_key,
+        "inputs": Ledger.load(job["ledger"]).inputs_key,
         **identity._asdict(),
     }
     model = registry.upload(method_runs[form.names[0]][first.results.selected], model_dir, tags)
-    with registry.locked(run_key):
+    with registry.locked(job.run_key):
         version, is_own = add_challenger(registry, model, tags, config.retrain.force)
     registry.describe(version, model_card)
     if is_own:
@@ -148,16 +122,18 @@ def register(
             },
         }
         registered = Registered.model_validate(dict(own.results) | record)
-        Registration(version=version, is_own=is_own, results=registered).save(form.part(registration_dir, name))
+        Registration(version=version, is_own=is_own, results=registered).save(own.job["registration"])
 
 
-def _sample(form: Form, questions: dict[str, _Tested], items: int) -> dict[str, Profile]:
-    """For the monitor."""
-    samples = {
-        name: answered_sample(own.inputs.abstention / SAMPLE, own.inputs.evaluation) for name, own in questions.items()
-    }
-    shares = {name: len(own.snapshot.images) / items for name, own in questions.items()}
-    return joint_sample(samples, shares) if form.several else samples[form.names[0]]
+def _keep_training_data(job: Job, weights: str, folder: Path) -> None:
+    """What the gate must know that the model learned from, and the monitor's sample."""
+    tables = job.each(lambda own: own.snapshot.images)
+    items = pa.concat_tables(tables.values(), promote_options="default")
+    learned.Learned.of(items, list(chain(*job.each(ungradable_ids).values()))).save(folder / learned.FILE)
+    if sample := answered_sample(
+        job, {name: len(own) / len(items["image_id"].unique()) for name, own in tables.items()}
+    ):
+        Profiles(sample, job.config.name, weights).save(folder)
 
 
 def _model_uri(model: LoggedModel, model_address: str) -> str:
@@ -168,20 +144,9 @@ def _model_uri(model: LoggedModel, model_address: str) -> str:
     return registered if registered.startswith("/") and storage.is_folder(registered) else model_address
 
 
-def _as_served(config: Config, results: Evaluated, abstention: StoredAbstention, holdout: Holdout) -> Served:
-    truth, answers = holdout.truth, holdout.challenger
-    counted = abstention.model_dump(exclude={"enabled"}) | {"test": count_abstentions(answers)}
-    served = {
-        "referral": results.referral and with_test_figures(results.referral, truth, answers),
-        "abstention": counted if abstention.enabled else None,
-        "problems": problems(truth, answers, config.referral.sensitivity),
-        "warnings": results.warnings + abstention.warnings(),
-    }
-    return Served.model_validate(dict(results) | served)
-
-
-def _scores(snapshot: Snapshot, holdout: Holdout) -> ItemScores:
+def _scores(tested: _Tested) -> ItemScores:
     """Pictures that the model could not use are included, so that it never has to try them again."""
+    snapshot, holdout = tested.job.snapshot, tested.holdout
     hashes, answers, scores = snapshot.images["sha256"], holdout.challenger, ItemScores()
     for sha256 in hashes.take(snapshot.rows("test")).to_pylist():
         scores.add(sha256, np.zeros(len(answers.decision.predicted_columns)))

@@ -4,34 +4,34 @@ It is trained like any other, on a snapshot that joins the questions'. Each then
 """
 
 from collections import Counter
-from itertools import pairwise
-from pathlib import Path
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from whosaid.config import Config
 from whosaid.core import storage
 from whosaid.core.errors import InputError
 from whosaid.core.form import Form
 from whosaid.core.formats import digest, packed
 from whosaid.core.question import Question
 from whosaid.core.store import Kept
-from whosaid.data.prepared import ITEM_IDS, load_rows
+from whosaid.data.prepared import ITEM_IDS
 from whosaid.data.set_aside import save_set_aside
 from whosaid.data.snapshot import NO_LABEL, Snapshot
 from whosaid.data.splits import STORED_SPLITS, TRUSTED
 from whosaid.evaluation.stored_fits import Models, Predictions, StoredPredictions
 from whosaid.inference.recipe import head_of, replicate_file
+from whosaid.stages.job import Job
 
 _SHARING = ("bn", "dn")  # their losses add up over the questions
 _PRECEDENCE = (TRUSTED, "train", "val", "test")  # an item that one question holds out teaches none
 
 
-def store_joint_snapshot(config: Config, form: Form, snapshot_dir: Path) -> Form:
-    if config.embedding_network() not in _SHARING:
+def store_joint_snapshot(job: Job) -> Form:
+    """Returns the form with its heads."""
+    if job.config.embedding_network() not in _SHARING:
         raise InputError("Several questions share one fine-tuned network, which is bn or dn. Add one to methods.")
-    parts = {name: Snapshot.load(form.part(snapshot_dir, name)) for name in form.names}
+    parts = job.each(lambda own: own.snapshot)
     ends = np.cumsum([0, *(len(own.classes) for own in parts.values())]).tolist()
     heads = dict(zip(parts, pairwise(ends), strict=True))
     keys = ["image_id", "split", "group", "sha256", "source", "position"]
@@ -54,10 +54,10 @@ def store_joint_snapshot(config: Config, form: Form, snapshot_dir: Path) -> Form
         "pictures_sought": len(items),
         "fingerprints": fingerprints,
     }
-    save_set_aside(snapshot_dir, [])
+    save_set_aside(job["snapshot"], [])
     grades = grades.append_column("order", pa.array(np.arange(len(grades)))).sort_by("row")
-    Snapshot(images, grades, manifests[0].model_copy(update=joint)).save(snapshot_dir)
-    return form.model_copy(update={"heads": heads})
+    Snapshot(images, grades, manifests[0].model_copy(update=joint)).save(job["snapshot"])
+    return job.form.model_copy(update={"heads": heads})
 
 
 def _grades(snapshot: Snapshot, row_of: dict[str, int], first_class: int) -> pa.Table:
@@ -75,38 +75,36 @@ def _grades(snapshot: Snapshot, row_of: dict[str, int], first_class: int) -> pa.
     )
 
 
-def share_out(config: Config, form: Form, cache_uri: str, trained: bool, *folders: Path) -> None:
-    """`folders` are the records, features, models and predictions. A task that has not `trained` has no fit."""
-    records_dir, features_dir, models_dir, predictions_dir = folders
-    network, kept = str(config.embedding_network()), Kept(cache_uri)
+def share_out(job: Job, trained: bool) -> None:
+    """Gives each question its part of the network's results. A task that has not `trained` has no fit."""
+    network = str(job.config.embedding_network())
     reason = f"several questions share one fine-tuned network, which is {network}"
-    skipped = {name: reason for name in config.trained_methods() if name != network}
-    stored = Predictions(fits=[], skipped=skipped, warnings=[])
-    for name, span in form.heads.items():
-        own_models, own_predictions = form.part(models_dir, name), form.part(predictions_dir, name)
-        if trained:
-            fit, joint = StoredPredictions.load([predictions_dir]).fits[network][0], _ids(records_dir, features_dir)
-            assert fit.embeddings
-            place = {image_id: place for place, image_id in enumerate(np.concatenate(list(joint.values())).tolist())}
-            own = _ids(form.part(records_dir, name), form.part(features_dir, name))
-            places = {split: [place[image_id] for image_id in ids.tolist()] for split, ids in own.items()}
-            probabilities = head_of(np.concatenate(list(map(fit.probabilities, joint))), span)
-            embeddings = np.concatenate(list(map(fit.embeddings, joint)))
-            outputs = [packed(**{s: whole[at] for s, at in places.items()}) for whole in (probabilities, embeddings)]
-            storage.write_bytes(str(replicate_file(own_predictions, network, 0)), outputs[0])
-            storage.copy(models_dir / network, own_models / network)
-            changes = {
-                "fits": [fit.details.model_copy(update={"head": span})],
-                "embeddings": {network: {0: kept.file_address(kept.put(outputs[1]))}},
-            }
-            stored = Predictions.load(predictions_dir).model_copy(update=changes | {"skipped": skipped})
-        Models(fits=[(network, 0)] if trained else []).save(own_models)
-        stored.save(own_predictions)
-    for folder in (models_dir, predictions_dir):
-        form.save(folder)
+    skipped = {name: reason for name in job.config.trained_methods() if name != network}
+    for own in map(job.about, job.form.names):
+        stored = _part_of_fit(job, own, network) if trained else Predictions(fits=[], skipped={}, warnings=[])
+        stored.model_copy(update={"skipped": skipped}).save(own["predictions"])
+        Models(fits=[(network, 0)] if trained else []).save(own["models"])
 
 
-def _ids(records_dir: Path, features_dir: Path) -> dict[str, np.ndarray]:
+def _part_of_fit(joint: Job, own: Job, network: str) -> Predictions:
+    fit, span = StoredPredictions.load([joint["predictions"]]).fits[network][0], joint.form.heads[own.question]
+    assert fit.embeddings
+    place = {image_id: place for place, image_id in enumerate(chain(*_ids(joint).values()))}
+    places = {split: [place[image_id] for image_id in ids] for split, ids in _ids(own).items()}
+
+    def own_rows(whole: np.ndarray) -> bytes:
+        return packed(**{split: whole[at] for split, at in places.items()})
+
+    probabilities = own_rows(head_of(np.concatenate(list(map(fit.probabilities, joint.rows))), span))
+    storage.write_bytes(str(replicate_file(own["predictions"], network, 0)), probabilities)
+    storage.copy(joint["models"] / network, own["models"] / network)
+    kept = Kept(joint.cache_uri)
+    embeddings = kept.file_address(kept.put(own_rows(np.concatenate(list(map(fit.embeddings, joint.rows))))))
+    changes = {"fits": [fit.details.model_copy(update={"head": span})], "embeddings": {network: {0: embeddings}}}
+    return Predictions.load(joint["predictions"]).model_copy(update=changes)
+
+
+def _ids(job: Job) -> dict[str, list[int]]:
     """Of each split's usable items."""
-    ids = np.load(records_dir / ITEM_IDS)
-    return {split: ids[rows] for split, rows in load_rows(features_dir).items()}
+    ids = np.load(job["records"] / ITEM_IDS)
+    return {split: ids[rows].tolist() for split, rows in job.rows.items()}

@@ -4,73 +4,38 @@ import time
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
-from whosaid.config import Config
 from whosaid.config.method_registry import METHODS, Family
 from whosaid.core import messages
-from whosaid.core.form import Form
 from whosaid.core.formats import MANIFEST
-from whosaid.data.prepared import Features, Records
-from whosaid.stages.questions import each_question
+from whosaid.data.prepared import Records
+from whosaid.stages.job import Job, each_question
 from whosaid.stages.shared_network import share_out
 from whosaid.training.estimator_fits import Embeddings, EstimatorFits
 from whosaid.training.fit_writer import Fits, FitWriter, HeadOutputs
 from whosaid.training.kept_fits import KeptFits
 
 
-class Prepared(NamedTuple):
-    records: Path
-    features: Path
-    consensus: Path
-
-
-class FitFolders(NamedTuple):
-    models: Path
-    predictions: Path
-    head_outputs: Path | None = None  # Doctor Net's task writes it, and the averaging methods' reads it
-
-
-def train(
-    config: Config,
-    family: Family,
-    replicates: Sequence[int],
-    run_key: str,
-    cache_uri: str,
-    inputs: Prepared,
-    folders: FitFolders,
-) -> None:
+def train(job: Job, family: Family, replicates: Sequence[int]) -> None:
     """Under TF_CONFIG every worker calls this with the same arguments, and the chief writes the artifacts."""
-    form = Form.load(inputs.records)
-    if not form.heads:
-        each_question(_train)(config, family, replicates, run_key, cache_uri, inputs, folders)
+    if not job.form.heads:
+        job.each(_train, family, replicates)
         return
-    joint = config.jointly(form)
-    if trains := 0 in replicates and bool(joint.method_names(family)):
-        _train(joint, family, [0], run_key, cache_uri, inputs, folders)
-    trained = trains and (folders.predictions / MANIFEST).is_file()  # only the chief has it
-    share_out(config, form, cache_uri, trained, inputs.records, inputs.features, folders.models, folders.predictions)
+    if trains := 0 in replicates and bool(job.jointly.config.method_names(family)):
+        _train(job.jointly, family, [0])
+    share_out(job, trains and (job["predictions"] / MANIFEST).is_file())  # only the chief has it
 
 
-def _train(
-    config: Config,
-    family: Family,
-    replicates: Sequence[int],
-    run_key: str,
-    cache_uri: str,
-    inputs: Prepared,
-    folders: FitFolders,
-) -> None:
-    features, names = Features.load(inputs.features), config.method_names(family)
-    base_dir = folders.head_outputs if family == "averaging" else None
-    kept = KeptFits(
-        config, features.identity, cache_uri, run_key, HeadOutputs.load(base_dir).weights if base_dir else {}
-    )
+def _train(job: Job, family: Family, replicates: Sequence[int]) -> None:
+    config, names = job.config, job.config.method_names(family)
+    # Doctor Net's task writes the heads' outputs, and the averaging methods' reads them.
+    outputs_dir = job["head_outputs"] if family == "doctor_net" else None
+    base_dir = job["head_outputs"] if family == "averaging" else None
+    base_weights = HeadOutputs.load(base_dir).weights if base_dir else {}
+    kept = KeptFits(config, job.features.identity, job.cache_uri, job.run_key, base_weights)
     bases = {METHODS[name].base for name in config.method_names()}
-    writer = FitWriter(
-        kept, features, bases, folders.models, folders.predictions, None if base_dir else folders.head_outputs
-    )
-    if Records.load(inputs.records).heads == 1:
+    writer = FitWriter(kept, job.features, bases, job["models"], job["predictions"], outputs_dir)
+    if Records.load(job["records"]).heads == 1:
         if base_dir:
             writer.skipped = dict.fromkeys(names, "there is a single head, and so nothing to weigh")
             messages.warning(f"there is a single head, and so nothing to weigh. Skipped: {', '.join(names)}")
@@ -80,26 +45,17 @@ def _train(
                 "all graders share a single head, so Doctor Net has no graders to tell apart. Lower heads.min_images."
             )
     missing = _missing(writer, names, replicates)
-    if not missing or _train_networks(config, missing, inputs, base_dir, writer):
+    if not missing or _train_networks(job, missing, base_dir, writer):
         writer.close()
 
 
 @each_question
-def train_estimators(
-    config: Config,
-    run_key: str,
-    cache_uri: str,
-    networks_predictions: Sequence[Path],
-    snapshot_dir: Path,
-    features_dir: Path,
-    models_dir: Path,
-    predictions_dir: Path,
-) -> None:
+def train_estimators(job: Job) -> None:
     """They need no consensus and no replicates, so their task runs beside the others."""
-    features, embeddings = Features.load(features_dir), Embeddings(config, features_dir, networks_predictions)
-    kept = KeptFits(config, features.identity, cache_uri, run_key, embeddings.base_weights())
-    writer = FitWriter(kept, features, (), models_dir, predictions_dir, None)
-    fits = EstimatorFits(config, snapshot_dir, features_dir, embeddings, kept)
+    config, embeddings = job.config, Embeddings(job.config, job["features"], job.trained)
+    kept = KeptFits(config, job.features.identity, job.cache_uri, job.run_key, embeddings.base_weights())
+    writer = FitWriter(kept, job.features, (), job["models"], job["predictions"], None)
+    fits = EstimatorFits(config, job["snapshot"], job["features"], embeddings, kept)
     for name, replicates in _missing(writer, config.method_names("estimator"), [0]).items():
         _write(writer, fits, name, replicates)
     writer.close()
@@ -124,9 +80,7 @@ def _write(writer: FitWriter, fits: Fits, name: str, replicates: Sequence[int]) 
         messages.progress(f"{name}: reused from the cache, and applied to today's items")
 
 
-def _train_networks(
-    config: Config, missing: dict[str, list[int]], inputs: Prepared, base_dir: Path | None, writer: FitWriter
-) -> bool:
+def _train_networks(job: Job, missing: dict[str, list[int]], base_dir: Path | None, writer: FitWriter) -> bool:
     """Returns whether this worker is the chief."""
     # Importing TensorFlow takes longer than a whole run that reuses its fits.
     from whosaid.training.devices import Devices, choose_devices, use_few_threads
@@ -135,12 +89,12 @@ def _train_networks(
 
     if base_dir:
         use_few_threads()
-    devices = Devices.single() if base_dir else choose_devices(config)
-    data = load_dataset(*inputs)
+    devices = Devices.single() if base_dir else choose_devices(job.config)
+    data = load_dataset(job["records"], job["features"], job["consensus"])
     if not base_dir and (data.streams_pictures or devices.count > 1):
         messages.progress(f"training on {devices.count} device(s) in {devices.precision}")
     head_outputs = lru_cache(1)(partial(HeadOutputs.read, base_dir)) if base_dir else None
-    fits = MethodFits(config, data, devices, writer.kept, head_outputs)
+    fits = MethodFits(job.config, data, devices, writer.kept, head_outputs)
     for name, replicates in missing.items():
         if devices.is_chief:
             _write(writer, fits, name, replicates)

@@ -16,7 +16,7 @@ from whosaid.data.snapshot import SnapshotManifest
 from whosaid.training.features.model_files import weights_identity
 
 # Between a snapshot and a fit. The code that reads the user's files counts by what it read.
-_STAGES = [f"whosaid.stages.{name}" for name in ("aggregate", "preprocess", "fit_consensus", "train")]
+_STAGES = ("whosaid.stages.prepare", "whosaid.stages.train")
 # A key of `Learning` counts for every fit unless it stands here, so that a new one cannot be forgotten.
 _NOT_SHARED: dict[str, Any] = {
     **dict.fromkeys(("preset", "methods", "replicates"), True),
