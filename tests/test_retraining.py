@@ -86,12 +86,12 @@ def test_another_address_order_or_cluster_is_no_news(tomorrow):
         (lambda p: p.grades.pop(), "new grades: 0, removed grades: 1"),
         (
             lambda p: p.grades[0].update(grader_id="new"),
-            "new grades: 1, removed grades: 1, new images: 0, new graders: 1",
+            "new grades: 1, removed grades: 1, new items: 0, new graders: 1",
         ),
         (lambda p: p.grades[0].update(seconds=99), "privileged columns changed"),
         (lambda p: p.reference[200].update(grade=CLASSES[digits()[1][200] - 1]), "the reference changed"),
-        (lambda p: p.reference[0].update(split="test"), "images changed split (1)"),
-        (lambda p: p.picture("im003").write_bytes(encoded(255 - digits()[0][3])), "pictures were replaced (1)"),
+        (lambda p: p.reference[0].update(split="test"), "items changed split (1)"),
+        (lambda p: p.picture("im003").write_bytes(encoded(255 - digits()[0][3])), "items were replaced (1)"),
         (lambda p: p.settings.update(seed=1), "the config changed (seed)"),
         (lambda p: p.settings.update(retrain={"force": True}), "retrain.force is set"),
     ],
@@ -115,7 +115,7 @@ def test_ungradable_answers_and_changed_groups_are_news(project):
     second = today()
     project.grades.append(project.grades[0] | {"grade": "blurred"})
     third = today()
-    assert compare(first, second).reasons_to_train(1) == ["images changed group"]
+    assert compare(first, second).reasons_to_train(1) == ["items changed group"]
     assert compare(second, third).grades_added == 1
     assert len({own.inputs_key for own in (first, second, third)}) == 3
 

@@ -56,7 +56,7 @@ def check_news(job: Job, artifact_root: str) -> bool:
         messages.warning(warning)
     if changes and changes.images_moved:
         messages.warning(
-            f"{changes.images_moved:,} images changed split, through the reference, their group or "
+            f"{changes.images_moved:,} items changed split, through the reference, their group or "
             "data.validation_share. The gate leaves out those that the champion learned from."
         )
     return bool(reasons)

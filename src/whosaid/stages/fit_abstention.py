@@ -34,7 +34,7 @@ class StoredAbstention(Manifest):
         if self.ungradable_learned or self.ungradable_examples < FEWEST_UNGRADABLE:
             return []
         return [
-            f"the {self.ungradable_examples:,} images that graders called ungradable cannot be told from the others, "
+            f"the {self.ungradable_examples:,} items that graders called ungradable cannot be told from the others, "
             "so the model abstains only on items unlike its training data"
         ]
 
@@ -89,9 +89,9 @@ def _fit(job: Job, model: ChosenModel) -> None:
         earlier.keep(abstention_dir)
     stored = StoredAbstention.load(abstention_dir)
     if stored.ungradable_learned:
-        messages.progress(f'learned "ungradable" from {stored.ungradable_examples:,} images')
+        messages.progress(f'learned "ungradable" from {stored.ungradable_examples:,} items')
     elif 0 < stored.ungradable_examples < FEWEST_UNGRADABLE:
-        messages.progress(f'learning "ungradable" takes {FEWEST_UNGRADABLE} images, not {stored.ungradable_examples}')
+        messages.progress(f'learning "ungradable" takes {FEWEST_UNGRADABLE} items, not {stored.ungradable_examples}')
     for warning in stored.warnings():
         messages.warning(warning)
 

@@ -101,11 +101,11 @@ def _store(job: Job, inputs: Inputs, rows_read: int, warnings: list[str]) -> Non
     answered = {"class": f"{len(classes)} classes", "tags": f"{len(question.classes)} tags", "rating": "a rating"}
     messages.progress(
         f"{len(grades):,} grades by {manifest.graders:,} graders, {answered[question.answer_type]}; "
-        f"{counts['train']:,} training, {counts['val']:,} validation and {counts['test']:,} test images"
+        f"{counts['train']:,} training, {counts['val']:,} validation and {counts['test']:,} test items"
     )
     if job.config.data.trusted:
         labelled = len(inputs.pictures.keys() & inputs.trusted.image_ids)
-        messages.progress(f"{labelled:,} trusted labels, {counts.get(TRUSTED, 0):,} of them on images without a grade")
+        messages.progress(f"{labelled:,} trusted labels, {counts.get(TRUSTED, 0):,} of them on items without a grade")
     if left_out := [f"{n:,} {reason.replace('_', ' ')}" for reason, n in excluded.grades.items() if n]:
         messages.progress(f"grades left out: {', '.join(left_out)}")
     if inputs.ungraded_items:

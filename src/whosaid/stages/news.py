@@ -138,10 +138,10 @@ class Changes:
         """A corrected grade is one added and one removed, and counts once."""
         reasons = {
             self.describe_grades(): max(self.grades_added, self.grades_removed) >= min_new_grades,
-            f"pictures were replaced ({self.pictures_replaced:,})": self.pictures_replaced,
-            f"images changed split ({self.images_moved:,})": self.images_moved,
+            f"items were replaced ({self.pictures_replaced:,})": self.pictures_replaced,
+            f"items changed split ({self.images_moved:,})": self.images_moved,
             "the reference changed": self.reference,
-            "images changed group": self.groups,
+            "items changed group": self.groups,
             "privileged columns changed, or graders' kinds, families or probabilities": self.privileged,
             f"the config changed ({', '.join(self.settings)})": self.settings,
             "the code changed": self.code,
@@ -160,7 +160,7 @@ class Changes:
     def describe_grades(self) -> str:
         return (
             f"new grades: {self.grades_added:,}, removed grades: {self.grades_removed:,}, "
-            f"new images: {self.images_added:,}, new graders: {len(self.new_graders):,}"
+            f"new items: {self.images_added:,}, new graders: {len(self.new_graders):,}"
         )
 
 

@@ -54,7 +54,7 @@ def _aggregate(job: Job) -> None:
     records = Records.load(job["records"])
     sharing = sum(grader.head == records.own_heads for grader in records.graders)
     messages.progress(
-        f"{records.own_heads:,} graders have their own head ({records.min_images:,} images or more), "
+        f"{records.own_heads:,} graders have their own head ({records.min_images:,} items or more), "
         f"{sharing:,} share one; {records.repeat_grades:,} repeat grades collapsed"
     )
 
