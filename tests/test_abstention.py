@@ -80,6 +80,7 @@ def served(request, tmp_path_factory):
         project.grades += [
             {"image_id": f"glare{index}", "grader_id": f"g{n}", "grade": a} for n, a in enumerate(answers)
         ]
+    project.grades = [row | {"patient": ""} for row in project.grades]
     for index, row in enumerate(project.reference):
         row |= {"patient": f"p{index // 2}", "site": "north" if index % 3 else "south"}
     project.settings |= {"methods": ["dn"], "replicates": 1, "tracking_uri": sqlite_uri(project.folder)}
@@ -142,7 +143,7 @@ def test_the_reported_figures_are_those_of_the_served_decisions(served):
         low, high = (metrics[f"{prefix}test_sensitivity_{end}"] for end in ("low", "high"))
         assert f"sensitivity {100 * sensitivity:.1f}% ({low:.1f} to {high:.1f})" in page
     assert "<th>site</th><th>Items</th>" in page.split("<th>Sensitivity %")[0]
-    assert any("have no patient" in warning and "glare0" in warning for warning in results["warnings"])
+    assert any("name no group" in warning and "glare0" in warning for warning in results["warnings"])
 
 
 def test_an_unreadable_eye_refers_its_patient(served, tmp_path, capsys):

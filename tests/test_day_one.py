@@ -49,7 +49,7 @@ def test_too_few_images_to_hold_any_out(tmp_path):
     project = without_reference(tmp_path)
     held_out = {image_id for image_id, split in splits_of(project.ingest()).items() if split == "test"}
     project.grades = [row for row in project.grades if row["image_id"] not in held_out]
-    with pytest.raises(InputError, match="too few graded images or groups to hold a tenth out"):
+    with pytest.raises(InputError, match="too few graded items or groups to hold a tenth out"):
         project.ingest()
 
 

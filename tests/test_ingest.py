@@ -59,6 +59,9 @@ def test_validation_by_hash_keeps_patients_whole_and_never_moves_an_image(projec
     for row in project.grades:
         row["Patient"] = int(row["image_id"][2:]) // 3
     settings = ("data.group_column=Patient", "data.validation_share=0.3")
+    with pytest.raises(InputError, match=r"reference.csv: it has no column 'Patient'"):
+        project.ingest(*settings)
+    project.reference = [row | {"Patient": ""} for row in project.reference]
     whole = splits_of(project.ingest(*settings))
     assert 18 <= list(whole.values()).count("val") <= 54
     assert all(len({whole[f"im{3 * patient + n:03d}"] for n in range(3)}) == 1 for patient in range(40))
@@ -66,11 +69,11 @@ def test_validation_by_hash_keeps_patients_whole_and_never_moves_an_image(projec
     assert splits_of(project.ingest(*settings)).items() < whole.items()
 
 
-@pytest.mark.parametrize("settings", [["data.group_column=patient"], []], ids=["named", "found"])
-def test_no_patient_lies_in_two_splits(project, settings):
+@pytest.mark.parametrize(("column", "settings"), [("eye", ["data.group_column=eye"]), ("Patient No", []), ("MRN", [])])
+def test_no_patient_lies_in_two_splits(project, column, settings):
     patients = {"im000": "p", "im130": "p", "im200": "p", "im001": "q", "im131": "q", "im002": "r", "im003": "r"}
     for row in project.reference:
-        row["patient"] = patients.get(row["image_id"], "")
+        row[column] = patients.get(row["image_id"], "")
     snapshot = project.ingest(*settings)
     assert patients.keys() - splits_of(snapshot).keys() == {"im000", "im130", "im001"}
     assert [row["reason"] for row in read_rows(*project.at("snapshot/set_aside.csv"))] == ["group_in_other_split"] * 3
@@ -105,6 +108,7 @@ def test_a_few_bad_pictures_are_listed_and_many_stop_the_run(project):
         (lambda p: p.reference[0].update(split="tset"), "row 2: 'tset'"),
         (lambda p: p.reference.append(p.reference[0] | {"split": "test"}), r"'im000': train \(.*row 2\) and test"),
         (lambda p: p.reference.append(p.reference[200] | {"grade": "x"}), "two reference grades"),
+        (lambda p: [row.update(patient=n) for n, row in enumerate(p.grades)], r"two values of patient.*\n  'im000': 0"),
         (lambda p: p.reference.__delitem__(slice(160, None)), "test split is empty"),
         (lambda p: [row.pop("split") for row in p.reference], "training split is empty"),
         (lambda p: p.settings["data"].update(grades="nothing.csv"), "nothing.csv: no such file. Correct data.grades"),

@@ -65,12 +65,14 @@ def test_bad_columns_stop_ingestion(project):
 
 
 @pytest.mark.parametrize("leak", [lambda grade: grade, CLASSES.index, lambda grade: grade in CLASSES[:2]])
-def test_a_column_that_gives_the_label_away_draws_a_warning(project, leak):
+def test_a_column_that_gives_the_label_away_is_left_out(project, leak):
     for index, row in enumerate(project.grades):
         row |= {"hint": leak(row["grade"]), "ticket": f"t{index}"}
-    [warning] = project.ingest("privileged=[grader_id, seconds, ticket, hint]").manifest.warnings
-    assert "hint gives the label away" in warning
-    assert "served model" in warning
+    manifest = project.ingest("privileged=[grader_id, seconds, ticket, hint]").manifest
+    assert [column.name for column in manifest.privileged] == ["grader_id", "seconds", "ticket"]
+    assert "hint gives the label away" in manifest.warnings[0]
+    with pytest.raises(InputError, match=r"Every privileged column.*\n  hint gives"):
+        project.ingest("privileged=[hint]")
 
 
 def test_of_cifar100ns_columns_only_the_coarse_grade_leaks(real_data, tmp_path):

@@ -65,7 +65,7 @@ def test_trusted_labels_teach_kernel_em_alone_and_test_labels_nothing(tmp_path):
     assert scrambled["results"]["reused"] == [] and scrambled["recipes"] == evaluation["recipes"]
     assert scrambled["results"]["selected"] == "kernel-em"
     assert all(np.array_equal(array, learned[name]) for name, array in project.stored_arrays().items())
-    assert any("are test images" in warning for warning in scrambled["results"]["warnings"])
+    assert any("are test items" in warning for warning in scrambled["results"]["warnings"])
 
     del project.reference[-5:]
     again = project.run(*METHODS, trusting(project, project.reference[:40]))["results"]

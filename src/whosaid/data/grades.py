@@ -21,7 +21,7 @@ from whosaid.data.labels import answers_of, by_question, question_in, stray_clas
 from whosaid.data.readers.answers import as_classes
 from whosaid.data.readers.grade_files import GradeFiles
 from whosaid.data.readers.table import TextTable
-from whosaid.data.set_aside import exclude_grades
+from whosaid.data.set_aside import absent_grader_warnings, exclude_grades
 
 
 @dataclass(frozen=True)
@@ -102,17 +102,15 @@ def usable_questions(read: GradeFiles, reading: Reading, asked: Asked, problems:
         cure = "They have no column `question`." if "" in tables else suggestion(name, list(tables))
         problems.append(f"{source}: no grade answers the question {name!r}. {cure}")
     names = [name for name in tables if name in (asked.own or tables)]
-    skill, found, graders = skills(tables), {}, set(read.table.distinct("grader_id"))
+    skill, found, shared = skills(tables), {}, read.warnings + absent_grader_warnings(read.table, reading)
     for name in names:
-        elsewhere = graders.difference(tables[name].distinct("grader_id"))
-        excluded = tuple(grader for grader in reading.exclude_graders if grader not in elsewhere)
         # The rows that reading left out belong to no question.
         own = replace(read, table=tables[name]) if len(names) == 1 else GradeFiles(tables[name], 0, read.files)
         with problems.noting(), messages.about(name if len(names) > 1 else ""):
-            grades = _usable(own, reading.model_copy(update={"exclude_graders": excluded}), asked.question(name))
+            grades = usable_grades(own, reading, asked.question(name))
             if len(grades):
                 known = np.array([skill[name].get(grader, 0.0) for grader in grades.grader_ids]) if skill else None
-                found[name] = replace(grades, skill=known, warnings=[*dict.fromkeys(read.warnings + grades.warnings)])
+                found[name] = replace(grades, skill=known, warnings=[*dict.fromkeys(shared + grades.warnings)])
             elif len(names) > 1:
                 read.warnings.append(f"the question {name!r} has no usable grade, and is left out")
             else:
@@ -123,7 +121,7 @@ def usable_questions(read: GradeFiles, reading: Reading, asked: Asked, problems:
     return found
 
 
-def _usable(read: GradeFiles, reading: Reading, declared: Question) -> Grades:
+def usable_grades(read: GradeFiles, reading: Reading, declared: Question) -> Grades:
     table = read.table if declared.answer_type == "tags" else as_classes(read.table)
     table, excluded = exclude_grades(table, reading, {})
     warnings = read.warnings + excluded.warnings

@@ -1,7 +1,7 @@
 """A run's grades, reference and pictures, checked against each other. Ingestion and `whosaid check` share this."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,31 +27,27 @@ from whosaid.data.labels import (
     by_question,
     question_in,
     require_two_classes,
+    rows_about,
     scale_hints,
     stray_class_warnings,
 )
-from whosaid.data.privileged import leak_warnings, typed_columns, with_privileged_columns
+from whosaid.data.privileged import typed_columns, with_privileged_columns, without_leaks
 from whosaid.data.provisional import NOTICE, provisional_test_rows
 from whosaid.data.readers.answers import as_classes
 from whosaid.data.readers.grade_files import GradeFiles
 from whosaid.data.readers.table import TextTable, column_key
-from whosaid.data.screening import (
-    ItemTraits,
-    ScreenedItem,
-    Screening,
-    Spread,
-    screen_items,
-    unnamed_items,
-)
+from whosaid.data.screening import ItemTraits, ScreenedItem, Screening, Spread, screen_items, unnamed_items
 from whosaid.data.set_aside import (
     SPLIT_GROUP,
     Exclusions,
     SetAside,
+    absent_grader_warnings,
     describe_unusable,
     exclude_grades,
     require_few_unusable,
 )
 from whosaid.data.splits import (
+    NO_LABELS,
     SPLITS,
     STORED_SPLITS,
     TRUSTED,
@@ -59,9 +55,10 @@ from whosaid.data.splits import (
     outside_their_split,
     read_groups,
     read_reference,
+    read_trusted,
     require_filled_splits,
+    require_groups,
 )
-from whosaid.data.trusted import Trusted, read_trusted
 
 _FEWEST_AMONG_SEVERAL = 10  # training items, for one of several questions
 
@@ -73,7 +70,7 @@ class Inputs:
     question: Question
     grades: TextTable
     reference: dict[str, TextTable]  # val and test; its training rows are out of reach, so nothing learns from them
-    trusted: Trusted
+    trusted: TextTable
     provisional: bool  # the test rows are the graders' consensus
     groups: dict[str, str]
     splits: dict[str, str] = field(default_factory=dict)  # of every item that was sought
@@ -94,7 +91,7 @@ class Inputs:
     @property
     def teaching(self) -> list[TextTable]:
         """Test labels have no say in what the classes are."""
-        return [self.grades, self.reference["val"], *self.trusted.tables]
+        return [self.grades, self.reference["val"], self.trusted]
 
 
 class RunInputs(NamedTuple):
@@ -107,7 +104,7 @@ def gather_inputs(
     config: Config, read: GradeFiles | None, cache_uri: str | None, problems: Problems, spread: Spread | None = None
 ) -> RunInputs | None:
     """Goes on after a fault wherever it can. The result may be used only if `problems` stays empty."""
-    data, reference, trusted, questions = config.data, {}, Trusted(), {}
+    data, reference, trusted, questions = config.data, {}, NO_LABELS, {}
     if data.reference:
         with problems.noting():
             reference = read_reference(data.reference, data)
@@ -119,19 +116,15 @@ def gather_inputs(
         with problems.noting():
             grades = with_privileged_columns(grades, config)
         with problems.noting():
-            groups = read_groups(data.group_column, [grades, *reference.values(), *trusted.tables])
-        with problems.noting():
-            questions = (
-                _questions(config, grades, reference, trusted, groups) if reference or not data.reference else {}
-            )
+            groups = read_groups(data.group_column, [grades, *reference.values(), trusted])
+        if reference or not data.reference:
+            with problems.noting():
+                questions = _questions(config, grades, reference, trusted, groups)
     # What tests one question teaches none.
     tests = filter(None, [reference.get("test"), *(own.reference["test"] for own in questions.values())])
     tested = {image_id: "test" for rows in tests for image_id in rows.distinct("image_id")}
-    graders = {grader for own in questions.values() for grader in own.grades.distinct("grader_id")}
     for own in questions.values():
-        elsewhere = graders.difference(own.grades.distinct("grader_id"))
-        excluded = tuple(grader for grader in data.exclude_graders if grader not in elsewhere)
-        _split(data.model_copy(update={"exclude_graders": excluded}), own, tested, problems)
+        _split(data, own, tested, problems)
     sought = {} if questions else _sought_without_questions(read, reference)
     for split in STORED_SPLITS:
         sought |= {item: split for own in questions.values() for item, its in own.splits.items() if its == split}
@@ -143,6 +136,10 @@ def gather_inputs(
         require_few_unusable(screening.set_aside, len(sought), data.max_bad_picture_share, screening.traits.noun)
     if not (read and questions):
         return None
+    tables = [grades, *reference.values(), trusted]
+    if data.group_column and not problems:
+        with problems.noting():
+            require_groups(data.group_column, tables, sought)
     several, left_out = len(questions) > 1, {}
     for name, own in questions.items():
         own.excluded.grades |= {} if several else read.left_out
@@ -157,9 +154,8 @@ def gather_inputs(
             _read_answers(config.for_question(name), own, problems)
     if len(left_out) == len(questions):
         problems.append(f"No question can be learned:{bullet_list([': '.join(own) for own in left_out.items()])}")
-    warnings = read.warnings + trusted.warnings + screening.warnings
-    for table in (read.table, *reference.values(), *trusted.tables):
-        warnings += [warning for warning in table.warnings if warning not in warnings]
+    warnings = read.warnings + absent_grader_warnings(grades, data) + screening.warnings
+    warnings = list(dict.fromkeys(warnings + [warning for table in tables for warning in table.warnings]))
     warnings += [f"the question {name} is left out: {reason}" for name, reason in left_out.items()]
     learned = {name: own for name, own in questions.items() if name not in left_out}
     for name, skill in skills({name: own.grades for name, own in learned.items()}).items():
@@ -168,10 +164,11 @@ def gather_inputs(
 
 
 def _questions(
-    config: Config, grades: TextTable, reference: Mapping[str, TextTable], trusted: Trusted, groups: dict[str, str]
+    config: Config, grades: TextTable, reference: Mapping[str, TextTable], trusted: TextTable, groups: dict[str, str]
 ) -> dict[str, Inputs]:
     tables, questions = by_question(grades), {}
     names = list(config.questions or tables)
+    several = len(names) > 1
     if list(tables) == [""] and len(names) == 1:
         tables = {names[0]: grades}
     if tables.keys().isdisjoint(names):
@@ -182,29 +179,14 @@ def _questions(
     for name in names:
         question, own = config.question(name), tables.get(name, grades.take(np.zeros(0, int)))
         own = own if question.answer_type == "tags" else as_classes(own)
-        held_out = {split: _rows_about(name, reference[split], len(names)) for split in ("val", "test") if reference}
-        known = Trusted([_rows_about(name, table, len(names)) for table in trusted.tables])
-        if provisional := not reference or (len(names) > 1 and not len(held_out["test"])):
-            adjudicated = known.image_ids + (held_out["val"].distinct("image_id") if reference else [])
-            with messages.about(name if len(names) > 1 else ""):
+        val, test = (rows_about(name, reference.get(split, NO_LABELS), several) for split in ("val", "test"))
+        known = rows_about(name, trusted, several)
+        if provisional := not reference or (several and not len(test)):
+            adjudicated = known.texts("image_id") + val.texts("image_id")
+            with messages.about(name if several else ""):
                 test = provisional_test_rows(config, question, own, groups, adjudicated)
-            held_out = {"val": test.take(np.zeros(0, int))} | held_out | {"test": test}
-        questions[name] = Inputs(question, own, held_out, known, provisional, groups)
+        questions[name] = Inputs(question, own, {"val": val, "test": test}, known, provisional, groups)
     return questions
-
-
-def _rows_about(name: str, table: TextTable, questions: int) -> TextTable:
-    """A table that names no question answers the only one."""
-    if questions > 1 and not table.filled("question").all():
-        raise InputError(
-            f"The grades answer several questions, and some labels name none. Add a column `question`, or list one "
-            f"under questions:{table.places(~table.filled('question'))}"
-        )
-    if name and table.has("question"):
-        return table.where(table.among("question", [name, ""]))
-    if table.has("question") and len(table.distinct("image_id")) < len(table) and len(by_question(table)) > 1:
-        raise InputError(f"{table.sources[0]}: it answers several questions. Name the grades' one under questions.")
-    return table
 
 
 def _sought_without_questions(read: GradeFiles | None, reference: Mapping[str, TextTable]) -> dict[str, str]:
@@ -214,7 +196,7 @@ def _sought_without_questions(read: GradeFiles | None, reference: Mapping[str, T
 
 
 def _split(data: Data, own: Inputs, tested: Mapping[str, str], problems: Problems) -> None:
-    trusted = own.trusted.image_ids
+    trusted = own.trusted.distinct("image_id")
     held_out = {image_id: split for split, rows in own.reference.items() for image_id in rows.distinct("image_id")}
     graded = list(filter(None, own.grades.distinct("image_id")))
     splits = assign_splits(graded, {**held_out, **tested}, trusted, own.groups, data.validation_share)
@@ -243,7 +225,8 @@ def _keep_usable(own: Inputs, screening: Screening, tested: Mapping[str, str]) -
     own.pictures, own.traits = {item: screening.usable[item] for item in own.image_ids}, screening.traits
     own.excluded.images += set_aside
     own.warnings = own.excluded.warnings + describe_unusable(set_aside, screening.traits.noun)
-    own.ungraded_items = _count_ungraded(screening, own.excluded)
+    seen = [item.image_id for item in own.excluded.images if item.reason == "ungradable"]  # they have had their turn
+    own.ungraded_items = len(unnamed_items(seen, screening.unmatched))
 
 
 def _shortage(own: Inputs) -> str:
@@ -283,32 +266,17 @@ def _read_answers(config: Config, own: Inputs, problems: Problems) -> None:
     if not is_class and (items := len(grades.distinct("image_id"))) < FEWEST_ITEMS:
         raise InputError(f"{grades.sources[0]}: {items} items have grades, and a model needs {FEWEST_ITEMS}. Add some.")
     own.privileged, warnings = typed_columns(grades, config)
-    own.warnings += warnings + _ungrouped_warnings(own.image_ids, own.splits, own.groups, config.data.group_column)
+    own.warnings += warnings
+    if own.groups and (alone := [f"{item!r} ({own.splits[item]})" for item in own.image_ids if item not in own.groups]):
+        own.warnings.append(f"some items name no group, so each stands alone ({len(alone):,}):{bullet_list(alone)}")
     if is_class:
         own.warnings += scale_hints(question.classes, bool(config.classes)) if config.ordinal is None else []
         own.warnings += [] if config.classes else stray_class_warnings(own.teaching, question.classes)
     if own.privileged:
         answers = answers_of(grades, question)
-        own.warnings += leak_warnings(own.privileged, Bins.of(question, answers).labels(answers))
+        own.privileged, warnings = without_leaks(own.privileged, Bins.of(question, answers).labels(answers))
+        own.warnings += warnings
     if own.provisional:
         own.warnings.append(NOTICE)
-    if own.trusted.image_ids and not config.method_names("estimator"):
+    if len(own.trusted) and not config.method_names("estimator"):
         own.warnings.append(f"data.trusted only anchors the consensus. Add {KERNEL_EM} to methods to learn from it.")
-
-
-def _count_ungraded(screening: Screening, excluded: Exclusions) -> int:
-    """Items that were called ungradable have had their turn."""
-    seen = [item.image_id for item in excluded.images if item.reason == "ungradable"]
-    return len(unnamed_items(seen, screening.unmatched))
-
-
-def _ungrouped_warnings(
-    image_ids: Sequence[str], splits: Mapping[str, str], groups: Mapping[str, str], column: str | None
-) -> list[str]:
-    alone = [f"{image_id!r} ({splits[image_id]})" for image_id in image_ids if image_id not in groups]
-    if not (column and alone):
-        return []
-    return [
-        f"some images have no {column}, so each is taken for a group of its own. The same {column} may then lie in two "
-        f"splits, which makes the scores too good. Fill in the column ({len(alone):,}):{bullet_list(alone)}"
-    ]

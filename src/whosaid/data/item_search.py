@@ -210,7 +210,7 @@ def match_items(image_ids: Iterable[str], items: Sequence[Item]) -> dict[str, It
     ]
     if ambiguous:
         raise InputError(
-            "Some image ids match more than one item, or share one. Remove the extra items, or use each file's "
+            "Some ids match more than one item, or share one. Remove the extra items, or use each file's "
             f"path as its id:{bullet_list(sorted(ambiguous))}"
         )
     return {image_id: found[0] for image_id, found in options.items() if found}

@@ -12,11 +12,10 @@ from whosaid.core import messages
 from whosaid.core.errors import InputError
 from whosaid.core.question import NO_TAG, TAG_SEPARATOR
 from whosaid.data.grades import Grades
-from whosaid.data.labels import answers_among, answers_of, by_question
+from whosaid.data.labels import answers_among, answers_of, rows_about
 from whosaid.data.readers.answers import with_aliases_resolved, with_tags_joined
 from whosaid.data.readers.table import TextTable, joined
-from whosaid.data.splits import read_answers, read_reference
-from whosaid.data.trusted import read_trusted
+from whosaid.data.splits import NO_LABELS, read_answers, read_reference, read_trusted
 
 
 def answer_text(answer: Any) -> str:
@@ -41,26 +40,17 @@ def known_labels(known: Mapping[Any, Any] | str | os.PathLike[str], grades: Grad
 
 
 def _of_question(table: TextTable, grades: Grades) -> TextTable:
-    named, name = by_question(table), grades.question.name
-    if grades.skill is None and len(named) == 1 and (not name or "" in named):
-        return table
-    if not name or "" in named:
-        raise InputError(
-            f"{table.sources[0]}: there are several questions, so both the grades and these answers need the column "
-            "`question`. Add it."
-        )
-    return table.where(table.among("question", [name]))
+    return rows_about(grades.question.name, table, several=grades.skill is not None)
 
 
 def configured_labels(config: Config, grades: Grades) -> tuple[np.ndarray, list[str]]:
     """The known classes that a run of this config could use, and the ids of its test images."""
     data, reading = config.data, grades.reading
     reference = read_reference(data.reference, reading) if data.reference else {}
-    tables = read_trusted(data.trusted, reading, reference).tables if data.trusted else []
-    if reference:
-        tables = [*tables, reference["val"].where(~answers_among(reference["val"], reading.ungradable))]
-    labels = _of_graded_items(_of_question(joined(tables), grades), grades) if tables else known_labels({}, grades)
-    return labels, reference["test"].distinct("image_id") if reference else []
+    trusted = read_trusted(data.trusted, reading, reference) if data.trusted else NO_LABELS
+    val, test = (reference.get(split, NO_LABELS) for split in ("val", "test"))
+    table = joined([trusted, val.where(~answers_among(val, reading.ungradable))])
+    return _of_graded_items(_of_question(table, grades), grades), test.distinct("image_id")
 
 
 def _of_graded_items(table: TextTable, grades: Grades) -> np.ndarray:

@@ -29,6 +29,20 @@ def by_question(table: TextTable) -> dict[str, TextTable]:
     return {name: table.where(table.among("question", [name])) for name in names} or {"": table}
 
 
+def rows_about(name: str, table: TextTable, several: bool) -> TextTable:
+    """Of a table of adjudicated labels. One that names no question answers the only one."""
+    if several and not table.filled("question").all():
+        raise InputError(
+            f"The grades answer several questions, and some labels name none. Add a column `question`, or list one "
+            f"under questions:{table.places(~table.filled('question'))}"
+        )
+    if name and table.has("question"):
+        return table.where(table.among("question", [name, ""]))
+    if table.has("question") and len(table.distinct("image_id")) < len(table) and len(by_question(table)) > 1:
+        raise InputError(f"{table.sources[0]}: it answers several questions. Name the grades' one under questions.")
+    return table
+
+
 def question_in(declared: Question, tables: Sequence[TextTable]) -> Question:
     """With what was not declared taken from the answers. The first table has the grades."""
     if declared.answer_type == "rating":

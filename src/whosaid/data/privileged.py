@@ -118,15 +118,16 @@ def _codes(column: pa.Array) -> np.ndarray:
     return np.unique(numbers, return_inverse=True)[1]
 
 
-def leak_warnings(columns: Mapping[str, pa.Array], labels: np.ndarray) -> list[str]:
-    warnings = []
+def without_leaks(columns: Mapping[str, pa.Array], labels: np.ndarray) -> tuple[dict[str, pa.Array], list[str]]:
+    """A network that reads the answer in a column learns less from the item, which is all that it has when served."""
+    kept, leaks = {}, []
     for name, column in columns.items():
         codes, labels = _codes(column), labels.astype(np.int64)
         share = explained_share(codes, labels)
         if share > _REVEALS_GRADE or explained_share(labels, codes) > _FOLLOWS_FROM_GRADE:
-            warnings.append(
-                f"the privileged column {name} gives the label away: it holds {max(share, 0):.0%} of a grade's "
-                "information. A network that reads the answer there learns less from the picture, and the served "
-                "model, which has only the picture, gets worse. Remove it from privileged."
-            )
-    return warnings
+            leaks.append(f"{name} gives the label away: it holds {max(share, 0):.0%} of a grade's information")
+        else:
+            kept[name] = column
+    if not kept:
+        raise InputError(f"Every privileged column would harm the model. Remove them or add one:{bullet_list(leaks)}")
+    return kept, [f"the privileged column {leak}, and is left out" for leak in leaks]

@@ -1,26 +1,23 @@
-"""What stands in for a reference until there is one: held-out images, labelled by their graders' consensus."""
+"""What stands in for a reference until there is one: held-out items, labelled by their graders' consensus."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from whosaid.config import Config
 from whosaid.consensus.answer_fit import answer_consensus
-from whosaid.consensus.answers import Answers
-from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import AUTO, class_posterior, most_likely
 from whosaid.core.answer_model import answer_columns
 from whosaid.core.question import Question
-from whosaid.data.graders import declared_in
-from whosaid.data.labels import answers_of, question_in
+from whosaid.data.grades import Grades, usable_grades
+from whosaid.data.labels import answers_of
+from whosaid.data.readers.grade_files import GradeFiles
 from whosaid.data.readers.table import TextTable, column_key
-from whosaid.data.set_aside import exclude_grades
 from whosaid.data.splits import draw
 
 NOTICE = (
     "this run is provisional. No data.reference tests it, so it is tested against the graders' consensus on held-out "
-    "images, which hides the mistakes that they share. `whosaid regrade --adjudicate` says which images to adjudicate."
+    "items, which hides the mistakes that they share. `whosaid regrade --adjudicate` says which items to adjudicate."
 )
 TEST_SHARE = 0.1
 
@@ -32,9 +29,8 @@ def provisional_test_rows(
 
     Validation takes the lowest draws and this the highest, so a reference can arrive without moving any other item.
     """
-    grades = exclude_grades(grades, config.data, {})[0]
-    grades = grades.where(grades.filled("image_id"))
-    image_ids = grades.distinct("image_id")
+    usable = usable_grades(GradeFiles(grades.where(grades.filled("image_id")), 0, []), config.data, declared)
+    grades, image_ids = usable.table, usable.image_ids
     image = grades.codes("image_id", image_ids)
     lowest = max(1 - TEST_SHARE, config.data.validation_share)
     learned = {groups.get(image_id, image_id) for image_id in trusted}
@@ -42,7 +38,7 @@ def provisional_test_rows(
     held_out = np.array([unit not in learned and draw(unit) >= lowest for unit in units], bool)
     consensus = np.zeros(len(image_ids), str)
     if held_out.any():
-        consensus, is_known = _consensus(question_in(declared, [grades]), grades, image_ids, ~held_out[image])
+        consensus, is_known = _consensus(usable, answers_of(grades, usable.question)[~held_out[image]])
         held_out &= is_known
 
     further = [key for key in map(column_key, config.report.columns) if grades.has(key)]
@@ -51,20 +47,14 @@ def provisional_test_rows(
     return test.with_columns({"grade": list(map(str, consensus[held_out]))}, drop=others)
 
 
-def _consensus(
-    question: Question, grades: TextTable, image_ids: list[str], teaches: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each item's, and whether the grades that teach have its class or tags, without which a run cannot know them."""
-    image, grader = grades.codes("image_id", image_ids), grades.codes("grader_id", grades.distinct("grader_id"))
-    answers, declared = answers_of(grades, question), declared_in(grades, question)
+def _consensus(grades: Grades, taught: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's, and whether the `taught` answers have its class or tags, without which a run cannot know them."""
+    question = grades.question
     if question.answer_type == "class":
-        votes = Opinions.collapsed(image, grader, answers, len(image_ids), len(question.classes))
-        votes = replace(votes, ordered=bool(question.ordinal), **declared)
-        labels = most_likely(class_posterior(votes, AUTO), image_ids)[0]
-        return np.array(question.classes, object)[labels], np.isin(labels, answers[teaches])
-    given = Answers.collapsed(image, grader, answers, len(image_ids), **declared)
-    predicted = answer_consensus(question, given).predicted
+        labels = most_likely(class_posterior(grades.votes, AUTO), grades.image_ids)[0]
+        return np.array(question.classes, object)[labels], np.isin(labels, taught)
+    predicted = answer_consensus(question, grades.answers).predicted
     columns = answer_columns(question, predicted)
     if question.answer_type == "rating":
-        return columns["score" if question.is_numbered else "grade"], np.ones(len(image_ids), bool)
-    return columns["grade"], (predicted[:, ~answers[teaches].any(axis=0)] > 0.5).sum(axis=1) == 0
+        return columns["score" if question.is_numbered else "grade"], np.ones(len(predicted), bool)
+    return columns["grade"], (predicted[:, ~taught.any(axis=0)] > 0.5).sum(axis=1) == 0

@@ -85,13 +85,16 @@ class Exclusions:
         return grades.where(~mask)
 
 
+def absent_grader_warnings(grades: TextTable, reading: Reading) -> list[str]:
+    absent = sorted(set(reading.exclude_graders).difference(grades.distinct("grader_id")))
+    return [f"data.exclude_graders names graders who have no grades: {', '.join(absent)}"] if absent else []
+
+
 def exclude_grades(
     grades: TextTable, reading: Reading, splits: Mapping[str, str], adjudicated: Sequence[str] = ()
 ) -> tuple[TextTable, Exclusions]:
     """`adjudicated` items stay in their split even when they lose every grade."""
     excluded = Exclusions()
-    if absent := sorted(set(reading.exclude_graders) - set(grades.distinct("grader_id"))):
-        excluded.warnings.append(f"data.exclude_graders names graders who have no grades: {', '.join(absent)}")
     if (empty := ~grades.filled("grade")).any():
         excluded.warnings.append(f"rows with an empty grade were left out ({empty.sum():,}):{grades.places(empty)}")
 

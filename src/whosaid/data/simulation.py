@@ -27,7 +27,7 @@ _MOST_COMPONENTS = 128
 
 class Crowd(Section):
     graders: int = Field(20, ge=1, description="how many graders there are")
-    grades_per_image: float = Field(3, ge=1, description="graders an image, on average")
+    grades_per_image: float = Field(3, ge=1, description="graders an item, on average")
     accuracy: float = Field(0.7, gt=0, lt=1, description="the share of unhurried grades that are right")
     agreement: float | None = Field(None, gt=0, lt=1, description="between two graders; replaces accuracy")
     self_agreement: float | None = Field(None, gt=0, le=1, description="between one grader's two readings")
@@ -42,7 +42,7 @@ class Crowd(Section):
 
 PROFILES = {
     "default": Crowd(),
-    # Guan et al.: 54 doctors, of whom 30 graded 1,000 or more of 126,522 images, agree 55.4% and 70.7% of the time.
+    # Guan et al.: 54 doctors, of whom 30 graded 1,000 or more of 126,522 items, agree 55.4% and 70.7% of the time.
     "paper": Crowd(
         graders=54,
         grades_per_image=4.5,
@@ -95,10 +95,10 @@ def simulate_grades(labels: np.ndarray, n_classes: int, crowd: Crowd, seed: int)
 
 
 def assign_graders(n_items: int, crowd: Crowd, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Distinct graders for each image, drawn in proportion to log-normal workloads."""
+    """Distinct graders for each item, drawn in proportion to log-normal workloads."""
     if crowd.grades_per_image > crowd.graders:
         raise InputError(
-            f"{crowd.graders} graders cannot give {crowd.grades_per_image:g} opinions an image. Add graders."
+            f"{crowd.graders} graders cannot give {crowd.grades_per_image:g} opinions an item. Add graders."
         )
     log_workload = crowd.workload_spread * ndtri((np.arange(crowd.graders, 0, -1) - 0.5) / crowd.graders)
     counts = np.floor(crowd.grades_per_image + random.random(n_items)).astype(int)
@@ -120,10 +120,10 @@ def _confusions(n_classes: int, crowd: Crowd, random: np.random.Generator) -> Ca
 
 
 def _agreement(image: np.ndarray, answers: np.ndarray) -> float:
-    """Expected, over all pairs of graders who share an image."""
+    """Expected, over all pairs of graders who share an item."""
     counts = np.bincount(image)
     if counts.max() < 2:
-        raise InputError("Graders can agree only with more than one grade an image. Raise grades_per_image.")
+        raise InputError("Graders can agree only with more than one grade an item. Raise grades_per_image.")
     totals = np.add.reduceat(answers, np.cumsum(counts) - counts)
     return ((totals**2).sum() - (answers**2).sum()) / (counts * (counts - 1)).sum()
 

@@ -1,7 +1,9 @@
-"""Which items train, which validate and which test: by the adjudicated reference, or else by a hash."""
+"""Which items train, which validate and which test: by the tables of adjudicated labels, or else by a hash."""
 
 import hashlib
+import re
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,10 @@ import numpy as np
 from whosaid.config.reading import Database, Reading
 from whosaid.core.classes import class_key
 from whosaid.core.errors import InputError, bullet_list
+from whosaid.data.labels import answers_among
 from whosaid.data.readers.columns import REFERENCE_GRADES
 from whosaid.data.readers.files import read_table
-from whosaid.data.readers.table import TextTable, column_key
+from whosaid.data.readers.table import TextTable, column_key, joined
 from whosaid.data.set_aside import SetAside
 
 SPLITS = ("train", "val", "test")
@@ -19,7 +22,8 @@ SPLITS = ("train", "val", "test")
 TRUSTED = "trusted"
 STORED_SPLITS = ("train", TRUSTED, "val", "test")
 _RANKS = {"train": 0, TRUSTED: 0, "val": 1, "test": 2}
-_PATIENT_COLUMNS = ("patient", "patient_id", "patientid")
+_PATIENT = re.compile(r"patient(_?(id|uid|no|nr|num|number|code))?|mrn")
+NO_LABELS = TextTable.of("", ["image_id", "grade"], [[], []], np.arange(0))
 _SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -28,7 +32,7 @@ _SPLIT_SPELLINGS = {
 
 
 def draw(key: str) -> float:
-    """As if at random from 0 to 1. It depends on the key alone, so that no image changes split as the data grows."""
+    """As if at random from 0 to 1. It depends on the key alone, so that no item changes split as the data grows."""
     return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8]) / 2**64
 
 
@@ -36,29 +40,47 @@ def is_held_out(key: str, share: float) -> bool:
     return draw(key) < share
 
 
+def _first_rows(table: TextTable, by: Sequence[str], column: str, fault: str, key: Callable = str) -> np.ndarray:
+    """Marks the first of the rows that are equal in the columns `by`. They must have one `key` in `column`."""
+    codes, texts = table.row_codes(by), table.distinct(column)
+    first = np.unique(codes, return_index=True)[1][codes]
+    values = np.unique(list(map(key, texts)), return_inverse=True)[1][table.codes(column, texts)]
+    if len(rows := np.flatnonzero(values != values[first])):
+        ids, cells = table.texts("image_id"), table.texts(column)
+        both = {
+            ids[row]: " and ".join(f"{cells[own]} ({table.place(own)})" for own in (first[row], row)) for row in rows
+        }
+        raise InputError(fault + bullet_list([f"{image_id!r}: {text}" for image_id, text in both.items()]))
+    return first == np.arange(len(table))
+
+
 def read_groups(column: str | None, tables: Sequence[TextTable]) -> dict[str, str]:
     """Each item's group, from whichever tables have the column. Without a `column`, one of patients serves."""
-    keys = [column_key(column)] if column else _PATIENT_COLUMNS
-    if not (key := next((key for key in keys for table in tables if table.has(key)), None)):
+    keys = (key for table in tables for key in table.keys)
+    if not (key := next(filter(column_key(column).__eq__ if column else _PATIENT.fullmatch, keys), None)):
         if not column:
             return {}
         raise InputError(
             f"{tables[0].sources[0]}: neither this file nor the reference has a column {column!r}. "
             "Add it, or correct data.group_column."
         )
-    groups: dict[str, str] = {}
-    conflicts: dict[str, str] = {}
+    pair = list({"image_id", key})
+    table = joined([replace(own, cells=own.cells.select(pair)) for own in tables if own.has(key)])
+    table = table.where(table.filled(key))
+    table = table.where(_first_rows(table, ["image_id"], key, f"Some items have two values of {key}. Keep one:"))
+    return dict(zip(table.texts("image_id"), table.texts(key), strict=True))
+
+
+def require_groups(column: str, tables: Sequence[TextTable], used: Collection[str]) -> None:
+    """An item whose tables all lack the column might share its group with one in another split."""
+    told = {item for table in tables if table.has(column_key(column)) for item in table.distinct("image_id")}
+    unknown = [item for item in used if item not in told]
     for table in tables:
-        if table.has(key):
-            pairs = zip(table.cells["image_id"].to_pylist(), table.cells[key].to_pylist(), strict=True)
-            for row, (image_id, group) in enumerate(pairs):
-                if group and groups.setdefault(image_id, group) != group:
-                    conflicts.setdefault(
-                        image_id, f"{table.place(row)}: {image_id!r} has {groups[image_id]!r} and {group!r}"
-                    )
-    if conflicts:
-        raise InputError(f"Some items have two values of {key}. Keep one:{bullet_list(list(conflicts.values()))}")
-    return groups
+        if (rows := table.among("image_id", unknown)).any():
+            raise InputError(
+                f"{table.sources[0]}: it has no column {column!r}, so the groups of its items cannot be kept in one "
+                f"split. Add the column, with an empty cell for an item that stands alone:{table.places(rows)}"
+            )
 
 
 def assign_splits(
@@ -102,7 +124,7 @@ def require_filled_splits(counts: Mapping[str, int], provisional: bool = False) 
         "test": "data.reference needs rows with split `test` whose items can be read",
     }
     if provisional:
-        cures["test"] = "there are too few graded images or groups to hold a tenth out. Add some, or set data.reference"
+        cures["test"] = "there are too few graded items or groups to hold a tenth out. Add some, or set data.reference"
     for split, name in zip(SPLITS, ("training", "validation", "test"), strict=True):
         if not counts.get(split):
             raise InputError(f"The {name} split is empty: {cures[split]}.")
@@ -118,38 +140,41 @@ def read_answers(pattern: str | Database, setting: str, reading: Reading) -> Tex
 def read_reference(pattern: str | Database, reading: Reading) -> dict[str, TextTable]:
     """The rows of each split, one an item and question. Without a split column, every row is a test row."""
     table = read_answers(pattern, "data.reference", reading)
-    splits = splits_of(table)
-    first_row: dict[str, int] = {}
-    first_answer: dict[tuple[str, str], int] = {}
-    grades = table.cells["grade"].to_pylist()
-    in_two_splits, with_two_grades = [], []
-    for row, (image_id, question) in enumerate(zip(table.texts("image_id"), table.texts("question"), strict=True)):
-        first, answered = first_row.setdefault(image_id, row), first_answer.setdefault((image_id, question), row)
-        if splits[first] != splits[row]:
-            in_two_splits.append(
-                f"{image_id!r}: {splits[first]} ({table.place(first)}) and {splits[row]} ({table.place(row)})"
-            )
-        elif splits[row] != "train" and class_key(grades[answered]) != class_key(grades[row]):
-            with_two_grades.append(f"{image_id!r}: {table.place(answered)} and {table.place(row)}")
-    if in_two_splits:
-        raise InputError(f"Some images are in two splits. Keep one row an image:{bullet_list(in_two_splits)}")
-    if with_two_grades:
-        raise InputError(
-            f"Some images have two reference grades. Keep the adjudicated one:{bullet_list(with_two_grades)}"
-        )
-    is_first = np.zeros(len(table), dtype=bool)
-    is_first[list(first_answer.values())] = True
-    return {split: table.where(is_first & (splits == split)) for split in ("train", "val", "test")}
+    table = table.with_columns({"split": _splits_of(table)})
+    _first_rows(table, ["image_id"], "split", "Some items are in two splits. Keep one row an item:")
+    rows = {split: table.where(table.among("split", [split])) for split in SPLITS}
+    fault = "Some items have two reference grades. Keep the adjudicated one:"
+    read = {"train": "split", "val": "grade", "test": "grade"}  # the training rows' labels are never read
+    return {s: own.where(_first_rows(own, _asked([own]), read[s], fault, class_key)) for s, own in rows.items()}
 
 
-def splits_of(table: TextTable) -> np.ndarray:
-    if not table.has("split"):
-        return np.full(len(table), "test")
-    spellings = table.distinct("split")
-    splits = np.array([_SPLIT_SPELLINGS.get(text.casefold(), "") for text in spellings])[
-        table.codes("split", spellings)
-    ]
-    unknown = [f"{table.place(row)}: {table.cells['split'][row].as_py()!r}" for row in np.flatnonzero(splits == "")]
-    if unknown:
+def read_trusted(pattern: str | Database, reading: Reading, reference: Mapping[str, TextTable]) -> TextTable:
+    """Without the reference's test and validation items. One file with a split column can serve as both."""
+    table = read_answers(pattern, "data.trusted", reading)
+    if table.has("split"):
+        table = table.where(np.array(_splits_of(table)) != "test")
+    val, test = (reference.get(split, NO_LABELS) for split in ("val", "test"))
+    for reason, select in (
+        ("are test items, so nothing learns from them", lambda rows: rows.among("image_id", test.texts("image_id"))),
+        ("have no grade yet", lambda rows: ~rows.filled("grade")),
+        ("are called ungradable", lambda rows: answers_among(rows, reading.ungradable)),
+    ):
+        if (mask := select(table)).any():
+            warning = f"some rows of data.trusted {reason} ({mask.sum():,}):{table.places(mask)}"
+            table = replace(table.where(~mask), warnings=(*table.warnings, warning))
+    both = [val, table] if reference else [table]
+    fault = "Some items have two different adjudicated labels. Keep one:"
+    return table.where(_first_rows(joined(both), _asked(both), "grade", fault, class_key)[len(val) :])
+
+
+def _asked(tables: Sequence[TextTable]) -> list[str]:
+    """The columns that say what a row answers."""
+    return [key for key in ("image_id", "question") if all(table.has(key) for table in tables)]
+
+
+def _splits_of(table: TextTable) -> list[str]:
+    texts = table.texts("split") if table.has("split") else ["test"] * len(table)
+    splits = [_SPLIT_SPELLINGS.get(text.casefold(), "") for text in texts]
+    if unknown := [f"{table.place(row)}: {texts[row]!r}" for row, split in enumerate(splits) if not split]:
         raise InputError(f"Some rows have an unknown split. Write train, val or test:{bullet_list(unknown)}")
     return splits

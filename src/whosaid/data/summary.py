@@ -112,14 +112,14 @@ def _varies_usefully(table: TextTable, key: str) -> bool:
 
 
 def describe(summary: Mapping[str, Any]) -> Iterator[str]:
-    yield "{grades:,} grades of {images:,} images by {graders:,} graders".format(**summary)
+    yield "{grades:,} grades of {images:,} items by {graders:,} graders".format(**summary)
     yield describe_files(summary["files"])
     if "questions" not in summary:
         yield from _describe_question(summary)
         return
     yield describe_left_out(summary["left_out"])
     for name, own in summary["questions"].items():
-        yield f"\nQuestion {name}: " + "{grades:,} grades of {images:,} images by {graders:,} graders".format(**own)
+        yield f"\nQuestion {name}: " + "{grades:,} grades of {images:,} items by {graders:,} graders".format(**own)
         yield from _describe_question(own)
 
 
@@ -130,7 +130,7 @@ def _describe_question(summary: Mapping[str, Any]) -> Iterator[str]:
     spread = "{min:,} to {max:,}, median {median:g}"
     yield describe_left_out(summary["left_out"])
     if lost := summary["ungraded_images"]:
-        yield f"Images left without a grade ({len(lost):,}):{bullet_list(lost)}"
+        yield f"Items left without a grade ({len(lost):,}):{bullet_list(lost)}"
     counts = list(summary["class_counts"].items())
     if "range" in summary:
         yield "Ratings from {:g} to {:g}, by the nearest of:".format(*summary["range"])
@@ -141,18 +141,18 @@ def _describe_question(summary: Mapping[str, Any]) -> Iterator[str]:
     if len(counts) > _CLASSES_SHOWN:
         yield "  ... --json has the others"
     yield f"Grades a grader: {spread.format(**_spread(list(summary['workloads'].values())))}"
-    yield f"Graders an image: {spread.format(**summary['graders_per_image'])}"
+    yield f"Graders an item: {spread.format(**summary['graders_per_image'])}"
     yield f"Regrades: {summary['repeat_grades']:,}"
-    yield f"Graders who share no image: {len(summary['isolated_graders']):,}"
-    yield f"Agreement between graders: {figure('agreement_between', '.1%', 'no image has two graders')}"
+    yield f"Graders who share no item: {len(summary['isolated_graders']):,}"
+    yield f"Agreement between graders: {figure('agreement_between', '.1%', 'no item has two graders')}"
     yield f"Agreement within a grader: {figure('agreement_within', '.1%', 'nobody regraded')}"
-    yield f"Krippendorff's alpha: {figure('krippendorff_alpha', '.3f', 'it needs shared images of two classes')}"
+    yield f"Krippendorff's alpha: {figure('krippendorff_alpha', '.3f', 'it needs shared items of two classes')}"
     yield f"Columns for `privileged`: {', '.join(summary['privileged_candidates'])}"
     if run := summary.get("run"):
-        yield "A run would have {train:,} training, {val:,} validation and {test:,} test images".format(**run["images"])
+        yield "A run would have {train:,} training, {val:,} validation and {test:,} test items".format(**run["images"])
         if "items" in run:
             yield f"  the items are {run['items']}"
-        yield f"  images set aside: {_reasons(run['excluded_images'])}"
+        yield f"  items set aside: {_reasons(run['excluded_images'])}"
         yield f"  grades left out: {_reasons(run['excluded_grades'])}"
         if run["ungraded_items"]:
             yield f"  items that have no grade yet: {run['ungraded_items']:,}"

@@ -11,7 +11,7 @@ from scipy.special import bdtrc
 
 from whosaid.consensus.kernel_em.voters import folds_of
 from whosaid.core.outliers import ordinary_moments
-from whosaid.inference.abstention import Abstention, Cloud
+from whosaid.inference.abstention import Abstention, Gaussian
 
 FEWEST_UNGRADABLE = 10
 _MOST_ITEMS, _MOST_AXES, _FOLDS, _ENOUGH_HELD_OUT = 5000, 512, 5, 1000
@@ -31,7 +31,7 @@ class Embedded(NamedTuple):
 
 
 class _Fold(NamedTuple):
-    cloud: Cloud
+    gaussian: Gaussian
     held_out: np.ndarray
 
 
@@ -40,19 +40,19 @@ def fit_abstention(embedded: Embedded, false_alarms: float) -> Abstention:
     random, share = np.random.default_rng(0), false_alarms / 100
     sample = random.permutation(len(embedded.train))[:_MOST_ITEMS]
     train = embedded.train[sample]
-    fit = partial(_fit_cloud, mixed_units=embedded.mixed_units)
-    cloud = fit(train)
+    fit = partial(_fit_gaussian, mixed_units=embedded.mixed_units)
+    gaussian = fit(train)
     folds = [_Fold(fit(train[~out]), train[out]) for out in _folds(embedded.train_units[sample], random)]
-    on_train = np.concatenate([[], *(fold.cloud.distances(fold.held_out) for fold in folds)])
-    on_val = cloud.distances(embedded.val)
+    on_train = np.concatenate([[], *(fold.gaussian.distances(fold.held_out) for fold in folds)])
+    on_val = gaussian.distances(embedded.val)
     if embedded.tuned:  # it draws its own training items together
         limit = max(_exceeded_by(distances, share) for distances in (on_train, on_val) if len(distances))
     else:
         limit = _exceeded_by(np.concatenate([on_train, on_val]), share)
     ungradable = random.permutation(embedded.ungradable)[:_MOST_ITEMS]
-    weights, ungradable_limit = _fit_ungradable(cloud, folds, embedded.val, ungradable, share / 2)
+    weights, ungradable_limit = _fit_ungradable(gaussian, folds, embedded.val, ungradable, share / 2)
     # Where items repeat, the limit is one of their distances, which rounding must not tip over.
-    return Abstention(cloud, limit * 1.001 + 1e-6, weights, ungradable_limit)
+    return Abstention(gaussian, limit * 1.001 + 1e-6, weights, ungradable_limit)
 
 
 def _folds(units: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
@@ -69,13 +69,13 @@ def _exceeded_by(values: np.ndarray, share: float) -> float:
     return float(np.sort(values)[rank - 1])
 
 
-def _fit_cloud(embeddings: np.ndarray, mixed_units: bool) -> Cloud:
+def _fit_gaussian(embeddings: np.ndarray, mixed_units: bool) -> Gaussian:
     mean, spread = ordinary_moments(embeddings)
     # A dimension that hardly varies would otherwise drown out the others whenever it does.
     floor = 0.25 * np.median(spread[spread > 0]) if spread.any() else 1.0
     scale = np.where(mixed_units & (spread > 0), spread, np.maximum(spread, floor))
-    cloud = Cloud(mean, scale, np.zeros((len(mean), 0)), _DRAWN_IN if mixed_units else np.inf)
-    standard = cloud.standardised(embeddings)
+    gaussian = Gaussian(mean, scale, np.zeros((len(mean), 0)), _DRAWN_IN if mixed_units else np.inf)
+    standard = gaussian.standardised(embeddings)
     # A far item would become an axis of its own: the model would hold its vector, and forgive all like it.
     lengths = np.linalg.norm(standard, axis=1, keepdims=True) + 1e-30
     standard *= np.minimum(np.quantile(lengths, 0.9) / lengths, 1) / np.sqrt(len(standard))
@@ -84,28 +84,28 @@ def _fit_cloud(embeddings: np.ndarray, mixed_units: bool) -> Cloud:
     variances, vectors = np.linalg.eigh(standard @ standard.T if is_wide else standard.T @ standard)
     variances, vectors = variances[-_MOST_AXES:].clip(0), vectors[:, -_MOST_AXES:]
     scaled_axes = standard.T @ vectors if is_wide else vectors * np.sqrt(variances)
-    return replace(cloud, axes=scaled_axes / np.sqrt(variances + _SHRINKAGE))
+    return replace(gaussian, axes=scaled_axes / np.sqrt(variances + _SHRINKAGE))
 
 
-def _discriminant(cloud: Cloud, ungradable: np.ndarray) -> np.ndarray:
+def _discriminant(gaussian: Gaussian, ungradable: np.ndarray) -> np.ndarray:
     """Fisher's, scaled so that the mean gradable item scores 0 and the mean ungradable one 1."""
-    centre = cloud.standardised(ungradable).mean(axis=0)
-    weights = centre - cloud.axes @ (cloud.axes.T @ centre)
+    centre = gaussian.standardised(ungradable).mean(axis=0)
+    weights = centre - gaussian.axes @ (gaussian.axes.T @ centre)
     return weights / (weights @ centre or 1)
 
 
 def _fit_ungradable(
-    cloud: Cloud, folds: Sequence[_Fold], val: np.ndarray, ungradable: np.ndarray, share: float
+    gaussian: Gaussian, folds: Sequence[_Fold], val: np.ndarray, ungradable: np.ndarray, share: float
 ) -> tuple[np.ndarray, float]:
     """The weights and their limit. They are dropped unless they clearly find ungradable items that they never saw."""
-    not_learned = np.zeros(len(cloud.mean)), 1.0
+    not_learned = np.zeros(len(gaussian.mean)), 1.0
     if len(ungradable) < FEWEST_UNGRADABLE:
         return not_learned
-    weights = _discriminant(cloud, ungradable)
-    of_gradable, of_ungradable = [cloud.standardised(val) @ weights], []
+    weights = _discriminant(gaussian, ungradable)
+    of_gradable, of_ungradable = [gaussian.standardised(val) @ weights], []
     for index in range(_FOLDS):
         is_held_out = np.arange(len(ungradable)) % _FOLDS == index
-        own_cloud, held_out = folds[index] if index < len(folds) else (cloud, val[:0])
+        own_cloud, held_out = folds[index] if index < len(folds) else (gaussian, val[:0])
         own = _discriminant(own_cloud, ungradable[~is_held_out])
         of_gradable.append(own_cloud.standardised(held_out) @ own)
         of_ungradable.append(own_cloud.standardised(ungradable[is_held_out]) @ own)

@@ -17,7 +17,7 @@ MANY_ABSTENTIONS = 0.1  # a share that chance does not explain
 
 
 @dataclass(frozen=True)
-class Cloud:
+class Gaussian:
     """The mean and covariance of the training embeddings. No single item is kept."""
 
     mean: np.ndarray
@@ -37,26 +37,31 @@ class Cloud:
 
 @dataclass(frozen=True)
 class Abstention:
-    cloud: Cloud
+    gaussian: Gaussian
     distance_limit: float
     ungradable_weights: np.ndarray  # zeros where "ungradable" was not learned
     ungradable_limit: float
 
     def reasons(self, embeddings: np.ndarray) -> np.ndarray:
         """One an item; empty where the model can tell."""
-        is_familiar = self.cloud.distances(embeddings) <= self.distance_limit
-        is_ungradable = self.cloud.standardised(embeddings) @ self.ungradable_weights > self.ungradable_limit
+        is_familiar = self.gaussian.distances(embeddings) <= self.distance_limit
+        is_ungradable = self.gaussian.standardised(embeddings) @ self.ungradable_weights > self.ungradable_limit
         return np.select([is_ungradable, ~is_familiar], [UNGRADABLE, UNFAMILIAR], "")
 
     def save(self, folder: Path) -> None:
         arrays = asdict(self)
-        cloud = arrays.pop("cloud")
-        np.savez(folder / FILE, **cloud, **arrays)
+        gaussian = arrays.pop("gaussian")
+        np.savez(folder / FILE, **gaussian, **arrays)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         with np.load(folder / FILE) as stored:
-            cloud = Cloud(stored["mean"], stored["scale"], stored["axes"], float(stored.get("drawn_in_from", np.inf)))
+            gaussian = Gaussian(
+                stored["mean"], stored["scale"], stored["axes"], float(stored.get("drawn_in_from", np.inf))
+            )
             return cls(
-                cloud, float(stored["distance_limit"]), stored["ungradable_weights"], float(stored["ungradable_limit"])
+                gaussian,
+                float(stored["distance_limit"]),
+                stored["ungradable_weights"],
+                float(stored["ungradable_limit"]),
             )

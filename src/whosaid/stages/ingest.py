@@ -104,7 +104,7 @@ def _store(job: Job, inputs: Inputs, rows_read: int, warnings: list[str]) -> Non
         f"{counts['train']:,} training, {counts['val']:,} validation and {counts['test']:,} test items"
     )
     if job.config.data.trusted:
-        labelled = len(inputs.pictures.keys() & inputs.trusted.image_ids)
+        labelled = len(inputs.pictures.keys() & inputs.trusted.distinct("image_id"))
         messages.progress(f"{labelled:,} trusted labels, {counts.get(TRUSTED, 0):,} of them on items without a grade")
     if left_out := [f"{n:,} {reason.replace('_', ' ')}" for reason, n in excluded.grades.items() if n]:
         messages.progress(f"grades left out: {', '.join(left_out)}")
