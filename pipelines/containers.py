@@ -23,11 +23,11 @@ from kfp import local
 from kfp.local.docker_task_handler import DockerTaskHandler
 from requests import RequestException
 
-from whosaid.components.task import MACHINE_VARIABLE, RELAY_VARIABLE
+from whosaid.components.task import MACHINE_VARIABLE
 from whosaid.config import Config
 from whosaid.config.cluster_settings import USER_ID, Cluster, Machine
 from whosaid.config.loading import addresses_in
-from whosaid.core import messages, storage
+from whosaid.core import storage
 from whosaid.core.errors import InputError, RunError
 from whosaid.core.machine import usable_cores
 from whosaid.core.mlflow_address import ARTIFACTS, DATABASE, sqlite_file
@@ -41,7 +41,6 @@ _PASSED_ON = re.compile(
 )
 _WRITTEN_KEYS = ("cache_uri", "prediction.output")
 _SCRATCH = "/scratch"
-_RELAYED = "\x1ewhosaid "
 _KILLED = 128 + 9
 
 
@@ -145,8 +144,8 @@ def bytes_in(quantity: str) -> int:
 class _Container:
     """A task. KFP's own handler takes a container that it has lost, as after a kill, for one that succeeded."""
 
-    def __init__(self, container: Any, name: str, limit: str, log: IO) -> None:
-        self._container, self._name, self._limit, self._log = container, name, limit, log
+    def __init__(self, container: Any, name: str, limit: str) -> None:
+        self._container, self._name, self._limit, self.status = container, name, limit, 1
         self._output = container.attach(stream=True)
         container.start()
 
@@ -154,37 +153,29 @@ class _Container:
         with suppress(DockerException, RequestException):  # it has ended
             self._container.kill()
 
-    @_explained()
-    def wait(self) -> int:
-        error, unfinished = None, b""
-        for chunk in self._output:
-            *lines, unfinished = (unfinished + chunk).split(b"\n")
-            for line in lines:
-                text, marker, record = line.decode(errors="replace").partition(_RELAYED)
-                if not marker:
-                    print(text, file=self._log)
-                    continue
-                messages.replay(fields := json.loads(record))
-                error = fields["msg"] if fields["levelname"] == "ERROR" else error
-        status = self._container.wait(timeout=None)["StatusCode"]
-        self._container.reload()
-        if status == _KILLED or (status and self._container.attrs["State"]["OOMKilled"]):
+    def lines(self) -> Iterator[bytes]:
+        unfinished = b""
+        with _explained():
+            for chunk in self._output:
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                yield from (line + b"\n" for line in lines)
+            self.status = self._container.wait(timeout=None)["StatusCode"]
+            self._container.reload()
+        if self.status == _KILLED or (self.status and self._container.attrs["State"]["OOMKilled"]):
             raise RunError(f"{self._name} was killed, because it ran out of memory. Raise {self._limit}.")
-        if status and error:
-            raise (InputError if status == 2 else RunError)(error)
-        return status
 
 
 class ContainerTasks(Tasks):
     """Tasks run as the caller, who so owns what they write. Root's run as the images' user."""
 
+    RUNNER = local.DockerRunner()
     HANDLER = DockerTaskHandler
 
     @_explained()
     def __init__(
         self, engine: Engine, config: Config, environment: Mapping[str, str], log: IO, output: Path, predicts: bool
     ) -> None:
-        super().__init__(local.DockerRunner(), log)
+        super().__init__(log)
         self._engine, self._config, self._cluster = engine, config, config.cluster or Cluster()
         named = {*self._cluster.environment, *self._cluster.secrets}  # their values there are the cluster's
         self._variables = {
@@ -225,13 +216,7 @@ class ContainerTasks(Tasks):
     def _start(self, name: str, command: list[str], variables: Mapping[str, str]) -> _Container:
         kind = machine_for(STAGES[name].work_for(self._config))
         machine: Machine = getattr(self._cluster.resources, kind)
-        own = {
-            "HOME": _SCRATCH,
-            "TMPDIR": _SCRATCH,
-            "USER": "whosaid",
-            RELAY_VARIABLE: _RELAYED,
-            MACHINE_VARIABLE: kind,
-        }
+        own = {"HOME": _SCRATCH, "TMPDIR": _SCRATCH, "USER": "whosaid", MACHINE_VARIABLE: kind}
         scratch = Path(tempfile.mkdtemp(dir=self._scratch))
         scratch.chmod(0o777)  # its parent keeps others out
         container = self._engine.client.containers.create(
@@ -253,7 +238,7 @@ class ContainerTasks(Tasks):
             labels={"whosaid.task": name},
         )
         self._stack.callback(_explained()(container.remove), force=True)
-        return _Container(container, name, f"cluster.resources.{kind}.memory, which is {machine.memory}", self._log)
+        return _Container(container, name, f"cluster.resources.{kind}.memory, which is {machine.memory}")
 
     def close(self) -> None:
         self._stack.close()

@@ -64,14 +64,13 @@ def _run_in(run: RunFolder, config: Config, output: Path, cache_uri: str, engine
     follow_results(output)
     with run.log.open("a", buffering=1, encoding="utf-8", errors="backslashreplace") as log:
         try:
-            with redirect_stdout(log), redirect_stderr(log):
-                environment = task_environment(tracking_uri)
-                tasks: Tasks = (
-                    ContainerTasks(engine, config, environment, log, output, predicts=False)
-                    if engine
-                    else ForkedTasks(environment, log, trains=lambda: _trains_networks(config, _news(run.path)))
-                )
-                run_dag(build_pipeline, config, platform, run.path, tasks, log)
+            environment = _task_environment(tracking_uri)
+            tasks: Tasks = (
+                ContainerTasks(engine, config, environment, log, output, predicts=False)
+                if engine
+                else ForkedTasks(environment, log, trains=lambda: _trains_networks(config, _news(run.path)))
+            )
+            _run_dag(build_pipeline, config, platform, run.path, tasks, log)
         except BaseException as error:
             drop_spare_model(run)  # first, because the disk may be full
             _mark_failed(config.model_copy(update={"tracking_uri": tracking_uri}), platform, error, log)
@@ -133,7 +132,7 @@ def _verdict(run_dir: Path) -> Verdict:
     return Verdict.load(next(run_dir.glob("*/promote/verdict")))
 
 
-def run_dag(
+def _run_dag(
     build: Callable[[Config, Platform], Any],
     config: Config,
     platform: Platform,
@@ -141,8 +140,8 @@ def run_dag(
     tasks: Tasks,
     log: TextIO,
 ) -> None:
-    with running_with(tasks), warnings.catch_warnings(action="ignore"):
-        local.init(tasks.runner, pipeline_root=str(run_dir))
+    with redirect_stdout(log), redirect_stderr(log), running_with(tasks), warnings.catch_warnings(action="ignore"):
+        local.init(tasks.RUNNER, pipeline_root=str(run_dir))
         # The URI may hold a password, so tasks get it from their environment and not as a parameter.
         pipeline = build(config.model_copy(update={"tracking_uri": None}), platform)
         try:
@@ -170,7 +169,7 @@ def _mark_failed(config: Config, platform: Platform, error: BaseException, log: 
         RETRIES.set(retries)
 
 
-def task_environment(tracking_uri: str) -> dict[str, str]:
+def _task_environment(tracking_uri: str) -> dict[str, str]:
     defaults = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "2", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "4"}
     defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # two tasks share a GPU, and the first would take all its memory
     required = {
@@ -194,12 +193,12 @@ def predict_locally(config: Config, output: Path, engine: Engine | None = None) 
     platform = Platform(run_key=run_key, cache_uri=config.cache_uri or str(output / "cache"))
     print(f"Predicting with {config.prediction.model or f'the champion of {config.name}'}", flush=True)
     with (run_dir / "run.log").open("a", buffering=1, encoding="utf-8", errors="backslashreplace") as log:
-        environment = task_environment(tracking_uri)
+        environment = _task_environment(tracking_uri)
         tasks: Tasks = (
             ContainerTasks(engine, config, environment, log, output, predicts=True)
             if engine
             else ForkedTasks(environment, log, trains=lambda: False)
         )
-        with using_cache(platform.cache_uri), redirect_stdout(log), redirect_stderr(log):
-            run_dag(build_prediction_pipeline, config, platform, run_dir, tasks, log)
+        with using_cache(platform.cache_uri):
+            _run_dag(build_prediction_pipeline, config, platform, run_dir, tasks, log)
     shutil.rmtree(run_dir)

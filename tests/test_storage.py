@@ -121,7 +121,7 @@ def test_an_empty_first_page_does_not_hide_a_folder(monkeypatch):
     more = "<IsTruncated>true</IsTruncated><NextContinuationToken>on</NextContinuationToken>"
 
     def answer(method, path, query, *_):
-        page = "<Contents><Key>f/a</Key></Contents>" if "continuation-token" in query else more
+        page = "<Contents><Key>f/a</Key><ETag>1</ETag></Contents>" if "continuation-token" in query else more
         return 200, f"<ListBucketResult>{page}</ListBucketResult>".encode()
 
     with stand_in(answer) as address:

@@ -22,13 +22,15 @@ from whosaid.stages.table import STAGES, Stage
 def speak(text: str) -> str:
     import sys
 
+    from whosaid.components.task import attempt
     from whosaid.core import messages
     from whosaid.core.errors import InputError
 
-    print("error: a library's noise")
-    messages.warning(f"two\nlines of {text}")
-    if text == "bad":
-        raise SystemExit(2) from InputError("row 3\nis bad")
+    with attempt("speak", None):
+        print("error: a library's noise", end="")
+        messages.warning(f"two\nlines of {text}")
+        if text == "bad":
+            raise InputError("row 3\nis bad")
     return f"{text}, forked: {sys.argv[0].endswith('forkserver.py')}"
 
 

@@ -60,10 +60,6 @@ def stamped(kind: str, content: dict[str, Any]) -> dict[str, Any]:
     return {"format": kind, "format_version": VERSIONS[kind], **content}
 
 
-def write_manifest(folder: Path, kind: str, content: dict[str, Any]) -> None:
-    write_json(folder / MANIFEST, stamped(kind, content))
-
-
 def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
     return checked(read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else {}, kind, str(folder))
 
@@ -91,7 +87,7 @@ class Manifest(BaseModel):
 
     def save(self, folder: Path) -> None:
         """After the artifact's other files."""
-        write_manifest(folder, self.FORMAT, self.model_dump(mode="json"))
+        write_json(folder / MANIFEST, stamped(self.FORMAT, self.model_dump(mode="json")))
 
 
 def digest(content: Any) -> str:

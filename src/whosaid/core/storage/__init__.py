@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import cache
 from itertools import islice
@@ -17,7 +17,7 @@ from typing import BinaryIO, NamedTuple, TypeVar
 
 from whosaid.core.errors import InputError
 from whosaid.core.limits import require_at_most
-from whosaid.core.storage.backend import Backend, Entry
+from whosaid.core.storage.backend import Backend, Entry, bucket_and_key
 
 _BACKENDS = {"": "backend:Local", "gs": "gcs:GoogleStorage", "s3": "s3:S3"}
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]*)://")
@@ -59,8 +59,10 @@ def join(address: str, *parts: str) -> str:
 
 def version(address: str) -> str | None:
     """A text that changes with the file's content; None where there is no such file."""
-    with _reaching(address) as backend:
-        return backend.version(address)
+    with _reaching(address) as backend, suppress(FileNotFoundError):
+        if not is_remote(address) or re.search("[^/]$", bucket_and_key(address)[1]):  # or it names a folder
+            return backend.version(address)
+    return None
 
 
 def is_file(address: str) -> bool:
@@ -89,28 +91,28 @@ class Match(NamedTuple):
     entries: list[Entry]  # a folder's files, as `list_entries` gives them
 
 
-def expand(pattern: str) -> list[str]:
-    """What an address or a glob names, sorted. Brackets in the name of a folder that exists are no pattern."""
+def find(pattern: str) -> list[Match]:
+    """What an address or a glob names, sorted. Brackets in the name of a folder that exists are no pattern.
+
+    In a bucket it costs one listing, however many files match.
+    """
     if is_file(pattern) or is_folder(pattern):
-        return [pattern]
+        return [_match(pattern)]
     if is_remote(pattern):
-        return [match.address for match in _matches_in_bucket(pattern)]
+        return _matches_in_bucket(pattern)
     path = Path(pattern)
     base = next(parent for parent in path.parents if parent.exists())
-    matches = glob.glob(str(path.relative_to(base)), root_dir=base, recursive=True)  # noqa: PTH207 - skips dot files
-    return sorted(str(base / match) for match in matches)
+    names = glob.glob(str(path.relative_to(base)), root_dir=base, recursive=True)  # noqa: PTH207 - skips dot files
+    return [_match(address) for address in sorted(str(base / name) for name in names)]
 
 
-def find(pattern: str) -> list[Match]:
-    """`expand`, with each file's version. In a bucket it costs one listing, however many files match."""
-    if is_remote(pattern) and not is_file(pattern) and not is_folder(pattern):
-        return _matches_in_bucket(pattern)
-    return [
-        Match(address, None, list_entries(address))
-        if is_folder(address)
-        else Match(address, version(address) or "", [])
-        for address in expand(pattern)
-    ]
+def expand(pattern: str) -> list[str]:
+    return [match.address for match in find(pattern)]
+
+
+def _match(address: str) -> Match:
+    is_whole = is_folder(address)
+    return Match(address, None, list_entries(address)) if is_whole else Match(address, version(address) or "", [])
 
 
 def _matches_in_bucket(pattern: str) -> list[Match]:
@@ -160,7 +162,7 @@ def write_bytes(address: str, content: bytes) -> None:
 
 
 def remove(address: str) -> None:
-    with _reaching(address, "removed") as backend:
+    with _reaching(address, "removed") as backend, suppress(FileNotFoundError):
         backend.remove(address)
 
 

@@ -21,9 +21,11 @@ class Backend(Protocol):
     """Failures are raised as OSError, after the retries that the service advises."""
 
     def version(self, address: str) -> str | None:
-        """None where there is no such file."""
+        """None, or FileNotFoundError, where there is no such file."""
 
-    def is_folder(self, address: str) -> bool: ...
+    def is_folder(self, address: str) -> bool:
+        """In a bucket, a folder is no more than its files."""
+        return any(self.walk(address, versions=False))
 
     def walk(self, folder: str, versions: bool) -> Iterator[Entry]:
         """Every file at any depth. Without `versions`, they may be left empty."""
@@ -32,8 +34,7 @@ class Backend(Protocol):
 
     def read(self, address: str) -> bytes: ...
 
-    def write(self, address: str, content: bytes) -> None:
-        """All or nothing, so that a killed or overlapping run never leaves half a file."""
+    def write(self, address: str, content: bytes) -> None: ...
 
     def remove(self, address: str) -> None: ...
 
@@ -43,7 +44,7 @@ def _leads_back(folder: Path) -> bool:
     return folder.is_symlink() and any(folder.samefile(parent) for parent in folder.parents)
 
 
-class Local:
+class Local(Backend):
     def version(self, address: str) -> str | None:
         try:
             status = Path(address).stat()
@@ -82,16 +83,12 @@ class Local:
             partial.unlink(missing_ok=True)
 
     def remove(self, address: str) -> None:
-        Path(address).unlink(missing_ok=True)
+        Path(address).unlink()
 
 
 def bucket_and_key(address: str) -> tuple[str, str]:
     bucket, _, key = address.partition("://")[2].partition("/")
     return bucket, key
-
-
-def bucket_and_prefix(folder: str) -> tuple[str, str]:
-    return bucket_and_key(folder.rstrip("/") + "/")
 
 
 class _Ranges(io.RawIOBase):

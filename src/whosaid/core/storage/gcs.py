@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, BinaryIO
 
@@ -13,11 +13,7 @@ from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from whosaid.core.storage.backend import Entry, bucket_and_key, bucket_and_prefix, ranged_file
-
-_PAGE_SIZE = 1000
-# Every write replaces a whole object with the same bytes, so it is as safe to repeat as a read.
-_RETRY = DEFAULT_RETRY
+from whosaid.core.storage.backend import Backend, Entry, bucket_and_key, ranged_file
 
 
 @contextmanager
@@ -30,7 +26,7 @@ def _as_os_errors() -> Iterator[None]:
         raise OSError(errno.EIO, str(error)[:300]) from error
 
 
-class GoogleStorage:
+class GoogleStorage(Backend):
     @cached_property
     def _client(self) -> Client:
         # The client would otherwise look for credentials and a project even for an emulator.
@@ -43,25 +39,16 @@ class GoogleStorage:
     @_as_os_errors()
     def _described(self, address: str) -> Any:
         blob = self._blob(address)
-        blob.reload(retry=_RETRY)
+        blob.reload(retry=DEFAULT_RETRY)
         return blob
 
-    def version(self, address: str) -> str | None:
-        if address.endswith("/") or not bucket_and_key(address)[1]:
-            return None
-        with suppress(FileNotFoundError):
-            return _version(self._described(address))
-        return None
-
-    @_as_os_errors()
-    def is_folder(self, address: str) -> bool:
-        bucket, prefix = bucket_and_prefix(address)
-        return any(self._client.list_blobs(bucket, prefix=prefix, max_results=1, retry=_RETRY))
+    def version(self, address: str) -> str:
+        return _version(self._described(address))
 
     def walk(self, folder: str, versions: bool) -> Iterator[Entry]:
-        bucket, prefix = bucket_and_prefix(folder)
+        bucket, prefix = bucket_and_key(folder.rstrip("/") + "/")
         with _as_os_errors():
-            for blob in self._client.list_blobs(bucket, prefix=prefix, page_size=_PAGE_SIZE, retry=_RETRY):
+            for blob in self._client.list_blobs(bucket, prefix=prefix):
                 yield Entry(blob.name.removeprefix(prefix), _version(blob))
 
     def open(self, address: str) -> BinaryIO:
@@ -69,21 +56,22 @@ class GoogleStorage:
 
         @_as_os_errors()
         def fetch(first: int, last: int) -> bytes:
-            return blob.download_as_bytes(start=first, end=last, checksum=None, retry=_RETRY)
+            return blob.download_as_bytes(start=first, end=last, checksum=None, retry=DEFAULT_RETRY)
 
         return ranged_file(blob.size, fetch)
 
     @_as_os_errors()
     def read(self, address: str) -> bytes:
-        return self._blob(address).download_as_bytes(retry=_RETRY)
+        return self._blob(address).download_as_bytes(retry=DEFAULT_RETRY)
 
     @_as_os_errors()
     def write(self, address: str, content: bytes) -> None:
-        self._blob(address).upload_from_string(content, "application/octet-stream", retry=_RETRY)
+        """It replaces a whole object with the same bytes, so it is as safe to repeat as a read."""
+        self._blob(address).upload_from_string(content, "application/octet-stream", retry=DEFAULT_RETRY)
 
+    @_as_os_errors()
     def remove(self, address: str) -> None:
-        with suppress(FileNotFoundError), _as_os_errors():
-            self._blob(address).delete(retry=_RETRY)
+        self._blob(address).delete(retry=DEFAULT_RETRY)
 
 
 def _version(blob: Any) -> str:

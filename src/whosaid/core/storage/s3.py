@@ -13,7 +13,7 @@ from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, IncompleteReadError
 
-from whosaid.core.storage.backend import Entry, bucket_and_key, bucket_and_prefix, ranged_file
+from whosaid.core.storage.backend import Backend, Entry, bucket_and_key, ranged_file
 
 _PAGE_SIZE = 1000
 _ATTEMPTS = 8
@@ -29,7 +29,7 @@ def _as_os_errors() -> Iterator[None]:
         raise OSError(errno.EIO, str(error)[:300]) from error
 
 
-class S3:
+class S3(Backend):
     @cached_property
     def _client(self) -> Any:
         settings = Config(retries={"mode": "standard", "total_max_attempts": _ATTEMPTS}, max_pool_connections=16)
@@ -39,28 +39,16 @@ class S3:
     def _head(self, address: str) -> dict[str, Any]:
         return self._client.head_object(**_named(address))
 
-    def version(self, address: str) -> str | None:
-        if address.endswith("/") or not bucket_and_key(address)[1]:
-            return None
-        with suppress(FileNotFoundError):
-            return self._head(address)["ETag"]
-        return None
-
-    @_as_os_errors()
-    def is_folder(self, address: str) -> bool:
-        """A page may be empty and yet have a successor, as where a versioned bucket's first keys were deleted."""
-        return any(page.get("Contents") for page in self._pages(address, 1))
+    def version(self, address: str) -> str:
+        return self._head(address)["ETag"]
 
     def walk(self, folder: str, versions: bool) -> Iterator[Entry]:
-        _, prefix = bucket_and_prefix(folder)
+        """A page may be empty and yet have a successor, as where a versioned bucket's first keys were deleted."""
+        bucket, prefix = bucket_and_key(folder.rstrip("/") + "/")
         with _as_os_errors():
-            for page in self._pages(folder, _PAGE_SIZE):
+            pages = self._client.get_paginator("list_objects_v2")
+            for page in pages.paginate(Bucket=bucket, Prefix=prefix, PaginationConfig={"PageSize": _PAGE_SIZE}):
                 yield from (Entry(item["Key"].removeprefix(prefix), item["ETag"]) for item in page.get("Contents", ()))
-
-    def _pages(self, folder: str, size: int) -> Iterator[dict[str, Any]]:
-        bucket, prefix = bucket_and_prefix(folder)
-        pages = self._client.get_paginator("list_objects_v2")
-        return pages.paginate(Bucket=bucket, Prefix=prefix, PaginationConfig={"PageSize": size})
 
     def open(self, address: str) -> BinaryIO:
         head = self._head(address)
