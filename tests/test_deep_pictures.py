@@ -83,7 +83,8 @@ def test_every_layout_of_tiff_gives_the_same_pixels(byteorder, compression):
     np.testing.assert_array_equal(decode(interleaved, depth=Depth(12)), RGB)
     planes = tiff(in_bits(RGB, 12).transpose(2, 0, 1), "u2", photometric="rgb", planarconfig="separate", **options)
     if compression:
-        assert "only the high byte" in examine(planes, Depth(12)).warning
+        with pytest.raises(ItemError, match="only the high byte"):
+            decode(planes, depth=Depth(12))
     else:
         np.testing.assert_array_equal(decode(planes, depth=Depth(12)), RGB)
 
@@ -138,6 +139,13 @@ def test_a_mix_of_depths_is_refused_unless_the_config_calls_the_pictures_dark(pr
     with pytest.raises(InputError, match=r"(?s)40 of 120 training pictures.*data.bit_depth: 16.*im000.png: 12 bits"):
         project.ingest()
     assert len(project.ingest("data.bit_depth=16").images) == 220
+
+
+def test_floats_that_would_be_black_are_refused(project):
+    for image_id, picture in zip(project.ids, digits()[0], strict=True):
+        project.picture(image_id).write_bytes(encoded(picture.astype(np.float32) / 65535, "TIFF"))
+    with pytest.raises(InputError, match="120 of 120 training pictures would be nearly black"):
+        project.ingest()
 
 
 def test_only_deep_pictures_leave_the_cache_when_their_decoding_changes(project):

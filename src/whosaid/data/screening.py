@@ -123,8 +123,8 @@ def _settled_depth(training: Mapping[Location, Inspection]) -> int | None:
     dark = [f"{place}: {own.bits} bits" for place, own in training.items() if own.warning and 0 < own.bits <= full - 4]
     if len(dark) > max(_DARK_SHARE * len(training), 1):
         raise InputError(
-            f"{len(dark):,} of {len(training):,} training pictures would be nearly black beside the others, which use "
-            f"{full} bits. Convert all to one depth, or set data.bit_depth: {full} if they are dark:{bullet_list(dark)}"
+            f"{len(dark):,} of {len(training):,} training pictures would be nearly black at a depth of {full} bits. "
+            f"Scale all to one range, or set data.bit_depth: {full} if they are just dark:{bullet_list(dark)}"
         )
     return bits
 

@@ -1,6 +1,7 @@
 """From a file's bytes to upright 8-bit RGB. The Beam stage and the served model share this code."""
 
 import io
+import math
 import re
 import sys
 import warnings
@@ -86,7 +87,7 @@ def decode(content: bytes, at_least: int | None = None, depth: Depth = DECLARED_
         picture = open_picture(content)
         if depth.rules > 1 and is_deep(picture):
             _require_decodable(*picture.size)
-            return eight_bits(picture, content, depth.bits)[0].convert("RGB")
+            return _eight_bits(picture, content, depth)[0].convert("RGB")
         full_size = picture.size
         if at_least:
             picture.draft(None, (at_least, at_least))
@@ -118,7 +119,7 @@ def examine(content: bytes, depth: Depth = DECLARED_DEPTH) -> Examination:
         if is_deep(picture) and depth.rules == 1:
             doubt = "a deep picture, which this model decodes by its type's full range. Retrain to use its depth"
         elif is_deep(picture):
-            doubt, bits = eight_bits(picture, content, depth.bits)[1]
+            doubt, bits = _eight_bits(picture, content, depth)[1]
         # A camera's JPEG often carries a preview as a second frame.
         if picture.format != "MPO" and (pages := getattr(open_picture(content), "n_frames", 1)) > 1:
             doubt = f"{doubt}; {pages - 1:,} of its {pages:,} pages are unused: only the first is read"
@@ -156,11 +157,10 @@ def _raw_mode(picture: Any) -> str:
     return arguments[0] if isinstance(arguments, tuple) else arguments
 
 
-def eight_bits(picture: Any, content: bytes, bit_depth: int | None) -> tuple[Image.Image, Examination]:
+def _eight_bits(picture: Any, content: bytes, depth: Depth) -> tuple[Image.Image, Examination]:
     """The upright picture, and what had to be assumed."""
     tags = _tags(picture)
-    if picture.format == "PPM" and picture.tile[0].codec_name != "raw":  # Pillow has scaled it by its declared maximum
-        bit_depth = 16
+    is_scaled = picture.format == "PPM" and picture.tile[0].codec_name != "raw"  # by Pillow, to its declared maximum
     is_grey = Image.getmodebands(picture.mode) == 1
     coarse = not is_grey and _has_packed_planes(picture, tags)
     if is_grey:
@@ -173,12 +173,12 @@ def eight_bits(picture: Any, content: bytes, bit_depth: int | None) -> tuple[Ima
     lowest, highest = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
     black, white, doubt, bits = (
         _declared(tags, content, lowest, highest)
-        or _from_setting(bit_depth, highest, values.dtype.kind == "f")
+        or _from_setting(16 if is_scaled else depth.bits, highest, values.dtype.kind == "f")
         or _from_type(tags, values.dtype.kind == "f", lowest, highest)
     )
     shares = np.nan_to_num((values.astype(np.float32) - black) / (white - black)).clip(0, 1)
-    if coarse and white < 65535:
-        doubt = "only the high byte of its separate, compressed planes is read. Save it with interleaved colours"
+    if coarse and white < 65535 and depth.rules > 2:
+        raise ItemError("only the high byte of separate, compressed planes is read. Save it with interleaved colours")
     if tags.get(_PHOTOMETRIC) == 0:  # white is zero, which Pillow heeds only up to 8 bits
         shares = 1 - shares
     return Image.fromarray(np.rint(255 * shares * opacity).astype(np.uint8)), Examination(doubt, bits)
@@ -260,7 +260,7 @@ def _from_type(tags: dict, floats: bool, lowest: float, highest: float) -> Range
     is_dark = 0 < highest < white / 4
     if white == 1:
         doubt = f"its floats reach only {highest:.2g} where 1 is white, so it is nearly black. Scale them"
-        return Range(0, 1, doubt if is_dark else "")
+        return Range(0, 1, doubt, math.ceil(255 * highest).bit_length()) if is_dark else Range(0, 1)
     bits = int(highest / (1 + _OVERSHOOT * floats)).bit_length()
     doubt = f"it uses only the low {bits} of {white.bit_length()} bits, and is nearly black beside deeper pictures"
     return Range(0, white, doubt if is_dark else "", bits)
