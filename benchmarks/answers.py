@@ -15,13 +15,13 @@ import whosaid
 from whosaid.config import Config
 from whosaid.evaluation.results import aligned
 
-E5 = {"name": "intfloat/e5-small-v2", "prompt": "query: "}
+E5 = "intfloat/e5-small-v2"
 SETS = {  # the question, the encoder, and the column whose items go together
     "restaurant_stars": (None, E5, None),
     "headline_emotions": ("valence", E5, None),
-    "relevance": (None, {"name": "hashing"}, "query"),
-    "movie_ratings": (None, {"name": "hashing"}, None),
-    "relations": (None, {"name": "sentence-transformers/all-MiniLM-L6-v2"}, None),
+    "relevance": (None, "hashing", "query"),
+    "movie_ratings": (None, "hashing", None),
+    "relations": (None, E5, None),
 }
 Metric = Callable[[np.ndarray, np.ndarray], float]
 OF_RATINGS: dict[str, Metric] = {
@@ -36,12 +36,14 @@ OF_TAGS: dict[str, Metric] = {
 
 def embeddings(name: str, folder: Path) -> pd.DataFrame:
     backbone, items = SETS[name][1], DATA / name / "items.parquet"
-    file = folder / f"{name}__{backbone['name'].rpartition('/')[2]}.npz"
+    file = folder / f"{name}__{backbone.rpartition('/')[2]}.npz"
     if not file.exists():
         from whosaid.data.screening import screen_items
         from whosaid.training.features.encoders import embed_items
 
-        config = Config.model_validate({"data": {"grades": "unused", "items": str(items)}, "backbone": backbone})
+        config = Config.model_validate(
+            {"data": {"grades": "unused", "items": str(items)}, "backbone": {"name": backbone}}
+        )
         found = screen_items(config.data, dict.fromkeys(pd.read_parquet(items)["image_id"], "train"))
         folder.mkdir(parents=True, exist_ok=True)
         vectors = embed_items(config, found.traits, [item.location for item in found.usable.values()])

@@ -10,5 +10,6 @@ data:
   items: ../../shared/data/relations/items.parquet
   reference: ../../shared/data/relations/gold.csv
 answer_type: tags
+backbone: intfloat/e5-small-v2
 methods: [bn, kernel-em]
 replicates: 1

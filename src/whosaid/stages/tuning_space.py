@@ -46,6 +46,7 @@ def _series(factors: tuple[int, ...], low: float, high: float) -> tuple[float, .
 
 
 _DIGITS = tuple(range(1, 10))
+_LARGE_L2 = (*range(20, 151, 10), 200, 300, 400, 500, 1000)
 # Its grids. Each has the value that the paper's Table 4 gives.
 APPENDIX_H_GRIDS: Space = APPENDIX_H | {
     "training.learning_rate": _series((1, 3), 1e-7, 0.03),
@@ -54,20 +55,7 @@ APPENDIX_H_GRIDS: Space = APPENDIX_H | {
     "training.head_l2": _series((1, 4), 1e-5, 0.04),
     "averaging.learning_rate": _series((1, 3), 1e-7, 0.03),
     "averaging.head_l1": (0.001, *_series(_DIGITS, 0.01, 10), 100, 1000),
-    "averaging.head_l2": (
-        0.001,
-        0.01,
-        *_series(_DIGITS, 0.1, 1),
-        5,
-        10,
-        15,
-        *range(20, 151, 10),
-        200,
-        300,
-        400,
-        500,
-        1000,
-    ),
+    "averaging.head_l2": (0.001, 0.01, *_series(_DIGITS, 0.1, 1), 5, 10, 15, *_LARGE_L2),
 }
 
 
