@@ -142,6 +142,7 @@ def test_each_question_has_its_own_figures_in_mlflow_and_its_part_of_one_report(
     assert len(ids) == len(set(ids))
     assert set(re.findall(r' href="#([^"]+)"', page)) <= set(ids)
     assert page.count("Who grades well") == 3
+    assert "as_class" not in page
     assert "The question rare is left out" in page
     assert len(read_rows(project.at("results/question-size/consensus.csv")[0])) == 120
 
@@ -260,6 +261,14 @@ def test_provisional_test_labels_are_the_consensus_that_knows_the_families(tmp_p
     else:
         np.testing.assert_allclose(labels["answer"].astype(float), found.score[places], atol=1e-6)
         assert snapshot.answers(snapshot.rows("train"))[0].family.max() == 0
+
+
+def test_a_class_with_a_semicolon_is_the_same_in_the_reference(tmp_path):
+    project = Project(tmp_path)
+    for row in project.grades + project.reference:
+        row["grade"] = row["grade"].replace("zero", "nought; nil")
+    del project.settings["classes"]
+    assert sorted(project.ingest().classes) == ["nought; nil", "one", "three", "two"]
 
 
 def test_labels_must_say_which_question_they_answer(tmp_path):

@@ -50,7 +50,7 @@ def answer_consensus(
     else:
         found = tag_consensus(own, trusted[graded], panel, skill)
     predicted[graded], targets[graded], doubt[graded] = found.predicted, found.targets, found.doubt
-    return replace(found, predicted=predicted, targets=targets, doubt=doubt)
+    return replace(found, predicted=predicted, targets=targets, doubt=doubt, blocs=panel.blocs)
 
 
 def plain_consensus(answers: Answers, trusted: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 from scipy.special import expit
 
-from whosaid.consensus.blocs import Blocs, find_blocs
+from whosaid.consensus.blocs import Bloc, Blocs, find_blocs
 from whosaid.consensus.opinions import Opinions
 
 Numbers = np.ndarray | Sequence[float]
@@ -117,6 +117,7 @@ class Panel:
             in_camp[bloc.graders] |= bloc.reason == "camp"
             if bloc.reason == "copies":
                 original[bloc.graders] = bloc.graders[0]
+        self.blocs = found.found
         widest = sorted((bloc.graders for bloc in found.found if bloc.reason != "copies"), key=len)[-_MOST_PARTIES:]
         self.parties = [np.isin(answers.grader, graders) for graders in widest]
         # The items on which the grades cannot say which camp is right, and the graders who mostly saw such.
@@ -169,6 +170,7 @@ class AnswerConsensus:
     information: np.ndarray  # [graders]: as how many trusted labels those items measure them
     graders: dict[str, np.ndarray]  # their other figures, by name
     interval_of: str = ""  # what a rating's interval holds
+    blocs: Sequence[Bloc] = ()
 
 
 def skills_elsewhere(questions: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]], n_graders: int) -> np.ndarray:

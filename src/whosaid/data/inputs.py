@@ -178,9 +178,10 @@ def _questions(
         )
     for name in names:
         question, own = config.question(name), tables.get(name, grades.take(np.zeros(0, int)))
-        own = own if question.answer_type == "tags" else as_classes(own)
         val, test = (rows_about(name, reference.get(split, NO_LABELS), several) for split in ("val", "test"))
         known = rows_about(name, trusted, several)
+        if question.answer_type != "tags":
+            own, val, test, known = map(as_classes, (own, val, test, known))
         if provisional := not reference or (several and not len(test)):
             adjudicated = known.texts("image_id") + val.texts("image_id")
             with messages.about(name if several else ""):

@@ -94,7 +94,8 @@ def _store(job: Job, inputs: Inputs, rows_read: int, warnings: list[str]) -> Non
     Snapshot(images, grade_table, manifest).save(job["snapshot"])
     test = inputs.reference["test"]
     test = test.where(test.among("image_id", inputs.image_ids[-counts["test"] :]))
-    further = sorted(set(test.cells.column_names) - {"image_id", "grade", "split", "question"})
+    named = {key for key in test.keys if not key.startswith("#")}
+    further = sorted(named - {"image_id", "grade", "split", "question"})
     labels = {"image_id": test.cells["image_id"], **_answer_columns(test, bins)}
     save_test_labels(job["test_labels"], pa.table(labels | {USER_COLUMN + key: test.cells[key] for key in further}))
 

@@ -70,7 +70,8 @@ class AnswerEvidence:
             half = Z / np.sqrt(np.maximum(self.consensus.information - 3, 1e-9))
             low, high = (np.tanh(np.arctanh(value.clip(-0.9999, 0.9999)) + own) for own in (-half, half))
             offset, noise = self.consensus.graders["offset"], self.consensus.graders["noise"]
-            lean = Estimate(offset, offset - half * noise, offset + half * noise)
+            reach = Z * noise / np.sqrt(np.maximum(self.consensus.information - 1, 1))
+            lean = Estimate(offset, offset - reach, offset + reach)
         else:
             low, high = wilson(value * self.consensus.information, self.consensus.information)
         if not measured.any():

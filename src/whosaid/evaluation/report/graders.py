@@ -53,7 +53,7 @@ def grader_section(
     write_records(folder / "graders.csv", listed)
     matrices = _write_confusion(evidence, rows, order, folder) if isinstance(evidence, Evidence) else defaultdict(dict)
     measured = [row["reliability"] for row in rows if row["compared_images"] >= FEWEST_FOR_A_STATUS]
-    found_blocs = evidence.annotators.blocs if isinstance(evidence, Evidence) else []
+    found_blocs = evidence.annotators.blocs if isinstance(evidence, Evidence) else evidence.consensus.blocs
     blocs = [replace(bloc, graders=np.sort(np.argsort(order)[bloc.graders])) for bloc in found_blocs]
     download = (folder / "graders.csv").read_bytes()
     return {
