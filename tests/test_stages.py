@@ -66,11 +66,16 @@ def test_predict_on_raw_pictures_scores_what_evaluation_reported(request, tmp_pa
         )
 
 
-@pytest.mark.parametrize(("mode", "method"), [fit for fit in EVERY_FIT if METHODS[fit[1]].code])
+@pytest.mark.parametrize(("mode", "method"), EVERY_FIT)
 def test_every_method_learns(request, mode, method):
-    for fit in request.getfixturevalue(mode)[1]["training"][method]["fits"]:
-        assert max(point["val_binary_auc"] for point in fit["curve"]) > 85
-        assert min(point.get("val_error", 0) for point in fit["curve"]) < 40  # chance is 75
+    evaluation = request.getfixturevalue(mode)[1]
+    figures = evaluation["results"]["methods"][method]["val"]
+    curves = [[{f"val_{name}": own["mean"] for name, own in figures.items()}]]  # of a method without epochs
+    if METHODS[method].family not in ("estimator", "ensemble"):
+        curves = [fit["curve"] for fit in evaluation["training"][method]["fits"]]
+    for curve in curves:
+        assert max(point["val_binary_auc"] for point in curve) > 85
+        assert min(point.get("val_error", 0) for point in curve) < 40  # chance is 75
 
 
 def test_the_binary_baseline_gives_table_5_and_stops_on_auc(trained):
