@@ -89,8 +89,8 @@ def described_by(manifest):
 
 
 def test_every_stored_manifest_opens_with_todays_class(tmp_path):
-    for stage in STAGES.values():
-        importlib.import_module(stage.module)
+    for module in ("whosaid.stages.output_folder", *(stage.module for stage in STAGES.values())):
+        importlib.import_module(module)
     classes, opened = {manifest.FORMAT: manifest for manifest in described_by(Manifest)}, set()
     for number, path in enumerate(RELEASED.rglob("*.tar.xz")):
         with tarfile.open(path) as archive:
