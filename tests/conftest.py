@@ -22,7 +22,7 @@ QUICK = {
     *("referral", "simulation", "tools", "unknowable_figures"),
 }
 # They start first, so that no worker is left with a long file while the other has finished.
-LONGEST = {"stages", "in_pods", "deployment", "reuse", "pipeline", "encoders", "finetuning", "released_output"}
+LONGEST = {"stages", "in_pods", "deployment", "pipeline", "finetuning", "dask", "retraining", "upkeep"}
 
 
 def pytest_collection_modifyitems(items):

@@ -61,6 +61,8 @@ def test_new_rows_retrain_and_the_password_is_nowhere(server, project, tmp_path,
     grades[-30:].to_sql("grades", owner, index=False, if_exists="append")
     assert scheduled_run()["changes"]["grades_added"] == 30
     assert len(connect(uri).search_model_versions("name = 'eyes'")) == 2
+    project.settings["tracking_uri"] = "https://mlflow.example.org"
+    project.settings["cluster"] = {"pipeline_root": "gs://b/root", "image_repository": "registry.example.org/team"}
     assert main(["compile", str(project.write()), f"--output={tmp_path / 'pipeline.yaml'}"]) == 0
     assert address in (tmp_path / "pipeline.yaml").read_text()
     written = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
