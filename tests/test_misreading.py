@@ -240,8 +240,8 @@ DOUBTFUL = {
     "no header": (text_of(ROWS), "no header", ROWS),
     "a grader's column of another name": (long(header=("image", "who", "label")), "no column named grader_id", ROWS),
     "no usual name": (long("p", lambda n: n % 2, header=("pic", "who", "says")), "", ROWS),
-    "a row's number as id": (long("id", str, header=("frame", "rater", "label")), "Is it frame?", ROWS),
-    "the true class": (long("class", lambda n: n // 3 % 3, header=("image", "rater", "says")), "Is it says?", ROWS),
+    "a row's number as id": (long("id", str, header=("frame", "rater", "label")), "It may be frame", ROWS),
+    "the true class": (long("class", lambda n: n // 3 % 3, header=("image", "rater", "says")), "It may be says", ROWS),
     "a consensus among the graders": (long() + "eye_00.jpg,consensus,0\n", "'consensus' would be a grader", ROWS),
     "a wide table with the true label": (wide(label=lambda i: i % 3), "no column named grader_id", ROWS),
     "a question under another name": (text_of([("image", "rater", "label", "which"), *TWO]), "which tells", TWO),
@@ -295,6 +295,7 @@ DOUBTFUL = {
         ROWS,
     ),
     "lists side by side": (lines(records(lambda own: {"by": [*own], "said": [*own.values()]})), "no column", ROWS),
+    "lists under usual names": (lines(records(lambda own: {"rater": [*own], "label": [*own.values()]})), "lists", ROWS),
     "pairs": (lines(records(lambda own: {"votes": [*own.items()]})), "no column", ROWS),
     "rows as lists": (json.dumps(ROWS), "no header", ROWS),
     "a list a grader": (
@@ -391,9 +392,10 @@ def test_no_row_of_data_is_taken_for_a_header(read):
     rows[:2] = [["a.jpg", "", "2", ""], ["b.jpg", "0", "1", "2"]]
     assert len(read(text_of(rows))) == 34
     numbers = [(n // 3, n % 3, ROWS[n][2]) for n in range(36)]
-    for places in ("012", "123", ["#1", "#2", "#3"]):
-        grades = read(text_of(numbers), columns=dict(zip(("image_id", "grader_id", "grade"), places, strict=True)))
-        assert grade_rows(grades) == sorted((str(i), str(j), k) for i, j, k in numbers)
+    grades = read(text_of(numbers), columns={"image_id": "#1", "grader_id": "#2", "grade": "#3"})
+    assert grade_rows(grades) == sorted((str(i), str(j), k) for i, j, k in numbers)
+    with pytest.raises(InputError, match="--column 'image_id=#1' --column 'grader_id=#2'"):
+        read(text_of(numbers), columns={"image_id": "0", "grader_id": "1", "grade": "2"})
     telling = [("pic", "who", "says"), *ROWS[:5], ("case", "expert", "label"), *ROWS[5:]]
     assert len(read(text_of(telling), columns={"image_id": "pic", "grader_id": "who", "grade": "says"})) == 37
     with pytest.raises(InputError, match="row 6: this is the header, but rows above it look like data"):

@@ -203,9 +203,6 @@ EXPORTS = {
     "long by grader": json.dumps({j: {i: own[j] for i, own in STUDY.items()} for j in GRADERS}),
     "long pandas columns": pd.DataFrame(ROWS, columns=["image", "rater", "label"]).to_json(),
     "long pandas rows": pd.DataFrame(ROWS, columns=["image", "rater", "label"]).to_json(orient="index"),
-    "long lists side by side": lines(
-        {"image": i, "rater": list(own), "label": list(own.values())} for i, own in STUDY.items()
-    ),
 }
 
 

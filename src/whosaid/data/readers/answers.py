@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ from whosaid.data.values import parse_numbers
 EMPTY_LIST = "[]"
 _AS_CLASS = "#as_class"
 _LEVEL = "\u241f"  # before each of a taxonomy's levels, until all files are read
-_DRAWN = {"points|polygon": "polygons", "width|bbox|bounding|xtl": "boxes", "rle|brush|mask": "masks", "text": "text"}
 _ROUNDING = 0.005  # of a probability that is written with two decimals
 
 
@@ -45,13 +43,6 @@ def _unwrapped(value: Any) -> Any:
         is_plain = all(isinstance(item, str) for item in items)
         return "|".join(dict.fromkeys(filter(None, items))) if is_plain else items[0] if len(items) == 1 else items
     return str(value).lower() if isinstance(value, bool) else value or ""
-
-
-def describe_answers(answers: Sequence[Any]) -> str:
-    if (sample := next((answer for answer in answers if not isinstance(answer, str)), None)) is None:
-        return "is empty"
-    kinds = (kind for marks, kind in _DRAWN.items() if re.search(f"'({marks})", str(sample)))
-    return f"holds {next(kinds, 'structured answers')}"
 
 
 def with_plain_grades(table: TextTable, heading: str, classes: Sequence[str]) -> TextTable:
@@ -88,20 +79,23 @@ def no_grade_keys(found: set[str], reading: Reading, classes: Sequence[str]) -> 
     return {"", *(MISSING_MARKS - meant), *map(class_key, reading.missing)}
 
 
+def _aliases(reading: Reading) -> dict[str, str]:
+    return {class_key(alias): name for alias, name in reading.class_aliases.items()}
+
+
 def with_aliases_resolved(table: TextTable, reading: Reading) -> TextTable:
-    names = {class_key(alias): name for alias, name in reading.class_aliases.items()}
+    names = _aliases(reading)
     answers = table.distinct("grade") if names else ()
     return table.translated("grade", {text: names[key] for text in answers if (key := class_key(text)) in names})
 
 
-def with_marks_emptied(table: TextTable, reading: Reading, classes: Sequence[str]) -> tuple[TextTable, list[str]]:
-    """Also returns warnings."""
+def with_marks_emptied(table: TextTable, reading: Reading, classes: Sequence[str]) -> TextTable:
     keys = {text: class_key(text) for text in table.distinct("grade")}
     no_grade = no_grade_keys(set(keys.values()), reading, classes)
     marks = [text for text, key in keys.items() if text and key in no_grade]
-    unasked = ", ".join(repr(text) for text in marks if keys[text] not in map(class_key, reading.missing))
-    warnings = [f"{unasked} is read as an empty grade. If it is a class, list it under classes."] if unasked else []
-    return table.translated("grade", dict.fromkeys(marks, "")), warnings
+    if unasked := ", ".join(repr(text) for text in marks if keys[text] not in map(class_key, reading.missing)):
+        table = table.warned(f"{unasked} is read as an empty grade. If it is a class, list it under classes.")
+    return table.translated("grade", dict.fromkeys(marks, ""))
 
 
 def ticks_in(text: str, answers: set[str]) -> list[str]:
@@ -117,7 +111,7 @@ def ticks_in(text: str, answers: set[str]) -> list[str]:
 
 def with_tags_joined(table: TextTable, reading: Reading, classes: Sequence[str]) -> TextTable:
     """Tags in one cell are joined by `|`, with their aliases resolved, and an empty list is `none`."""
-    aliases = {class_key(alias): name for alias, name in reading.class_aliases.items()}
+    aliases = _aliases(reading)
     whole = set(map(class_key, [*classes, *aliases.values(), *reading.ungradable, *reading.missing]))
     answers, joined = set(map(class_key, table.distinct("grade"))), {}
     for text in table.matching("grade", r"[|;,\n]|^\[\]$|\]\s*\["):
@@ -168,20 +162,16 @@ def with_probabilities_checked(table: TextTable, reading: Reading) -> TextTable:
     foreign = stated & graded & np.isin(source, source[stated & graded & ~fits])
     if foreign.any():
         warning = "the p_ columns do not favour each row's grade, so these graders' grades count in their place"
-        table = replace(
-            table,
-            warnings=(*table.warnings, f"{warning}: {', '.join(table.where(foreign).distinct('grader_id')[:10])}"),
-        )
-    aliases = {class_key(alias): name for alias, name in reading.class_aliases.items()}
-    names = [aliases.get(class_key(name), name) for name in named.values()]
+        table = table.warned(f"{warning}: {', '.join(table.where(foreign).distinct('grader_id')[:10])}")
+    names = [_aliases(reading).get(class_key(name), name) for name in named.values()]
     spelling = {f"p_{class_key(name)}": name for name in names}
     merging = np.equal.outer([f"p_{class_key(name)}" for name in names], list(spelling))  # aliases add up
     merged, given = np.nan_to_num(shares) @ merging, filled @ merging & ~foreign[:, None]
-    columns = {key: pa.array(merged[:, place], mask=~given[:, place]) for place, key in enumerate(spelling)}
+    columns = {f"p_{name}": pa.array(merged[:, n], mask=~given[:, n]) for n, name in enumerate(spelling.values())}
     likeliest = pa.array(list(spelling.values()), TEXT).take(merged.argmax(axis=1))
-    columns["grade"] = pc.if_else(stated & ~graded, likeliest, table.cells["grade"])
-    headings = {**table.headings, **{key: f"p_{name}" for key, name in spelling.items()}}
-    return replace(table.with_columns(columns, drop=list(named)), headings=headings)
+    return table.with_headed(
+        columns | {"grade": pc.if_else(stated & ~graded, likeliest, table.cells["grade"])}, [*named]
+    )
 
 
 def _numbers(table: TextTable, key: str) -> np.ndarray:
@@ -192,8 +182,9 @@ def _numbers(table: TextTable, key: str) -> np.ndarray:
 
 def stated_probabilities(table: TextTable, classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """The numbers of the rows that state probabilities, and those as [rows, classes], each row adding up to 1."""
-    keys = [f"p_{class_key(name)}" for name in classes]
-    own = set(keys).intersection(probability_columns(table))
+    named = {class_key(name): key for key, name in probability_columns(table).items()}
+    keys = [named.get(class_key(name), "") for name in classes]
+    own = set(filter(None, keys))
     if not own:
         return np.zeros(0, int), np.zeros((0, len(keys)))
     rows = np.flatnonzero(np.any([table.filled(key) for key in own], axis=0))

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache
 from itertools import permutations
 from typing import Any
@@ -13,9 +12,9 @@ from whosaid.config.reading import Reading
 from whosaid.core.errors import Option
 from whosaid.data.readers.columns import GRADE_COLUMNS, side_columns, stem, usual_columns
 from whosaid.data.readers.grid import Grid, kappa
-from whosaid.data.readers.nested import parsed, spread
+from whosaid.data.readers.nested import parsed, spread, text_at
 from whosaid.data.readers.sql import quoted
-from whosaid.data.readers.table import TextTable
+from whosaid.data.readers.table import OBJECTS, TextTable
 
 _ROWS, _COLUMNS, _BEST = 3000, 10, 4
 
@@ -23,9 +22,9 @@ _ROWS, _COLUMNS, _BEST = 3000, 10, 4
 def role_options(table: TextTable, known: dict[str, str], only_if_apt: bool = False) -> list[Option]:
     """Columns for the roles that are not `known`: item and grader tell the rows apart, and an item's grades agree."""
     table = table.take(np.arange(min(len(table), _ROWS)))
-    side = side_columns({key: table.heading(key) for key in table.keys}) - {"verdict", "patient", "patient_id"}
+    side = side_columns(table, table.keys) - {"verdict", "patient", "patient_id"}
     free = [key for key in table.keys if key not in (*known.values(), *side, "question", "round")]
-    free = [key for key in free[:_COLUMNS] if table.kinds(key) > 1 and not table.matching(key, r"^\[?\s*\{")]
+    free = [key for key in free[:_COLUMNS] if table.kinds(key) > 1 and not table.matching(key, OBJECTS)]
     kinds, rows = cache(table.kinds), len(table)
 
     def agreement(image: str, grade: str) -> float:
@@ -47,24 +46,14 @@ def role_options(table: TextTable, known: dict[str, str], only_if_apt: bool = Fa
             merit = 2 * apart + agreement(image, grade) + 0.1 * (kinds(image) > kinds(grader)) - kinds(grade) / rows
             ranked.append((merit, {"columns": {role: table.name(key) for role, key in roles.items()}}))
     options: list[Option] = [option for _, option in sorted(ranked, key=lambda own: -own[0])[:_BEST]]
-    if (
-        missing == ["grade"]
-        and len(
-            asked := [
-                key
-                for key in free
-                if kinds(known["image_id"], key) > kinds(known["image_id"]) and 2 * kinds(key) < rows
-            ]
-        )
-        > 1
-    ):
-        options.append(
-            {"query": f"select * from file unpivot (grade for question in ({', '.join(map(quoted, asked))}))"}
-        )
+    if missing == ["grade"]:  # a column a question
+        item = known["image_id"]
+        asked = ", ".join(quoted(key) for key in free if kinds(item, key) > kinds(item) and 2 * kinds(key) < rows)
+        options += [{"query": f"select * from file unpivot (grade for question in ({asked}))"}] * ("," in asked)
     if "grader_id" in missing and not only_if_apt:
         names = [key for key in table.keys if key not in (known.get("image_id"), *side)]
         for keys in (names, [key for key in names if key != known.get("grade")]):  # a wide table, with a `label` too
-            graders = Grid.of(table, keys, Reading()).sharing_a_scale().answered()
+            graders = [key for key in Grid.of(table, keys, Reading()).sharing_a_scale() if table.filled(key).any()]
             options[:0] = [{"columns": {"graders": list(map(table.name, graders))}}] * (1 < len(graders) < 100)
         if len(numbers := [key for key in free if not table.matching(key, r"[^-\d.,]")]) > 1 and "grade" in missing:
             options.append({"columns": {"graders": list(map(table.name, numbers))}})
@@ -79,6 +68,14 @@ def _collections(cells: list[Any], path: tuple[str, ...]) -> Iterator[tuple[tupl
         yield path, [cell if isinstance(cell, type(longest)) else type(longest)() for cell in cells]
     for name in list(longest)[:3] if isinstance(longest, dict) and len(path) < 3 and len(longest) <= _COLUMNS else ():
         yield from _collections([cell.get(name) if isinstance(cell, dict) else None for cell in cells], (*path, name))
+
+
+def unpivoted(id_key: str, keys: list[str], pattern: str) -> Iterator[Option]:
+    """For headings that name a grader and a question, in the two groups of `pattern`."""
+    source = f"file unpivot (grade for h in ({', '.join(map(quoted, keys))}))"
+    for grader, question in permutations(f"regexp_extract(h, '{pattern}', {group})" for group in (1, 2)):
+        roles = f"{quoted(id_key)} as image_id, {grader} as grader_id, {question} as question"
+        yield {"query": f"select {roles}, grade from {source}"}
 
 
 def paired_series(table: TextTable) -> list[Option]:
@@ -100,13 +97,10 @@ def other_shapes(table: TextTable) -> list[Option]:
     items, people = (usual_columns(table, role) for role in GRADE_COLUMNS[:2])
     if people and not items:
         return _shapes(table, people[0], "grader_id", "image_id")
-    key = next(iter(items or [key for key in table.keys[:3] if _names_rows(table, key)]), None)
+    unique = [key for key in table.keys[:3] if table.kinds(key) == len(table) and not table.matching(key, r"^[\[{]")]
+    key = next(iter(items or unique), None)
     by_grader = _shapes(table, key, "grader_id", "image_id") if key in ("id", "key", "name") else []
     return _shapes(table, key, "image_id", "grader_id") + by_grader
-
-
-def _names_rows(table: TextTable, key: str) -> bool:
-    return table.kinds(key) == len(table) and not table.matching(key, r"^[\[{]")
 
 
 def _shapes(table: TextTable, owner_key: str | None, owner: str, other: str) -> list[Option]:
@@ -124,19 +118,7 @@ def _shapes(table: TextTable, owner_key: str | None, owner: str, other: str) -> 
             place, longest = ".".join([f"json({quoted(key)})", *map(quoted, path[1:])]), max(own, key=len)
             inner = next(iter(longest.values() if isinstance(longest, dict) else longest))
             if isinstance(longest, list) and isinstance(inner, dict):
-                fields = {".".join([*path, name]).lower(): name for name in inner}
-                flat = spread(
-                    table,
-                    {
-                        at: [[one.get(name) if isinstance(one, dict) else None for one in cell] for cell in own]
-                        for at, name in fields.items()
-                    },
-                )
-                known = {owner: owner_key} if owner_key else {}
-                kept = replace(flat, cells=flat.cells.select([*known.values(), *fields]))
-                options += [
-                    {"columns": known | one["columns"]} for one in role_options(kept, known) if "columns" in one
-                ]
+                options += _field_options(table, path, own, {owner: owner_key} if owner_key else {})
             elif isinstance(longest, list) and isinstance(inner, list):
                 pair = f"unnest({place}::text[][])"
                 queries += [f"{start}, {pair}[{n}] as {other}, {pair}[{3 - n}] as grade from file" for n in (1, 2)]
@@ -153,12 +135,19 @@ def _shapes(table: TextTable, owner_key: str | None, owner: str, other: str) -> 
         graders = [f"{key}.{name}" for key, own in objects.items() if name in own]
         options += [{"columns": {"graders": graders}}] * (count > 1)
     names = [sql for sql, own in lists.items() if all(len(set(map(str, cell))) == len(cell) for cell in own)]
-    pairs = [
-        (f"unnest({a})", b) for a in names for b in lists if a != b and [*map(len, lists[a])] == [*map(len, lists[b])]
-    ]
-    pairs = pairs or [(f"generate_subscripts({sql}, 1)", sql) for sql, own in lists.items() if max(map(len, own)) > 1]
+    sizes = {sql: list(map(len, own)) for sql, own in lists.items()}
+    pairs = [(f"unnest({who})", what) for who in names for what in lists if who != what and sizes[who] == sizes[what]]
+    pairs = pairs or [(f"generate_subscripts({sql}, 1)", sql) for sql in lists if max(sizes[sql]) > 1]
     queries[:0] = [f"{start}, {who} as {other}, unnest({what}) as grade from file" for who, what in pairs[:_BEST]]
     return options + [{"query": query} for query in queries]
+
+
+def _field_options(table: TextTable, path: tuple[str, ...], cells: list[Any], known: dict[str, str]) -> list[Option]:
+    """For lists of objects, whose fields a path can name."""
+    fields = {".".join([*path, name]).lower(): name for name in max(cells, key=len)[0]}
+    lists = {at: [[text_at(one, name) for one in cell] for cell in cells] for at, name in fields.items()}
+    flat = spread(table, lists).with_columns({}, drop=[key for key in table.keys if key not in known.values()])
+    return [{"columns": known | one["columns"]} for one in role_options(flat, known) if "columns" in one]
 
 
 def _entries(json: str, key: str, value: str) -> str:

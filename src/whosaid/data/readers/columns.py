@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 
 from whosaid.config.reading import Columns
-from whosaid.core.errors import InputError, Unclear
+from whosaid.core.errors import Unclear
 from whosaid.data.readers.table import TextTable, column_key
 from whosaid.inference.contents import SUFFIXES
 
@@ -49,13 +49,8 @@ _A_PERSON = re.compile(
 )
 _NUMBERED_GRADER = re.compile(rf"({'|'.join(' '.join(_USUAL['grader_id']).split())})(\d+|[a-r](?<!judged))|[rgw]\d+")
 _TOOL_MARKS = {"hitid", "assignmentstatus", "assignmentworkerid", "assignmenttaskid", "subjectids", "annotations"}
-_PICTURE = re.compile(rf"[^\s\[\]()\"']+({'|'.join(map(re.escape, SUFFIXES))})(?![^\W_])", re.IGNORECASE)
 _PUNCTUATION = re.compile(r"[\W_]+")
 ONE_FILE_A_GRADER = "give --grader-from-file-name, or set data.grader_from_file_name"
-NO_HEADER_CURE = (
-    "Add a header, or name the columns by their place, as in --column image_id=#1 --column grader_id=#2 "
-    "--column grade=#3"
-)
 
 
 class MissingColumn(Unclear):
@@ -64,8 +59,7 @@ class MissingColumn(Unclear):
 
 def squeezed(name: str) -> str:
     """`imageID` and `image.id` are the same here."""
-    folded = name.casefold()
-    return folded if folded.isalnum() else _PUNCTUATION.sub("", folded)
+    return _PUNCTUATION.sub("", name.casefold())
 
 
 def listed(names: Sequence[str]) -> str:
@@ -82,17 +76,6 @@ def is_picture(text: str) -> bool:
     return text.lower().endswith(SUFFIXES)
 
 
-def picture_in(heading: str) -> str | None:
-    """The name of a picture's file, in a heading such as `Grade this [eye 1.jpg]`."""
-    if "." not in heading:
-        return None
-    bracketed = re.search(r"\[([^\[\]]+)\]$", heading)
-    if bracketed and is_picture(bracketed[1]):
-        return bracketed[1]
-    found = _PICTURE.search(heading[:1000])
-    return found[0] if found else None
-
-
 @lru_cache(maxsize=1 << 17)
 def words_of(heading: str) -> frozenset[str]:
     """`Rater 1` is the one word rater1. So is an e-mail address, or a name after a title."""
@@ -101,18 +84,15 @@ def words_of(heading: str) -> frozenset[str]:
     return frozenset(re.sub(r"\b(\w+) (\d+|[a-z])\b", r"\1\2", spaced).split())
 
 
-def _side_words(heading: str) -> set[str]:
+def remark_words(heading: str) -> set[str]:
+    """Those that show a remark on a grade, or a result of the grades."""
     return set(filter(_SIDE_WORDS.fullmatch, (word.rstrip("0123456789") for word in words_of(heading))))
 
 
-def is_remark(heading: str) -> bool:
-    """On a grade, or a result of the grades."""
-    return bool(_side_words(heading))
-
-
-def side_columns(headings: dict[str, str]) -> set[str]:
-    """The keys whose headings show that they hold no grader's grades."""
-    words = {key: _side_words(text) for key, text in headings.items() if not _SIDE_HEADINGS.fullmatch(squeezed(text))}
+def side_columns(table: TextTable, keys: Sequence[str]) -> set[str]:
+    """Those whose headings show that they hold no grader's grades."""
+    headings = {key: table.heading(key) for key in keys}
+    words = {key: remark_words(text) for key, text in headings.items() if not _SIDE_HEADINGS.fullmatch(squeezed(text))}
     # A word that all have names the question. `Grader 1 (final year)` is that grader's only column.
     everywhere = set.intersection(*words.values()) if len(set(headings.values())) > 1 < len(words) else set()
     people = Counter(map(numbered_grader, headings.values()))
@@ -155,23 +135,8 @@ def find_column(table: TextTable, role: str, columns: Columns, further: str = ""
     found = next(filter(None, groups), [])
     if role in ("grader_id", "grade") and len({re.sub("(id|name)$", "", squeezed(key)) for key in found}) > 1:
         names = " or ".join(repr(table.name(key)) for key in found)
-        options = [{"columns": {role: table.name(key)}} for key in found]
-        raise Unclear(f"{table.sources[0]}: the {role} could be in {names}. {naming_cure(role)}.", options)
+        raise which_column(table, role, found, f"the {role} could be in {names}")
     return found[0] if found else None
-
-
-def with_places_named(table: TextTable, columns: Columns) -> TextTable:
-    """Without a header, columns are #1, #2 and so on. Bare numbers do too, where 0 or the last shows their start."""
-    places = {int(name) for name in columns.named() if name.isascii() and name.isdecimal()}
-    if table.headings or not places:
-        return table
-    if 0 not in places and len(table.keys) not in places:
-        raise InputError(
-            f"{table.sources[0]}: there is no header, and columns may count from 0 or 1. {NO_HEADER_CURE}."
-        )
-    keys = {str(place): f"#{place + (0 in places)}" for place in places}
-    named = {name: table.cells[key] for name, key in keys.items() if table.has(key)}
-    return table.with_columns(named, drop=list(keys.values()))
 
 
 def with_roles(table: TextTable, keys: dict[str, str]) -> TextTable:
@@ -187,11 +152,19 @@ def naming_cure(role: str) -> str:
     return f"Name the column in data.columns.{role}, or with --column {role}=NAME"
 
 
-def no_such_column(table: TextTable, role: str) -> InputError:
+def no_such_column(table: TextTable, role: str) -> str:
     if not table.headings:
-        return InputError(f"{table.sources[0]}: no column named {role}; the file has no header. {NO_HEADER_CURE}.")
+        return (
+            f"{table.sources[0]}: no column named {role}; the file has no header. Add one, or name the columns by "
+            "their place, as in --column image_id=#1 --column grader_id=#2 --column grade=#3."
+        )
     cure = naming_cure(role) + f". If each file is one grader's, {ONE_FILE_A_GRADER}" * (role == "grader_id")
-    return InputError(f"{table.sources[0]}: no column named {role}; the header has {table.header_text()}. {cure}.")
+    return f"{table.sources[0]}: no column named {role}; the header has {table.header_text()}. {cure}."
+
+
+def which_column(table: TextTable, role: str, keys: Sequence[str], doubt: str) -> Unclear:
+    options = [{"columns": {role: table.name(key)}} for key in keys]
+    return Unclear(f"{table.sources[0]}: {doubt}. {naming_cure(role)}.", options)
 
 
 @cache
@@ -199,4 +172,5 @@ def header_words(columns: Columns) -> frozenset[str]:
     """The squeezed names by which a header is told from a title."""
     words = {name for role, groups in _USUAL.items() for group in groups for name in _spellings(role, group)}
     named = [part for name in columns.named() for part in (name, name.partition(".")[0])]
+    named = [name for name in named if not squeezed(name).isdecimal()]  # which data may hold too
     return frozenset({*words, *_TOOL_MARKS, *REFERENCE_GRADES.split(), "grade", "split", *map(squeezed, named)})

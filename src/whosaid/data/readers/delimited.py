@@ -29,11 +29,11 @@ def read_delimited(address: str, text: str, words: frozenset[str]) -> TextTable:
     if columns[0][-1].as_py() != _END:
         raise InputError(f"{address}, row {len(widths)}: a quote is never closed. Remove it, or close every quote.")
     columns, widths = [column[:-1] for column in columns], widths[:-1]
-    head = zip(*(column[:ROWS_SEARCHED].to_pylist() for column in columns), strict=True)
-    header = find_header([row[:own] for row, own in zip(head, widths, strict=False)], words)
-    header.require_on_top(address, header.first_row)
-    columns, rows = [column[header.first_row :] for column in columns], np.arange(header.first_row, len(widths)) + 1
-    width = widths[header.first_row :].max(initial=0) if header.names is None else len(header.names)
+    cells = zip(*(column[:ROWS_SEARCHED].to_pylist() for column in columns), strict=True)
+    head = {number: row[:own] for number, (row, own) in enumerate(zip(cells, widths, strict=False), 1)}
+    first, names = find_header(address, head, words)
+    columns, rows = [column[first:] for column in columns], np.arange(first, len(widths)) + 1
+    width = widths[first:].max(initial=0) if names is None else len(names)
     if '"' in text:
         _require_no_swallowed_rows(address, columns[:width], rows, separator)
     for column in columns[width:]:
@@ -42,14 +42,13 @@ def read_delimited(address: str, text: str, words: frozenset[str]) -> TextTable:
                 f"{address}, row {rows[row]}: {widths[rows[row] - 1]} cells under a header of {width}. Put cells that "
                 f"hold {separator!r} in double quotes, and close every quote."
             )
-    return TextTable.of(address, header.names, columns[:width], rows)
+    return TextTable.of(address, names, columns[:width], rows)
 
 
 def _separator(start: str) -> tuple[str, int]:
     """The mark that parts the most of the first lines equally, and into how many cells."""
-    lines = list(
-        filter(str.strip, re.split("[\r\n]+", _QUOTED.sub("x", start), maxsplit=ROWS_SEARCHED)[:ROWS_SEARCHED])
-    )
+    lines = re.split("[\r\n]+", _QUOTED.sub("x", start), maxsplit=ROWS_SEARCHED)[:ROWS_SEARCHED]
+    lines = list(filter(str.strip, lines))
     cells = {mark: Counter(line.count(mark) + 1 for line in lines if mark in line) for mark in "\t;,|"}
     mark = max(cells, key=lambda own: max(cells[own].values(), default=0))
     if 2 * cells[mark].total() < len(lines):  # titles and names have spaces too, so these are the last resort

@@ -8,7 +8,6 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import PurePosixPath
@@ -22,14 +21,7 @@ from whosaid.core import limits, storage
 from whosaid.core.errors import InputError
 from whosaid.core.text import decode_text
 from whosaid.data.readers.answers import with_aliases_resolved, with_plain_grades, with_short_paths, with_tags_joined
-from whosaid.data.readers.columns import (
-    find_column,
-    header_words,
-    no_such_column,
-    squeezed,
-    with_places_named,
-    with_roles,
-)
+from whosaid.data.readers.columns import find_column, header_words, no_such_column, squeezed, with_roles
 from whosaid.data.readers.delimited import read_delimited
 from whosaid.data.readers.flattening import cvat_records, label_studio_records
 from whosaid.data.readers.header import ROWS_SEARCHED, find_header
@@ -90,7 +82,7 @@ def read_file(address: str | Database, reading: Reading) -> list[TextTable]:
 def read_sheets(address: str | Database, reading: Reading, query: str | None = None) -> list[TextTable]:
     """As `read_file`, but headings may repeat, as they do in a form."""
     if isinstance(address, Database):
-        return [queried(table, query) if query else table for table in [read_database(address)]]
+        return [queried(read_database(address), query)]
     with storage.open_file(address) as file:
         start, size = file.read(10_000), file.seek(0, io.SEEK_END)
     words = header_words(reading.columns)
@@ -107,16 +99,17 @@ def read_sheets(address: str | Database, reading: Reading, query: str | None = N
         sheets = _workbook(address, storage.read_bytes(address, at_most=limits.TABLE_BYTES), words)
     else:
         text, warnings = decode_text(address, _unpacked(address), reading.encoding)
-        sheets = [with_places_named(replace(_text_table(address, text, words), warnings=warnings), reading.columns)]
-    return [queried(sheet, query) for sheet in sheets] if query else sheets
+        sheets = [_text_table(address, text, words).warned(*warnings)]
+    return [queried(sheet, query) for sheet in sheets]
 
 
 def _with_partitions(table: TextTable) -> TextTable:
     """A partitioned data set keeps some columns in its folders' names, as in grader=ana/part-0.parquet."""
     folders = [name.split("=", 1) for name in PurePosixPath(table.sources[0]).parent.parts if "=" in name]
     own = {name: unquote(value).removeprefix("__HIVE_DEFAULT_PARTITION__") for name, value in folders}
-    columns = {column_key(name): [value] * len(table) for name, value in own.items() if not table.has(column_key(name))}
-    return replace(table.with_columns(columns), headings={**table.headings, **{key: key for key in columns}})
+    return table.with_headed(
+        {key: [text] * len(table) for key, text in own.items() if not table.has(column_key(key))}, []
+    )
 
 
 def _unpacked(address: str) -> bytes:
@@ -190,10 +183,9 @@ def _shown(cell: Any) -> str:
 def _sheet(source: str, by_number: dict[int, list[str]], words: frozenset[str]) -> TextTable:
     used = sorted({index for row in by_number.values() for index, cell in enumerate(row) if cell})
     rows = [[row[index] if index < len(row) else "" for index in used] for row in by_number.values()]
-    header = find_header(rows[:ROWS_SEARCHED], words)
-    header.require_on_top(source, list(by_number)[header.first_row - 1])
-    columns = [[row[index] for row in rows[header.first_row :]] for index in range(len(used))]
-    return TextTable.of(source, header.names, columns, np.array(list(by_number)[header.first_row :], int))
+    first, names = find_header(source, dict(zip(by_number, rows[:ROWS_SEARCHED], strict=False)), words)
+    columns = [[row[index] for row in rows[first:]] for index in range(len(used))]
+    return TextTable.of(source, names, columns, np.array(list(by_number)[first:], int))
 
 
 def read_table(
@@ -212,7 +204,7 @@ def read_table(
             else:
                 tables.append(with_roles(sheet, {role: key for role, key in keys.items() if key}))
         if len(faults) == len(sheets):
-            raise faults[0]
+            raise InputError(faults[0])
     if not len(table := joined(tables)):
         raise InputError(f"{source}: there is a header but no rows. Correct {setting} or export the file again.")
     if "grade" not in roles:

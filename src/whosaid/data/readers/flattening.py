@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
+from itertools import compress
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,7 +14,7 @@ import numpy as np
 from whosaid.config.reading import Columns
 from whosaid.core.errors import InputError, Unclear, bullet_list
 from whosaid.data.readers.columns import is_picture, listed, naming_cure, usual_columns
-from whosaid.data.readers.nested import Record, Records, cell_text, elements, parsed, reached, side_by_side
+from whosaid.data.readers.nested import Record, Records, cell_text, lists_at, parsed, reached, spread
 from whosaid.data.readers.table import TextTable, column_key, joined
 
 ANSWER = "answer:"  # before a question's name, in the heading of its column
@@ -97,18 +98,20 @@ def _flat(annotation: Record) -> Record:
 
 
 def _with_answers(table: TextTable, keys: list[str]) -> TextTable:
-    headings = {ANSWER + key: ANSWER + table.heading(key) for key in keys}
-    answers = table.with_columns({ANSWER + key: table.cells[key] for key in keys}, drop=keys)
-    return replace(answers, headings={**table.headings, **headings})
+    return table.with_headed({ANSWER + table.heading(key): table.cells[key] for key in keys}, drop=keys)
+
+
+def _varying(table: TextTable, task: str, keys: list[str]) -> list[str]:
+    """Only an answer can differ within a task."""
+    return [key for key in keys if table.kinds(task, key) > table.kinds(task)]
 
 
 def _with_unmarked_answers(table: TextTable, task: str, fields: list[str], columns: Columns) -> TextTable:
-    """For exports that mix a task's data with its answers. Only an answer can differ within a task."""
+    """For exports that mix a task's data with its answers."""
     if table.has(named := column_key(columns.grade or "")):
         return _with_answers(table, [named])
     fields = [key for key in fields if table.filled(key).any() and not table.matching(key, r"^/data/|://")]
-    tasks = len(table.distinct(task))
-    if len(fields) > 1 and any(table.row_codes([task, key]).max() < tasks for key in fields) and not columns.question:
+    if len(fields) > 1 and _varying(table, task, fields) != fields and not columns.question:
         names = list(map(table.heading, fields))
         raise Unclear(
             f"{table.sources[0]}: the export does not say which of {listed(names)} are answers, and which are the "
@@ -126,8 +129,7 @@ def label_studio(table: TextTable, columns: Columns) -> TextTable:
     fields = [key for key in table.keys if key not in data and not _LABEL_STUDIO_FIELDS.fullmatch(key)]
     fields = [key for key in fields if key not in map(column_key, columns.named())]
     if "choice" in fields and not any(key.startswith(("choice_", "choice2")) for key in fields):  # its own template
-        tasks = len(table.distinct("id"))
-        fields = [key for key in fields if key == "choice" or table.row_codes(["id", key]).max() >= tasks]
+        fields = list(dict.fromkeys(["choice", *_varying(table, "id", fields)]))
     return _with_unmarked_answers(table, "id", fields, columns)
 
 
@@ -138,52 +140,44 @@ def uploaded_names(table: TextTable) -> TextTable:
         path, _, query = text.partition("?")
         upload = re.fullmatch(r"(?:.*/)?upload/\d+/(?:[0-9a-f]{8}-)?(.+)", path)
         local = path.rstrip("/").endswith("local-files")
-        names[text] = unquote(
-            query.removeprefix("d=") if local else upload[1] if upload else path.removeprefix("/data/")
-        )
+        name = query.removeprefix("d=") if local else upload[1] if upload else path.removeprefix("/data/")
+        names[text] = unquote(name)
         uploads[names[text]].add(path)
     if twice := sorted(name for name, paths in uploads.items() if len(paths) > 1):
-        warning = (
+        table = table.warned(
             f"{table.sources[0]}: files that were uploaded twice under one name count as one item. If they differ, "
             f"rename them or use --column image_id=id:{bullet_list(twice)}"
         )
-        table = replace(table, warnings=(*table.warnings, warning))
     return table.translated("image_id", names)
 
 
 def crowdflower(table: TextTable, columns: Columns) -> TextTable:
     """A question has a `_gold` twin, or differs within a unit."""
-    units = len(table.distinct("_unit_id"))
+    units = table.kinds("_unit_id")
     fields = [key for key in table.keys if not re.fullmatch("(_|#|orig_).*|.*_gold(_reason)?", key)]
-    varying = [key for key in fields if table.row_codes(["_unit_id", key]).max() >= units]
-    twinned = [key for key in fields if table.has(f"{key}_gold") and (units < 3 or len(table.distinct(key)) < units)]
-    asked = list(dict.fromkeys(varying + twinned)) or [key for key in usual_columns(table, "grade") if key in fields]
+    fields = [key for key in fields if key not in usual_columns(table, "image_id")]
+    twinned = [key for key in fields if table.has(f"{key}_gold") and (units < 3 or table.kinds(key) < units)]
+    asked = _varying(table, "_unit_id", fields) + twinned or [
+        key for key in usual_columns(table, "grade") if key in fields
+    ]
     if asked and not table.has(column_key(columns.grade or "")):
         return _with_answers(table, asked)
-    return _with_unmarked_answers(
-        table, "_unit_id", [key for key in fields if key not in usual_columns(table, "image_id")], columns
-    )
+    return _with_unmarked_answers(table, "_unit_id", fields, columns)
 
 
 def mturk(table: TextTable, columns: Columns) -> TextTable:
     """A group of radio buttons or boxes is exported as one true-or-false column a class."""
-    flags = [key for key in table.keys if key.startswith("answer.")]
-    flags = [key for key in flags if {text.casefold() for text in table.distinct(key)} <= {"true", "false", ""}]
-    groups = defaultdict(list)
-    for key in flags:
-        group, _, name = table.heading(key).removesuffix(".on").rpartition(".")
-        groups[group if "." in group else "Answer.radio"].append((key, name))
+    groups: dict[str, dict[str, str]] = defaultdict(dict)
+    for key in table.keys:
+        if key.startswith("answer.") and set(map(str.casefold, table.distinct(key))) <= {"true", "false", ""}:
+            group, _, name = table.heading(key).removesuffix(".on").rpartition(".")
+            groups[group if "." in group else "Answer.radio"][name] = key
     for group, own in groups.items():
         if len(own) > 1:
-            ticks = np.transpose([table.among(key, table.matching(key, "(?i)true")) for key, _ in own])
-            chosen = [cell_text([name for (_, name), on in zip(own, row, strict=True) if on]) for row in ticks]
-            table = table.with_columns({column_key(group): chosen}, drop=[key for key, _ in own])
-            table = replace(table, headings={**table.headings, column_key(group): group})
-    # A requester who reviews in the file writes a reason into its last column.
-    status = np.where(table.filled("reject"), "Rejected", table.texts("assignmentstatus")).tolist()
-    return table.with_columns(
-        {"assignmentstatus": status, "timestamp": list(map(_iso_time, table.texts("submittime")))}
-    )
+            ticks = np.transpose([table.among(key, table.matching(key, "(?i)true")) for key in own.values()])
+            table = table.with_headed({group: [cell_text([*compress(own, row)]) for row in ticks]}, [*own.values()])
+    table = table.marked("rejected", table.filled("reject"))  # where a requester has reviewed in the file
+    return table.with_columns({"timestamp": list(map(_iso_time, table.texts("submittime")))})
 
 
 def _iso_time(text: str) -> str:
@@ -197,14 +191,11 @@ def _iso_time(text: str) -> str:
 
 def argilla(table: TextTable, columns: Columns) -> TextTable:
     """Each question has three lists side by side: the responses, their users and their status."""
-    parts = []
+    parts, nested = [], [key for key in table.keys if ".responses" in key or ".suggestion" in key]
     for name in (key.removesuffix(".responses.users") for key in table.keys if key.endswith(".responses.users")):
-        keys = {"user": f"{name}.responses.users", name: f"{name}.responses", "status": f"{name}.responses.status"}
-        own = side_by_side(table, list(keys.values()))
-        nested = [key for key in own.keys if ".responses" in key or ".suggestion" in key]
-        parts.append(
-            _with_answers(own.with_columns({new: own.cells[key] for new, key in keys.items()}, nested), [name])
-        )
+        keys = {"user": f"{name}.responses.users", ANSWER + name: f"{name}.responses"}
+        keys |= {"status": status} if table.has(status := f"{name}.responses.status") else {}
+        parts.append(spread(table, {new: lists_at(table, key) for new, key in keys.items()}).with_columns({}, nested))
     whole = joined(parts)
     return replace(whole, sources=table.sources, source_of_row=np.zeros(len(whole), np.int32))
 
@@ -212,9 +203,8 @@ def argilla(table: TextTable, columns: Columns) -> TextTable:
 def zooniverse(table: TextTable, columns: Columns) -> TextTable:
     """With the field that the user named, or the only one that names a picture; and without combos."""
     several, pictures, answers = len(set(table.texts("workflow_id"))) > 1, [], []
-    for row, (workflow, *cells) in enumerate(
-        zip(*map(table.texts, ("workflow_id", "annotations", "subject_data")), strict=True)
-    ):
+    rows = zip(*map(table.texts, ("workflow_id", "annotations", "subject_data")), strict=True)
+    for row, (workflow, *cells) in enumerate(rows):
         if not isinstance(annotations := parsed(cells[0] or "[]"), list):
             raise InputError(f"{table.place(row)}: not a Zooniverse classification. Export it again.")
         fields = map(cell_text, reached(cells[1], f"*.{columns.image_id or '*'}"))
@@ -229,6 +219,6 @@ def _tasks(annotations: list[Any]) -> Iterator[tuple[str, Any]]:
     """A combo task's value is a list of other tasks."""
     for annotation in annotations:
         if reached(annotation, "value.task"):
-            yield from _tasks(elements(annotation, "value"))
+            yield from _tasks(annotation["value"])
         elif task := reached(annotation, "task"):
             yield cell_text(task[0]), next(iter(reached(annotation, "value")), None)

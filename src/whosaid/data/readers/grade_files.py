@@ -21,7 +21,7 @@ from whosaid.data.readers.files import files_at, read_sheets
 from whosaid.data.readers.layouts import read_layout
 from whosaid.data.readers.rows import coinciding_graders, exported_twice
 from whosaid.data.readers.sql import queried
-from whosaid.data.readers.table import Layout, TextTable, joined
+from whosaid.data.readers.table import LEFT_OUT, Layout, TextTable, joined
 from whosaid.data.readers.tools import LABEL_STUDIO, WORKER_RESPONSES
 
 _A_COLUMN_EACH = ("wide", "transposed", "Qualtrics")
@@ -44,16 +44,14 @@ class GradeFiles:
     left_out: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
 
-    def leave_out(self, table: TextTable, masks: dict[str, np.ndarray]) -> TextTable:
-        """Each row counts under the first reason that applies."""
-        kept = np.ones(len(table), bool)
-        for reason, mask in masks.items():
-            if (mask := mask & kept).any():
-                kept &= ~mask
-                self.left_out[reason] += int(mask.sum())
-                if reason in _WARNED_OF:
-                    self.warnings.append(f"{_WARNED_OF[reason]} ({mask.sum():,}):{table.places(mask)}")
-        return table.where(kept)
+    def leave_out(self, table: TextTable) -> TextTable:
+        """Without the rows that are marked, which are counted."""
+        for reason in filter(None, table.distinct(LEFT_OUT)) if table.has(LEFT_OUT) else ():
+            rows = table.among(LEFT_OUT, [reason])
+            self.left_out[reason] += int(rows.sum())
+            if reason in _WARNED_OF:
+                self.warnings.append(f"{_WARNED_OF[reason]} ({rows.sum():,}):{table.places(rows)}")
+        return table.where(~table.filled(LEFT_OUT)).with_columns({}, drop=[LEFT_OUT])
 
 
 def read_grade_files(
@@ -61,8 +59,7 @@ def read_grade_files(
 ) -> GradeFiles | None:
     """Whatever can be read, with the faults in `problems`. None where that is nothing."""
     addresses: list[str | Database] = []
-    books = [[source] for source in sources if isinstance(source, TextTable)]
-    books = [[queried(table, reading.query)] for [table] in books] if reading.query else books
+    books = [[queried(source, reading.query)] for source in sources if isinstance(source, TextTable)]
     for source in sources:
         with problems.noting():
             addresses += [] if isinstance(source, TextTable) else files_at(source, "data.grades")
@@ -74,11 +71,18 @@ def read_grade_files(
                 annotations += sheets
             else:
                 books.append(sheets)
+    books += [[joined(annotations)]] if annotations else []
     layouts: list[Layout] = []
-    for sheets in books + ([[joined(annotations)]] if annotations else []):
+    for sheets in books:
         with problems.noting():
             layouts += _layouts_of(sheets, reading, classes)
-    return _combined(layouts, reading, classes, problems) if layouts else None
+    if not layouts:
+        return None
+    with problems.noting():
+        _require_named_columns(layouts, [key for sheets in books for sheet in sheets for key in sheet.keys], reading)
+    with problems.noting():
+        _name_graders(layouts, reading)
+    return _combined(layouts, reading, classes, problems)
 
 
 def _layouts_of(sheets: list[TextTable], reading: Reading, classes: Sequence[str]) -> list[Layout]:
@@ -93,15 +97,11 @@ def _layouts_of(sheets: list[TextTable], reading: Reading, classes: Sequence[str
             faults.append(error)
     if not layouts:
         raise max(faults, key=lambda error: len(getattr(error, "options", ())))
-    layouts[0].warnings += [f"a sheet was skipped: {fault}" for fault in faults]
+    layouts[0].table = layouts[0].table.warned(*(f"a sheet was skipped: {fault}" for fault in faults))
     return layouts
 
 
 def _combined(layouts: list[Layout], reading: Reading, classes: Sequence[str], problems: Problems) -> GradeFiles:
-    with problems.noting():
-        _require_named_columns(layouts, reading)
-    with problems.noting():
-        _name_graders(layouts, reading)
     if {WORKER_RESPONSES, "SageMaker"} <= {one.name for one in layouts}:
         problems.append(
             f"{layouts[0].table.sources[0]}: SageMaker's worker responses repeat its manifest's grades under other "
@@ -116,14 +116,17 @@ def _combined(layouts: list[Layout], reading: Reading, classes: Sequence[str], p
         for source, rows in zip(one.table.sources, np.bincount(one.table.source_of_row), strict=True)
     ]
     read = GradeFiles(layouts[0].table, sum(len(one.table) for one in layouts), files)
-    read.warnings += dict.fromkeys(warning for one in layouts for warning in (*one.table.warnings, *one.warnings))
     read.warnings += _name_questions(layouts)
-    table = _with_usable_names(joined([read.leave_out(one.table, one.left_out) for one in layouts]), problems)
+    table = _with_usable_names(read.leave_out(joined([one.table for one in layouts])), problems)
     table = answers.with_aliases_resolved(answers.with_short_paths(table), reading)
-    table, warnings = answers.with_marks_emptied(table, reading, classes)
-    table = answers.with_tags_joined(table, reading, classes)
-    read.table = read.leave_out(table, {"exported_twice": exported_twice(table) & table.filled("grade")})
-    read.warnings += warnings + coinciding_graders(read.table) + _graders_spelt_alike(read.table)
+    table = answers.with_tags_joined(answers.with_marks_emptied(table, reading, classes), reading, classes)
+    read.table = read.leave_out(table.marked("exported_twice", exported_twice(table) & table.filled("grade")))
+    read.warnings = [
+        *table.warnings,
+        *read.warnings,
+        *coinciding_graders(read.table),
+        *_graders_spelt_alike(read.table),
+    ]
     with problems.noting():
         _require_no_results(read.table, reading)
     return read
@@ -159,17 +162,16 @@ def _require_no_results(table: TextTable, reading: Reading) -> None:
         )
 
 
-def _require_named_columns(layouts: list[Layout], reading: Reading) -> None:
-    offered = list(dict.fromkeys(name for one in layouts for name in one.offered))
+def _require_named_columns(layouts: list[Layout], headings: list[str], reading: Reading) -> None:
+    further = (name for one in layouts for name in (*one.table.keys, *one.took.values()))
+    offered = list(dict.fromkeys([*headings, *further]))
     offered += [name for one in layouts if reading.columns.graders for name in one.table.distinct("grader_id")]
     known = {squeezed(part) for name in offered for part in (name, name.replace(":", ".").partition(".")[2])}
     for role, names in reading.columns.model_dump(exclude_none=True).items():
         for name in [names] if isinstance(names, str) else names:
             if squeezed(name) not in known:
-                hint = suggestion(name, offered[:50])
-                raise InputError(
-                    f"{layouts[0].table.sources[0]}: no column {name!r}, which columns.{role} names. {hint}"
-                )
+                fault = f"{layouts[0].table.sources[0]}: no column {name!r}, which columns.{role} names."
+                raise InputError(f"{fault} {suggestion(name, offered[:50])}")
 
 
 def _file_names(sources: Sequence[str]) -> list[str]:
@@ -212,10 +214,8 @@ def _name_graders(layouts: list[Layout], reading: Reading) -> None:
 def _with_usable_names(table: TextTable, problems: Problems) -> TextTable:
     graded, usable = table.filled("grade"), np.ones(len(table), bool)
     several = table.has("question") and len(set(table.distinct("question")) - {""}) > 1
-    for column in filter(table.has, (*GRADE_COLUMNS, "question") if several else GRADE_COLUMNS):
+    for column in (*GRADE_COLUMNS, "question") if several else GRADE_COLUMNS:
         lengths = pc.utf8_length(table.cells[column]).to_numpy()
-        if column == "question" and len(set(table.distinct(column)) - {""}) < 2:  # only some files name the one
-            continue
         for faulty, fault in (
             (graded & (lengths == 0), f"have no {column}. Fill it in or remove the row"),
             (lengths > limits.NAME_LENGTH, f"exceed the limit of {limits.NAME_LENGTH:,} characters for {column}"),

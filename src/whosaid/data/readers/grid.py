@@ -7,25 +7,16 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
 from whosaid.config.reading import Reading
 from whosaid.core.classes import MISSING_MARKS, class_key, number_in
 from whosaid.data.readers.answers import answer_in
-from whosaid.data.readers.table import TEXT, TextTable
+from whosaid.data.readers.table import TextTable, stacked
 
-BLANK = -1
+_BLANK = -1
 _FEWEST_ROWS = 10  # that show whether two columns agree
-_COLUMNS_COMPARED = 12
-
-
-def stacked(table: TextTable, keys: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    """The distinct texts, and each cell's place among them as [columns, rows]."""
-    cells = pa.chunked_array([chunk for key in keys for chunk in table.cells[key].chunks], TEXT)
-    texts = pc.unique(cells)
-    return texts.to_pylist(), pc.index_in(cells, texts).to_numpy().reshape(len(keys), len(table))
+_FEW_COLUMNS = 12  # more are a crowd
 
 
 def kappa(first: np.ndarray, second: np.ndarray) -> float:
@@ -44,25 +35,23 @@ def _alike(group: np.ndarray, answer: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Grid:
     keys: list[str]
-    answers: list[str]  # as `class_key` spells them
-    codes: np.ndarray  # [columns, rows]: a place in `answers`, or BLANK
+    codes: np.ndarray  # [columns, rows]: equal for equal answers
+    numbers: np.ndarray  # NaN for a blank and for text
 
     @classmethod
     def of(cls, table: TextTable, keys: Sequence[str], reading: Reading) -> "Grid":
         texts, codes = stacked(table, keys)
-        aliases = {class_key(alias): class_key(name) for alias, name in reading.class_aliases.items()}
-        blank = {"", *MISSING_MARKS, *map(class_key, reading.missing)}
-        places: dict[str, int] = {}
-        recoded = np.full(len(texts), BLANK, np.int32)
-        for index, text in enumerate(texts):
-            if (answer := class_key(str(answer_in(text)))) not in blank:
-                recoded[index] = places.setdefault(aliases.get(answer, answer), len(places))
-        return cls(list(keys), list(places), recoded[codes])
+        names = {class_key(alias): class_key(name) for alias, name in reading.class_aliases.items()}
+        names |= dict.fromkeys([*MISSING_MARKS, *map(class_key, reading.missing)], "")
+        answers = [names.get(key, key) for key in (class_key(str(answer_in(text))) for text in texts)]
+        places = {answer: place for place, answer in enumerate(dict.fromkeys(["", *answers]), _BLANK)}
+        numbers = np.array([number_in(answer.removesuffix("%")) for answer in answers])
+        return cls(list(keys), np.array([places[answer] for answer in answers], int)[codes], numbers[codes])
 
     def only(self, keys: Iterable[str]) -> "Grid":
         wanted = set(keys)
         kept = np.array([key in wanted for key in self.keys], bool)
-        return Grid(self._where(kept), self.answers, self.codes[kept])
+        return Grid(self._where(kept), self.codes[kept], self.numbers[kept])
 
     def without(self, keys: Iterable[str]) -> "Grid":
         return self.only(set(self.keys).difference(keys))
@@ -71,7 +60,7 @@ class Grid:
         return [self.keys[index] for index in np.flatnonzero(mask)]
 
     def answered(self) -> list[str]:
-        return self._where((self.codes != BLANK).any(axis=1))
+        return self._where((self.codes != _BLANK).any(axis=1))
 
     def size(self) -> int:
         """Of the scale."""
@@ -80,42 +69,33 @@ class Grid:
     @cached_property
     def _cells(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each filled cell's column, row and answer."""
-        column, row = np.nonzero(self.codes != BLANK)
+        column, row = np.nonzero(self.codes != _BLANK)
         return column, row, self.codes[column, row]
 
-    @cached_property
-    def numbers(self) -> np.ndarray:
-        """NaN for a blank and for text."""
-        return np.array([*(number_in(text.removesuffix("%")) for text in self.answers), math.nan])[self.codes]
-
-    def sharing_a_scale(self) -> "Grid":
+    def sharing_a_scale(self) -> list[str]:
         """The columns most of whose cells, or of whose distinct answers, stand in another too."""
         column, _, answer = self._cells
         own = _alike(column, answer)
         shared = np.bincount(answer)[answer] > own
         sums = [np.bincount(column, weight * (shared - 0.5), len(self.keys)) for weight in (1, 1 / own)]
-        return self.only(self._where(np.maximum(*sums) > -1e-9))
+        return self._where(np.maximum(*sums) > -1e-9)
 
     def scales(self) -> list[list[str]]:
         """The groups of columns that no common answer links, although they answer for the same rows."""
-        column, row, answer = self._cells
-        uses = sparse.coo_array(
-            (np.ones(len(row)), (column, len(self.keys) + answer)), (len(self.keys) + len(self.answers),) * 2
-        )
+        (column, row, answer), count = self._cells, len(self.keys)
+        uses = sparse.coo_array((np.ones(len(row)), (column, count + answer)), (count + answer.max() + 1,) * 2)
         group = sparse.csgraph.connected_components(uses, directed=False)[1]
         of_rules = self.size() == len(np.unique(group[column]))  # each names one class
         if of_rules or len(np.unique(row[_alike(row, group[column]) < np.bincount(row)[row]])) < 3:
             return [self.keys]
-        return [self._where(group[: len(self.keys)] == own) for own in np.unique(group[column])]
+        return [self._where(group[:count] == own) for own in np.unique(group[column])]
 
     def _agreement(self, first: int, second: int) -> float:
-        """Kappa, or on a longer scale of numbers the correlation. NaN where the rows cannot tell."""
+        """Kappa, or on a longer scale of numbers the correlation. NaN for few rows, a rare class or two rules."""
         pair, numbers = self.codes[[first, second]], self.numbers[[first, second]]
-        both = ((pair != BLANK) & (numbers != -1)).all(axis=0)
+        both = ((pair != _BLANK) & (numbers != -1)).all(axis=0)
         pair, numbers = pair[:, both], numbers[:, both]
-        if both.sum() < _FEWEST_ROWS or (pair == np.bincount(pair.ravel()).argmax()).mean() > 0.9:  # a rare class
-            return math.nan
-        if not np.ptp(pair, axis=1).any():  # two rules
+        if both.sum() < _FEWEST_ROWS or np.bincount(pair.ravel()).max() > 0.9 * pair.size or not np.ptp(pair, 1).any():
             return math.nan
         is_scale = len(np.unique(pair)) > 3 and (np.ptp(numbers, axis=1) > 0).all()
         return max(kappa(*pair), np.corrcoef(numbers)[0, 1]) if is_scale else kappa(*pair)
@@ -123,12 +103,12 @@ class Grid:
     @cached_property
     def _agreements(self) -> np.ndarray:
         """Of each well-filled column with the two that agree best."""
-        cells = ((self.codes != BLANK) & (self.numbers != -1)).sum(axis=1)
+        cells = ((self.codes != _BLANK) & (self.numbers != -1)).sum(axis=1)
         full = np.flatnonzero(2 * cells >= cells.max())
-        pairs = {pair: self._agreement(*pair) for pair in combinations(full[:_COLUMNS_COMPARED], 2)}
+        pairs = {pair: self._agreement(*pair) for pair in combinations(full[:_FEW_COLUMNS], 2)}
         found = np.full(len(self.keys), math.nan)
         if best := max((pair for pair in pairs if pairs[pair] > -2), key=pairs.__getitem__, default=None):
-            for column in full[: 10 * _COLUMNS_COMPARED]:
+            for column in full[: 10 * _FEW_COLUMNS]:
                 found[column] = np.mean([self._agreement(column, other) for other in best if other != column])
         return found
 
@@ -142,28 +122,22 @@ class Grid:
 
     def _suspects(self, found: np.ndarray) -> list[str]:
         """A crowd has graders of every kind, so there only a column that alone has no gap is suspect."""
-        is_full = (self.codes != BLANK).all(axis=1)
-        return self._where(found if len(self.keys) <= _COLUMNS_COMPARED else found & is_full & (is_full.mean() < 0.5))
+        is_full = (self.codes != _BLANK).all(axis=1)
+        return self._where(found if len(self.keys) <= _FEW_COLUMNS else found & is_full & (is_full.mean() < 0.5))
 
-    def akin_in(self, others: "Grid") -> list[str]:
-        """Those of `others` that may be graders: as sparse as these, within their range, or agreeing once recoded."""
-        filled, found = self.codes != BLANK, []
-        own, low, high = (
-            filled.sum(axis=1).argmax(),
-            np.fmin.reduce(self.numbers, None),
-            np.fmax.reduce(self.numbers, None),
-        )
-        for key in others.answered()[:100]:
-            codes, numbers = (cells[others.keys.index(key)] for cells in (others.codes, others.numbers))
-            both = (codes != BLANK) & filled[own]
-            kinds, rows = np.unique(codes[both], return_inverse=True)[1], both.sum()
-            is_sparse = max(filled.mean(), (codes != BLANK).mean()) < 0.5
-            if is_sparse or (self.size() > 5 and low < np.median(numbers[codes != BLANK]) < high):
-                found.append(key)
-            elif rows >= _FEWEST_ROWS and 0 < kinds.max() < min(self.size() + 1, rows / 3, 100):
-                pairs = sparse.coo_array((np.ones(rows), (kinds, self.codes[own, both]))).tocsr()
-                found += [key] * bool(kappa(pairs.argmax(axis=1)[kinds], self.codes[own, both]) > 0.3 + rows**-0.5)
-        return found
+    def may_include(self, other: "Grid") -> bool:
+        """Whether one more column may be a grader: as sparse as these, within their range, or agreeing once recoded."""
+        (_, rows, answers), fullest = other._cells, self.codes[(self.codes != _BLANK).sum(axis=1).argmax()]
+        if max((self.codes != _BLANK).mean(), len(rows) / len(fullest)) < 0.5:
+            return True
+        low, high = np.fmin.reduce(self.numbers, None), np.fmax.reduce(self.numbers, None)
+        if self.size() > 5 and low < np.median(other.numbers[0, rows]) < high:
+            return True
+        own, answers = fullest[rows][both := fullest[rows] != _BLANK], answers[both]
+        if len(own) < _FEWEST_ROWS or not 1 < other.size() <= min(self.size() + 1, len(own) / 3, 100):
+            return False
+        recoding = sparse.coo_array((np.ones(len(own)), (answers, own))).tocsr().argmax(axis=1)
+        return bool(kappa(recoding[answers], own) > 0.3 + len(own) ** -0.5)
 
     def sums(self) -> list[str]:
         """The column that adds up the others in every row."""
@@ -186,12 +160,9 @@ class Grid:
 
     def has_a_key(self) -> bool:
         """Whether two columns tell the rows apart, as item and grader do, and two graders' answers do not."""
-        rows = self.codes.shape[1]
-        for first, second in combinations(self.codes + 1, 2):
-            is_sorted = any((np.diff(own) >= 0).all() for own in (first, second))
-            if (_alike(first, second) == 1).mean() > 0.8 and rows >= (5 if is_sorted else 12):
-                return True
-        return False
+        fewest = 5 if (np.diff(self.codes) >= 0).all(axis=1).any() else 12  # a sorted column is a further sign
+        pairs = combinations(self.codes + 1, 2)
+        return self.codes.shape[1] >= fewest and any((_alike(*pair) == 1).mean() > 0.8 for pair in pairs)
 
     def looks_transposed(self) -> bool:
         """Many columns whose cells agree with each other, far more than those of a row do."""
@@ -201,7 +172,7 @@ class Grid:
 
     def looks_like_counts(self, only_if_sure: bool) -> bool:
         """Graders' grades rise and fall together. Votes for one class are votes that the others lack."""
-        filled = self.codes != BLANK
+        filled = self.codes != _BLANK
         numbers = np.where(filled, self.numbers, 0)[:, filled.any(axis=0)]
         rows, totals = numbers.shape[1], numbers.sum(axis=0)
         if rows < 3 or not np.isfinite(numbers).all() or numbers.min() < 0 or not numbers.var(axis=1).sum():

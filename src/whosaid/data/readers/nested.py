@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -61,9 +61,9 @@ def parse_records(address: str, text: str, words: frozenset[str]) -> Records:
 
 def _records_in(whole: Any, words: frozenset[str]) -> list[Any]:
     """A list, bare or in a wrapper; pandas' columns; records under their ids; or values under two keys."""
-    if not isinstance(whole, dict):
-        return [own if isinstance(own, dict) else _by_place(own) for own in whole] if isinstance(whole, list) else [0]
-    inner = list(whole.values())
+    if isinstance(whole, list):
+        return [{f"#{n}": cell for n, cell in enumerate(own, 1)} if isinstance(own, list) else own for own in whole]
+    inner = list(whole.values()) if isinstance(whole, dict) else []
     if len(inner) == 1 and isinstance(inner[0], list):
         return _records_in(inner[0], words)
     if len(inner) < 2 or len(set(map(type, inner))) > 1:
@@ -83,10 +83,6 @@ def _records_in(whole: Any, words: frozenset[str]) -> list[Any]:
         return [{"key" if "id" in own else "id": key} | own for key, own in whole.items()]
     cells = ((outer, *pair) for outer, own in whole.items() for pair in own.items() or [(None, None)])
     return [dict(zip(KEYED, cell, strict=True)) for cell in cells]
-
-
-def _by_place(row: Any) -> Any:
-    return {f"#{place}": cell for place, cell in enumerate(row, 1)} if isinstance(row, list) else row
 
 
 def cell_text(value: Any) -> str:
@@ -145,27 +141,29 @@ def _walk(value: Any, steps: tuple[str, ...]) -> list[Any]:
     return found
 
 
-def text_at(value: Any, paths: str) -> str:
-    found = reached(value, paths)
+def text_of(found: list[Any]) -> str:
     return cell_text(found[0] if len(found) == 1 else found or None)
 
 
-def elements(value: Any, path: str) -> list[Any]:
-    return [item for found in reached(value, path) for item in (found if isinstance(found, list) else [found])]
+def text_at(value: Any, paths: str) -> str:
+    return text_of(reached(value, paths))
 
 
-def records_for(table: TextTable, path: str) -> list[Record]:
-    """Each row's cells, of the columns in which the path can start."""
+def found_at(table: TextTable, path: str) -> Iterator[list[Any]]:
+    """For each row, all that the path leads to."""
     steps = _steps(path)
     starts = [".".join(steps[:end]) for end in range(1, len(steps) + 1)]
     keys = table.keys if steps[:1] in ((), ("*",)) else list(filter(table.has, starts))
-    return table.cells.select(keys).to_pylist() if keys else [{}] * len(table)
+    return (reached(row, path) for row in (table.cells.select(keys).to_pylist() if keys else [{}] * len(table)))
+
+
+def lists_at(table: TextTable, path: str) -> list[list[Any]]:
+    rows = found_at(table, path)
+    return [[item for one in found for item in (one if isinstance(one, list) else [one])] for found in rows]
 
 
 def texts_at(table: TextTable, path: str) -> list[str]:
-    if table.has(key := column_key(path)):
-        return table.texts(key)
-    return [text_at(record, path) for record in records_for(table, path)]
+    return table.texts(key) if table.has(key := column_key(path)) else list(map(text_of, found_at(table, path)))
 
 
 def has_path(table: TextTable, path: str) -> bool:
@@ -173,7 +171,7 @@ def has_path(table: TextTable, path: str) -> bool:
         return True
     starts = table.keys if path.startswith("*") else [key for key in table.keys if column_key(path).startswith(key)]
     nested = "." in path and any(table.matching(key, r"^[\[{]") for key in starts)
-    return nested and any(reached(record, path) for record in records_for(table, path))
+    return nested and any(found_at(table, path))
 
 
 def spread(table: TextTable, lists: dict[str, list[list[Any]]]) -> TextTable:
@@ -185,25 +183,15 @@ def spread(table: TextTable, lists: dict[str, list[list[Any]]]) -> TextTable:
     return table.take(np.repeat(np.arange(len(table)), lengths[0].clip(1))).with_columns(columns)
 
 
-def side_by_side(table: TextTable, keys: Sequence[str]) -> TextTable:
-    """A row for each position in the first column's lists. The others hold lists as long, or one value for all."""
-    cells = {key: list(map(parsed, table.texts(key))) for key in keys}
-    sizes = [len(own) if isinstance(own, list) else 1 for own in cells[keys[0]]]
-    pairs = {key: zip(column, sizes, strict=True) for key, column in cells.items()}
-    return spread(table, {key: [own if isinstance(own, list) else [own] * n for own, n in pairs[key]] for key in keys})
-
-
 def with_named_paths(table: TextTable, columns: Columns) -> TextTable:
     """With a column for each named path. A list that holds the grade with its grader or item gives a row each."""
-    grade, others = (
-        _steps(columns.grade or ""),
-        [_steps(name or "")[:-1] for name in (columns.grader_id, columns.image_id)],
-    )
+    grade = _steps(columns.grade or "")
+    others = [_steps(name or "")[:-1] for name in (columns.grader_id, columns.image_id)]
     shared = max(".".join(own[:end]) for own in others for end in range(len(own) + 1) if own[:end] == grade[:end])
     if shared and has_path(table, shared):
-        table = spread(table, {shared: [elements(record, shared) for record in records_for(table, shared)]})
+        table = spread(table, {shared: lists_at(table, shared)})
     for path in columns.named():
         if not table.has(key := column_key(path)) and has_path(table, path):
             own = replace(table, cells=table.cells.select([shared])) if key.startswith(f"{shared}.") else table
-            table = replace(table.with_columns({key: texts_at(own, path)}), headings={**table.headings, key: path})
+            table = table.with_headed({path: texts_at(own, path)}, drop=[])
     return table

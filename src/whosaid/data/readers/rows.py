@@ -1,20 +1,19 @@
 """Rows that are no grade of their own: totals, findings, and annotations that were exported twice."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import chain, pairwise
 
 import numpy as np
 
 from whosaid.config.reading import Reading
 from whosaid.core.classes import number_in
 from whosaid.core.errors import Option, Unclear
-from whosaid.data.readers.columns import COUNTS, OCCASION, is_picture, is_remark, listed
-from whosaid.data.readers.grid import stacked
+from whosaid.data.readers.columns import COUNTS, OCCASION, is_picture, listed, remark_words
 from whosaid.data.readers.header import shape
 from whosaid.data.readers.sql import quoted, repeating
-from whosaid.data.readers.table import TextTable
+from whosaid.data.readers.table import LEFT_OUT, TextTable, stacked
 
 _TIME_OF_DAY = r"\d:\d\d:\d\d|^\d{10}"
 _SUMMARY = (
@@ -49,20 +48,15 @@ def summary_rows(table: TextTable, id_key: str | None, keys: Sequence[str], read
         found |= tally
     names = {row: ids[row].as_py() for row in np.flatnonzero(odd & ~found & filled[codes].any(axis=0))}
     wordy = {row for row, name in names.items() if shapes and not re.search(r"\d", name) and not is_picture(name)}
-    doubtful = [
-        row
-        for row in names
-        if (row in wordy and len(keys) > 1) or named[row] or (off_scale[row] and (shapes or len(keys) > 1))
-    ]
+    off_scale &= bool(shapes) or len(keys) > 1
+    doubtful = [row for row in names if named[row] or off_scale[row] or (row in wordy and len(keys) > 1)]
     if doubtful and len(table) > 2 * odd.sum() and not reading.query:
         shown = list(dict.fromkeys(names[row] for row in doubtful))
-        query = (
-            f"select * from file where {quoted(id_key)} not in ({', '.join(quoted(name, chr(39)) for name in shown)})"
-        )
+        others = f"{quoted(id_key)} not in ({', '.join(quoted(name, chr(39)) for name in shown)})"
         raise Unclear(
             f"{table.place(doubtful[0])}: {listed(list(map(repr, shown)))} is unlike the other rows, and may sum them "
             "up or explain them. Remove it, or select the rows with --query.",
-            [{"query": query}, {"query": "select * from file"}],
+            [{"query": f"select * from file where {others}"}, {"query": "select * from file"}],
         )
     return table.among(id_key, table.where(found).distinct(id_key)) & named | found
 
@@ -76,28 +70,27 @@ def without_totals(table: TextTable, id_key: str) -> TextTable:
     named = table.among(id_key, table.matching(id_key, _SUMMARY))
     if not named.any() or table.where(~named).matching(id_key, r"^\D+$"):
         return table
-    warning = f"rows that sum up the others are no items:{table.places(named)}"
-    return replace(table.where(~named), warnings=(*table.warnings, warning))
+    return table.where(~named).warned(f"rows that sum up the others are no items:{table.places(named)}")
 
 
-def pair_of(table: TextTable) -> list[str]:
+def _pair_of(table: TextTable) -> list[str]:
     """The columns in which a regrade equals the first grade."""
     return ["image_id", "grader_id", *filter(table.has, ["question"])]
 
 
-def is_repeated(codes: np.ndarray) -> np.ndarray:
+def _is_repeated(codes: np.ndarray) -> np.ndarray:
     return np.bincount(codes)[codes] > 1
 
 
-def findings(table: TextTable, is_plain: bool) -> dict[str, np.ndarray]:
-    """The rows to leave out, by reason: one grader's marks in several places of an item are one answer.
+def with_findings_marked(table: TextTable, is_plain: bool) -> TextTable:
+    """One grader's marks in several places of an item are one answer.
 
     In a plain table, other repeats are regrades unless a column tells them apart, or they never agree.
     """
-    pairs = table.row_codes([*pair_of(table), *filter(OCCASION.fullmatch, table.keys)])
-    rows = np.flatnonzero(table.filled("grade"))
-    if not len(rows := rows[is_repeated(pairs[rows])]):
-        return {}
+    pairs = table.row_codes([*_pair_of(table), *filter(OCCASION.fullmatch, table.keys)])
+    rows = np.flatnonzero(table.filled("grade") & ~table.filled(LEFT_OUT))
+    if not len(rows := rows[_is_repeated(pairs[rows])]):
+        return table
     repeats, group = table.take(rows), np.unique(pairs[rows], return_inverse=True)[1]
     size = np.bincount(group)
 
@@ -113,30 +106,36 @@ def findings(table: TextTable, is_plain: bool) -> dict[str, np.ndarray]:
     several, same = np.zeros((2, len(table)), bool)
     several[rows], same[rows] = (drawn & (classes > 1))[group], (drawn & (classes == 1))[group]
     same[rows[np.unique(group, return_index=True)[1]]] = False
-    return {"several_findings": several, "same_finding": same}
+    return table.marked("several_findings", several).marked("same_finding", same)
 
 
 def _require_regrades(repeats: TextTable, telling: list[str], most: int, never_alike: bool) -> None:
-    options: list[Option] = []
-    keys = [key for key in telling if key not in ("grade", "seconds", "annotation_id") and not is_remark(key)]
-    for key in (keys := [key for key in keys if not repeats.matching(key, _TIME_OF_DAY) and key[:2] != "p_"]):
-        name, is_few = repeats.name(key), repeats.kinds(key) <= min(max(12, 3 * most), len(repeats) / 2)
+    options: dict[str, list[Option]] = {}
+    for key in telling:
+        if (
+            key in ("grade", "annotation_id")
+            or key[:2] == "p_"
+            or remark_words(key)
+            or repeats.matching(key, _TIME_OF_DAY)
+        ):
+            continue
+        is_few = repeats.kinds(key) <= min(max(12, 3 * most), len(repeats) / 2)
         if key in COUNTS:
-            options.append({"query": repeating("*", key), "columns": {"round": "repeat"}})
+            options[key] = [{"query": repeating("*", key), "columns": {"round": "repeat"}}]
         if is_few or 4 * repeats.kinds("image_id", key) <= 3 * len(repeats):  # then graders share its values
             roles = ["question"] * is_few + ["image_id"] * (repeats.kinds(key) > repeats.kinds("image_id")) + ["round"]
-            options += [{"columns": {role: name}} for role in roles]
-    if not (options or never_alike):
-        return
-    names = [
-        repeats.heading(key) for key in keys if {"columns": {"round": repeats.name(key)}} in options or key in COUNTS
-    ]
-    cause = f"{listed(names)} tells these rows apart" if options else "these grades never agree"
-    raise Unclear(
-        f"{repeats.place(0)}: a grader has several rows for one item, and {cause}. They may be questions, tags or "
-        "regrades. Name the column with --column question=NAME or --column round=NAME, or put tags in one cell.",
-        options or [{"query": "select *, row_number() over () as round from file"}],
-    )
+            options.setdefault(key, []).extend({"columns": {role: repeats.name(key)}} for role in roles)
+    if options or never_alike:
+        cause = (
+            f"{listed([*map(repeats.heading, options)])} tells these rows apart"
+            if options
+            else "these grades never agree"
+        )
+        raise Unclear(
+            f"{repeats.place(0)}: a grader has several rows for one item, and {cause}. They may be questions, tags or "
+            "regrades. Name the column with --column question=NAME or --column round=NAME, or put tags in one cell.",
+            [*chain(*options.values())] or [{"query": "select *, row_number() over () as round from file"}],
+        )
 
 
 def _timed(table: TextTable) -> np.ndarray:
@@ -150,13 +149,13 @@ def exported_twice(table: TextTable) -> np.ndarray:
     drop = np.zeros(len(table), bool)
     if not (table.has("annotation_id") or table.has("timestamp") or len(table.sources) > 1):
         return drop
-    suspects = np.flatnonzero(is_repeated(table.row_codes(pair_of(table))))
+    suspects = np.flatnonzero(_is_repeated(table.row_codes(_pair_of(table))))
     table = table.take(suspects)
     numbered = table.filled("annotation_id")
     timed = _timed(table) & ~numbered
     for rows, identity in ((numbered, ["annotation_id"]), (timed, ["timestamp", "grade"])):
         if rows.any():
-            drop[suspects[rows]] = _superseded(table.where(rows), [*pair_of(table), *identity])
+            drop[suspects[rows]] = _superseded(table.where(rows), [*_pair_of(table), *identity])
     unmarked = ~numbered & ~timed
     drop[suspects[unmarked]] = _in_an_earlier_file(table.where(unmarked))
     return drop
@@ -165,9 +164,7 @@ def exported_twice(table: TextTable) -> np.ndarray:
 def _superseded(table: TextTable, identity: list[str]) -> np.ndarray:
     """An annotation may have been edited between two exports, so its latest state stands."""
     codes = table.row_codes(identity)
-    edited = (
-        table.codes("updated_at", table.distinct("updated_at")) if table.has("updated_at") else np.zeros(len(table))
-    )
+    edited = np.unique(table.texts("updated_at"), return_inverse=True)[1]
     order = np.lexsort((edited, codes))
     drop = np.zeros(len(table), bool)
     drop[order[:-1]] = np.diff(codes[order]) == 0
@@ -177,7 +174,7 @@ def _superseded(table: TextTable, identity: list[str]) -> np.ndarray:
 def _in_an_earlier_file(table: TextTable) -> np.ndarray:
     """With no id and no time, a file repeats earlier ones if it says just the same wherever they overlap."""
     drop = np.zeros(len(table), bool)
-    pairs, contents = table.row_codes(pair_of(table)), table.row_codes(table.keys)
+    pairs, contents = table.row_codes(_pair_of(table)), table.row_codes(table.keys)
     kept_pairs, kept_contents = np.zeros((2, len(table)), int)
     order = np.argsort(table.source_of_row, kind="stable")
     for own in np.split(order, np.flatnonzero(np.diff(table.source_of_row[order])) + 1):
@@ -193,21 +190,18 @@ def _in_an_earlier_file(table: TextTable) -> np.ndarray:
 
 def coinciding_graders(table: TextTable) -> list[str]:
     """Warnings. Two people do not give the same grade at the same moment after the same time, again and again."""
-    if not table.has("seconds"):
-        return []
     timed = table.where(_timed(table) & table.filled("seconds"))
     if not len(timed):
         return []
-    names = timed.distinct("grader_id")
-    codes, grader = timed.row_codes(["image_id", "grade", "timestamp", "seconds"]), timed.codes("grader_id", names)
-    order = np.lexsort((grader, codes))
-    twin = (np.diff(codes[order]) == 0) & (np.diff(grader[order]) != 0)
-    workload = np.bincount(grader)
+    codes = timed.row_codes(["image_id", "grade", "timestamp", "seconds"])
+    shared: dict[int, set[str]] = defaultdict(set)
+    for code, grader in zip(codes[twice := _is_repeated(codes)], timed.where(twice).texts("grader_id"), strict=True):
+        shared[code].add(grader)
+    pairs = Counter(pair for own in shared.values() for pair in pairwise(sorted(own)))
+    workload = Counter(timed.texts("grader_id"))
     return [
-        f"the graders {names[a]!r} and {names[b]!r} nearly coincide: {count:,} of {fewer:,} grades are identical, down "
-        "to their time. One export is probably a copy of the other; if so, exclude one of the two graders."
-        for (a, b), count in sorted(
-            Counter(zip(grader[order[:-1]][twin], grader[order[1:]][twin], strict=True)).items()
-        )
-        if count >= max(3, (fewer := min(workload[a], workload[b])) / 2)
+        f"the graders {first!r} and {second!r} nearly coincide: {count:,} of {fewer:,} grades are identical, down to "
+        "their time. One export is probably a copy of the other; if so, exclude one of the two graders."
+        for (first, second), count in sorted(pairs.items())
+        if count >= max(3, (fewer := min(workload[first], workload[second])) / 2)
     ]

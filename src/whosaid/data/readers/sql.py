@@ -80,8 +80,10 @@ def read_sqlite_file(address: str, query: str | None) -> TextTable:
     )
 
 
-def queried(table: TextTable, query: str) -> TextTable:
+def queried(table: TextTable, query: str | None) -> TextTable:
     """DuckDB's answer, where the table is called `file`, empty cells are null, and JSON is in the standard spelling."""
+    if not query:
+        return table
     import duckdb
 
     for key in table.keys:

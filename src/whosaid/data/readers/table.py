@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -16,6 +16,8 @@ from whosaid.core.errors import SHOWN_ITEMS, InputError, bullet_list
 
 PADDING = " \t\r\n\0\u00a0\u200b\ufeff"
 TEXT = pa.large_string()
+LEFT_OUT = "#left_out"  # the column that says why a row is no grade
+OBJECTS = r"^\[?\s*\{"  # the start of a cell with a JSON object, or a list of them
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,22 @@ class TextTable:
         kept = {key: column for key, column in zip(self.keys, self.cells.columns, strict=True) if key not in dropped}
         return replace(self, cells=pa.table(kept | {key: as_text(column) for key, column in columns.items()}))
 
+    def with_headed(self, columns: Mapping[str, pa.ChunkedArray | Sequence[str]], drop: Sequence[str]) -> "TextTable":
+        """As `with_columns`, for headings in place of keys."""
+        table = self.with_columns({column_key(heading): own for heading, own in columns.items()}, drop)
+        return replace(table, headings={**self.headings, **{column_key(heading): heading for heading in columns}})
+
+    def marked(self, reason: str, mask: np.ndarray) -> "TextTable":
+        """With these rows to be left out. A row keeps its first reason."""
+        if not (mask := mask & ~self.filled(LEFT_OUT)).any():
+            return self
+        return self.with_columns(
+            {LEFT_OUT: pc.if_else(mask, reason, self.cells[LEFT_OUT] if self.has(LEFT_OUT) else "")}
+        )
+
+    def warned(self, *warnings: str) -> "TextTable":
+        return replace(self, warnings=(*self.warnings, *warnings))
+
     def texts(self, column: str) -> list[str]:
         """Empty texts where there is no such column."""
         return self.cells[column].to_pylist() if self.has(column) else [""] * len(self)
@@ -121,7 +139,7 @@ class TextTable:
         for column in columns:
             own = self.cells[column].combine_chunks().dictionary_encode()
             both = codes * len(own.dictionary) + own.indices.to_numpy()
-            codes = _by_appearance(both) if codes.any() else both
+            codes = pa.array(both).dictionary_encode().indices.to_numpy().astype(np.int64) if codes.any() else both
         return codes
 
     def kinds(self, *columns: str) -> int:
@@ -146,16 +164,26 @@ class Layout:
 
     name: str
     table: TextTable
-    left_out: dict[str, np.ndarray] = field(default_factory=dict)  # rows, by reason
-    warnings: list[str] = field(default_factory=list)
-    offered: list[str] = field(default_factory=list)  # what `columns` can name
-    took: dict[str, str] = field(default_factory=dict)  # by role, the column or question
+    took: dict[str, str]  # by role, the column or question
 
 
-def _by_appearance(numbers: np.ndarray) -> np.ndarray:
-    """Rows mostly come in runs, so sorting is faster than hashing."""
-    _, first, inverse = np.unique(numbers, return_index=True, return_inverse=True)
-    return np.cumsum(np.bincount(first))[first][inverse] - 1
+def stacked(table: TextTable, keys: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """The distinct texts, and each cell's place among them as [columns, rows]."""
+    cells = pa.chunked_array([chunk for key in keys for chunk in table.cells[key].chunks], TEXT)
+    texts = pc.unique(cells)
+    return texts.to_pylist(), pc.index_in(cells, texts).to_numpy().reshape(len(keys), len(table))
+
+
+def melted(table: TextTable, roles: Mapping[str, Mapping[str, str]], blank: Container[str]) -> TextTable:
+    """A row for each grade in some columns. `roles` has, by role and column, what the column's heading says."""
+    keys = list(next(iter(roles.values())))
+    texts, codes = stacked(table, keys)
+    given = np.array([text not in blank for text in texts])[codes.T] & ~table.filled(LEFT_OUT)[:, None]
+    given[:, 0] |= ~given.any(axis=1)  # a row without a grade stays, so that it is counted
+    row, column = np.nonzero(given)
+    columns = {role: pa.array(list(names.values()), TEXT).take(column) for role, names in roles.items()}
+    columns["grade"] = pa.array([text * (text not in blank) for text in texts], TEXT).take(codes[column, row])
+    return table.with_columns({}, drop=keys).take(row).with_columns(columns)
 
 
 def joined(tables: Sequence[TextTable]) -> TextTable:

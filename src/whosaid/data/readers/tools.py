@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from whosaid.config.reading import Columns
 from whosaid.data.readers import flattening
@@ -10,8 +11,7 @@ from whosaid.data.readers.nested import has_path
 from whosaid.data.readers.table import TextTable
 
 
-@dataclass(frozen=True)
-class Questions:
+class Questions(NamedTuple):
     """Where answers lie: objects with a `name` and an `answer`; else an object with a field a question, or a value."""
 
     path: str
@@ -25,7 +25,7 @@ class Tool:
     marks: tuple[str, ...]  # paths that every export has
     roles: Mapping[str, str]  # image_id, grader_id, seconds and so on; a role without a path is found by its usual name
     questions: tuple[Questions, ...] = ()
-    prefixes: tuple[str, ...] = (flattening.ANSWER,)  # of the columns that are questions
+    prefix: str = flattening.ANSWER  # of the columns that are questions
     inputs: str = ""  # a pattern for the columns of which one may name the picture
     times: tuple[str, ...] = ()  # when the work began and ended
     flatten: Callable[[TextTable, Columns], TextTable] | None = None
@@ -59,7 +59,7 @@ _TOOLS = (
         "MTurk",
         ("hitid", "workerid"),
         {"image_id": "hitid", "grader_id": "workerid"},
-        prefixes=("answer.",),
+        prefix="answer.",
         inputs=r"input\.",
         flatten=flattening.mturk,
         left_out={"rejected": ("assignmentstatus", "rejected")},
@@ -69,7 +69,7 @@ _TOOLS = (
         ("assignment:worker_id",),
         {"image_id": "assignment:task_id", "grader_id": "assignment:worker_id"}
         | {"annotation_id": "assignment:assignment_id", "timestamp": "assignment:started"},
-        prefixes=("output:",),
+        prefix="output:",
         inputs="input:",
         times=("assignment:started", "assignment:submitted"),  # for the whole page of tasks
         left_out={
@@ -158,17 +158,10 @@ _TOOLS = (
     ),
     Tool(
         "SageMaker",
-        ("source-ref | source", "*.annotationsFromAllWorkers"),
-        {"image_id": "source-ref | source", "grader_id": "@.workerId"},
+        ("source-ref | source | datasetObjectId", "*.annotationsFromAllWorkers | annotations.annotationData"),
+        {"image_id": "source-ref | source | dataObject.s3Uri | datasetObjectId", "grader_id": "@.workerId"},
         (Questions("@.annotationData.content"),),
-        each="*.annotationsFromAllWorkers",
-    ),
-    Tool(
-        "SageMaker",
-        ("datasetObjectId", "dataObject", "annotations"),
-        {"image_id": "dataObject.s3Uri | datasetObjectId", "grader_id": "@.workerId"},
-        (Questions("@.annotationData.content"),),
-        each="annotations",
+        each="*.annotationsFromAllWorkers | annotations",
     ),
     Tool(
         "SageMaker",
