@@ -12,6 +12,8 @@ PEOPLES_WORK = {
     "one grader's, with a confidence": "image_id,grade,confidence,notes\na,x,0.9,dark\n",
     "a corrected consensus": "image_id,grade,confidence,tied,graders,p_x,p_y\na,y,0.9,false,2,0.9,0.1\n",
     "unclear": "image,cat,dog\na,3,0\nb,0,3\nc,1,2\n",
+    "with a stray quote": GRADES + 'c,ann,"x\n',
+    "JSON by item": '{"a": {"ann": "x"}, "b": {"ann": "y"}}',
     "reference": "image_id,grade\na,x\n",
 }
 WRITERS = [

@@ -32,8 +32,6 @@ from whosaid.pipelines.kubeflow import (
 from whosaid.pipelines.platform import cluster_of, cluster_platform, pipeline_name
 from whosaid.pipelines.schedules import Compiled, PipelinesApi
 
-_BEGINNINGS = (b"# PIPELINE DEFINITION", b'{\n  "pipeline_spec"', b'{\n  "components"')
-
 
 def add_target(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
@@ -46,9 +44,8 @@ def add_target(parser: argparse.ArgumentParser) -> None:
 class Target:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.config: Config = load_config(arguments.config, arguments.overrides)
-        self.kind = arguments.platform or (
-            "vertex" if self.config.cluster and self.config.cluster.project else "kubeflow"
-        )
+        has_project = self.config.cluster and self.config.cluster.project
+        self.kind = arguments.platform or ("vertex" if has_project else "kubeflow")
         self.predicts = arguments.pipeline == "prediction"
         self.name = prediction_name(self.config) if self.predicts else pipeline_name(self.config)
 
@@ -100,13 +97,8 @@ def _add_compile_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", required=True, metavar="FILE", help="YAML, or JSON if it ends in .json")
 
 
-def _is_compiled(address: str) -> bool:
-    return storage.is_file(address) and storage.read_bytes(address).startswith(_BEGINNINGS)
-
-
 def _compile(arguments: argparse.Namespace) -> None:
-    if not _is_compiled(arguments.output):  # its parameters can pass for a table of grades
-        require_replaceable([arguments.output], [arguments.config])
+    require_replaceable([arguments.output], [arguments.config])
     pipeline = Target(arguments).compiled()
     text = pipeline.specification
     if arguments.output.endswith(".json"):

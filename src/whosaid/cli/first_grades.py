@@ -1,7 +1,6 @@
 """A run's items as `whosaid regrade` needs them: the ungraded as its model sees them, and the texts that tasks show."""
 
 import json
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -75,7 +74,6 @@ def _probabilities(
     model: str, locations: Sequence[Location], form: ItemForm, columns: Sequence[str]
 ) -> dict[Location, np.ndarray]:
     """Of the items that can be read."""
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with held_back_stderr(), classifier_folder(model, None) as folder:
         answers = dict(Classifier(folder).classify_each(try_items(locations, form)))
     if any(not answer["error"] and not answer.keys() >= set(columns) for answer in answers.values()):

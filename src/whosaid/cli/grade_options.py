@@ -26,11 +26,7 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("how to read the grades")
     many = {"action": "append", "default": []}
     for flag, metavar, summary in (
-        (
-            "--column",
-            "ROLE=NAME",
-            f"the column of {', '.join(Columns.model_fields)}; a.b is a field inside JSON",
-        ),
+        ("--column", "ROLE=NAME", f"the column of {', '.join(Columns.model_fields)}; a.b is a field inside JSON"),
         ("--alias", "ANSWER=CLASS", "another name for a class"),
         ("--missing", "MARK", "a mark that means no grade, such as 99"),
         ("--ungradable", "ANSWER", "an answer that means no grade could be given"),
@@ -40,11 +36,7 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
         group.add_argument(flag, metavar=metavar, help=f"{summary}; may be repeated", **many)  # type: ignore[arg-type]
     group.add_argument("--answer-type", choices=get_args(AnswerType), help="default: class")
     group.add_argument("--classes", nargs="+", default=[], metavar="CLASS", help="default: the answers found")
-    group.add_argument(
-        "--layout",
-        choices=("long", "wide", "transposed"),
-        help="a row a grade, an image or a grader (default: recognised)",
-    )
+    group.add_argument("--layout", choices=("long", "wide", "transposed"), help="a row a grade, an item or a grader")
     group.add_argument("--query", metavar="SQL", help="reshape each table, which is called `file`, with DuckDB")
     group.add_argument("--encoding", metavar="NAME", help="such as cp1251 (default: UTF-8, UTF-16 or Windows-1252)")
     group.add_argument(

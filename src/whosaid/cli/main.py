@@ -16,13 +16,13 @@ COMMANDS = {
     "demo": "run Table 1's methods on real digits with simulated graders",
     "run": "run the pipeline on this machine",
     "check": "read grades or a whole config, and report what is there and what is wrong",
-    "consensus": "estimate each image's class from its grades alone",
+    "consensus": "estimate each item's answer from its grades alone",
     "predict": "classify items with a trained model",
     "monitor": "say whether new items have drifted from a model's training data",
-    "regrade": "list the images that most need another grade, and who should give it",
+    "regrade": "list the items that most need another grade, and who should give it",
     "tune": "search for the best settings on the validation split",
     "normalize": "crop fundus photographs to their disks",
-    "simulate": "give a labelled image set simulated graders",
+    "simulate": "give a labelled data set simulated graders",
     "datasets": "fetch and prepare a public data set with individual grades",
     "compile": "write the pipeline as a Kubeflow or Vertex AI specification",
     "submit": "start one run on Kubeflow or Vertex AI",
@@ -64,10 +64,11 @@ def _nobody_reads_stdout() -> bool:
 
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a name that the terminal cannot show must not end a run
-    arguments = _parse(sys.argv[1:] if argv is None else argv)
     try:
+        arguments = _parse(sys.argv[1:] if argv is None else argv)
         with showing_messages():
             arguments.execute(arguments)
         sys.stdout.flush()

@@ -26,7 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     require_replaceable([arguments.output], [*arguments.items, *arguments.reference])
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     tracking_uri = _where_to_log(arguments)
     with held_back_stderr():
         with classifier_folder(arguments.model, arguments.tracking_uri) as folder:

@@ -8,24 +8,32 @@ import pyarrow.compute as pc
 
 from whosaid.config.reading import Reading
 from whosaid.core import storage
-from whosaid.core.errors import InputError, Unclear
+from whosaid.core.errors import InputError
 from whosaid.core.question import NO_TAG, TAG_SEPARATOR
-from whosaid.data.readers.columns import GRADE_COLUMNS, usual_columns
 from whosaid.data.readers.files import read_sheets
 from whosaid.data.readers.flattening import ANSWER
 from whosaid.data.readers.table import TextTable, column_key
-from whosaid.data.readers.tools import tool_of
+
+# How a compiled pipeline, a page and our own JSON begin.
+_OWN_STARTS = (
+    b"# pipeline definition",
+    b"<!doctype html",
+    b'{\n  "pipeline_spec"',
+    b'{\n  "components"',
+    b'{\n  "format"',
+)
 
 
 def _is_our_estimate(table: TextTable) -> bool:
     """A table of graders, a queue that nobody has answered, or a consensus or predictions that nobody has edited."""
+    if table.has("was_cancelled"):  # Label Studio's tasks
+        return table.has("priority") and not any(key.startswith(ANSWER) for key in table.keys)
     first, *others = (key for key in table.keys if key != "question")
     if [first, *others[:1]] == ["grader_id", "grades"] or (first == "image_id" and table.has("priority")):
         return not table.filled("grade").any()
     questions = [key.removesuffix("grade") for key in others if key == "grade" or key.endswith(".grade")]
-    if first != "image_id" or usual_columns(table, "grader_id") or not questions:
-        return False
-    return all(_follows_its_figures(table, prefix) for prefix in questions)
+    is_ours = first == "image_id" and bool(questions) and not table.has("grader_id")
+    return is_ours and all(_follows_its_figures(table, prefix) for prefix in questions)
 
 
 def _follows_its_figures(table: TextTable, prefix: str) -> bool:
@@ -47,21 +55,15 @@ def _follows_its_figures(table: TextTable, prefix: str) -> bool:
     return True
 
 
-def _holds_grades(address: str) -> bool:
-    """By its column names alone. A table that is not ours is taken for somebody's work."""
+def _may_hold_grades(address: str) -> bool:
+    """Any table that is not ours is taken for somebody's work, and so is a file that cannot be read."""
+    with storage.open_file(address) as file:
+        start = file.read(100).strip().lower()
     try:
-        sheets = read_sheets(address, Reading())
-    except InputError as error:
-        return isinstance(error, Unclear)
-    is_table = address.lower().endswith((".csv", ".tsv", ".xlsx", ".parquet"))
-    return any(
-        any(key.startswith(ANSWER) for key in sheet.keys)
-        if sheet.has("was_cancelled")  # Label Studio's tasks, as our queue's are
-        else not _is_our_estimate(sheet)
-        and (is_table or tool_of(sheet) or sum(bool(usual_columns(sheet, role)) for role in GRADE_COLUMNS) > 1)
-        for sheet in sheets
-        if len(sheet) and len(sheet.keys) > 1
-    )
+        sheets = read_sheets(address, Reading()) if start and not start.startswith(_OWN_STARTS) else []
+    except InputError:
+        return True
+    return any(len(sheet) and len(sheet.keys) > 1 and not _is_our_estimate(sheet) for sheet in sheets)
 
 
 def is_same_file(first: str, second: str) -> bool:
@@ -80,5 +82,5 @@ def require_replaceable(outputs: Iterable[str | None], inputs: Iterable[str | No
             continue
         if any(is_same_file(output, source) for source in sources):
             raise InputError(f"{output}: this is one of the inputs, and would be overwritten. Choose another file.")
-        if _holds_grades(output):
-            raise InputError(f"{output}: it holds grades, which would be overwritten. Choose another file, or move it.")
+        if _may_hold_grades(output):
+            raise InputError(f"{output}: it holds grades or other work, which would be lost. Choose another file.")

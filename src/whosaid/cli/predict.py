@@ -1,5 +1,4 @@
 import argparse
-import os
 
 from whosaid.cli.console import held_back_stderr, warn
 from whosaid.cli.options import add_model_and_items
@@ -27,7 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     require_replaceable([arguments.output], [*arguments.items, arguments.groups])
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with held_back_stderr(), classifier_folder(arguments.model, arguments.tracking_uri) as folder:
         classifier = Classifier(folder)
         given = ModelItems(arguments.items, classifier.encoder, arguments.id_column, arguments.encoding)

@@ -39,15 +39,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", required=True, metavar="FILE", help="CSV, or Label Studio tasks for .json")
     parser.add_argument("--model", metavar="NAME", help="which one, where DIR holds several")
     parser.add_argument("--format", choices=("csv", "label-studio"), help="default: by the file's name")
-    parser.add_argument("--budget", type=int, metavar="N", help="grades to ask for (default: one for each open image)")
+    parser.add_argument("--budget", type=int, metavar="N", help="grades to ask for (default: one for each open item)")
     parser.add_argument(
-        "--confidence", type=float, default=CONFIDENCE, help="that settles an image (default: %(default)s)"
+        "--confidence", type=float, default=CONFIDENCE, help="that settles an item (default: %(default)s)"
     )
     parser.add_argument(
-        "--max-graders", type=int, default=MAX_GRADERS, metavar="N", help="an image (default: %(default)s)"
+        "--max-graders", type=int, default=MAX_GRADERS, metavar="N", help="an item (default: %(default)s)"
     )
     parser.add_argument("--per-grader", type=int, metavar="N", help="the most that one grader is asked for")
-    parser.add_argument("--images", metavar="FILE.csv", help="also write every image's status")
+    parser.add_argument("--images", metavar="FILE.csv", help="also write every item's status")
     parser.add_argument("--graders", metavar="FILE.csv", help="also write every grader's figures and status")
     parser.add_argument("--image-prefix", default=LOCAL_FILES, metavar="URL", help="for tasks (default: %(default)s)")
     parser.add_argument(
@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of the requests, for a run's ungraded items (default: %(default)s)",
     )
     parser.add_argument("--known", metavar="FILE", help="with grades alone: image_id and grade where it is certain")
-    group = parser.add_argument_group("which images to adjudicate")
+    group = parser.add_argument_group("which items to adjudicate")
     group.add_argument("--adjudicate", action="store_true", help="ask for --budget true classes, and not for grades")
     group.add_argument(
         "--test-share",
@@ -113,7 +113,7 @@ def _check(arguments: argparse.Namespace) -> None:
         if not 0 <= getattr(arguments, flag) <= 1:
             raise InputError(f"--{flag.replace('_', '-')} must be from 0 to 1.")
     if arguments.adjudicate and arguments.budget is None:
-        raise InputError("--adjudicate needs --budget, the number of images that you can have adjudicated.")
+        raise InputError("--adjudicate needs --budget, the number of items that you can have adjudicated.")
     if arguments.adjudicate and (_wants_tasks(arguments) or arguments.images):
         raise InputError("--adjudicate writes one CSV file. Give --output FILE.csv, without --format or --images.")
 
@@ -197,9 +197,9 @@ def _ask_for_true_classes(arguments: argparse.Namespace, questions: dict[str, An
         f"testing, {validating}and the {len(sheet.train):,} most informative for training"
     )
     if len(sheet) < arguments.budget and arguments.test_share < 1:
-        print("The budget is not spent, because every other graded image has a label, or is in a test image's group")
+        print("The budget is not spent, because every other graded item has a label, or is in a test item's group")
     if arguments.title and (learned := len(set(sheet.test) - evidence.backlog.held_out.keys())):
-        print(f"This run learned from {learned:,} of the test images, so the gate will not compare its model on those")
+        print(f"This run learned from {learned:,} of the test items, so the gate will not compare its model on those")
     keys = [
         key for key, images in (("data.reference", sheet.test + sheet.val), ("data.trusted", sheet.train)) if images
     ]
@@ -239,7 +239,7 @@ def _ask_for_grades(
         write_questions(arguments.images, every)
     counts = Counter(status for _, queue in queues.values() for status in queue.status.tolist())
     print(f"{shares.total():,} grades to ask for are in {output}")
-    print(f"Images: {counts['open']:,} open, {counts['settled']:,} settled, {counts['capped']:,} unsettled at the cap")
+    print(f"Items: {counts['open']:,} open, {counts['settled']:,} settled, {counts['capped']:,} unsettled at the cap")
     if counts["ungraded"]:
         first = sum((queue.status[queue.images] == "ungraded").sum() for _, queue in queues.values())
         print(f"{first:,} of the requests are for a first grade")

@@ -1,7 +1,6 @@
 """The commands that train on this machine."""
 
 import argparse
-import os
 import shlex
 import sys
 from contextlib import nullcontext
@@ -88,7 +87,6 @@ def _train(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
     if not (cache_uri := config.shared_cache):
         raise InputError("The workers and the pipeline must share a cache. Set cache_uri, or cluster.pipeline_root.")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     from whosaid.stages.in_process import train_ahead
 
     with using_cache(cache_uri):
@@ -109,7 +107,6 @@ def _tune(arguments: argparse.Namespace) -> None:
     log_file = arguments.output / "tuning" / "tune.log"
     storage.write_bytes(str(log_file), b"")
     print(f"Up to {config.tune.trials} trials each for {', '.join(names)}; the full log is {log_file}", flush=True)
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with log_file.open("a", buffering=1, encoding="utf-8") as log, stderr_into(log):
         from whosaid.stages.tune import describe, tune
 

@@ -19,6 +19,14 @@ from whosaid.data.readers.table import OBJECTS, TextTable
 _ROWS, _COLUMNS, _BEST = 3000, 10, 4
 
 
+def agreement(table: TextTable, item: str, grade: str) -> float:
+    """Kappa between the rows of one item."""
+    items, answers = table.row_codes([item]), table.row_codes([grade])
+    order = np.argsort(items, kind="stable")
+    alike = np.diff(items[order]) == 0
+    return np.nan_to_num(kappa(answers[order[:-1]][alike], answers[order[1:]][alike])) if alike.any() else 0
+
+
 def role_options(table: TextTable, known: dict[str, str], only_if_apt: bool = False) -> list[Option]:
     """Columns for the roles that are not `known`: item and grader tell the rows apart, and an item's grades agree."""
     table = table.take(np.arange(min(len(table), _ROWS)))
@@ -26,13 +34,6 @@ def role_options(table: TextTable, known: dict[str, str], only_if_apt: bool = Fa
     free = [key for key in table.keys if key not in (*known.values(), *side, "question", "round")]
     free = [key for key in free[:_COLUMNS] if table.kinds(key) > 1 and not table.matching(key, OBJECTS)]
     kinds, rows = cache(table.kinds), len(table)
-
-    def agreement(image: str, grade: str) -> float:
-        items, answers = table.row_codes([image]), table.row_codes([grade])
-        order = np.argsort(items, kind="stable")
-        alike = np.diff(items[order]) == 0
-        found = kappa(answers[order[:-1]][alike], answers[order[1:]][alike]) if alike.any() else 0
-        return found if found < 1 else 0  # what never differs is the item's own
 
     ranked = []
     missing = [role for role in GRADE_COLUMNS if role not in known]
@@ -43,7 +44,8 @@ def role_options(table: TextTable, known: dict[str, str], only_if_apt: bool = Fa
         if max(kinds(grader), kinds(image)) > 0.8 * rows and (only_if_apt or kinds(grader) > 0.8 * rows > 4):
             continue
         if apart > (0.8 if only_if_apt else 0.1) and table.filled(grader).mean() > 0.5:
-            merit = 2 * apart + agreement(image, grade) + 0.1 * (kinds(image) > kinds(grader)) - kinds(grade) / rows
+            agree = agreement(table, image, grade) * (kinds(image, grade) > kinds(image))  # or it is the item's own
+            merit = 2 * apart + agree + 0.1 * (kinds(image) > kinds(grader)) - kinds(grade) / rows
             ranked.append((merit, {"columns": {role: table.name(key) for role, key in roles.items()}}))
     options: list[Option] = [option for _, option in sorted(ranked, key=lambda own: -own[0])[:_BEST]]
     if missing == ["grade"]:  # a column a question

@@ -30,9 +30,9 @@ _WARNED_OF = {
     "not_one_class": "answers that hold no class, tags or rating were left out",
     "exported_twice": "grades that were exported twice count once. A regrade needs its own annotation_id or timestamp",
     "summary_row": "rows that sum up the others were left out",
-    "several_findings": "one grader gives several findings an image. They are no regrades, and not one class, so they "
-    "were left out. Give each image one class, such as the worst finding, or its findings as tags in one cell",
-    "same_finding": "a finding that one grader marks in several places of an image counts once",
+    "several_findings": "one grader gives several findings an item. They are no regrades, and not one class, so they "
+    "were left out. Give each item one class, such as the worst finding, or its findings as tags in one cell",
+    "same_finding": "a finding that one grader marks in several places of an item counts once",
 }
 
 
@@ -105,7 +105,7 @@ def _combined(layouts: list[Layout], reading: Reading, classes: Sequence[str], p
     if {WORKER_RESPONSES, "SageMaker"} <= {one.name for one in layouts}:
         problems.append(
             f"{layouts[0].table.sources[0]}: SageMaker's worker responses repeat its manifest's grades under other "
-            "image ids. Name only the manifest, or only the folder worker-response."
+            "ids. Name only the manifest, or only the folder worker-response."
         )
     for one in layouts:
         with problems.noting():
@@ -204,7 +204,7 @@ def _name_graders(layouts: list[Layout], reading: Reading) -> None:
         annotations = whole.kinds("image_id", "annotation_id" if whole.has("annotation_id") else "grade")
         if len(tables) > 1 and (grader == "1" or len(alone) == 1) and annotations > whole.kinds("image_id"):
             raise Unclear(
-                f"These exports grade the same images, and all as annotator {grader!r}, as separate installations and "
+                f"These exports grade the same items, and all as annotator {grader!r}, as separate installations and "
                 f"shared accounts do. If each file is one grader's, {ONE_FILE_A_GRADER}; if one person graded them "
                 f"all, set that to false (--no-grader-from-file-name):{bullet_list(list(whole.sources))}",
                 [{"grader_from_file_name": True}, {"grader_from_file_name": False}],

@@ -9,7 +9,7 @@ from whosaid.config.reading import Reading
 from whosaid.core.errors import InputError, Unclear
 from whosaid.data.readers import columns
 from whosaid.data.readers.answers import probability_columns, with_plain_grades
-from whosaid.data.readers.candidates import other_shapes, paired_series, role_options
+from whosaid.data.readers.candidates import agreement, other_shapes, paired_series, role_options
 from whosaid.data.readers.columns import GRADE_COLUMNS, find_column, usual_columns, with_roles
 from whosaid.data.readers.exports import read_export
 from whosaid.data.readers.forms import is_transposed, read_transposed, series_options
@@ -19,7 +19,7 @@ from whosaid.data.readers.table import Layout, TextTable, column_key
 from whosaid.data.readers.tools import tool_of, unread_tool
 from whosaid.data.readers.wide import read_wide
 
-_FEWEST_ROWS = 20  # that show a pattern
+_FEWEST_ROWS = 12  # that show a pattern
 
 
 def read_layout(table: TextTable, reading: Reading, classes: Sequence[str]) -> Layout:
@@ -93,9 +93,10 @@ def _names_graders(table: TextTable, reading: Reading) -> bool:
 
 
 def _keyed(table: TextTable) -> TextTable:
-    """{item: {grader: grade}}, unless the inner keys are pictures. More graders than items are a doubt."""
+    """{item: {grader: grade}}, unless the inner keys are pictures. Grades agree within an item, and items are more."""
     outer, inner = (any(map(columns.is_picture, table.distinct(key))) for key in KEYED[:2])
-    if not (outer or inner) and table.kinds(KEYED[0]) <= table.kinds(KEYED[1]):
+    lead = agreement(table, KEYED[0], KEYED[2]) - agreement(table, KEYED[1], KEYED[2])
+    if not (outer or inner) and lead < (0.3 if table.kinds(KEYED[0]) <= table.kinds(KEYED[1]) else -0.1):
         raise Unclear(
             f"{table.sources[0]}: the JSON does not say whether its outer keys are the items or the graders. Name "
             "them with --column image_id=outer_key --column grader_id=inner_key, or the other way round.",
