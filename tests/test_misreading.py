@@ -147,6 +147,13 @@ def test_a_crowds_sparse_matrix_loses_no_grader(read):
     assert "w20" in read(text_of([["image", *(f"w{n}" for n in range(21))], *rows])).grader_ids
 
 
+def test_json_by_grader_is_a_doubt_although_graders_outnumber_items(read, refused):
+    crowd = {f"w{n}": {EYES[i]: own[n % 3] for i, own in enumerate(MATRIX)} for n in range(20)}
+    rows = sorted((item, grader, grade) for grader, own in crowd.items() for item, grade in own.items())
+    assert refused(json.dumps(crowd), "outer keys")[0] == rows
+    assert grade_rows(read(json.dumps({i: {j: own[i] for j, own in crowd.items()} for i in EYES}))) == rows
+
+
 def test_numbered_graders_in_the_first_column(read):
     rows = [[f"rater {number}", *own] for number, own in enumerate(BY_GRADER)]
     assert read(text_of([["id", *range(101, 113)], *rows])).grader_ids == ["rater 0", "rater 1", "rater 2"]
@@ -280,6 +287,18 @@ DOUBTFUL = {
         json.dumps(records(lambda own: {"votes": {"od": own, "os": {j: 2 - int(k) for j, k in own.items()}}})),
         "no column named grader_id",
         TWO,
+    ),
+    "JSON by grader, question and item": (
+        json.dumps(
+            {j: {q: {i: k for i, by, k, of in TWO if (by, of) == (j, q)} for q in ("od", "os")} for j in GRADERS}
+        ),
+        "no column named image_id",
+        TWO,
+    ),
+    "a list in a wrapper": (
+        json.dumps({"version": 2, "data": [{"pic": i, "by": j, "said": k, "tags": ["x"]} for i, j, k in ROWS]}),
+        "no column named image_id",
+        ROWS,
     ),
     "a record a grader": (
         "\n".join(

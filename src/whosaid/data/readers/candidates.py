@@ -1,22 +1,25 @@
 """Readings that are worth trying on a table that was refused."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from functools import cache
-from itertools import permutations
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from itertools import islice, permutations
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from whosaid.config.reading import Reading
-from whosaid.core.errors import Option
+from whosaid.core.errors import InputError, Option
+from whosaid.data.readers.answers import answer_in
 from whosaid.data.readers.columns import GRADE_COLUMNS, side_columns, stem, usual_columns
 from whosaid.data.readers.grid import Grid, kappa
-from whosaid.data.readers.nested import parsed, spread, text_at
-from whosaid.data.readers.sql import quoted
+from whosaid.data.readers.nested import parsed
+from whosaid.data.readers.sql import queried, quoted
 from whosaid.data.readers.table import OBJECTS, TextTable
 
-_ROWS, _COLUMNS, _BEST = 3000, 10, 4
+_ROWS, _RECORDS, _COLUMNS, _BEST, _UNNESTINGS = 10_000, 100, 10, 4, 12  # the most that are looked at
 
 
 def agreement(table: TextTable, item: str, grade: str) -> float:
@@ -27,49 +30,54 @@ def agreement(table: TextTable, item: str, grade: str) -> float:
     return np.nan_to_num(kappa(answers[order[:-1]][alike], answers[order[1:]][alike])) if alike.any() else 0
 
 
-def role_options(table: TextTable, known: dict[str, str], only_if_apt: bool = False) -> list[Option]:
-    """Columns for the roles that are not `known`: item and grader tell the rows apart, and an item's grades agree."""
-    table = table.take(np.arange(min(len(table), _ROWS)))
+def _free_columns(table: TextTable, known: dict[str, str]) -> list[str]:
     side = side_columns(table, table.keys) - {"verdict", "patient", "patient_id"}
     free = [key for key in table.keys if key not in (*known.values(), *side, "question", "round")]
-    free = [key for key in free[:_COLUMNS] if table.kinds(key) > 1 and not table.matching(key, OBJECTS)]
-    kinds, rows = cache(table.kinds), len(table)
+    return [key for key in free[:_COLUMNS] if table.kinds(key) > 1 and not table.matching(key, OBJECTS)]
 
-    ranked = []
+
+def ranked_roles(table: TextTable, known: dict[str, str], only_if_apt: bool = False) -> list[tuple[float, Option]]:
+    """Columns for the roles that are not `known`: item and grader tell the rows apart, and an item's grades agree."""
+    table = table.take(np.arange(min(len(table), _ROWS)))
+    kinds, agree, rows, ranked = cache(table.kinds), cache(partial(agreement, table)), len(table), []
     missing = [role for role in GRADE_COLUMNS if role not in known]
-    for chosen in permutations(free, len(missing)):
+    for chosen in permutations(_free_columns(table, known), len(missing)):
         roles = dict(zip(missing, chosen, strict=True))
-        image, grader, grade = ((known | roles)[role] for role in GRADE_COLUMNS)
-        apart = kinds(image, grader) / rows
-        if max(kinds(grader), kinds(image)) > 0.8 * rows and (only_if_apt or kinds(grader) > 0.8 * rows > 4):
+        item, grader, grade = ((known | roles)[role] for role in GRADE_COLUMNS)
+        apart = kinds(item, grader) / rows
+        if max(kinds(grader), kinds(item)) > 0.8 * rows and (only_if_apt or kinds(grader) > 0.8 * rows > 4):
             continue
         if apart > (0.8 if only_if_apt else 0.1) and table.filled(grader).mean() > 0.5:
-            agree = agreement(table, image, grade) * (kinds(image, grade) > kinds(image))  # or it is the item's own
-            merit = 2 * apart + agree + 0.1 * (kinds(image) > kinds(grader)) - kinds(grade) / rows
+            merit = 2 * apart + 0.1 * (kinds(item) > kinds(grader)) - kinds(grade) / rows
+            merit += agree(item, grade) * (kinds(item, grade) > kinds(item))  # what never differs is the item's own
             ranked.append((merit, {"columns": {role: table.name(key) for role, key in roles.items()}}))
-    options: list[Option] = [option for _, option in sorted(ranked, key=lambda own: -own[0])[:_BEST]]
-    if missing == ["grade"]:  # a column a question
-        item = known["image_id"]
-        asked = ", ".join(quoted(key) for key in free if kinds(item, key) > kinds(item) and 2 * kinds(key) < rows)
-        options += [{"query": f"select * from file unpivot (grade for question in ({asked}))"}] * ("," in asked)
-    if "grader_id" in missing and not only_if_apt:
-        names = [key for key in table.keys if key not in (known.get("image_id"), *side)]
-        for keys in (names, [key for key in names if key != known.get("grade")]):  # a wide table, with a `label` too
-            graders = [key for key in Grid.of(table, keys, Reading()).sharing_a_scale() if table.filled(key).any()]
-            options[:0] = [{"columns": {"graders": list(map(table.name, graders))}}] * (1 < len(graders) < 100)
-        if len(numbers := [key for key in free if not table.matching(key, r"[^-\d.,]")]) > 1 and "grade" in missing:
-            options.append({"columns": {"graders": list(map(table.name, numbers))}})
-        options += [{"grader_from_file_name": True}] * (missing == ["grader_id"])
-    return options
+    return sorted(ranked, key=itemgetter(0), reverse=True)
 
 
-def _collections(cells: list[Any], path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], list[Any]]]:
-    """Each path at which the rows hold a list or an object, with these."""
-    longest = max((cell for cell in cells if isinstance(cell, list | dict)), key=len, default=None)
-    if longest:
-        yield path, [cell if isinstance(cell, type(longest)) else type(longest)() for cell in cells]
-    for name in list(longest)[:3] if isinstance(longest, dict) and len(path) < 3 and len(longest) <= _COLUMNS else ():
-        yield from _collections([cell.get(name) if isinstance(cell, dict) else None for cell in cells], (*path, name))
+def role_options(table: TextTable, known: dict[str, str], only_if_apt: bool = False) -> list[Option]:
+    return [option for _, option in ranked_roles(table, known, only_if_apt)[:_BEST]]
+
+
+def flat_options(table: TextTable, known: dict[str, str]) -> Iterator[Option]:
+    """For a table that lacks a role: it may be wide, name its columns otherwise, or have a column a question."""
+    table = table.take(np.arange(min(len(table), _ROWS)))
+    free, side = _free_columns(table, known), side_columns(table, table.keys)
+    names = [key for key in table.keys if key not in (known.get("image_id"), *side)]
+    for keys in ([key for key in names if key != known.get("grade")], names) if "grader_id" not in known else ():
+        graders = [key for key in Grid.of(table, keys, Reading()).sharing_a_scale() if table.filled(key).any()]
+        yield from [{"columns": {"graders": list(map(table.name, graders))}}] * (1 < len(graders) < 100)
+    yield from role_options(table, known)
+    if set(known) == {"image_id", "grader_id"}:
+        kinds, item = table.kinds, known["image_id"]
+        asked = [quoted(key) for key in free if kinds(item, key) > kinds(item) and 2 * kinds(key) < len(table)]
+        yield from [{"query": f"select * from file unpivot (grade for question in ({', '.join(asked)}))"}] * (
+            len(asked) > 1
+        )
+    numbers = [key for key in free if table.headings.get(key, key) and not table.matching(key, r"[^-\d.,]")]
+    if set(known) <= {"image_id"} and len(numbers) > 1:
+        yield {"columns": {"graders": list(map(table.name, numbers))}}
+    if set(known) == {"image_id", "grade"}:
+        yield {"grader_from_file_name": True}
 
 
 def unpivoted(id_key: str, keys: list[str], pattern: str) -> Iterator[Option]:
@@ -93,64 +101,72 @@ def paired_series(table: TextTable) -> list[Option]:
     ][:2]
 
 
-def other_shapes(table: TextTable) -> list[Option]:
-    """For grades in JSON or in joined lists: in objects of their own, side by side, by position, or under keys."""
-    table = table.take(np.arange(min(len(table), 100)))
-    items, people = (usual_columns(table, role) for role in GRADE_COLUMNS[:2])
-    if people and not items:
-        return _shapes(table, people[0], "grader_id", "image_id")
-    unique = [key for key in table.keys[:3] if table.kinds(key) == len(table) and not table.matching(key, r"^[\[{]")]
-    key = next(iter(items or unique), None)
-    by_grader = _shapes(table, key, "grader_id", "image_id") if key in ("id", "key", "name") else []
-    return _shapes(table, key, "image_id", "grader_id") + by_grader
-
-
-def _shapes(table: TextTable, owner_key: str | None, owner: str, other: str) -> list[Option]:
-    """Each row belongs to one item or one grader, its `owner`."""
-    start = f"select {quoted(owner_key) if owner_key else 'row_number() over ()'} as {owner}"
-    lists: dict[str, list[Any]] = {}  # by their SQL
-    options: list[Option] = []
-    queries = []
-    for key in table.keys[:50]:
-        cells = list(map(parsed, table.texts(key)))
-        for mark in ",;|":
-            if 2 * sum(isinstance(cell, str) and mark in cell for cell in cells) > len(cells):
-                lists[f"string_split({quoted(key)}, $${mark}$$)"] = [text.split(mark) for text in table.texts(key)]
-        for path, own in _collections(cells, (key,)):
-            place, longest = ".".join([f"json({quoted(key)})", *map(quoted, path[1:])]), max(own, key=len)
-            inner = next(iter(longest.values() if isinstance(longest, dict) else longest))
-            if isinstance(longest, list) and isinstance(inner, dict):
-                options += _field_options(table, path, own, {owner: owner_key} if owner_key else {})
-            elif isinstance(longest, list) and isinstance(inner, list):
-                pair = f"unnest({place}::text[][])"
-                queries += [f"{start}, {pair}[{n}] as {other}, {pair}[{3 - n}] as grade from file" for n in (1, 2)]
-            elif isinstance(longest, list):
-                lists[f"{place}::text[]"] = own
-            elif isinstance(inner, dict) and len(longest) > 1 and owner == "image_id":
-                rows = f"({start}, {_entries(place, 'question', 'value')} from file)"
-                queries.append(f"select image_id, question, {_entries('value::json', other, 'grade')} from {rows}")
-                queries.append(f"{start}, {_entries(place, other, 'grade')} from file")
-            elif len(longest) > 1:
-                queries.append(f"{start}, {_entries(place, other, 'grade')} from file")
+def nested_options(table: TextTable) -> list[Option]:
+    """For grades in JSON or in joined lists: each way to unnest them, with the likeliest roles for what it gives."""
+    table, ranked = table.take(np.arange(min(len(table), _RECORDS))), []
+    for query, flat, values in islice(_unnestings(table), _UNNESTINGS):
+        places = _places(flat, values, into_lists=True)
+        cells = {".".join(path): [answer_in(cell or "") for cell in own] for path, own in places}
+        leaves = {path: own for path, own in cells.items() if all(isinstance(cell, str) for cell in own)}
+        others = {key: flat.cells[key] for key in flat.keys if key not in values}
+        flat = flat.with_headed(leaves, drop=flat.keys).with_columns(others)
+        usual = {role: [key for key in usual_columns(flat, role) if key != "id"] for role in GRADE_COLUMNS[:2]}
+        found = ranked_roles(flat, {role: keys[0] for role, keys in usual.items() if keys})
+        ranked += [(merit, own | {"query": query}) for merit, own in found if own["columns"]["grade"] in leaves][:2]
+    # In a wide table, each grader's cells have the same fields.
     objects = {key: own for key in table.keys[:50] if isinstance(own := parsed(max(table.texts(key))), dict)}
-    for name, count in Counter(name for own in objects.values() for name in own).most_common(_BEST):
-        graders = [f"{key}.{name}" for key, own in objects.items() if name in own]
-        options += [{"columns": {"graders": graders}}] * (count > 1)
-    names = [sql for sql, own in lists.items() if all(len(set(map(str, cell))) == len(cell) for cell in own)]
-    sizes = {sql: list(map(len, own)) for sql, own in lists.items()}
-    pairs = [(f"unnest({who})", what) for who in names for what in lists if who != what and sizes[who] == sizes[what]]
-    pairs = pairs or [(f"generate_subscripts({sql}, 1)", sql) for sql in lists if max(sizes[sql]) > 1]
-    queries[:0] = [f"{start}, {who} as {other}, unnest({what}) as grade from file" for who, what in pairs[:_BEST]]
-    return options + [{"query": query} for query in queries]
+    fields = [name for name, count in Counter(name for own in objects.values() for name in own).items() if count > 1]
+    wide = [[f"{key}.{name}" for key, own in objects.items() if name in own] for name in fields[:_BEST]]
+    options = [option for _, option in sorted(ranked, key=itemgetter(0), reverse=True)[: 2 * _BEST]]
+    return [*({"columns": {"graders": graders}} for graders in wide), *options]
 
 
-def _field_options(table: TextTable, path: tuple[str, ...], cells: list[Any], known: dict[str, str]) -> list[Option]:
-    """For lists of objects, whose fields a path can name."""
-    fields = {".".join([*path, name]).lower(): name for name in max(cells, key=len)[0]}
-    lists = {at: [[text_at(one, name) for one in cell] for cell in cells] for at, name in fields.items()}
-    flat = spread(table, lists).with_columns({}, drop=[key for key in table.keys if key not in known.values()])
-    return [{"columns": known | one["columns"]} for one in role_options(flat, known) if "columns" in one]
+def _places(table: TextTable, keys: Sequence[str], into_lists: bool) -> Iterator[tuple[tuple[str, ...], list[Any]]]:
+    """The paths into some columns, short ones first, each with what the rows hold there."""
+    waiting: list[tuple[tuple[str, ...], list[Any]]] = [((key,), list(map(parsed, table.texts(key)))) for key in keys]
+    for path, cells in waiting:
+        yield path, cells
+        kind = list | dict if into_lists else dict
+        rows = [
+            (dict(enumerate(own)) if isinstance(own, list) else own) if isinstance(own, kind) else {} for own in cells
+        ]
+        if len(names := dict.fromkeys(name for own in rows for name in own)) <= _COLUMNS and len(path) < 3:
+            waiting += [((*path, str(name)), [own.get(name) for own in rows]) for name in names]
 
 
-def _entries(json: str, key: str, value: str) -> str:
-    return f"unnest(json_keys({json})) as {key}, unnest(map_values({json}::map(text, text))) as {value}"
+def _unnestings(table: TextTable) -> Iterator[tuple[str, TextTable, list[str]]]:
+    """Queries that give each element of a list or an object a row, with their results and the elements' columns."""
+    waiting = [("file", table, table.keys[:50], 1)]
+    for source, table, keys, level in waiting:
+        plain = [key for key in table.keys[:50] if not table.matching(key, r"^[\[{]")]
+        has_ids = level > 1 or table.kinds(*plain) == len(table)
+        start = [*map(quoted, plain), *["row_number() over () as record"] * (not has_ids)]
+        for names, lists in _collections(table, keys, joined=level == 1):
+            values = {f"value{level}" + f"_{n}" * (len(lists) > 1): sql for n, sql in enumerate(lists, 1)}
+            select = [*start, f"{names} as key{level}", *(f"unnest({sql}) as {key}" for key, sql in values.items())]
+            with suppress(InputError):
+                flat = queried(table, f"select {', '.join(select)} from file")
+                yield (query := f"select {', '.join(select)} from {source}"), flat, list(values)
+                waiting += [(f"({query})", flat.take(np.arange(min(len(flat), _ROWS))), list(values), level + 1)] * (
+                    level < 3
+                )
+
+
+def _collections(table: TextTable, keys: Sequence[str], joined: bool) -> Iterator[tuple[str, list[str]]]:
+    """In SQL, the keys or positions of each object or list, and its elements. Lists of one length go together."""
+    lists = defaultdict(list)
+    for path, cells in _places(table, keys, into_lists=False):
+        place = ".".join([f"json({quoted(path[0])})", *map(quoted, path[1:])])
+        longest = max((cell for cell in cells if isinstance(cell, list | dict)), key=len, default="")
+        # Only a cell that is known to be of another kind is passed over.
+        cast = "{}" if all(isinstance(cell, type(longest)) for cell in cells if cell) else "try({})"
+        if isinstance(longest, dict) and len(longest) > 1:
+            entries = cast.format(f"{place}::map(text, text)")
+            yield f"unnest(map_keys({entries}))", [f"map_values({entries})"]
+        elif isinstance(longest, list):
+            lists[tuple(len(cell or ()) for cell in cells)].append(cast.format(f"{place}::text[]"))
+        for mark in ",;|" if joined and len(path) == 1 and not longest else "":
+            if 2 * sum(mark in cell for cell in cells) > len(cells):
+                sizes = tuple(cell.count(mark) + bool(cell) for cell in cells)
+                lists[sizes].append(f"string_split({quoted(path[0])}, $${mark}$$)")
+    yield from ((f"generate_subscripts({own[0]}, 1)", own) for own in lists.values())

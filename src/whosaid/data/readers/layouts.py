@@ -9,7 +9,7 @@ from whosaid.config.reading import Reading
 from whosaid.core.errors import InputError, Unclear
 from whosaid.data.readers import columns
 from whosaid.data.readers.answers import probability_columns, with_plain_grades
-from whosaid.data.readers.candidates import agreement, other_shapes, paired_series, role_options
+from whosaid.data.readers.candidates import agreement, flat_options, nested_options, paired_series, role_options
 from whosaid.data.readers.columns import GRADE_COLUMNS, find_column, usual_columns, with_roles
 from whosaid.data.readers.exports import read_export
 from whosaid.data.readers.forms import is_transposed, read_transposed, series_options
@@ -61,7 +61,7 @@ def _table_of_no_tool(table: TextTable, reading: Reading, classes: Sequence[str]
 
 def _plain_table(table: TextTable, reading: Reading, classes: Sequence[str], may_be_any: bool) -> Layout:
     named = reading.columns
-    if table.keys == KEYED and not named.named():
+    if table.keys == KEYED and not named.named() and not table.matching(KEYED[2], r'^\{.*, "'):  # no several fields
         return _long_table(_keyed(table), reading)
     if reading.layout in ("auto", "long") and probability_columns(table) and not named.graders:
         graded = find_column(table, "grade", named)
@@ -111,8 +111,8 @@ def _long_table(table: TextTable, reading: Reading) -> Layout:
         keys["image_id"] = "id"
     for role in GRADE_COLUMNS:
         if role not in keys and (role != "grader_id" or not reading.grader_from_file_name):
-            shapes = [] if reading.query else other_shapes(table)
-            raise columns.MissingColumn(columns.no_such_column(table, role), [*shapes, *role_options(table, keys)])
+            shapes = [] if reading.query else nested_options(table)
+            raise columns.MissingColumn(columns.no_such_column(table, role), [*shapes, *flat_options(table, keys)])
     took = {role: table.heading(key) for role, key in keys.items()}
     if "grader_id" in keys:
         _require_single_values(table, keys)
@@ -131,7 +131,7 @@ def _require_single_values(table: TextTable, keys: dict[str, str]) -> None:
     is_joined = any(pc.max(first).as_py() and first.equals(second) for first, second in counts)
     if is_joined or table.matching(keys["grader_id"], r"""^\[\s*(["'\d].*)?\]$"""):
         message = f"{table.sources[0]}: {table.heading(keys['grader_id'])} holds lists. Give each grade a row."
-        raise Unclear(message, other_shapes(table))
+        raise Unclear(message, nested_options(table))
 
 
 def _require_no_likelier(table: TextTable, keys: dict[str, str], reading: Reading) -> None:

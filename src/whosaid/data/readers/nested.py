@@ -186,7 +186,7 @@ def spread(table: TextTable, lists: dict[str, list[list[Any]]]) -> TextTable:
 def with_named_paths(table: TextTable, columns: Columns) -> TextTable:
     """With a column for each named path. A list that holds the grade with its grader or item gives a row each."""
     grade = _steps(columns.grade or "")
-    others = [_steps(name or "")[:-1] for name in (columns.grader_id, columns.image_id)]
+    others = [_steps(re.sub(r"\.\d.*", "", name or ""))[:-1] for name in (columns.grader_id, columns.image_id)]
     shared = max(".".join(own[:end]) for own in others for end in range(len(own) + 1) if own[:end] == grade[:end])
     if shared and has_path(table, shared):
         table = spread(table, {shared: lists_at(table, shared)})

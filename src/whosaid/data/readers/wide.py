@@ -88,7 +88,7 @@ def _doubts(table: TextTable, id_key: str | None, grid: Grid, rest: Grid, classe
 
     headings, agree = {key: table.heading(key) for key in grid.keys}, grid.agree_clearly()
     people = {key for key in grid.keys if numbered_grader(headings[key])}
-    for pattern in ("(.*)_(.*)", "(.*?)_(.*)"):
+    for pattern in ("(.*)[_.:/](.*)", "(.*?)[_.:/](.*)"):
         parts = [found.groups() for key in grid.keys if (found := re.fullmatch(pattern, key))]
         first, last = ({part[side] for part in parts} for side in (0, 1))
         if 1 < len(first) < len(first) * len(last) == len(grid.keys) and (not agree or _EYES & (first | last)):
@@ -100,8 +100,7 @@ def _doubts(table: TextTable, id_key: str | None, grid: Grid, rest: Grid, classe
         return
     yield from _counted_patterns(table, grid)
     if not (id_key or table.headings) and len(table.keys) < 6 and Grid.of(table, table.keys, Reading()).has_a_key():
-        long = [option for option in role_options(table, {}) if "graders" not in option["columns"]]
-        yield "there is no header, and the rows look like item, grader and grade", long + naming()
+        yield "there is no header, and the rows look like item, grader and grade", role_options(table, {}) + naming()
     if not id_key and rest.answered():
         ids = [{"columns": {"image_id": table.name(key)}} for key in rest.keys if 2 * table.kinds(key) > len(table)]
         yield "no column is known to name the items", [*ids, *naming()]
