@@ -239,6 +239,7 @@ TWO = sorted([*((*row, "od") for row in ROWS), *((i, j, str(2 - int(k)), "os") f
 DOUBTFUL = {
     "a finding a grader": (wide(**{f"{name}_rim": lambda i: i % 2 for name in GRADERS}), "only by chance", ROWS),
     "two scales": (wide(wet=lambda i: "ny"[i % 2], dim=lambda i: "ny"[i % 5 > 0]), "another scale", ROWS),
+    "the highest grade": (wide(max=lambda i: max(MATRIX[i])), "max always has", ROWS),
     "an outsider": (wide(tray=lambda i: i // 3 % 3), "tray agree with the others only by chance", ROWS),
     "the commonest in another language": (wide() + "Modus,0,1,2\n", "'Modus' is unlike the other rows", ROWS),
     "a row of units": (wide().replace("\n", "\n(file),(0-2),(0-2),(0-2)\n", 1), "row 2: '(file)'", ROWS),

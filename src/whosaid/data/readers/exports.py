@@ -31,7 +31,8 @@ def read_export(tool: Tool, table: TextTable, reading: Reading) -> Layout:
     table = tool.flatten(table, columns) if tool.flatten else table
     if tool.each:
         table = spread(table, {"@": lists_at(table, tool.each)})
-    table, took = _with_answers(tool, table), {}
+    table = _with_answers(tool, table)
+    took: dict[str, str] = {}
     roles = _roles(tool, table, columns, took)
     for reason, (paths, *values) in tool.left_out.items():
         table = table.marked(reason, np.isin(list(map(str.casefold, _first_filled(table, paths)[1])), values))

@@ -145,8 +145,11 @@ class Grid:
         is_telling = ((numbers != 0).sum(axis=0) > 2).sum() >= 5
         return self._where((2 * numbers == numbers.sum(axis=0)).all(axis=1)) if is_telling else []
 
-    def derived(self) -> list[str]:
-        """The columns that always have their row's commonest, highest or lowest answer, as luck seldom would."""
+    def derived(self, suspects: Sequence[str]) -> list[str]:
+        """The columns that always have their row's commonest, highest or lowest answer, as luck seldom would.
+
+        Luck is no excuse for the `suspects`.
+        """
         column, row, answer = self._cells
         votes, found = _alike(row, answer), np.zeros(len(self.keys), bool)
         for merit in (votes, self.numbers[column, row], -self.numbers[column, row]):
@@ -155,7 +158,7 @@ class Grid:
             misses = ~(merit == most[row]) | ((votes == 1) & (merit is not votes))
             risk = (np.bincount(row, misses)[row] / np.bincount(row)[row]).clip(max=0.99)
             luck = np.exp(np.bincount(column, np.log1p(-risk), len(self.keys)))
-            found |= (np.bincount(column, misses, len(self.keys)) == 0) & (luck < 0.01)
+            found |= (np.bincount(column, misses, len(self.keys)) == 0) & ((luck < 0.01) | np.isin(self.keys, suspects))
         return self._suspects(found)
 
     def has_a_key(self) -> bool:

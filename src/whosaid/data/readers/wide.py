@@ -118,7 +118,7 @@ def _doubts(table: TextTable, id_key: str | None, grid: Grid, rest: Grid, classe
         "agree with the others only by chance": outsiders * (not kin.issuperset(outsiders)),
         "is not headed as a grader, as the others are": strangers * (len(people) >= max(3, 2 * len(strangers))),
         "always has its row's commonest, highest or lowest grade, as a consensus does": [
-            key for key in grid.derived() if key not in kin
+            key for key in grid.derived(["max", "min", "mode"]) if key not in kin
         ],
     }.items():
         if keys:
