@@ -106,7 +106,7 @@ def nested_options(table: TextTable) -> list[Option]:
     table, ranked = table.take(np.arange(min(len(table), _RECORDS))), []
     for query, flat, values in islice(_unnestings(table), _UNNESTINGS):
         places = _places(flat, values, into_lists=True)
-        cells = {".".join(path): [answer_in(cell or "") for cell in own] for path, own in places}
+        cells = {".".join(path): [answer_in(cell) for cell in own] for path, own in places}
         leaves = {path: own for path, own in cells.items() if all(isinstance(cell, str) for cell in own)}
         others = {key: flat.cells[key] for key in flat.keys if key not in values}
         flat = flat.with_headed(leaves, drop=flat.keys).with_columns(others)
@@ -140,9 +140,10 @@ def _unnestings(table: TextTable) -> Iterator[tuple[str, TextTable, list[str]]]:
     for source, table, keys, level in waiting:
         plain = [key for key in table.keys[:50] if not table.matching(key, r"^[\[{]")]
         has_ids = level > 1 or table.kinds(*plain) == len(table)
-        start = [*map(quoted, plain), *["row_number() over () as record"] * (not has_ids)]
         for names, lists in _collections(table, keys, joined=level == 1):
             values = {f"value{level}" + f"_{n}" * (len(lists) > 1): sql for n, sql in enumerate(lists, 1)}
+            start = [own for own in map(quoted, plain) if own not in "".join(lists)]
+            start += [] if has_ids else ["row_number() over () as record"]
             select = [*start, f"{names} as key{level}", *(f"unnest({sql}) as {key}" for key, sql in values.items())]
             with suppress(InputError):
                 flat = queried(table, f"select {', '.join(select)} from file")
@@ -164,9 +165,10 @@ def _collections(table: TextTable, keys: Sequence[str], joined: bool) -> Iterato
             entries = cast.format(f"{place}::map(text, text)")
             yield f"unnest(map_keys({entries}))", [f"map_values({entries})"]
         elif isinstance(longest, list):
-            lists[tuple(len(cell or ()) for cell in cells)].append(cast.format(f"{place}::text[]"))
+            sizes = tuple(len(cell) if isinstance(cell, list) else 0 for cell in cells)
+            lists[sizes].append(cast.format(f"{place}::text[]"))
         for mark in ",;|" if joined and len(path) == 1 and not longest else "":
-            if 2 * sum(mark in cell for cell in cells) > len(cells):
-                sizes = tuple(cell.count(mark) + bool(cell) for cell in cells)
+            sizes = tuple(text.count(mark) + bool(text) for text in table.texts(path[0]))
+            if np.median(sizes) > 1:
                 lists[sizes].append(f"string_split({quoted(path[0])}, $${mark}$$)")
     yield from ((f"generate_subscripts({own[0]}, 1)", own) for own in lists.values())

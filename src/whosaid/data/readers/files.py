@@ -130,7 +130,8 @@ def _text_table(address: str, text: str, words: frozenset[str]) -> TextTable:
     if re.match(r"\s*<(\?xml|annotations?\b|View\b)", text[:1000]):
         limits.require_at_most(len(text), limits.JSON_BYTES, address, "bytes of XML")
         return records_table(address, cvat_records(address, text))
-    if not (looks_like_json(text) or address.lower().endswith((".json", ".jsonl", ".ndjson"))):
+    is_named_json = address.lower().endswith((".json", ".jsonl", ".ndjson"))
+    if not (looks_like_json(text) or (is_named_json and re.match(r"\s*[\[{]", text))):
         return read_delimited(address, text, words)
     try:
         return records_table(address, label_studio_records(address, parse_records(address, text, words)))

@@ -83,6 +83,8 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
     cells, seen = [cell for cell in row if cell], {cell for other in below for cell in other[1:]}
     if is_range(row) and len(below) >= 10 and len(set(row[1:]) - seen) >= 2:
         return False  # pandas' header 0, 1, 2..., which runs far past the scale
+    if row[0] and all(_NUMBER.fullmatch(cell) for other in (row, *below[:1]) for cell in other if cell):
+        return True
     are_words = len(cells) > 2 and all(len(cell) > 1 and shape(cell) == cell for cell in cells[1:])
     if (_has_twins(row) or are_words) and seen.issuperset(cells[1:]):
         return True
