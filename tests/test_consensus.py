@@ -14,7 +14,6 @@ from project import read_rows, write_rows
 
 from whosaid import InputError, find_consensus, read_grades
 from whosaid.cli.main import main
-from whosaid.consensus.agreement import krippendorff_alpha
 from whosaid.consensus.em import PRIOR_RIGHT, PRIOR_WRONG, Tally, dawid_skene, run_em, welinder_perona
 from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.posterior import METHODS
@@ -143,7 +142,7 @@ def test_one_grade_for_every_image(method):
 @every_method
 def test_all_grades_identical(method):
     grades = read_grades(rows_of(x="aaa", y="aaa"))
-    assert (krippendorff_alpha(grades.votes), find_consensus(grades, method).confidence.tolist()) == (None, [1, 1, 1])
+    assert (grades.alpha, find_consensus(grades, method).confidence.tolist()) == (None, [1, 1, 1])
 
 
 @every_method
@@ -152,7 +151,7 @@ def test_one_graders_repeats_lose_to_two_other_graders(method):
 
 
 def test_alpha_is_one_where_those_who_graded_agree():
-    assert krippendorff_alpha(read_grades(rows_of(x="112", y="11 ", z=" 12")).votes) == 1
+    assert read_grades(rows_of(x="112", y="11 ", z=" 12")).alpha == 1
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -163,9 +162,7 @@ def test_alpha_against_its_definition(seed):
     values = "".join(units)
     observed = sum(a != b and 1 / (len(unit) - 1) for unit in units for a, b in itertools.permutations(unit, 2))
     expected = np.mean([a != b for a, b in itertools.permutations(values, 2)])
-    assert krippendorff_alpha(read_grades(rows_of(**graders)).votes) == pytest.approx(
-        1 - observed / len(values) / expected
-    )
+    assert read_grades(rows_of(**graders)).alpha == pytest.approx(1 - observed / len(values) / expected)
 
 
 def test_known_answers_unmask_a_majority_that_is_wrong():

@@ -75,7 +75,7 @@ def test_the_report_says_what_the_results_say_and_names_stay_text(runs, browse):
         page.locator("#methods tr", has_text="wdn").inner_text().split()[1]
         == f"{results['methods']['wdn']['test']['error']['mean']:.2f}"
     )
-    assert page.locator("svg").count() == 4
+    assert page.locator("svg:not(.kappas)").count() == 4
     sizes = page.eval_on_selector_all("img", "found => found.map(image => image.naturalWidth)")
     assert sizes == [8] * round(error * 0.6)
     assert "<b>south\t20" in page.locator("table", has_text="north").inner_text()
@@ -95,7 +95,7 @@ def test_a_private_report_has_no_picture_and_no_name_but_shows_changes(runs, bro
     page = browse(folder)
     assert page.locator("img").count() == 0
     assert "Against version 1" in page.inner_text("#methods")
-    for name in ("report.html", "graders.csv", "graders.json", "grader_confusion.csv", "MODEL_CARD.md"):
+    for name in ("report.html", "graders.csv", "graders.json", "audit.json", "grader_confusion.csv", "MODEL_CARD.md"):
         assert not any(text in (folder / name).read_text() for text in ("=1+1", "window.owned"))
     assert main(["regrade", str(folder), f"--output={tmp_path}/q.csv", f"--graders={tmp_path}/g.csv"]) == 0
     hidden = {row["grader_id"]: row["pseudonym"] for row in read_rows(tmp_path / "g.csv")}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from whosaid.core.errors import InputError
 
 if TYPE_CHECKING:
-    from whosaid.api import Consensus, find_consensus, read_grades, read_questions
+    from whosaid.api import Consensus, audit, find_consensus, read_grades, read_questions
     from whosaid.config.hyperparameters import Training as MethodSettings
     from whosaid.config.method_registry import EstimatorEntry, MethodEntry
     from whosaid.data.grades import Grades
@@ -26,6 +26,7 @@ __all__ = [
     "Method",
     "MethodEntry",
     "MethodSettings",
+    "audit",
     "check_method",
     "find_consensus",
     "read_grades",

@@ -1,4 +1,4 @@
-"""The public Python interface. docs/consensus.md describes it."""
+"""The public Python interface. docs/consensus.md and docs/audit.md describe it."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -33,7 +33,10 @@ from whosaid.data.grades import Asked, Grades, usable_questions
 from whosaid.data.known import answer_text, known_labels
 from whosaid.data.readers.grade_files import GRADE_COLUMNS, read_grade_files
 from whosaid.data.readers.table import TextTable
+from whosaid.data.splits import read_answers, read_groups
 from whosaid.data.suggestions import Attempt
+from whosaid.evaluation.audit.findings import EPSILON, Audit, audit_of
+from whosaid.evaluation.audit.study import Study
 
 Address = str | os.PathLike[str]
 Settings = TypeVar("Settings", bound=BaseModel)
@@ -148,6 +151,29 @@ def find_consensus(
         raise InputError(f"{method!r} is not a method. {suggestion(method, METHODS)}")
     grades = grades if isinstance(grades, Grades) else read_grades(grades)
     return consensus_of(grades, method, known_labels({} if known is None else known, grades))
+
+
+def audit(
+    grades: Grades | Mapping[str, Grades] | Address | Iterable[Any],
+    reference: Mapping[Any, Any] | Address | TextTable | None = None,
+    *,
+    epsilon: float = EPSILON,
+    group_column: str | None = None,
+) -> Audit:
+    """`reference` is the ground truth, as a mapping or a table of image_id and grade. docs/audit.md has the rest."""
+    questions = {"": grades} if isinstance(grades, Grades) else grades
+    if not (isinstance(questions, Mapping) and all(isinstance(own, Grades) for own in questions.values())):
+        questions = read_questions(questions)
+    if isinstance(reference, str | os.PathLike):
+        reference = read_answers(os.fspath(reference), "--reference", next(iter(questions.values())).reading)
+    tables = [own.table for own in questions.values()] + ([reference] if isinstance(reference, TextTable) else [])
+    groups, studies = read_groups(group_column, tables), []
+    for own in questions.values():
+        truth = known_labels(reference or {}, own)
+        truth = np.where(truth == UNKNOWN, np.nan, truth) if own.question.answer_type == "class" else truth
+        its_groups = [groups.get(item, "") for item in own.image_ids]
+        studies.append(Study(own.question, own.table, own.image_ids, its_groups, truth))
+    return audit_of(studies, epsilon)
 
 
 def consensus_of(grades: Grades, method: str, known: np.ndarray) -> Consensus:

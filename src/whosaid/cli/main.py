@@ -17,6 +17,7 @@ COMMANDS = {
     "run": "run the pipeline on this machine",
     "check": "read grades or a whole config, and report what is there and what is wrong",
     "consensus": "estimate each item's answer from its grades alone",
+    "audit": "measure graders against each other and the ground truth, and test whether a model can replace one",
     "predict": "classify items with a trained model",
     "monitor": "say whether new items have drifted from a model's training data",
     "regrade": "list the items that most need another grade, and who should give it",

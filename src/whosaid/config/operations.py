@@ -64,6 +64,7 @@ class Report(Section):
     thumbnails: bool = True
     pseudonyms: bool = False
     columns: Names = ()
+    epsilon: float = Field(0.1, ge=0, lt=1)
 
 
 class Prediction(Section):

@@ -94,15 +94,6 @@ class Answers:
         """Each item's mean rating, or share of ticks; NaN where nobody graded."""
         return means_by(self.item, self.value, self.n_items)
 
-    def alpha(self) -> float | None:
-        """Krippendorff's, by squared distance: between ratings, or summed over the tags."""
-        own = self.of_items(self.graders_per_item() > 1)
-        if not len(own.item) or not (total := own.value.var(axis=0, ddof=1).sum()):
-            return None
-        sizes = own.graders_per_item()[own.item]
-        squares = ((own.value - own.means()[own.item]) ** 2).reshape(len(sizes), -1).sum(axis=1)
-        return float(1 - np.mean(squares * sizes / (sizes - 1)) / total)
-
     def no_trusted(self) -> np.ndarray:
         return np.full((self.n_items, *self.value.shape[1:]), np.nan)
 
@@ -112,6 +103,7 @@ class Panel:
 
     def __init__(self, answers: Answers) -> None:
         found = _blocs_of_taggers(answers.by_tag()) if answers.value.ndim > 1 else find_blocs(answers.as_classes())
+        self.blocs = found.found
         original, in_camp = np.arange(answers.n_graders), np.zeros(answers.n_graders, bool)
         for bloc in found.found:
             in_camp[bloc.graders] |= bloc.reason == "camp"

@@ -46,7 +46,9 @@ def _confirmed(narrow: Opinions, others: Opinions) -> float:
     vote = others.mean_opinions()
     checked = vote.sum(axis=1) > 0
     own = narrow.of_grades(checked[narrow.item])
-    if len(own.item) < FEWEST_COMPARED or (alpha := krippendorff_alpha(others)) is None or alpha <= 0:
+    if len(own.item) < FEWEST_COMPARED:
+        return 1.0
+    if (alpha := krippendorff_alpha(others.item, others.grader, others.label, "nominal") or 0) <= 0:
         return 1.0
     shares = vote[checked].mean(axis=0)[own.label]
     return float(

@@ -32,6 +32,7 @@ VERSIONS = {
     "evidence": 1,
     "answer-evidence": 1,
     "graders": 1,
+    "audit": 1,
     "abstention": 1,
     "registration": 1,
     "learned": 1,

@@ -8,6 +8,7 @@ import numpy as np
 from whosaid.core.classes import class_key, number_in
 
 AnswerType = Literal["class", "tags", "rating"]
+Level = Literal["nominal", "ordinal", "interval", "tags"]
 NO_TAG = "none"
 TAG_SEPARATOR = "|"
 COVERAGE = 0.9  # of a score's interval
@@ -35,6 +36,13 @@ class Question:
     @property
     def is_numbered(self) -> bool:
         return all(np.isfinite(number_in(name)) for name in self.classes)
+
+    @property
+    def level(self) -> Level:
+        """Of measurement."""
+        if self.answer_type == "class":
+            return "ordinal" if self.ordinal else "nominal"
+        return "interval" if self.answer_type == "rating" else "tags"
 
     @property
     def levels(self) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from whosaid.config.question_settings import AnswerSettings, QuestionSettings, require_consistent
 from whosaid.config.reading import Reading
 from whosaid.config.section import suggestion
+from whosaid.consensus.agreement import krippendorff_alpha
 from whosaid.consensus.answers import Answers, skills_elsewhere
 from whosaid.consensus.opinions import Opinions
 from whosaid.core import messages
@@ -50,6 +51,11 @@ class Grades:
     def _rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
         item, grader = self.table.codes("image_id", self.image_ids), self.table.codes("grader_id", self.grader_ids)
         return item, grader, answers_of(self.table, self.question), len(self.image_ids)
+
+    @property
+    def alpha(self) -> float | None:
+        """Krippendorff's, at the question's level of measurement."""
+        return krippendorff_alpha(*self._rows()[:3], self.question.level)
 
     @cached_property
     def votes(self) -> Opinions:

@@ -84,6 +84,9 @@ class Inputs:
     ungraded_items: int = 0
     skill: dict[str, float] = field(default_factory=dict)  # each grader's on the other questions
 
+    def __post_init__(self) -> None:
+        self.every_grade = self.grades  # also those on test items, which only the audit may see
+
     def image_counts(self) -> dict[str, int]:
         counts = Counter(map(self.splits.__getitem__, self.image_ids))
         return {split: counts[split] for split in STORED_SPLITS if split in SPLITS or counts[split]}

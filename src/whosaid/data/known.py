@@ -24,14 +24,15 @@ def answer_text(answer: Any) -> str:
     return TAG_SEPARATOR.join(sorted(map(str, answer))) or NO_TAG if is_tags else str(answer)
 
 
-def known_labels(known: Mapping[Any, Any] | str | os.PathLike[str], grades: Grades) -> np.ndarray:
+def known_labels(known: Mapping[Any, Any] | str | os.PathLike[str] | TextTable, grades: Grades) -> np.ndarray:
     """Each graded item's known answer. Where it has none, a class is UNKNOWN, and a rating or tags are NaN."""
     if isinstance(known, Mapping):
         columns = [list(map(str, known)), list(map(answer_text, known.values()))]
         table = TextTable.of("the known answers", ["image_id", "grade"], columns, np.arange(1, len(known) + 1))
         table = with_aliases_resolved(table, grades.reading)
     else:
-        table = _of_question(read_answers(os.fspath(known), "--known", grades.reading), grades)
+        table = known if isinstance(known, TextTable) else read_answers(os.fspath(known), "--known", grades.reading)
+        table = _of_question(table.where(~answers_among(table, grades.reading.ungradable)), grades)
     for warning in table.warnings:
         messages.warning(warning)
     if len(table) and not (table.among("image_id", grades.image_ids) & table.filled("grade")).any():

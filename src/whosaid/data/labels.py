@@ -137,6 +137,15 @@ def answers_of(table: TextTable, question: Question) -> np.ndarray:
     return labels.astype(float) if question.answer_type == "rating" else labels
 
 
+def is_answer(text: str, question: Question) -> bool:
+    """Whether `answers_of` takes it."""
+    keys = [class_key(name) for name in question.classes]
+    if question.answer_type == "tags":
+        return set(map(class_key, _tags_in(text, keys))).issubset(keys)
+    is_number = question.answer_type == "rating" and question.is_numbered
+    return bool(np.isfinite(number_in(text))) if is_number else class_key(text) in keys
+
+
 def answers_among(table: TextTable, names: Sequence[str]) -> np.ndarray:
     keys = {class_key(name) for name in names}
     return table.among("grade", [answer for answer in table.distinct("grade") if class_key(answer) in keys])

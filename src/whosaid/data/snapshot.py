@@ -28,6 +28,7 @@ from whosaid.data.readers.table import TextTable
 from whosaid.data.screening import ItemTraits
 
 NO_LABEL = -1
+EVERY_GRADE = "grades.parquet"  # beside the test labels, since it has the grades on test items too
 ANSWER = "answer"
 PRIVILEGED = "privileged_"  # followed by the column's place in the manifest's list
 OF_GRADER = "declared_"  # followed by the name of one of the optional arrays of `Opinions`, and a column's number

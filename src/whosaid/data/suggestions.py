@@ -11,7 +11,6 @@ import yaml
 
 from whosaid.config.question_settings import QuestionSettings
 from whosaid.config.reading import Database, Reading
-from whosaid.consensus.agreement import krippendorff_alpha
 from whosaid.core.errors import Option, Problems
 from whosaid.data.grades import Asked, Grades, usable_questions
 from whosaid.data.readers.columns import GRADE_COLUMNS, listed
@@ -80,8 +79,7 @@ class Attempt:
 
 
 def _is_plausible(grades: Grades) -> bool:
-    alpha = krippendorff_alpha(grades.votes) if grades.question.answer_type == "class" else grades.answers.alpha()
-    return alpha is not None and 0 < alpha < 1
+    return 0 < (grades.alpha or 0) < 1
 
 
 def _merged(first: Option, second: Option) -> Option:

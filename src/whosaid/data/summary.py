@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from whosaid.consensus.agreement import agreement_between, agreement_within, krippendorff_alpha
+from whosaid.consensus.agreement import agreement_between, agreement_within
 from whosaid.core.errors import SHOWN_ITEMS, bullet_list
 from whosaid.core.question import NO_TAG
 from whosaid.data.grades import Grades
@@ -60,7 +60,8 @@ def summarise(grades: Grades) -> dict[str, Any]:
         ],
         "agreement_between": agreement_between(votes),
         "agreement_within": agreement_within(votes),
-        "krippendorff_alpha": krippendorff_alpha(votes) if question.answer_type == "class" else grades.answers.alpha(),
+        "krippendorff_alpha": grades.alpha,
+        "level": question.level,
         "privileged_candidates": privileged_candidates(grades.table),
     }
 
@@ -146,7 +147,8 @@ def _describe_question(summary: Mapping[str, Any]) -> Iterator[str]:
     yield f"Graders who share no item: {len(summary['isolated_graders']):,}"
     yield f"Agreement between graders: {figure('agreement_between', '.1%', 'no item has two graders')}"
     yield f"Agreement within a grader: {figure('agreement_within', '.1%', 'nobody regraded')}"
-    yield f"Krippendorff's alpha: {figure('krippendorff_alpha', '.3f', 'it needs shared items of two classes')}"
+    alpha = figure("krippendorff_alpha", ".3f", "it needs shared items of two classes")
+    yield f"Krippendorff's alpha: {alpha} ({summary['level']}); `whosaid audit` has more"
     yield f"Columns for `privileged`: {', '.join(summary['privileged_candidates'])}"
     if run := summary.get("run"):
         yield "A run would have {train:,} training, {val:,} validation and {test:,} test items".format(**run["images"])

@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from whosaid.core import messages
 from whosaid.core.errors import Problems
 from whosaid.core.formats import digest
 from whosaid.data.bins import Bins
-from whosaid.data.graders import declared_in
+from whosaid.data.graders import FAMILY, KIND, declared_in
 from whosaid.data.grades import Asked
 from whosaid.data.inputs import Inputs, gather_inputs
-from whosaid.data.labels import answers_of
-from whosaid.data.readers.grade_files import read_grade_files
+from whosaid.data.labels import answers_of, is_answer
+from whosaid.data.readers.grade_files import GRADE_COLUMNS, read_grade_files
 from whosaid.data.readers.table import TEXT, TextTable, joined
-from whosaid.data.set_aside import save_set_aside
+from whosaid.data.set_aside import exclude_grades, save_set_aside
 from whosaid.data.snapshot import (
     ANSWER,
+    EVERY_GRADE,
     NO_LABEL,
     OF_GRADER,
     PRIVILEGED,
@@ -98,6 +100,7 @@ def _store(job: Job, inputs: Inputs, rows_read: int, warnings: list[str]) -> Non
     further = sorted(named - {"image_id", "grade", "split", "question"})
     labels = {"image_id": test.cells["image_id"], **_answer_columns(test, bins)}
     save_test_labels(job["test_labels"], pa.table(labels | {USER_COLUMN + key: test.cells[key] for key in further}))
+    _store_for_audit(job, inputs)
 
     answered = {"class": f"{len(classes)} classes", "tags": f"{len(question.classes)} tags", "rating": "a rating"}
     messages.progress(
@@ -115,6 +118,17 @@ def _store(job: Job, inputs: Inputs, rows_read: int, warnings: list[str]) -> Non
         messages.progress("privileged: " + ", ".join(f"{c.name} ({c.kind})" for c in manifest.privileged))
     for warning in inputs.warnings:
         messages.warning(warning)
+
+
+def _store_for_audit(job: Job, inputs: Inputs) -> None:
+    """Grades on test items have no say in what the classes are, and cannot stop a run."""
+    grades = exclude_grades(inputs.every_grade, job.config.data, {})[0]
+    grades = grades.where(grades.among("image_id", inputs.image_ids))
+    unseen = set(grades.distinct("grade")).difference(inputs.grades.distinct("grade"))
+    if (unknown := grades.among("grade", [text for text in unseen if not is_answer(text, inputs.question)])).any():
+        messages.warning(f"the audit leaves out unknown answers on test items:{grades.places(unknown)}")
+    kept = grades.where(~unknown).cells.select([key for key in (*GRADE_COLUMNS, KIND, FAMILY) if grades.has(key)])
+    pq.write_table(kept, job["test_labels"] / EVERY_GRADE)
 
 
 def _answer_columns(table: TextTable, bins: Bins) -> dict[str, Any]:

@@ -38,6 +38,7 @@ _OF_QUESTION = (
     "evidence.npz",
     "graders.csv",
     "grader_confusion.csv",
+    "audit.json",
     "test_predictions.csv",
     "flips.csv",
 )

@@ -13,6 +13,7 @@ from whosaid.consensus.graders.answer_evidence import load_evidence
 from whosaid.consensus.graders.profiles import KEY_VARIABLE
 from whosaid.core import storage
 from whosaid.core.formats import stamped, write_json
+from whosaid.evaluation.audit.of_run import audit_section
 from whosaid.evaluation.holdout import Holdout
 from whosaid.evaluation.report import flips, graders, page, summary
 from whosaid.evaluation.report.diagnosis import REGISTERED, Diagnosis, compare_models
@@ -86,6 +87,7 @@ def _report_question(job: Job, news: News) -> tuple[Results, Diagnosis, str]:
         earlier = _of_earlier_run(job, client, news.since_run, graders.STORED, scratch)
         section = graders.grader_section(graded, evaluation, earlier, key, config.report.pseudonyms, results_dir)
         flipped = _explain(job, Registry(client, config.name), holdout, scratch)
+    section["audit"] = audit_section(job.snapshot, holdout, job["test_labels"], config.report, key, results_dir)
     details = page.Details(config, job.snapshot, holdout, evaluation, results, job.cache_uri)
     text = details.render(comparisons, flipped, section, job["test_labels"], job["features"])
     return results, Diagnosis(holdout), text
