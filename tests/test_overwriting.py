@@ -64,6 +64,15 @@ def test_a_queue_is_kept_once_someone_has_answered(folder):
     assert read_rows(folder / "q.csv")[0]["grade"] == "x"
 
 
+@pytest.mark.parametrize(
+    "content",
+    ["image_id,grade,split\na,,test\n", '{\n  "format": "drift",\n  "rows": 3\n}', "<!DOCTYPE html>\n<p a b>"],
+)
+def test_an_unanswered_sheet_our_json_and_a_page_are_replaced(folder, content):
+    (folder / "old").write_text(content)
+    assert main(["consensus", "g.csv", "--output=old"]) == 0
+
+
 def test_compile_keeps_its_config(project, capsys):
     config = project.write()
     assert main(["compile", str(config), f"--output={config}"]) == 2

@@ -25,11 +25,12 @@ _OWN_STARTS = (
 
 
 def _is_our_estimate(table: TextTable) -> bool:
-    """A table of graders, a queue that nobody has answered, or a consensus or predictions that nobody has edited."""
+    """A table of graders, a sheet that nobody has answered, or a consensus or predictions that nobody has edited."""
     if table.has("was_cancelled"):  # Label Studio's tasks
         return table.has("priority") and not any(key.startswith(ANSWER) for key in table.keys)
     first, *others = (key for key in table.keys if key != "question")
-    if [first, *others[:1]] == ["grader_id", "grades"] or (first == "image_id" and table.has("priority")):
+    is_sheet = first == "image_id" and (table.has("priority") or others == ["grade", "split"])
+    if is_sheet or [first, *others[:1]] == ["grader_id", "grades"]:
         return not table.filled("grade").any()
     questions = [key.removesuffix("grade") for key in others if key == "grade" or key.endswith(".grade")]
     is_ours = first == "image_id" and bool(questions) and not table.has("grader_id")

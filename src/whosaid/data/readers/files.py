@@ -131,7 +131,7 @@ def _text_table(address: str, text: str, words: frozenset[str]) -> TextTable:
         limits.require_at_most(len(text), limits.JSON_BYTES, address, "bytes of XML")
         return records_table(address, cvat_records(address, text))
     is_named_json = address.lower().endswith((".json", ".jsonl", ".ndjson"))
-    if not (looks_like_json(text) or (is_named_json and re.match(r"\s*[\[{]", text))):
+    if not (looks_like_json(text) or (is_named_json and "{" in text[:1000])):
         return read_delimited(address, text, words)
     try:
         return records_table(address, label_studio_records(address, parse_records(address, text, words)))

@@ -139,7 +139,7 @@ class TextTable:
         for column in columns:
             own = self.cells[column].combine_chunks().dictionary_encode()
             both = codes * len(own.dictionary) + own.indices.to_numpy()
-            codes = pa.array(both).dictionary_encode().indices.to_numpy().astype(np.int64) if codes.any() else both
+            codes = _by_appearance(both) if codes.any() else both
         return codes
 
     def kinds(self, *columns: str) -> int:
@@ -165,6 +165,12 @@ class Layout:
     name: str
     table: TextTable
     took: dict[str, str]  # by role, the column or question
+
+
+def _by_appearance(numbers: np.ndarray) -> np.ndarray:
+    """Rows mostly come in runs, so sorting is faster than hashing."""
+    _, first, inverse = np.unique(numbers, return_index=True, return_inverse=True)
+    return np.cumsum(np.bincount(first))[first][inverse] - 1
 
 
 def stacked(table: TextTable, keys: Sequence[str]) -> tuple[list[str], np.ndarray]:
