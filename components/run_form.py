@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from whosaid.config import Config
 from whosaid.config.loading import validate, with_overrides
 from whosaid.config.method_registry import ENSEMBLE, METHODS
+from whosaid.config.reading import Source
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.formats import digest
 
@@ -22,10 +23,13 @@ def config_text(settings: Mapping[str, Any]) -> str:
     return json.dumps(settings).replace("{{", "{\\u007b")
 
 
-def _shown(value: str | tuple[str, ...] | None) -> str:
-    if isinstance(value, tuple):
-        value = value[0] if len(value) == 1 else json.dumps(value)
-    return value if value and len(value) <= _LONGEST_SHOWN and "{{" not in value else ""
+def _shown(value: Source | tuple[Source, ...] | None) -> str:
+    """Empty for what a field cannot hold, such as a database. The config's own value then stands."""
+    sources = value if isinstance(value, tuple) else (value,)
+    if not all(isinstance(source, str) for source in sources):
+        return ""
+    text = str(sources[0]) if len(sources) == 1 else json.dumps(sources)
+    return text if len(text) <= _LONGEST_SHOWN and "{{" not in text else ""
 
 
 def _graph_settings(config: Config) -> dict[str, str]:

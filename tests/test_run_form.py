@@ -117,6 +117,14 @@ def test_a_shared_setting_that_the_preset_would_hide_is_refused(tmp_path):
     assert (found.learning_rate, found.epochs) == (0.5, 3)
 
 
+def test_a_database_has_an_empty_field_and_still_reaches_the_tasks(config):
+    source = {"database": "postgresql://reader@host/labels", "query": "select 1"}
+    config = with_overrides(config, {"data.grades": [source, "gs://b/g.csv"], "data.reference": source}, "test")
+    form = RunForm.of(config, "gs://b/root/cache")
+    assert (form.addresses["grades"], form.addresses["reference"]) == ("", "")
+    assert form.filled_in(config.model_dump_json(), form.addresses, False, "{}", form.cache_uri) == config
+
+
 def test_a_retried_exit_task_still_knows_that_the_run_finished(config, tmp_path, monkeypatch):
     run, tell = Mock(), Mock()
     monkeypatch.setattr("whosaid.registry.tracking.runs.PipelineRun", lambda *given: run)
