@@ -14,7 +14,7 @@ from whosaid.evaluation.referral import choose_operating_point
 from whosaid.evaluation.results import aligned
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from safety_draws import TARGET, Screening, promotion_rate, screening_promotions, worn_error
+from safety_draws import TARGET, Screening, first_promotions, promotion_rate, screening_promotions, worn_error
 
 _VALIDATION = 500
 SCREENINGS = [
@@ -77,6 +77,15 @@ def gate(draws: int) -> None:
         print(f"AUC {before} to {after}: {better:.1f}, {promoted:.1f}")
 
 
+def chance(draws: int) -> None:
+    print("First models that were promoted, in percent: one that guesses, and one that knows half of the answers")
+    rows = [["items", *(kinds := ("class", "tags", "rating"))]]
+    for items in (30, 100, 300):
+        rates = [[first_promotions(kind, items, *own) for own in ((0, 5 * draws), (0.5, draws))] for kind in kinds]
+        rows.append([str(items), *(" / ".join(f"{rate:.1f}" for rate in own) for own in rates)])
+    print("\n".join(aligned(rows)))
+
+
 def nights(draws: int) -> None:
     print("After 365 nights: how far the champion's error lies below its true error, in standard errors")
     rows = [["items", "own mistakes", "true gain", "on the test set", "as reported"]]
@@ -89,7 +98,7 @@ def nights(draws: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["threshold", "crowds", "gate", "nights"])
+    parser.add_argument("part", choices=["threshold", "crowds", "gate", "chance", "nights"])
     parser.add_argument("--draws", type=int, default=200, help="20 times as many with a reference, 10 for equal models")
     parser.add_argument("--output", type=Path, default=Path("whosaid-output/accuracy"), help="keeps the embeddings")
     parser.add_argument("--sets", nargs="+", default=["labelme", "music", "sentiment"])
@@ -97,4 +106,4 @@ if __name__ == "__main__":
     if arguments.part == "crowds":
         crowds(arguments.draws, arguments.output, arguments.sets)
     else:
-        {"threshold": thresholds, "gate": gate, "nights": nights}[arguments.part](arguments.draws)
+        {"threshold": thresholds, "gate": gate, "chance": chance, "nights": nights}[arguments.part](arguments.draws)

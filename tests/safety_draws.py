@@ -11,7 +11,7 @@ from whosaid.core.question import Question
 from whosaid.evaluation.answers import Answers, Truth
 from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades
 from whosaid.evaluation.promotion import Incumbent, judge
-from whosaid.evaluation.referral import choose_operating_point
+from whosaid.evaluation.referral import choose_operating_point, decision_of
 from whosaid.inference.decision import Decision
 
 TARGET = 97
@@ -110,6 +110,20 @@ def screening_promotions(before, after, draws, seed=0):
             (verdict.comparison.better and not verdict.comparison.guards["sensitivity"].failed, verdict.passed)
         )
     return 100 * np.mean(outcomes, axis=0)
+
+
+def first_promotions(answer_type, items, known, draws, seed=0):
+    """In percent: the first models that pass, which know the answer for that share of the items and guess the rest."""
+    random, passed = np.random.default_rng(seed), []
+    question = Question("", answer_type, ("1", "2", "3"), range=(1, 3) if answer_type == "rating" else None)
+    for _ in range(draws):
+        labels, guesses = random.choice(3, (2, items), p=(0.7, 0.2, 0.1))
+        said = np.where(random.random(items) < known, labels, guesses)
+        predicted = np.tile(said[:, None] + 1.0, 3) if answer_type == "rating" else np.eye(3)[said]
+        true = {"class": labels, "tags": np.eye(3, dtype=bool)[labels], "rating": labels + 1.0}[answer_type]
+        answers = Answers(decision_of(question, False), predicted, np.full(items, ""))
+        passed.append(judge(Promotion(), Referral(), Truth(true, question, [""] * items), answers, None).passed)
+    return 100 * np.mean(passed)
 
 
 def worn_error(items, error, own_share, nights, seed, progress=0):
