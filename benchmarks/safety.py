@@ -14,7 +14,7 @@ from whosaid.evaluation.referral import choose_operating_point
 from whosaid.evaluation.results import aligned
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from safety_draws import TARGET, Screening, first_promotions, promotion_rate, screening_promotions, worn_error
+from safety_draws import TARGET, Screening, first_promotions, labelled, promotion_rate, screening_promotions, worn_error
 
 _VALIDATION = 500
 SCREENINGS = [
@@ -47,7 +47,7 @@ def crowd_outcomes(name: str, draws: int, embeddings: Path) -> np.ndarray:
         score, risk, ill = np.exp(fit.log_votes[rows]) @ positive, test @ positive, positive[data.test_labels]
         graded = BinaryGrades(counts[rows] @ positive, counts[rows] @ ~positive, np.full(len(rows), UNKNOWN))
         labels = positive[data.truth[rows]]
-        validations = graded, *map(BinaryGrades.adjudicated, (labels, labels | (score == score.min())))
+        validations = graded, *map(labelled, (labels, labels | (score == score.min())))
         cuts = [choose_operating_point(Referral(), score, own, [""] * len(rows)).threshold for own in validations]
         outcomes.append([[(risk[ill] >= cut).mean(), (risk[~ill] < cut).mean()] for cut in cuts])
     return 100 * np.array(outcomes)

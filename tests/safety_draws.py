@@ -24,6 +24,10 @@ SHAPES = {  # of the negatives' and the positives' logits
 }
 
 
+def labelled(is_positive):
+    return BinaryGrades(*np.zeros((2, len(is_positive))), is_positive.astype(int))
+
+
 @dataclass
 class Screening:
     """A fifth of the images are positive. Without `accuracy`, validation is adjudicated."""
@@ -58,7 +62,7 @@ class Screening:
         """`mislabelled` calls a random one of the negatives positive."""
         score, ill = self.sample(random)
         ill[-1] |= mislabelled
-        grades = BinaryGrades.adjudicated(ill)
+        grades = labelled(ill)
         if self.accuracy:
             votes = random.binomial(self.grades, np.where(ill, self.accuracy, 1 - self.accuracy))
             grades = BinaryGrades(votes, self.grades - votes, np.full(len(ill), UNKNOWN))

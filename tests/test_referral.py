@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from safety_draws import SCREENED, Screening
+from safety_draws import SCREENED, Screening, labelled
 from scipy import special, stats
 
 from whosaid.config.operations import Referral
@@ -28,7 +28,7 @@ def described(point, score, ill):
 
 def adjudicated(positives, seed=0, gap=2):
     ill = np.arange(300 + positives) < positives
-    return stats.norm.cdf(np.random.default_rng(seed).normal(gap * (ill - 0.5))), BinaryGrades.adjudicated(ill)
+    return stats.norm.cdf(np.random.default_rng(seed).normal(gap * (ill - 0.5))), labelled(ill)
 
 
 @pytest.mark.parametrize("positives", [76, 150, 176, 1000])
@@ -54,7 +54,7 @@ def test_one_wrong_label_does_not_decide_the_threshold(positives, group_size, mo
     for seed in range(3):
         score, grades = adjudicated(positives, seed, gap=3)
         groups = (np.arange(len(score)) // group_size).astype(str).tolist()
-        point = point_of(score, BinaryGrades.adjudicated((grades.known == 1) | (score == score.min())), groups)
+        point = point_of(score, labelled((grades.known == 1) | (score == score.min())), groups)
         with monkeypatch.context() as trusting:
             trusting.setattr(referral, "affordable", lambda threshold, *_: threshold)
             clean = point_of(score, grades, groups)
@@ -109,7 +109,7 @@ def test_a_confidence_that_the_test_set_contradicts_is_not_stated(overlooked, st
 def test_copies_of_one_eye_add_no_confidence():
     score, grades = adjudicated(100, gap=4)
     copies = np.repeat(np.arange(len(score)), 5)
-    given = score[copies], BinaryGrades.adjudicated(grades.known[copies])
+    given = score[copies], labelled(grades.known[copies])
     alone = point_of(score, grades).threshold
     assert point_of(*given, copies.astype(str).tolist()).threshold == alone < point_of(*given).threshold
 
@@ -117,7 +117,7 @@ def test_copies_of_one_eye_add_no_confidence():
 def test_by_group_the_worse_eye_decides():
     score, grades = adjudicated(200)
     point = point_of(score, grades, (np.arange(len(score)) // 2).astype(str).tolist())
-    worse = point_of(score.reshape(-1, 2).max(axis=1), BinaryGrades.adjudicated(grades.known[::2]))
+    worse = point_of(score.reshape(-1, 2).max(axis=1), labelled(grades.known[::2]))
     assert (point.by_group.threshold, point.by_group.positives) == (worse.threshold, 100)
     assert point.by_group.threshold > point.threshold
 

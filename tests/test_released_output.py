@@ -87,7 +87,9 @@ def test_a_stored_folder_is_retrained(released):
     assert results["news"]["since_run"] == before["mlflow"]["run_id"]
     assert results["news"]["changes"]["grades_added"] == 1
     verdict = results["promotion"]
-    assert (results["mlflow"]["model_version"], verdict["champion"], verdict["promoted"]) == (3, 1, True), verdict["reason"]
+    assert (results["mlflow"]["model_version"], verdict["champion"], verdict["promoted"]) == (3, 1, True), verdict[
+        "reason"
+    ]
     assert verdict["comparison"]["champion"] == pytest.approx(before["promotion"]["comparison"]["champion"])
     assert (verdict["comparison"]["images"], verdict["comparison"]["images_left_out"]) == (60, 1)
     assert "<h1>Version 3 (dn) is the champion" in (OUTPUT / "report.html").read_text()

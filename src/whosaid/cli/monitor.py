@@ -8,7 +8,7 @@ from whosaid.cli.options import add_model_and_items
 from whosaid.cli.overwriting import require_replaceable
 from whosaid.core.errors import InputError, RunError
 from whosaid.core.mlflow_address import existing_registry
-from whosaid.evaluation.drift.outcome import Drift
+from whosaid.evaluation.drift.checks import Drift
 from whosaid.evaluation.drift.profile import Profile, Profiler
 from whosaid.inference.classifier import Classifier
 from whosaid.registry.locate import classifier_folder

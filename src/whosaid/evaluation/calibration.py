@@ -12,7 +12,7 @@ import numpy as np
 from whosaid.inference.recipe import Member, tempered
 
 _TEMPERATURE_SPREAD = 0.3  # of a normal prior on its logarithm, which a small validation set needs
-_MIXING_STEPS = 300
+_MIXING_STEPS, _MOST_METHODS = 300, 4
 
 
 def likelihoods(probabilities: np.ndarray, evidence: np.ndarray) -> np.ndarray:
@@ -38,14 +38,11 @@ def fit_mixture(member_likelihoods: np.ndarray, pseudo_counts: np.ndarray) -> np
     return weights
 
 
-MOST_METHODS = 4
-
-
 def weighted_members(members: Sequence[Member], likelihoods: np.ndarray) -> list[Member]:
     """`likelihoods` is [members, validation images]. The lightest member leaves, until few enough remain to serve."""
     kept = list(range(len(members)))
     while True:
         weights = fit_mixture(likelihoods[kept], np.ones(len(kept)))
-        if len(kept) <= MOST_METHODS:
+        if len(kept) <= _MOST_METHODS:
             return [replace(members[index], weight=float(w)) for index, w in zip(kept, weights, strict=True)]
         del kept[weights.argmin()]

@@ -12,7 +12,7 @@ used only where the grades show such a rise.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
@@ -37,11 +37,6 @@ class BinaryGrades:
     positive: np.ndarray
     negative: np.ndarray
     known: np.ndarray
-
-    @classmethod
-    def adjudicated(cls, is_positive: np.ndarray) -> Self:
-        none = np.zeros(len(is_positive))
-        return cls(none, none, is_positive.astype(int))
 
 
 class _Cells(NamedTuple):

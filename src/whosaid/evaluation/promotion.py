@@ -261,10 +261,7 @@ def _describe(found: Comparison, incumbent: Incumbent) -> str:
         f"{'shows' if found.better else 'does not show'} that it is better (p = {found.p_value:.2g})."
     ]
     if found.luck:
-        sentences.append(
-            f"It is the best of {found.versions_tried:,} versions that were tried against that one, which flatters it: "
-            f"expect its {name} on new items to be {found.luck:.{digits}f} {unit} higher."
-        )
+        sentences.append(f"It is the best of {found.versions_tried:,} versions that were tried, which flatters it.")
     if found.margin:
         sentences.append(
             f"With {found.confidence:.0%} confidence the difference is at most {found.upper_bound:+.3f}, which is "

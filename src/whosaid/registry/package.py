@@ -16,19 +16,18 @@ from mlflow.types.schema import AnyType
 
 from whosaid.config.method_registry import METHODS
 from whosaid.core import storage
+from whosaid.core.code_version import imported_sources, own_imports
 from whosaid.core.form import Form
 from whosaid.core.formats import digest
-from whosaid.data.prepared import Features
+from whosaid.data.prepared import Features, unpack_encoder
 from whosaid.evaluation.results import StoredEvaluation
 from whosaid.evaluation.stored_fits import FitDetails, Models
 from whosaid.inference import abstention
 from whosaid.inference.classifier import ClassifierManifest, column_types, group_column_types
 from whosaid.inference.decision import Decision
 from whosaid.inference.recipe import graph_folder, replicate_file
-from whosaid.inference.serving import GROUP
-from whosaid.registry.bundle import write_bundle
+from whosaid.inference.serving import GROUP, ID_COLUMNS
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL, networks_key
-from whosaid.registry.model_inputs import copy_encoder, input_schema
 
 
 class Identity(NamedTuple):
@@ -63,6 +62,14 @@ def write_classifier(
     return manifest
 
 
+def copy_encoder(features: Features, features_dir: Path, classifier_dir: Path) -> None:
+    """A fine-tuned backbone is part of the networks, and has no files of its own."""
+    if features.encoder_archive:
+        unpack_encoder(features.encoder_archive, classifier_dir / "backbone")
+    elif features.mode == "frozen":
+        storage.copy(features_dir / "backbone", classifier_dir / "backbone")
+
+
 class Chosen(NamedTuple):
     """One question's fit, as `write_classifier` takes it."""
 
@@ -76,7 +83,7 @@ def package_model(form: Form, chosen: Mapping[str, Chosen], model_dir: Path) -> 
     features_dir = chosen[form.names[0]].features_dir  # the questions share the encoder
     features = Features.load(features_dir)
     with tempfile.TemporaryDirectory() as scratch:
-        folder, code = Path(scratch, CLASSIFIER_IN_MODEL.name), write_bundle(Path(scratch))
+        folder, code = Path(scratch, CLASSIFIER_IN_MODEL.name), _write_bundle(Path(scratch))
         manifests = {name: write_classifier(*own, form.part(folder, name)) for name, own in chosen.items()}
         for name in form.heads:  # one copy of the shared network serves all
             for network in {network for chain in manifests[name].chains.values() for network in chain}:
@@ -104,6 +111,23 @@ def package_model(form: Form, chosen: Mapping[str, Chosen], model_dir: Path) -> 
         identities = [Features.load(own.features_dir).identity for own in chosen.values()]
         weights = digest([*identities, *(own.model_dump(mode="json") for own in manifests.values()), arrays])[:32]
         return Identity(weights, networks_key(folder))
+
+
+def _write_bundle(folder: Path) -> Path:
+    """Returns `inference` and what that imports, as a package. Models with the same code share its name.
+
+    MLflow puts a model's code first on the path. Under the name `whosaid` it would hide an installed release, or be
+    hidden by one that is already imported.
+    """
+    sources = imported_sources("whosaid.inference.serving")
+    sources["__init__.py"] = '"""The code of one model that whosaid trained."""\n'
+    package = folder / f"whosaid_model_{digest(sources)[:12]}"
+    for name, source in sources.items():
+        lines = source.split("\n")
+        for node in own_imports(source):
+            lines[node.lineno - 1] = lines[node.lineno - 1].replace("whosaid", package.name, 1)
+        storage.write_bytes(str(package / name), "\n".join(lines).encode())
+    return package
 
 
 def _estimators(evaluation: StoredEvaluation) -> list[FitDetails]:
@@ -141,10 +165,15 @@ def _copy_networks(evaluation: StoredEvaluation, models_dirs: Sequence[Path], fo
 
 
 def _signature(form: Form, manifests: Mapping[str, ClassifierManifest]) -> ModelSignature:
+    """The model checks cells row by row. MLflow would refuse a whole request for one integer in a vector, or for one
+    null or bad base64 in a `binary` column; a `string` column lets bytes pass too.
+    """
     encoder = manifests[form.names[0]].encoder
-    inputs = input_schema(encoder).inputs
+    names, cell = [encoder.kind, *encoder.columns], AnyType() if encoder.kind == "features" else "string"
+    inputs = [ColSpec(cell, name, required=len(names) == 1) for name in names]
+    inputs += [ColSpec(AnyType(), name, required=False) for name in ID_COLUMNS if name not in names]
     outputs = [ColSpec(kind, name) for name, kind in column_types(form, manifests).items()]
     if any(own.group_threshold is not None for own in manifests.values()) and GROUP not in encoder.columns:
-        inputs = [*inputs, ColSpec(AnyType(), GROUP, required=False)]
+        inputs.append(ColSpec(AnyType(), GROUP, required=False))
         outputs += [ColSpec(kind, name, required=False) for name, kind in group_column_types(form, manifests).items()]
     return ModelSignature(Schema(inputs), Schema(outputs))

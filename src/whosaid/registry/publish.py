@@ -48,8 +48,6 @@ def carry_out(registry: Registry, number: int, verdict: Verdict, automatic: bool
     registry.tag(number, "promoted", str(promoted).lower())
     registry.tag(number, "verdict", verdict.reason[:_LONGEST_TAG])
     if not promoted:
-        if champion and (found := verdict.comparison):
-            registry.note_refusal(champion, number, found.metric, found.challenger - found.champion)
         return verdict
     registry.promote(number, Act.now(f"the gate, in run {run_key}", verdict.reason), verdict.anchor)
     return verdict.model_copy(update={"promoted": True, "current_champion": number})

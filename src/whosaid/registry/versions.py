@@ -117,17 +117,16 @@ class Registry:
         """The earlier champion that this version passed only by the margin."""
         return int(anchor) if (anchor := self._tag_of(number, _ANCHOR)).isdigit() and self.version(anchor) else None
 
-    def refused(self, champion: int) -> dict[str, dict[str, float]]:
-        """By metric and version, how the challengers that this champion outlasted differed from it."""
-        version = self.version(champion)
-        tags = version.tags.items() if version else ()
-        return {key.removeprefix(_REFUSED): json.loads(text) for key, text in tags if key.startswith(_REFUSED)}
+    def refused(self, champion: int, prefix: str = "") -> dict[str, dict[str, float]]:
+        """By metric and version, how the challengers that it outlasted differed from it. `prefix` is a question's."""
+        tags, start = version.tags if (version := self.version(champion)) else {}, _REFUSED + prefix
+        return {key.removeprefix(start): json.loads(text) for key, text in tags.items() if key.startswith(start)}
 
-    def note_refusal(self, champion: int, number: int, metric: str, difference: float) -> None:
+    def note_refusal(self, champion: int, number: int, prefix: str, metric: str, difference: float) -> None:
         """On the champion, since retention removes the refused versions."""
-        differences = self.refused(champion).get(metric, {}) | {str(number): float(f"{difference:.3g}")}
+        differences = self.refused(champion, prefix).get(metric, {}) | {str(number): float(f"{difference:.3g}")}
         latest = dict(list(differences.items())[-_MOST_REFUSALS:])
-        self.tag(champion, _REFUSED + metric, json.dumps(latest, separators=(",", ":")))
+        self.tag(champion, _REFUSED + prefix + metric, json.dumps(latest, separators=(",", ":")))
 
     def networks(self, number: int) -> str:
         """A hash of the version's trained weights. A version in format 1 gets its tag here."""

@@ -8,7 +8,7 @@ from whosaid.core import messages, storage
 from whosaid.core.formats import Manifest, digest
 from whosaid.core.mlflow_address import existing_registry
 from whosaid.data.items import Item
-from whosaid.evaluation.drift.outcome import Drift, MonitoredModel
+from whosaid.evaluation.drift.checks import Drift, MonitoredModel
 from whosaid.evaluation.drift.profile import Profiler, Profiles
 from whosaid.inference.classifier import Classifier, classifier_manifests
 from whosaid.registry.locate import classifier_folder

@@ -39,8 +39,7 @@ class ChosenModel:
         """By the served model's own steps, which leave out what they cannot read."""
         if not items:
             return []
-        from whosaid.registry.model_inputs import copy_encoder
-        from whosaid.registry.package import write_classifier
+        from whosaid.registry.package import copy_encoder, write_classifier
 
         job = self._job
         contents = try_items((item.location for item in items), job.snapshot.manifest.items.form)

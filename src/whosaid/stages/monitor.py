@@ -7,13 +7,13 @@ import yaml
 
 from whosaid.core.formats import stamped, write_json
 from whosaid.core.mlflow_address import DATABASE, sqlite_uri, without_password
-from whosaid.evaluation.drift.outcome import Drift, MonitoredModel
+from whosaid.evaluation.drift.checks import Drift, MonitoredModel
 from whosaid.evaluation.drift.profile import Profiles
 from whosaid.inference.classifier import REGISTRY_NOTE
 from whosaid.registry.notices import tell
 from whosaid.registry.tracking.client import FORBIDDEN, connect, reaching_mlflow, unless
 from whosaid.registry.tracking.record import record_drift
-from whosaid.registry.training_data import RUN_FILE, fetch_kept
+from whosaid.registry.tracking.runs import RUN_FILE, fetch_kept
 from whosaid.registry.versions import Registry
 
 NO_PROFILES = (

@@ -22,9 +22,13 @@ def promote(job: Job) -> None:
     if not registration.is_own:
         note = f"Version {registration.version} has the same data, config and code, and was judged in this run's place."
         verdict = verdict.model_copy(update={"reason": f"{note} {verdict.reason}"})
-    registry = Registry(connect(config.tracking_uri), config.name)
+    registry, version = Registry(connect(config.tracking_uri), config.name), registration.version
     with registry.locked(job.run_key):
-        verdict = carry_out(registry, registration.version, verdict, config.promotion.automatic, job.run_key)
+        verdict = carry_out(registry, version, verdict, config.promotion.automatic, job.run_key)
+        for name, own in verdicts.items():
+            if (found := own.comparison) and verdict.champion and verdict.final and not verdict.promoted:
+                difference = found.challenger - found.champion
+                registry.note_refusal(verdict.champion, version, form.prefix(name), found.metric, difference)
     outcome = verdict.model_dump(include={"version", "promoted", "current_champion", "final"})
     for name, own in verdicts.items():
         own.model_copy(update=outcome).save(form.part(job["verdict"], name))

@@ -17,7 +17,6 @@ from whosaid.evaluation.answers import Answers, ItemScores
 from whosaid.evaluation.drift.profile import Profiles
 from whosaid.evaluation.holdout import Holdout, truth_of
 from whosaid.evaluation.report import page
-from whosaid.evaluation.report.diagnosis import Diagnosis
 from whosaid.evaluation.results import Registered, Served, StoredEvaluation, served_test_probabilities
 from whosaid.evaluation.served_figures import count_abstentions, problems, with_test_figures
 from whosaid.inference.classifier import VERSION_FILE
@@ -26,8 +25,7 @@ from whosaid.registry.package import Chosen, package_model
 from whosaid.registry.publish import add_challenger
 from whosaid.registry.tracking.client import reaching_mlflow
 from whosaid.registry.tracking.record import record_methods, record_summary
-from whosaid.registry.tracking.runs import PipelineRun
-from whosaid.registry.training_data import kept_with_run
+from whosaid.registry.tracking.runs import PipelineRun, kept_with_run
 from whosaid.registry.versions import Registry
 from whosaid.stages.chosen_model import ungradable_ids
 from whosaid.stages.fit_abstention import StoredAbstention
@@ -84,7 +82,7 @@ def register(job: Job, model_address: str) -> None:
         record_summary(run, parent, own.results, form.prefix(name))
         _scores(own).save(ItemScores.address(job.cache_uri, identity.weights, form.prefix(name)))
         title = f"{config.name}: {name}" if form.several else config.name
-        cards.append(page.model_card(own.job.config, title, own.results, Diagnosis(own.holdout), encoder))
+        cards.append(page.model_card(own.job.config, title, own.results, own.holdout, encoder))
     with kept_with_run(run.client, parent.info.run_id, model_dir / CLASSIFIER_IN_MODEL) as kept:
         _keep_training_data(job, identity.weights, kept)
     model_card = "\n".join(cards)

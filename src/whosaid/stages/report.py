@@ -88,7 +88,7 @@ def _report_question(job: Job, news: News) -> tuple[Results, Diagnosis, str]:
         section = graders.grader_section(graded, evaluation, earlier, key, config.report.pseudonyms, results_dir)
         flipped = _explain(job, Registry(client, config.name), holdout, scratch)
     section["audit"] = audit_section(job.snapshot, holdout, job["test_labels"], config.report, key, results_dir)
-    details = page.Details(config, job.snapshot, holdout, evaluation, results, job.cache_uri)
+    details = page.Details(config, job.snapshot, holdout, evaluation, results)
     text = details.render(comparisons, flipped, section, job["test_labels"], job["features"])
     return results, Diagnosis(holdout), text
 

@@ -23,8 +23,7 @@ from whosaid.inference.classifier import ClassifierManifest
 from whosaid.inference.decision import Decision
 from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 from whosaid.registry.tracking.client import connect, download, reaching_mlflow
-from whosaid.registry.tracking.runs import parent_of
-from whosaid.registry.training_data import RUN_FILE, fetch_kept
+from whosaid.registry.tracking.runs import RUN_FILE, fetch_kept, parent_of
 from whosaid.registry.versions import Registry
 from whosaid.stages.classifying import classify
 from whosaid.stages.job import Job
@@ -73,7 +72,7 @@ class _Version:
             )
         refused = {
             metric: [difference for version, difference in own.items() if int(version) != challenger]
-            for metric, own in registry.refused(number).items()
+            for metric, own in registry.refused(number, self.form.prefix(name)).items()
         }
         decision = Decision(**dict(ClassifierManifest.load(manifest.parent)))
         scored = ScoredModel(version=number, decision=decision, target=self._target(name), refused=refused)

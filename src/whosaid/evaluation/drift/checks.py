@@ -1,7 +1,8 @@
-"""The monitor's checks. Their levels add up to 3%, which bounds the chance of a false alarm."""
+"""The monitor's checks, and what it says of a batch. Their levels add up to 3%, the most for a false alarm."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -25,6 +26,7 @@ _NEGLIGIBLE = 0.05
 _HANDFUL, _MOST_HANDFULS = 200, 5
 _TAIL = 0.02  # of the usual pictures lies beyond each limit of a trait, at most
 _FEWEST_IN_SPLIT, _SPLITS_DIFFER = 30, 0.02
+_FEW = 30
 
 
 class Finding(BaseModel):
@@ -171,3 +173,57 @@ def _abstention_rate(new: Profile, usual: Profile) -> Finding:
 def _unreadable_rate(new: Profile, splits: Sequence[Profile]) -> Finding:
     own, *others = ((part.unreadable, part.answered + part.unreadable) for part in (new, *splits))
     return _rate("unreadable_rate", own, (sum(count for count, _ in others), sum(total for _, total in others)))
+
+
+class MonitoredModel(BaseModel):
+    uri: str
+    name: str | None = None
+    version: int | None = None
+
+
+class Drift(BaseModel):
+    drifted: bool
+    reasons: list[str]  # the checks that found it
+    items: int
+    reference_items: dict[str, int]
+    model: MonitoredModel
+    checks: dict[str, Finding]
+    warnings: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        new: Profile,
+        reference: Mapping[str, Profile],
+        manifests: Mapping[str, ClassifierManifest],
+        model: MonitoredModel,
+    ) -> Self:
+        checks = compare(new, reference, manifests)
+        reasons = [name for name, finding in checks.items() if finding.drifted]
+        sizes = {name: len(part.embeddings) for name, part in reference.items()}
+        fewest = min(new.answered, sum(sizes.values()))
+        return cls(
+            drifted=bool(reasons),
+            reasons=reasons,
+            items=new.answered + new.unreadable,
+            reference_items=sizes,
+            model=model,
+            checks=checks,
+            warnings=[f"with only {fewest} items on one side, drift can go unnoticed"] if fewest < _FEW else [],
+        )
+
+    def headline(self) -> str:
+        version = f" version {self.model.version}" if self.model.version else ""
+        model = f"{self.model.name}{version}" if self.model.name else self.model.uri
+        if not self.drifted:
+            return f"No drift was found in {self.items:,} new items for {model}."
+        causes = "; ".join(f"{name.replace('_', ' ')}: {self.checks[name].summary}" for name in self.reasons)
+        return f"{self.items:,} new items for {model} have drifted ({causes})."
+
+    def table(self) -> str:
+        width = max(18, *map(len, self.checks))
+        return "\n".join(
+            f"{name.replace('_', ' '):<{width}} {'DRIFT' if own.drifted else 'ok':<6} "
+            f"p = {own.p_value:.3f}  {own.summary}"
+            for name, own in self.checks.items()
+        )

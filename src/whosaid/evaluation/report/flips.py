@@ -72,29 +72,20 @@ def write_flips(path: Path, flips: Flips | None) -> None:
     write_csv(path, Flip._fields, flips.found if flips else ())
 
 
-class _Label(NamedTuple):
-    grade: str
-    confidence: float
-    graders: int
-
-
-def _read_consensus(path: Path) -> dict[str, _Label]:
+def _read_consensus(path: Path) -> dict[str, dict[str, str]]:
     with path.open(newline="", encoding="utf-8-sig") as file:
-        rows = csv.DictReader(file)
-        return {row["image_id"]: _Label(row["grade"], float(row["confidence"]), int(row["graders"])) for row in rows}
+        return {row["image_id"]: row for row in csv.DictReader(file)}
 
 
-def _consensus_flips(before: dict[str, _Label], now: dict[str, _Label]) -> list[Flip]:
+def _consensus_flips(before: dict[str, dict[str, str]], now: dict[str, dict[str, str]]) -> list[Flip]:
     """The surest reversals come first."""
-    flipped = [key for key in now if key in before and class_key(before[key].grade) != class_key(now[key].grade)]
     flips = []
-    for key in sorted(flipped, key=lambda key: -before[key].confidence * now[key].confidence):
-        old, new = before[key], now[key]
-        detail = (
-            f"graders: {old.graders}, now {new.graders}; confidence: {old.confidence:.0%}, now {new.confidence:.0%}"
-        )
-        flips.append(Flip(CONSENSUS, key, old.grade, new.grade, detail=detail))
-    return flips
+    for key, new in now.items():
+        if (old := before.get(key)) and class_key(old["grade"]) != class_key(new["grade"]):
+            was, sure = float(old["confidence"]), float(new["confidence"])
+            detail = f"graders: {old['graders']}, now {new['graders']}; confidence: {was:.0%}, now {sure:.0%}"
+            flips.append((-was * sure, Flip(CONSENSUS, key, old["grade"], new["grade"], detail=detail)))
+    return [flip for _, flip in sorted(flips)]
 
 
 def _grade_flips(image_ids: Sequence[str], holdout: Holdout, champion: Incumbent) -> list[Flip]:

@@ -34,7 +34,6 @@ class Details:
     holdout: Holdout
     evaluation: StoredEvaluation
     results: Results
-    cache_uri: str
 
     def render(
         self, comparisons: Comparisons, flips: Flips | None, graders: dict[str, Any], test_labels: Path, features: Path
@@ -99,8 +98,8 @@ class Details:
         ]
 
 
-def model_card(config: Config, title: str, results: Served, diagnosis: Diagnosis, encoder: EncoderSpec) -> str:
-    truth, answers = diagnosis.holdout.truth, diagnosis.holdout.challenger
+def model_card(config: Config, title: str, results: Served, holdout: Holdout, encoder: EncoderSpec) -> str:
+    truth, answers = holdout.truth, holdout.challenger
     counts = by_class(truth, answers)
     return render(
         "card.md.jinja",

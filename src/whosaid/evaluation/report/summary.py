@@ -11,7 +11,7 @@ from whosaid.core import storage
 from whosaid.core.form import Form
 from whosaid.core.formats import read_json, write_json
 from whosaid.evaluation.report.render import render
-from whosaid.evaluation.results import JointResults, Results, RunResults, parse_results
+from whosaid.evaluation.results import TITLES, JointResults, Results, RunResults, parse_results
 from whosaid.evaluation.served_figures import describe_serving
 
 FILE = "report.html"
@@ -48,6 +48,8 @@ def finding(results: Results) -> str:
     if tested.get("micro_f1") is not None:
         figure = f"a micro F1 of {tested['micro_f1']:.1f}% and {tested[metric]:.2f}% wrong ticks"
     sentence = f"{figure} on the test set"
+    if (gated := results.promotion.comparison) and gated.luck and (lucky := tested.get(gated.metric)) is not None:
+        sentence += f" ({TITLES[gated.metric]} to expect on new items: {lucky + gated.luck:.3g})"
     for baseline, difference in results.against_baseline.items():
         lead = f"is {abs(difference.value):.2f} {'' if metric == 'mae' else 'points '}{difference.outcome} than"
         sentence += f", which {'ties with' if difference.outcome == 'tie' else lead} the baseline {baseline}"

@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from whosaid.config import Config
 from whosaid.core.mlflow_address import without_password
-from whosaid.evaluation.drift.outcome import Drift
+from whosaid.evaluation.drift.checks import Drift
 from whosaid.evaluation.results import DataCounts, Evaluated, OperatingPoint, Served, StoredEvaluation
 from whosaid.registry.tracking.client import open_experiment
 from whosaid.registry.tracking.runs import (

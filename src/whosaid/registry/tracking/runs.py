@@ -2,7 +2,10 @@
 
 import re
 import secrets
+import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
@@ -10,6 +13,7 @@ from mlflow.entities import Param, Run
 from mlflow.entities.model_registry import ModelVersion
 
 from whosaid.config import Config
+from whosaid.core import storage
 from whosaid.core.code_version import code_version, git_commit
 from whosaid.core.errors import RunError
 from whosaid.core.mlflow_address import without_password
@@ -17,6 +21,7 @@ from whosaid.registry.tracking.client import (
     FORBIDDEN,
     MISSING,
     connect,
+    download,
     open_experiment,
     reaching_mlflow,
     require_model_access,
@@ -26,6 +31,8 @@ from whosaid.registry.tracking.client import (
 RUN_KEY_TAG = "whosaid.run_key"
 TRAINED_TAG = "whosaid.trained"
 PARENT_TAG = "mlflow.parentRunId"
+RUN_FILE = "run.txt"  # in the classifier's folder
+_TRAINING_DATA = "training_data"
 _SECRET_TAG = "whosaid.pseudonym_key"
 _LONGEST_PARAMETER = 6000
 # MLflow refuses other names, so a mapping with a user's own text for keys becomes one value.
@@ -59,6 +66,24 @@ def experiment_secret(client: MlflowClient, experiment_id: str) -> str:
     if not (secret := client.get_experiment(experiment_id).tags.get(_SECRET_TAG)):
         client.set_experiment_tag(experiment_id, _SECRET_TAG, secret := secrets.token_hex(16))
     return secret
+
+
+@contextmanager
+def kept_with_run(client: MlflowClient, run_id: str, classifier_dir: Path) -> Iterator[Path]:
+    """A folder for what the gate and the monitor need to know of single items.
+
+    A model is handed to people who may not see its data, so it only names its run. Retention keeps a run for as long
+    as it keeps the run's version.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Path(scratch)
+        client.log_artifacts(run_id, scratch, _TRAINING_DATA)
+    storage.write_bytes(str(classifier_dir / RUN_FILE), run_id.encode())
+
+
+def fetch_kept(client: MlflowClient, run_file: Path, scratch: Path) -> Path | None:
+    """That folder, unless this MLflow lacks the run."""
+    return download(client, run_file.read_text(), _TRAINING_DATA, scratch)
 
 
 def find_run(client: MlflowClient, experiment_id: str, run_key: str) -> Run | None:
