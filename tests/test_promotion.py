@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pyarrow as pa
 import pytest
-from safety_draws import promotion_rate, worn_error
+from safety_draws import first_promotions, promotion_rate, worn_error
 from scipy import stats
 
 from whosaid.config.operations import Promotion, Referral
@@ -188,6 +188,12 @@ def test_a_worn_test_set_does_not_flatter_the_reported_error():
     tested, reported, true = np.mean([worn_error(300, 15, 0.7, 365, seed) for seed in range(6)], axis=0)
     standard_error = np.sqrt(15 * 85 / 300)
     assert true - tested > standard_error > abs(true - reported)
+
+
+@pytest.mark.parametrize("answer_type", ["tags", "rating"])
+def test_guessed_tags_and_ratings_are_refused_too(answer_type):
+    assert first_promotions(answer_type, 100, 0, 100) <= 4
+    assert first_promotions(answer_type, 100, 0.7, 20) == 100
 
 
 def test_a_class_that_is_never_found_is_bad_news():

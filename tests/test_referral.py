@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from project import CLASSES, Project, ingested
 from safety_draws import SCREENED, Screening, labelled
 from scipy import special, stats
 
@@ -104,6 +105,21 @@ def test_a_confidence_that_the_test_set_contradicts_is_not_stated(overlooked, st
     score, grades = adjudicated(200)
     ill = (grades.known == 1) | (score.argsort().argsort() < overlooked)
     assert ("holds with 94% confidence" in described(point_of(score, grades), score, ill)) == stated
+
+
+def test_copies_of_a_script_weigh_as_one_in_the_threshold(tmp_path):
+    project, found = Project(tmp_path), []
+    project.settings |= {"positive_classes": ["three"]}
+    script = np.random.default_rng(0).choice(CLASSES, 120)
+    for names in ("a", "bcd"):
+        given = [
+            (image_id, name, grade) for name in names for image_id, grade in zip(project.ids, script, strict=False)
+        ]
+        project.grades += [project.grades[0] | {"image_id": i, "grader_id": j, "grade": k} for i, j, k in given]
+        snapshot = ingested(project.config(), tmp_path / names)
+        found.append(referral.binary_grades(snapshot, snapshot.rows("train")))
+    np.testing.assert_allclose(found[0].positive, found[1].positive)
+    np.testing.assert_allclose(found[0].negative, found[1].negative)
 
 
 def test_copies_of_one_eye_add_no_confidence():

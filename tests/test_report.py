@@ -16,6 +16,8 @@ from whosaid.evaluation.answers import Answers, Truth
 from whosaid.evaluation.holdout import Holdout
 from whosaid.evaluation.promotion import Incumbent
 from whosaid.evaluation.report.diagnosis import REGISTERED, Diagnosis, compare_models
+from whosaid.evaluation.report.summary import headline
+from whosaid.evaluation.results import parse_results
 from whosaid.inference.decision import Decision
 
 HOSTILE = {"g0": "<script>window.owned = 1</script>", "g1": "=1+1", "two": "</td><img src=x> *two*"}
@@ -45,6 +47,7 @@ def runs(tmp_path_factory):
     first = whole_run(project, "first")
     assert main(["promote", str(project.write())]) == 0
     project.grades += [project.grades[0] | {"image_id": f"im{n:03d}", "grader_id": "=1+1"} for n in range(5)]
+    project.grades += [row | {"grader_id": "copycat"} for row in project.grades if row["grader_id"] == HOSTILE["g0"]]
     return project, first, whole_run(project, "second", "report={thumbnails: false, pseudonyms: true}")
 
 
@@ -101,9 +104,16 @@ def test_a_private_report_has_no_picture_and_no_name_but_shows_changes(runs, bro
     hidden = {row["grader_id"]: row["pseudonym"] for row in read_rows(tmp_path / "g.csv")}
     rows = {row["grader_id"]: row for row in read_rows(folder / "graders.csv")}
     assert (rows[hidden["'=1+1"]]["new_grades"], rows[hidden["g2"]]["new_grades"]) == ("5", "0")
+    assert hidden["copycat"] in page.inner_text("#blocs") and rows[hidden["copycat"]]["bloc"] in page.content()
     assert pseudonym("g2", "") not in rows  # or anyone could confirm a guess
     page.click("#grader-table th:text('New grades')")
-    assert page.inner_text("#grader-table td").startswith(hidden["'=1+1"])
+    assert page.inner_text("#grader-table td").startswith(hidden["copycat"])
+
+
+def test_the_heading_says_what_a_lucky_winner_will_have_on_new_items(runs):
+    results = parse_results(runs[2][0])
+    results.promotion.comparison.luck = 2.5
+    assert f"on new items: {results.registered['test']['error'] + 2.5:.3g})" in headline(results, "was promoted")
 
 
 def test_each_version_has_its_card(runs):
