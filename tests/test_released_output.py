@@ -82,16 +82,15 @@ def test_a_stored_folder_is_retrained(released):
 
     released.grades.append(released.grades[-1] | {"grader_id": "newcomer"})
     released.reference.append(released.reference.pop(0) | {"split": "test"})  # both stored versions learned from it
-    assert main(["run", str(released.write())]) == 0
+    assert main(["run", str(released.write()), "--set=promotion.automatic=false"]) == 0
     results = read_json(OUTPUT / "results.json")
     assert results["news"]["since_run"] == before["mlflow"]["run_id"]
     assert results["news"]["changes"]["grades_added"] == 1
     verdict = results["promotion"]
-    assert (results["mlflow"]["model_version"], verdict["champion"], verdict["promoted"]) == (3, 1, True), verdict[
-        "reason"
-    ]
+    assert (results["mlflow"]["model_version"], verdict["champion"], verdict["comparison"]["better"]) == (3, 1, True)
     assert verdict["comparison"]["champion"] == pytest.approx(before["promotion"]["comparison"]["champion"])
     assert (verdict["comparison"]["images"], verdict["comparison"]["images_left_out"]) == (60, 1)
+    assert main(["promote", "small"]) == 0
     assert "<h1>Version 3 (dn) is the champion" in (OUTPUT / "report.html").read_text()
     assert main(["rollback", "small", "--to=2"]) == 0
     assert_answers_as(2, champions_answers())
