@@ -60,8 +60,9 @@ def test_new_rows_retrain_and_the_password_is_nowhere(server, project, tmp_path,
     assert [scheduled_run()["train"] for _ in range(2)] == [True, False]
     grades[-30:].to_sql("grades", owner, index=False, if_exists="append")
     assert scheduled_run()["changes"]["grades_added"] == 30
+    project.settings["data"]["grades"]["query"] = "select * from grades where false"
     with pytest.raises(InputError, match="the query gives no rows"):
-        project.news("empty", "data.grades.query=select * from grades where false")
+        scheduled_run()
     assert len(connect(uri).search_model_versions("name = 'eyes'")) == 2
     project.settings["tracking_uri"] = "https://mlflow.example.org"
     project.settings["cluster"] = {"pipeline_root": "gs://b/root", "image_repository": "registry.example.org/team"}
