@@ -136,6 +136,12 @@ def test_last_rows_with_other_ids_are_no_tally_although_they_add_up(read):
     assert len(read(wide() + text_of([f"extra {number}", 2, 2, 2] for number in range(6))).image_ids) == 18
 
 
+@pytest.mark.parametrize("grades", [("0", "1", "9"), ("blurred",)])
+def test_a_last_item_with_another_id_and_a_rare_grade_is_no_summary(read, grades):
+    last = [("extra", *pair) for pair in zip(GRADERS, grades, strict=False)]
+    assert grade_rows(read(text_of([("image", "rater", "grade"), *ROWS, *last]))) == sorted(ROWS + last)
+
+
 def test_items_that_are_numbered_as_graders_might_be(read):
     assert read(wide().replace("image", "id").replace("eye_", "R00").replace(".jpg", "")).grader_ids == GRADERS
 

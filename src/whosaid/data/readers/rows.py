@@ -41,7 +41,9 @@ def summary_rows(table: TextTable, id_key: str | None, keys: Sequence[str], read
     numbers, filled = np.array(list(map(number_in, texts))), np.array(list(map(bool, texts)))
     body = codes[:, ~(odd | named)]
     unseen = filled & ~np.isin(range(len(texts)), body) & (3 * len(np.unique(body)) <= body.size)
-    off_scale = 2 * (unseen if shapes else unseen & np.isfinite(numbers))[codes].sum(axis=0) > filled[codes].sum(axis=0)
+    unseen &= np.isfinite(numbers) | bool(shapes and len(keys) > 1)  # one new word is a rare answer
+    item = table.row_codes([id_key])  # in a long table, its rows count together
+    off_scale = (np.bincount(item, (2 * unseen - filled)[codes].sum(axis=0)) > 0)[item]
     found = named & (off_scale | bool(shapes))  # where the ids are words, `mean` may be an item
     tally = odd & ~found & (np.arange(len(table)) > 0)
     if shapes and tally.sum() > 1 and all(map(_counts_classes, numbers[codes[:, tally]], body, filled[body])):
