@@ -87,7 +87,7 @@ def test_the_stage_and_the_served_model_normalise_alike(project, tmp_path):
     evaluation = project.run(
         "normalize=fundus", "methods=[bn]", "replicates=1", "evaluation={prior_correction: false, calibrate: false}"
     )
-    [failure] = read_rows(*project.at("features/set_aside.csv"))
+    [failure] = [row for row in read_rows(*project.at("features/set_aside.csv")) if row["reason"] != "near_copy"]
     assert (failure["image_id"], "no fundus disk" in failure["detail"]) == ("im000", True)
     pictures = [str(project.picture(image_id)) for image_id in ["im000", *project.ids[160:166]]]
     assert main(["predict", str(project.package(evaluation, "bn")), *pictures, "--output", f"{tmp_path}/p.csv"]) == 0

@@ -22,8 +22,8 @@ def read_delimited(address: str, text: str, words: frozenset[str]) -> TextTable:
     separator, width = _separator(text[:_CHARACTERS_SEARCHED])
     if separator == " ":
         text = re.sub(r"(?m)^ +| +(?=[ \r]|$)", "", text)
-    elif ' "' in text:
-        text = re.sub(f'(?m)(^|[{separator}]) +"', r'\1"', text)
+    elif ' "' in text:  # spaces before a quoted cell go. It is matched whole, so that those inside it stay
+        text = re.sub(f'(?<![^{separator}\r\n]) *("(?:[^"]++|"")*+")', r"\1", text)
     lines = max(text.count("\n"), text.count("\r"))
     columns, widths = _parsed(address, text, separator, width, lines)
     if columns[0][-1].as_py() != _END:
