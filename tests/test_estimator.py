@@ -101,6 +101,14 @@ def test_one_value_can_be_named_as_the_gap(gap, expected):
     assert whosaid.CrowdClassifier(missing=gap).fit(X, y).predict_proba(X) == pytest.approx(expected, abs=1e-3)
 
 
+def test_exact_copies_are_no_further_evidence():
+    features = np.hstack([X, np.random.default_rng(1).normal(size=(60, 9))])
+    once = whosaid.CrowdClassifier().fit(features, Y)
+    thrice = whosaid.CrowdClassifier().fit(np.tile(features, (3, 1)), np.tile(Y, (3, 1)))
+    assert thrice.predict_proba(features + 1) == pytest.approx(once.predict_proba(features + 1))
+    assert thrice.consensus_ == pytest.approx(np.tile(once.consensus_, (3, 1)))
+
+
 def test_rare_words_are_no_wild_values_and_a_code_among_them_is():
     random = np.random.default_rng(1)
     texts = [" ".join(map(str, random.zipf(1.1, length))) for length in random.choice([1, 3, 40, 900], 80)]

@@ -114,13 +114,16 @@ class CrowdClassifier(ClassifierMixin, _CrowdEstimator):
         labels = labels_of_rows(rows, y, trusted, self.missing)
         opinions = anchored(labels.votes.mean_opinions(), labels.known)
         kept, numbers = _usable(rows, groups, opinions)
-        items = LabelledItems(rows.features, labels.votes, labels.known, numbers).subset(kept)
+        items = LabelledItems(rows.features, labels.votes, labels.known, numbers)
+        original = _originals(items, numbers, opinions)
+        kept &= original == np.arange(len(rows))
+        items = items.subset(kept)
         _warn_of_contradictions(items, labels.classes)
         found = fit_kernel_em(items, self._seed())
         self.classes_ = labels.classes
         self.consensus_ = np.where(opinions.any(axis=1, keepdims=True), opinions, 1 / len(labels.classes))
         self.consensus_[kept] = found.posterior
-        self.model_ = found.model
+        self.consensus_, self.model_ = self.consensus_[original], found.model
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -208,6 +211,16 @@ def _warn_of_contradictions(items: LabelledItems, classes: np.ndarray) -> None:
     graded = items.subset(items.votes.graders_per_item() > 0)
     for text in contradicted_warnings(class_posterior(graded.votes, AUTO), graded.known, list(map(str, classes))):
         warnings.warn(text, stacklevel=3)
+
+
+def _originals(items: LabelledItems, units: np.ndarray, opinions: np.ndarray) -> np.ndarray:
+    """The first row with each row's features and grades. A copy is no further evidence."""
+    votes, vectors = items.votes, [hash(vector.tobytes()) for vector in items.embeddings]
+    graders = np.bincount(votes.item, np.random.default_rng(0).random(votes.n_graders)[votes.grader], len(units))
+    seen = np.column_stack([units, pd.factorize(np.array(vectors))[0], graders.round(9), items.known])
+    _, first, place = np.unique(np.hstack([seen, opinions]), axis=0, return_index=True, return_inverse=True)
+    is_a_row_a_grade = votes.n_graders == 1 and len(np.unique(seen, axis=0)) < len(first)  # copies disagree
+    return np.arange(len(units)) if is_a_row_a_grade else first[place.ravel()]
 
 
 def _usable(rows: Rows, groups: Any, opinions: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
