@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from unittest.mock import patch
@@ -11,6 +12,7 @@ from threadpoolctl import threadpool_limits
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+gc.set_threshold(100_000)  # the libraries hold millions of objects, and the default would walk them again and again
 if "PYTEST_XDIST_WORKER" in os.environ:  # every core has a worker, and idle threads would spin on the other's
     os.environ.update(dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1"))
     threadpool_limits(1)

@@ -115,8 +115,8 @@ def test_files_that_the_release_sent_astray_come_home(tmp_path, monkeypatch):
 def test_the_demo_gives_way_to_the_first_real_model(tmp_path):
     (tmp_path / "demo").mkdir()
     for name in ("demo", "eyes", "demo", "lenses", "eyes"):
-        write_json(tmp_path / "new.json", {"mlflow": {"model_name": name}})
-        show(tmp_path, name, {"results.json": tmp_path / "new.json"})
+        write_json(tmp_path / "demo" / "results.json", {"mlflow": {"model_name": name}})
+        show(tmp_path, name, tmp_path / "demo")
     others = {name: tmp_path / "models" / name for name in ("demo", "lenses")}
     assert folders_by_model(tmp_path) == {"eyes": tmp_path, **others}
 

@@ -35,18 +35,20 @@ def _claim(client: MlflowClient, name: str, own_tag: str, holder: str) -> None:
 
 def _acquire(client: MlflowClient, name: str, own_tag: str, holder: str) -> None:
     first_seen: dict[tuple[str, str], float] = {}
+    longest_pause = 0.4
     while True:
         if not (rivals := _rivals(client, name, own_tag)):
             _claim(client, name, own_tag, holder)
             if not (rivals := _rivals(client, name, own_tag)):
                 return
             client.delete_registered_model_tag(name, own_tag)
+            longest_pause = min(2 * longest_pause, 10)  # or on a slow server, writers would meet again and again
         if not first_seen:
             messages.progress("waiting for another run to leave the registry")
         for rival in rivals:
             if time.monotonic() - first_seen.setdefault(rival, time.monotonic()) > LEASE_SECONDS:
                 client.delete_registered_model_tag(name, rival[0])
-        time.sleep(random.SystemRandom().uniform(0.05, 0.4))  # so that two who met do not meet again
+        time.sleep(random.SystemRandom().uniform(0.05, longest_pause))
 
 
 @contextmanager

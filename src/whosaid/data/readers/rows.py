@@ -104,7 +104,9 @@ def with_findings_marked(table: TextTable, is_plain: bool) -> TextTable:
     if is_plain and not drawn.any():
         telling = [key for key in table.keys[:100] if key in COUNTS or 2 * (kinds(key) > 1).sum() > len(size)]
         is_dated = any(key in telling for key in ("timestamp", "annotation_id"))
-        _require_regrades(repeats, telling, size.max(), len(size) >= 4 and (classes == size).all() and not is_dated)
+        _require_regrades(
+            repeats, telling, int(size.max()), len(size) >= 4 and (classes == size).all() and not is_dated
+        )
     several, same = np.zeros((2, len(table)), bool)
     several[rows], same[rows] = (drawn & (classes > 1))[group], (drawn & (classes == 1))[group]
     same[rows[np.unique(group, return_index=True)[1]]] = False
