@@ -10,6 +10,8 @@ from sklearn.metrics import cohen_kappa_score
 from whosaid import InputError, audit, read_grades, read_questions
 from whosaid.cli.main import main
 from whosaid.consensus.jackknife import standard_error
+from whosaid.core.formats import read_json
+from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.evaluation.audit.presentation import page
 
 # Krippendorff's example of a table with gaps. The figures are those of krippendorff 0.9.0 and irrCAC 0.4.4.
@@ -146,3 +148,28 @@ def test_the_command_writes_figures_and_a_page_with_the_blocs(tmp_path, capsys):
     assert "<script>" not in html and 'width="47" height="47"' in html and html == page(audit(table, truth))
     assert "llm is not shown to be able to replace a person" in capsys.readouterr().out
     assert main([*command, str(grades)]) == 2
+
+
+def test_grades_on_test_items_reach_the_audit_and_nothing_else(project, caplog):
+    project.settings |= {"methods": ["kernel-em"], "tracking_uri": sqlite_uri(project.folder)}
+    before = project.ingest().manifest.fingerprints
+    tested = project.reference[160:]
+    project.grades += [
+        {"image_id": row["image_id"], "grader_id": f"doctor{j}", "grade": row["grade"] if n % 6 > j else "zero"}
+        for n, row in enumerate(tested)
+        for j in range(3)
+    ]
+    project.grades.append({"image_id": "im170", "grader_id": "g0", "grade": "a class of its own"})
+    project.grades = [{"seconds": ""} | row for row in project.grades]
+    project.news("run")
+    project.run()
+    results, found = project.register("run"), read_json(*project.at("results/audit.json"))
+    assert results["data"]["fingerprints"] == before and results["data"]["graders"] == 8
+    assert "unknown answers on test items" in caplog.text
+    served, doctor = found["graders"][found["served"]], found["graders"]["doctor2"]
+    accuracy = 1 - results["registered"]["test"]["error"] / 100
+    theirs = np.mean([n % 6 > 2 or row["grade"] == "zero" for n, row in enumerate(tested)])
+    assert served["against_truth"]["accuracy"]["value"] == pytest.approx(accuracy)
+    assert doctor["minus_served"]["accuracy"]["value"] == pytest.approx(theirs - accuracy)
+    assert doctor["against_truth"]["specificity"]["value"] == 1 and found["replacement"][found["served"]]["people"] == 3
+    assert "the served model is better than" in project.at("results/report.html")[0].read_text()

@@ -8,15 +8,11 @@ import sqlite3
 import warnings
 from contextlib import closing
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlencode
 
 from whosaid.cli.options import add_output_folder, local_folder
 from whosaid.core.errors import InputError
-from whosaid.core.formats import read_json
-from whosaid.core.mlflow_address import ARTIFACTS, DATABASE, quoted_path, sqlite_uri
-from whosaid.core.relocation import RESULTS, follow_folder
-from whosaid.stages.output_folder import folders_by_model
+from whosaid.core.mlflow_address import ARTIFACTS, DATABASE, VIEW, VIEW_TAG, quoted_path, sqlite_uri
+from whosaid.core.relocation import follow_folder
 
 _HOST = "127.0.0.1"
 _SCRIPT = """<script>
@@ -43,32 +39,28 @@ def execute(arguments: argparse.Namespace) -> None:
         raise InputError(f"Port {arguments.port} cannot be used ({error}). Choose another with --port.") from error
     follow_folder(output / DATABASE)
     address = f"http://{_HOST}:{arguments.port}"
-    shown = {name: read_json(folder / RESULTS) for name, folder in folders_by_model(output).items()}
-    start_page = _runs_page(output)
+    pages = _experiment_pages(output)
+    start_page = next(iter(pages.values()), "#/experiments")
     print(f"MLflow is starting at {address}/{start_page}", flush=True)
-    for name, results in shown.items():
-        whose = f" of {name}" if len(shown) > 1 else ""
-        print(f"The latest run's methods{whose}: {address}/{_compare_page(results)}")
+    for name in list(pages)[1:]:
+        print(f"{name}: {address}/{pages[name]}")
     print("Ctrl-C stops it.", flush=True)
     serve(output, _HOST, arguments.port, start_page)
 
 
-def _runs_page(output: Path) -> str:
-    """Of the model that ran last, or is running."""
+def _experiment_pages(output: Path) -> dict[str, str]:
+    """By name, the one that ran last first. Each shows its latest table of methods, or else its runs."""
+    query = """
+        SELECT experiments.name, experiment_id,
+            experiment_id IN (SELECT experiment_id FROM experiment_tags WHERE key = ?)
+        FROM experiments JOIN runs USING (experiment_id) WHERE runs.lifecycle_stage = 'active'
+        GROUP BY experiment_id ORDER BY max(start_time) DESC"""
     with closing(sqlite3.connect(output / DATABASE, timeout=60)) as database:
-        query = "SELECT experiment_id FROM runs WHERE lifecycle_stage = 'active' ORDER BY start_time DESC LIMIT 1"
         try:
-            latest = database.execute(query).fetchone()
+            found = database.execute(query, [VIEW_TAG]).fetchall()
         except sqlite3.DatabaseError as error:
             raise InputError(f"{output / DATABASE}: not an MLflow database ({error}). Restore it.") from error
-    return f"#/experiments/{latest[0]}/runs?workflowType=machine_learning" if latest else "#/experiments"
-
-
-def _compare_page(results: dict[str, Any]) -> str:
-    parts = results.get("questions", {"": results}).values()
-    runs = [own["mlflow"]["method_runs"][method] for own in parts for method in own["methods"]]
-    query = {"runs": runs, "experiments": [results["mlflow"]["experiment_id"]]}
-    return "#/compare-runs?" + urlencode({key: json.dumps(ids, separators=(",", ":")) for key, ids in query.items()})
+    return {name: f"#/experiments/{number}/runs" + f"?viewStateShareKey={VIEW}" * seen for name, number, seen in found}
 
 
 def serve(output: Path, host: str, port: int, start_page: str) -> None:

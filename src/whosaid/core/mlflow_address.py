@@ -10,6 +10,8 @@ from whosaid.core.errors import InputError
 DEFAULT_OUTPUT = Path("whosaid-output")
 DATABASE = "mlflow.db"
 ARTIFACTS = "artifacts"
+VIEW = "table-1"  # of the latest training's methods, saved with the experiment
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 _PASSWORD = re.compile(r"(://[^/:@\s]*):[^/\s]*@")
 
 

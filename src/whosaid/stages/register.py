@@ -24,7 +24,7 @@ from whosaid.registry.locate import CLASSIFIER_IN_MODEL
 from whosaid.registry.package import Chosen, package_model
 from whosaid.registry.publish import add_challenger
 from whosaid.registry.tracking.client import reaching_mlflow
-from whosaid.registry.tracking.record import record_methods, record_summary
+from whosaid.registry.tracking.record import record_methods, record_summary, save_table_view
 from whosaid.registry.tracking.runs import PipelineRun, kept_with_run
 from whosaid.registry.versions import Registry
 from whosaid.stages.chosen_model import ungradable_ids
@@ -83,6 +83,7 @@ def register(job: Job, model_address: str) -> None:
         _scores(own).save(ItemScores.address(job.cache_uri, identity.weights, form.prefix(name)))
         title = f"{config.name}: {name}" if form.several else config.name
         cards.append(page.model_card(own.job.config, title, own.results, own.holdout, encoder))
+    save_table_view(run, parent, [own.results for own in questions.values()])
     with kept_with_run(run.client, parent.info.run_id, model_dir / CLASSIFIER_IN_MODEL) as kept:
         _keep_training_data(job, identity.weights, kept)
     model_card = "\n".join(cards)

@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -12,9 +12,9 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run,
 from pydantic_core import to_jsonable_python
 
 from whosaid.config import Config
-from whosaid.core.mlflow_address import without_password
+from whosaid.core.mlflow_address import VIEW_TAG, without_password
 from whosaid.evaluation.drift.checks import Drift
-from whosaid.evaluation.results import DataCounts, Evaluated, OperatingPoint, Served, StoredEvaluation
+from whosaid.evaluation.results import TITLES, DataCounts, Evaluated, OperatingPoint, Served, StoredEvaluation
 from whosaid.registry.tracking.client import open_experiment
 from whosaid.registry.tracking.runs import (
     PARENT_TAG,
@@ -77,6 +77,18 @@ def record_methods(run: PipelineRun, parent: Run, evaluation: StoredEvaluation, 
         client.log_dict(run_id, to_jsonable_python(replicates), "replicates.json")
         client.set_terminated(run_id)
     return {name: child.info.run_id for name, child in children.items()}
+
+
+def save_table_view(run: PipelineRun, parent: Run, questions: Sequence[Evaluated]) -> None:
+    """A view of MLflow's run list that is Table 1: a row for each of this run's methods, and its test figures."""
+    measured = {metric for own in questions for scores in own.methods.values() for metric in scores["test"]}
+    view = {
+        "searchFilter": f"tags.`{PARENT_TAG}` = '{parent.info.run_id}'",
+        "orderByKey": "tags.`mlflow.runName`",  # in the order of time, the methods would be folded into their parent
+        "orderByAsc": True,
+        "selectedColumns": [f"metrics.`test_{metric}`" for metric in TITLES if metric in measured],
+    }
+    run.client.set_experiment_tag(parent.info.experiment_id, VIEW_TAG, json.dumps(view))
 
 
 def _referral_metrics(point: OperatingPoint, prefix: str) -> dict[str, float | None]:
