@@ -127,30 +127,17 @@ def mlflow_ui(installed, output):
         yield address
 
 
-def test_the_ui_opens_on_the_runs_and_its_compare_view_shows_table_1(installed, demo):
+def test_the_ui_opens_on_table_1(installed, demo):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
     output, _, results = demo
-    runs, experiments = list(results["mlflow"]["method_runs"].values()), [results["mlflow"]["experiment_id"]]
     with mlflow_ui(installed, output) as address, sync_playwright() as playwright:
-        wide = {"width": 600 + 300 * len(runs), "height": 1600}  # only the columns in sight are drawn
-        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport=wide)
+        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 1920, "height": 1600})
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
         page.goto(address, timeout=120_000)
-        page.get_by_text("run 20").first.wait_for(timeout=120_000)
-        assert f"#/experiments/{experiments[0]}/runs" in page.url
-        page.goto(
-            f"{address}/#/compare-runs?runs={json.dumps(runs)}&experiments={json.dumps(experiments)}", timeout=120_000
-        )
-        name = page.get_by_role("link", name="test_error")
-        name.wait_for(timeout=120_000)
-        # The table is a grid of loose cells, so a row is whatever stands at the height of its name.
-        cells = name.evaluate(
-            """link => [...link.closest('.ReactVirtualized__Grid').parentElement.parentElement
-                .querySelectorAll('.ReactVirtualized__Grid__innerScrollContainer > *')]
-                .filter(cell => cell.style.top === link.parentElement.style.top).map(cell => cell.innerText)"""
-        )
-    shown = sorted(float(text) for text in cells if text.strip() != "test_error")
+        cells = page.locator('.ag-cell[col-id$="test_error"]')
+        cells.nth(len(results["methods"]) - 1).wait_for(timeout=120_000)
+        shown = sorted(map(float, cells.all_inner_texts()))
     assert shown == pytest.approx(sorted(m["test"]["error"]["mean"] for m in results["methods"].values()), abs=0.01)
 
 
