@@ -122,7 +122,9 @@ class _Scores:
         self._scores = {name: averaging @ own for name, own in scores.items()}
         self._miss = float(errors[errors > 0].mean()) if "mae" in scores and (errors > 0).any() else 1.0  # a usual one
         grader = study.grader[first]
-        self.rows = np.split(np.argsort(grader, kind="stable"), np.bincount(grader).cumsum()[:-1])
+        self.rows = np.split(
+            np.argsort(grader, kind="stable"), np.searchsorted(np.sort(grader), np.arange(1, len(study.names)))
+        )
 
     def shared(self, first: int, second: int) -> tuple[np.ndarray, np.ndarray]:
         """Two graders' opinions on the same items."""

@@ -34,7 +34,7 @@ def sentences(audit: Audit) -> Iterator[str]:
         examples = result.differs_most_on and f" It differs most from them on {', '.join(result.differs_most_on)}."
         yield f"{name.capitalize() if name == audit.served else name} {result.verdict}{examples or ''}"
     if not audit.replacement:
-        yield "No grader has `model` in a column grader_kind, so none was tested as a replacement for a person."
+        yield "No grader is declared a model in a column grader_kind, so none was tested as a replacement for a person."
 
 
 def describe(audit: Audit) -> Iterator[str]:
