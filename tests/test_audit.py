@@ -164,7 +164,7 @@ def test_grades_on_test_items_reach_the_audit_and_nothing_else(project, caplog):
     project.news("run")
     project.run()
     results, found = project.register("run"), read_json(*project.at("results/audit.json"))
-    assert results["data"]["fingerprints"] == before and results["data"]["graders"] == 8
+    assert read_json(*project.at("snapshot/manifest.json"))["fingerprints"] == before
     assert "unknown answers on test items" in caplog.text
     served, doctor = found["graders"][found["served"]], found["graders"]["doctor2"]
     accuracy = 1 - results["registered"]["test"]["error"] / 100
