@@ -36,7 +36,6 @@ def evaluate(
 @component
 def fit_abstention(
     config: str,
-    cache_uri: str,
     snapshot: Input[Dataset],
     features: Input[Dataset],
     evaluation: Input[Artifact],

@@ -20,28 +20,24 @@ def configure(
 ) -> str:
     """Apply the run's parameters to the config, and refuse an edit that the compiled tasks cannot honour."""
     from whosaid.components.run_form import RunForm
-    from whosaid.components.task import TaskRecords, attempt, task_config
+    from whosaid.components.task import TaskRecords, attempt
 
-    records = TaskRecords(run_key=run_key, cache_uri=cache_uri)
+    records = TaskRecords(run_key, cache_uri)
     with attempt("configure", records):
         addresses = {"grades": grades, "items": items, "reference": reference, "trusted": trusted}
         form = RunForm.model_validate_json(compiled)
-        settings = form.filled_in(config, addresses, force_retraining, overrides, cache_uri)
-        return task_config(settings, records)
+        return records.beside(form.filled_in(config, addresses, force_retraining, overrides, cache_uri))
 
 
 @component
-def ingest(
-    config: str, cache_uri: str, snapshot: Output[Dataset], test_labels: Output[Dataset], ledger: Output[Dataset]
-) -> None:
-    """Read and check the grades, the reference and the list of pictures; split them and apply the exclusions.
+def ingest(config: str, snapshot: Output[Dataset], test_labels: Output[Dataset], ledger: Output[Dataset]) -> None:
+    """Read and check the grades, the reference and the list of items; split them and apply the exclusions.
 
     Args:
-        config: The run's config as JSON.
-        cache_uri: Where the pictures' hashes are kept between runs.
-        snapshot: Images and grades as Parquet, with their fingerprints. It holds no test label.
+        config: From configure.
+        snapshot: Items and grades as Parquet, with their fingerprints. It holds no test label.
         test_labels: The adjudicated test labels, for evaluation and the promotion check alone.
-        ledger: Hashes of the grades, images, config and code, to compare with another run's.
+        ledger: Hashes of the grades, items, config and code, to compare with another run's.
     """
     from whosaid.components.task import running
     from whosaid.stages.ingest import ingest
@@ -51,24 +47,20 @@ def ingest(
 
 
 @component
-def check_news(
-    config: str, run_key: str, artifact_root: str, cache_uri: str, ledger: Input[Dataset], news: Output[Artifact]
-) -> bool:
+def check_news(config: str, artifact_root: str, ledger: Input[Dataset], news: Output[Artifact]) -> bool:
     """Start the parent MLflow run, and tell whether grades, config or code changed since the last training.
 
     Args:
-        config: The run's config as JSON.
-        run_key: Names this pipeline run among all others.
+        config: From configure.
         artifact_root: Where a new experiment keeps artifacts; empty lets the server choose.
-        cache_uri: Where finished fits are kept between runs.
         ledger: From ingest.
         news: What changed.
     """
-    from whosaid.components.task import complete_run, running
+    from whosaid.components.task import TaskRecords, running
     from whosaid.stages.check_news import check_news
 
     with running("check_news", locals()) as job:
         trains = check_news(job, artifact_root)
         if not trains:
-            complete_run(config)
+            TaskRecords(job.run_key, job.cache_uri).complete()
         return trains

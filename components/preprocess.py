@@ -6,8 +6,8 @@ from whosaid.components.stage import component
 
 
 @component
-def aggregate(config: str, cache_uri: str, snapshot: Input[Dataset], records: Output[Dataset]) -> None:
-    """Collapse repeat grades, give graders their heads, and write sharded TFRecords with one example an image."""
+def aggregate(config: str, snapshot: Input[Dataset], records: Output[Dataset]) -> None:
+    """Collapse repeat grades, give graders their heads, and write sharded TFRecords with one example an item."""
     from whosaid.components.task import running
     from whosaid.stages.prepare import aggregate
 
@@ -16,14 +16,11 @@ def aggregate(config: str, cache_uri: str, snapshot: Input[Dataset], records: Ou
 
 
 @component
-def preprocess(
-    config: str, cache_uri: str, snapshot: Input[Dataset], records: Input[Dataset], features: Output[Dataset]
-) -> None:
-    """Decode, prepare and embed the pictures in Beam, and fit tf.Transform's statistics on the training split.
+def preprocess(config: str, snapshot: Input[Dataset], records: Input[Dataset], features: Output[Dataset]) -> None:
+    """Decode, prepare and embed the items in Beam, and fit tf.Transform's statistics on the training split.
 
     Args:
-        config: The run's config as JSON.
-        cache_uri: Where work on pictures is kept between runs, by content hash.
+        config: From configure.
         snapshot: From ingest.
         records: From aggregate, for the privileged columns.
         features: The networks' inputs as TFRecords, their statistics and the backbone.
@@ -36,10 +33,8 @@ def preprocess(
 
 
 @component
-def fit_consensus(
-    config: str, cache_uri: str, snapshot: Input[Dataset], features: Input[Dataset], consensus: Output[Dataset]
-) -> None:
-    """Estimate the training images' classes from their grades and embeddings."""
+def fit_consensus(config: str, snapshot: Input[Dataset], features: Input[Dataset], consensus: Output[Dataset]) -> None:
+    """Estimate the training items' classes from their grades and embeddings."""
     from whosaid.components.task import running
     from whosaid.stages.prepare import fit_consensus
 

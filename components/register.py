@@ -22,8 +22,6 @@ from whosaid.components.stage import component
 @component
 def register(
     config: str,
-    run_key: str,
-    cache_uri: str,
     snapshot: Input[Dataset],
     test_labels: Input[Dataset],
     ledger: Input[Dataset],
@@ -49,9 +47,9 @@ def register(
 
 @component
 def score_champion(
-    config: str, cache_uri: str, snapshot: Input[Dataset], registration: Input[Artifact], champion: Output[Artifact]
+    config: str, snapshot: Input[Dataset], registration: Input[Artifact], champion: Output[Artifact]
 ) -> None:
-    """Predict today's test pictures with the current champion, unless the cache has its answers."""
+    """Predict today's test items with the current champion, unless the cache has its answers."""
     from whosaid.components.task import running
     from whosaid.stages.score_champion import score_champion
 
@@ -62,7 +60,6 @@ def score_champion(
 @component
 def promote(
     config: str,
-    run_key: str,
     snapshot: Input[Dataset],
     test_labels: Input[Dataset],
     evaluation: Input[Artifact],
@@ -81,7 +78,6 @@ def promote(
 @component
 def report(
     config: str,
-    cache_uri: str,
     snapshot: Input[Dataset],
     test_labels: Input[Dataset],
     ledger: Input[Dataset],
@@ -107,20 +103,14 @@ def report(
 @component
 def close_run(config: str, run_key: str, cache_uri: str, artifact_root: str, status: PipelineTaskFinalStatus) -> None:
     """End the parent MLflow run as finished, failed or killed, by what the other tasks recorded."""
-    from whosaid.components.task import TaskRecords, task
-    from whosaid.registry.notices import tell_of_failure
+    from whosaid.components.task import closing
     from whosaid.registry.retention import expire
     from whosaid.registry.tracking.runs import PipelineRun
     from whosaid.registry.versions import Registry
 
-    with task("close_run", config) as settings:
-        records = TaskRecords(run_key=run_key, cache_uri=cache_uri)
-        outcome, reason = records.outcome(status.state, status.error_message)
-        if outcome == "FAILED":
-            tell_of_failure(settings.tracking_uri, settings.name, f"Run {run_key} of {settings.name} failed. {reason}")
+    with closing("close_run", "Run", config, run_key, cache_uri, status) as (settings, outcome, reason):
         run = PipelineRun(settings, run_key)
         run.close(outcome, reason, artifact_root or None)
         # Only a cluster's tasks are given the URI. On one machine, retention is applied to the whole output folder.
         if settings.retention.runs and settings.tracking_uri:
             expire(Registry(run.client, settings.name), settings.retention, run_key)
-        records.clear()  # last, because a retry that finds no record takes the run for failed

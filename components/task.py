@@ -9,10 +9,9 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
-
-from pydantic import BaseModel
 
 from whosaid.components.run_form import config_text
 from whosaid.config import Config
@@ -27,20 +26,26 @@ if TYPE_CHECKING:
     from whosaid.evaluation.results import RunResults
     from whosaid.stages.job import Job
 
+Outcome = Literal["FINISHED", "FAILED", "KILLED"]  # as MLflow names them
 LAST_TASK_VARIABLE = "WHOSAID_LAST_TASK"
 MACHINE_VARIABLE = "WHOSAID_MACHINE"  # the task's name in cluster.resources
-RELAY_VARIABLE = "WHOSAID_RELAY"  # the start of the lines in which a container prints its log records
+RELAY_VARIABLE = "WHOSAID_RELAY"  # the start of the lines in which a task prints its log records
 _COMPLETE = "complete"
 _RECORDS = "task_records"  # beside the config's own keys
 REFERENCE_PREFIX = "WHOSAID_SECRET_"
 _MOST_CLASSES = 30  # the matrix travels in the task's metadata, whose size is limited
 
 
-class TaskRecords(BaseModel):
+@dataclass(frozen=True)
+class TaskRecords:
     """They lie in the cache."""
 
     run_key: str
     cache_uri: str
+
+    def beside(self, settings: Config) -> str:
+        """The `config` that a run's first task gives to the others."""
+        return config_text(settings.model_dump(mode="json") | {_RECORDS: asdict(self)})
 
     def _address(self, name: str) -> str:
         return storage.join(self.cache_uri, "task-records", f"{self.run_key}@{name}")
@@ -70,8 +75,8 @@ class TaskRecords(BaseModel):
         """The run has nothing left to do."""
         storage.write_bytes(self._address(_COMPLETE), b"")
 
-    def outcome(self, state: str, message: str | None) -> tuple[Literal["FINISHED", "FAILED", "KILLED"], str | None]:
-        """MLflow's status and the reason for it, given the platform's own state and message."""
+    def outcome(self, state: str, message: str | None) -> tuple[Outcome, str | None]:
+        """With the reason for it, given the platform's own state and message."""
         try:
             names = self._names()
             reasons = [storage.read_bytes(self._address(name)).decode() for name in names if name != _COMPLETE]
@@ -90,51 +95,47 @@ class TaskRecords(BaseModel):
                 storage.remove(self._address(name))
 
 
-def task_config(settings: Config, records: TaskRecords) -> str:
-    """The `config` that tasks are given. It also says where they record their outcome."""
-    return config_text(settings.model_dump(mode="json") | {_RECORDS: records.model_dump()})
-
-
-def _records(config_json: str) -> TaskRecords | None:
-    given = json.loads(config_json).get(_RECORDS)
-    return TaskRecords(**given) if given else None
-
-
-def complete_run(config_json: str) -> None:
-    if records := _records(config_json):
-        records.complete()
-
-
-@contextmanager
-def task(name: str, config_json: str) -> Iterator[Config]:
-    records = _records(config_json)
-    with attempt(name, records):
-        given = json.loads(config_json)
-        config = Config.model_validate({key: value for key, value in given.items() if key != _RECORDS})
-        with streaming_curves(config, records.run_key) if records else nullcontext():
-            yield config
-        if os.environ.get(LAST_TASK_VARIABLE):
-            complete_run(config_json)
-
-
 @contextmanager
 def running(name: str, arguments: dict[str, Any]) -> Iterator["Job"]:
-    """A `task` for a stage of the training pipeline. `arguments` are its component's."""
+    """`arguments` are the component's."""
     from whosaid.stages.job import Job
 
     given = {key: Path(own.path) for key, own in arguments.items() if hasattr(own, "path")}
     # A family that was not trained gives None, and the one task of the estimators gives no list.
     trained = [Path(artifact.path) for own in arguments.values() if isinstance(own, list) for artifact in own]
     trained += [given["estimator"]] if "estimator" in given else []
-    with task(name, arguments["config"]) as config:
+    settings = json.loads(arguments["config"])
+    records = TaskRecords(**settings.pop(_RECORDS))
+    with attempt(name, records):
+        config = Config.model_validate(settings)
         form = next((Form.load(own) for own in given.values() if (own / FORM_FILE).is_file()), Form())
-        cache_uri, run_key = arguments.get("cache_uri", ""), arguments.get("run_key", "")
-        yield Job(config, cache_uri, run_key, given.__getitem__, trained, form)
+        with streaming_curves(config, records.run_key):
+            yield Job(config, records.cache_uri, records.run_key, given.__getitem__, trained, form)
+        if os.environ.get(LAST_TASK_VARIABLE):
+            records.complete()
+
+
+@contextmanager
+def closing(
+    name: str, noun: str, config: str, run_key: str, cache_uri: str, status: Any
+) -> Iterator[tuple[Config, Outcome, str | None]]:
+    """For an exit task. It tells of a failure, and yields the compiled config with the run's outcome and its reason."""
+    from whosaid.registry.notices import tell_of_failure
+
+    with attempt(name, None):
+        settings, records = Config.model_validate_json(config), TaskRecords(run_key, cache_uri)
+        outcome, reason = records.outcome(status.state, status.error_message)
+        if outcome == "FAILED":
+            tell_of_failure(
+                settings.tracking_uri, settings.name, f"{noun} {run_key} of {settings.name} failed. {reason}"
+            )
+        yield settings, outcome, reason
+        records.clear()  # last, because a retry that finds no record takes the run for failed
 
 
 @contextmanager
 def attempt(name: str, records: TaskRecords | None) -> Iterator[None]:
-    """An expected failure ends the task with a message and the command line's exit status, and is that exit's cause."""
+    """An expected failure ends the task with a message and the command line's exit status."""
     if start := os.environ.pop(RELAY_VARIABLE, ""):
         messages.LOGGER.addHandler(
             messages.Relay(lambda fields: os.write(1, f"{start}{json.dumps(fields)}\n".encode()))
@@ -147,11 +148,6 @@ def attempt(name: str, records: TaskRecords | None) -> Iterator[None]:
     except (InputError, RunError) as error:
         messages.LOGGER.error("%s", error)
         raise SystemExit(2 if isinstance(error, InputError) else 1) from error
-
-
-def folders(*artifacts: Any) -> tuple[Path, ...]:
-    """Where the task's artifacts lie on its own disk."""
-    return tuple(Path(artifact.path) for artifact in artifacts)
 
 
 def numbers(text: str) -> list[int]:

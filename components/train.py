@@ -13,8 +13,6 @@ from whosaid.components.stage import component
 def train_baseline(
     config: str,
     replicates: str,
-    run_key: str,
-    cache_uri: str,
     records: Input[Dataset],
     features: Input[Dataset],
     consensus: Input[Dataset],
@@ -33,8 +31,6 @@ def train_baseline(
 def train_doctor_net(
     config: str,
     replicates: str,
-    run_key: str,
-    cache_uri: str,
     records: Input[Dataset],
     features: Input[Dataset],
     consensus: Input[Dataset],
@@ -54,8 +50,6 @@ def train_doctor_net(
 def fit_averaging(
     config: str,
     replicates: str,
-    run_key: str,
-    cache_uri: str,
     records: Input[Dataset],
     features: Input[Dataset],
     consensus: Input[Dataset],
@@ -75,15 +69,13 @@ def fit_averaging(
 def train_em_baseline(
     config: str,
     replicates: str,
-    run_key: str,
-    cache_uri: str,
     records: Input[Dataset],
     features: Input[Dataset],
     consensus: Input[Dataset],
     models: Output[Model],
     predictions: Output[Dataset],
 ) -> None:
-    """Estimate each image's class by EM and train a baseline on that, for the comma-separated replicates."""
+    """Estimate each item's class by EM and train a baseline on that, for the comma-separated replicates."""
     from whosaid.components.task import numbers, running
     from whosaid.stages.train import train
 
@@ -95,8 +87,6 @@ def train_em_baseline(
 def train_privileged(
     config: str,
     replicates: str,
-    run_key: str,
-    cache_uri: str,
     records: Input[Dataset],
     features: Input[Dataset],
     consensus: Input[Dataset],
@@ -114,8 +104,6 @@ def train_privileged(
 @component
 def train_estimators(
     config: str,
-    run_key: str,
-    cache_uri: str,
     snapshot: Input[Dataset],
     features: Input[Dataset],
     models: Output[Model],

@@ -157,6 +157,6 @@ def build_prediction_pipeline(settings: Config, platform: Platform) -> Any:
         flow = _Flow(settings, platform, config=config, cache_uri=platform.cache_uri)
         with dsl.ExitHandler(flow.add(close_batch)):
             predicted = flow.add(predict_batch, items=items, output=output, model=model)
-            flow.add(monitor_batch, config=predicted.outputs["Output"])
+            flow.add(monitor_batch, config=predicted.outputs["Output"]).set_env_variable(LAST_TASK_VARIABLE, "true")
 
     return prediction
