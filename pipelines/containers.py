@@ -118,7 +118,8 @@ def _read_paths(address: str) -> set[Path]:
     """What a path or a glob may name, and the folders to which links in it lead, as a hub's cache has them."""
     path = next(own for own in (Path(address), *Path(address).parents) if own.exists())
     links = [own for own in (path, *path.rglob("*")) if own.is_symlink() and own.exists()]
-    return {path, *(link.resolve() if link.is_dir() else link.resolve().parent for link in links)}
+    journals = [own for ending in ("-wal", "-shm") if (own := Path(f"{path}{ending}")).exists()]  # SQLite's newest rows
+    return {path, *journals, *(link.resolve() if link.is_dir() else link.resolve().parent for link in links)}
 
 
 @contextmanager

@@ -7,19 +7,25 @@ import base64
 import json
 import os
 import shutil
+import sqlite3
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
 import requests
+import sqlalchemy
 import yaml
+from alembic import command as alembic
+from alembic.script import ScriptDirectory
 from distributed import Client
 from docker.models.containers import ContainerCollection
 from documented import block_with
 from mlflow import MlflowClient
+from mlflow.store.db.utils import _get_alembic_config
+from mlflow.store.tracking.dbmodels.initial_models import Base
 from project import FINETUNE, Project, digits, encoded, read_rows
 from servers import ROOT, answers, free_ports, postgres, seaweedfs
 
@@ -71,6 +77,16 @@ def server(engine, image, command, variables, ready=lambda: True, **options):
         container.remove(force=True)
 
 
+def create_an_older_schema():
+    """In the database that PG* name. MLflow's server refuses it unless its start upgrades it."""
+    address = "postgresql+psycopg2://"
+    with sqlalchemy.create_engine(address, poolclass=sqlalchemy.NullPool).begin() as connection:
+        Base.metadata.create_all(connection)
+        config = _get_alembic_config(address)
+        config.attributes["connection"] = connection
+        alembic.upgrade(config, ScriptDirectory.from_config(config).get_revision("head").down_revision)
+
+
 @pytest.fixture(scope="module")
 def tracking(engine):
     """MLflow with Compose's command and variables, but for the addresses. Yields its own and the bucket's."""
@@ -81,6 +97,8 @@ def tracking(engine):
     command = [part.replace("0.0.0.0", "127.0.0.1").replace("5000", str(port)) for part in service["command"]]
     address = f"http://127.0.0.1:{port}"
     with seaweedfs() as s3, postgres() as database, patch.dict(os.environ, s3):
+        with patch.dict(os.environ, database):
+            create_an_older_schema()
         variables = service["environment"] | s3 | database | {"EXPIRE_AFTER_DAYS": "30"}
         with server(engine, "mlflow", [*command, "--workers=1"], variables, answers(f"{address}/health")):
             yield address, s3
@@ -185,10 +203,13 @@ def test_fine_tuned_pictures_give_a_local_runs_figures(project):
     assert not any(b"\x89PNG" in (features / name).read_bytes() for name in storage.list_files(str(features)))
 
 
-def test_texts_give_a_local_runs_figures(project):
+def test_texts_with_grades_in_a_database_give_a_local_runs_figures(project):
     texts = [" ".join(f"cell{index}" for index in np.flatnonzero(picture > 128)) for picture in digits()[0]]
     pd.DataFrame({"image_id": project.ids, "text": texts}).to_parquet(project.folder / "texts.parquet")
-    project.settings["data"]["items"] = "texts.parquet"
+    with closing(sqlite3.connect(project.folder / "labels.db")) as database:
+        pd.DataFrame(project.grades).to_sql("grades", database, index=False)
+    grades = {"database": "sqlite:///labels.db", "query": "select * from grades"}
+    project.settings["data"] |= {"items": "texts.parquet", "grades": grades}
     project.settings |= {"methods": ["kernel-em"], "replicates": 1}
     project.settings["backbone"] = {"name": "sentence-transformers/all-MiniLM-L6-v2"}
     assert run(project, "contained", "--containers")[0] == 0

@@ -15,6 +15,7 @@ from whosaid.config.backbone import is_path as names_a_path
 from whosaid.config.backbone_table import BACKBONES, HASHING, RANDOM_WEIGHTS
 from whosaid.config.model import Config
 from whosaid.config.question_settings import QuestionSettings
+from whosaid.config.reading import Database
 from whosaid.config.section import explained, suggestion
 from whosaid.core import storage
 from whosaid.core.errors import InputError, bullet_list
@@ -193,6 +194,8 @@ def addresses_in(config: Config) -> Iterator[tuple[str, str]]:
         for address in value if isinstance(value, tuple) else [value]:
             if isinstance(address, str):
                 yield key, address
+            elif isinstance(address, Database) and address.database.startswith(_SQLITE):
+                yield key, address.database.removeprefix(_SQLITE)
 
 
 def all_keys(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:
