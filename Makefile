@@ -45,7 +45,7 @@ lint: install
 COMPILE := $(BIN)/uv pip compile --quiet --python-version 3.11 --no-header --no-annotate
 
 lock:
-	$(COMPILE) pyproject.toml $(addprefix --extra=,benchmarks dask dev server) -o requirements.txt
+	$(COMPILE) --universal pyproject.toml $(addprefix --extra=,benchmarks dask dev server) -o requirements.txt
 	for image in light beam training mlflow; do \
 	  $(COMPILE) --group $$image --excludes docker/unused.txt -c requirements.txt -o docker/$$image.txt; \
 	done
