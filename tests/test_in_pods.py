@@ -17,6 +17,7 @@ from mlflow import MlflowClient
 from pods import Cluster, printed_by_task
 from project import CLASSES, Project
 from servers import ROOT, answers, free_ports, mlflow_server, postgres, running, stand_in
+from slow import SLOW
 
 from whosaid.cli.main import main
 from whosaid.core import storage
@@ -110,7 +111,7 @@ def test_the_stand_in_for_a_mounted_bucket_refuses_shutils_copies(tmp_path):
 @pytest.mark.parametrize(
     ("name", "event", "reason"),
     [
-        ("starved", {"killed": "ingest"}, "Its limit is cluster.resources.light.memory"),
+        pytest.param("starved", {"killed": "ingest"}, "Its limit is cluster.resources.light.memory", marks=SLOW),
         ("edited", {"overrides": '{"methods": ["bn", "wdn"]}'}, "were compiled:\n  methods"),
     ],
 )
