@@ -9,6 +9,7 @@ from accuracy_sets import CrowdSet, load_set
 from matplotlib.figure import Figure
 from processes import print_table
 
+from whosaid.consensus.annotators import Annotators
 from whosaid.consensus.em import normalised
 from whosaid.consensus.graders.adjudication import adjudication_order
 from whosaid.consensus.kernel_em.fit import fit_kernel_em
@@ -25,7 +26,7 @@ def curves(data: CrowdSet, draws: int) -> dict[str, np.ndarray]:
         return fit_kernel_em(items).model.probabilities(data.test).argmax(axis=1) == data.test_labels
 
     consensus = fit_kernel_em(data.items)
-    queue = adjudication_order(data.items.votes, consensus.posterior, normalised(consensus.log_votes))
+    queue = adjudication_order(Annotators(data.items.votes), consensus.posterior, normalised(consensus.log_votes))
     orders = [np.random.default_rng(seed).permutation(len(data.items)) for seed in range(draws)]
     drawn = [[data.trusting(order[:budget]) for order in orders] for budget in BUDGETS]
     return {

@@ -94,4 +94,4 @@ def test_ungraded_items_share_the_queue_and_the_least_certain_come_first():
 def test_labels_go_to_the_boundaries_of_the_items_model_and_not_all_to_one():
     evidence = evidence_of(independent(0, 5)[0])
     item_votes = np.array([[0.9, 0.1, 0], [0.52, 0.48, 0], [0.51, 0.49, 0], [0, 0.58, 0.42], [0, 0, 1]])
-    assert list(adjudication_order(evidence.votes, evidence.posterior, item_votes)) == [2, 3, 1, 0, 4]
+    assert list(adjudication_order(evidence.annotators, evidence.posterior, item_votes)) == [2, 3, 1, 0, 4]

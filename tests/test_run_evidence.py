@@ -6,6 +6,7 @@ import pytest
 from scipy.special import softmax
 from simulated_grades import busy_swapper, independent
 
+from whosaid import InputError
 from whosaid.consensus.graders.reliability import reliability
 from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.data.snapshot import NO_LABEL, Snapshot, SnapshotManifest
@@ -19,7 +20,7 @@ VALIDATION = 150
 class Run:
     """The last images validate. The consensus is found without any adjudicated label."""
 
-    def __init__(self, grades, truth, adjudicated=slice(0), inverted=False):
+    def __init__(self, grades, truth, adjudicated=slice(0), inverted=False, served_inverted=False):
         classes, count = truth.max() + 1, len(truth)
         labels = np.full(count, NO_LABEL)
         labels[adjudicated] = truth[adjudicated]
@@ -46,7 +47,8 @@ class Run:
         order = [1, 0, *range(2, classes)] if inverted else slice(None)
         posterior, logits = found.posterior[:, order], found.picture_logits[:, order]
         self.consensus = RunConsensus(found.manifest, posterior, logits)
-        self.evidence = run_evidence(self.snapshot, self.rows, self.consensus, softmax(logits, axis=1), False)
+        served = softmax(logits if served_inverted else found.picture_logits, axis=1)
+        self.evidence = run_evidence(self.snapshot, self.rows, self.consensus, served, False)
 
     def accuracy(self):
         return np.mean(self.evidence.posterior.argmax(axis=1) == self.truth[np.array(self.evidence.names.images, int)])
@@ -88,12 +90,17 @@ def test_a_busy_grader_with_swapped_codes(classes, graded_validation, inverted):
     grades, truth = busy_swapper(0, 1000, classes, overlap=0.4)
     grades = [row for row in grades if graded_validation or int(row[0]) < 1000 - VALIDATION]
     run = Run(grades, truth, slice(-VALIDATION, None), inverted)
-    assert any("the models learned the swap" in warning for warning in run.evidence.backlog.warnings) == inverted
+    assert any("learned the swap" in warning for warning in run.evidence.backlog.warnings) == inverted
     assert run.accuracy() > 0.9
     found = reliability(run.evidence)
     assert run.evidence.names.graders[0] == "busy"
     assert found.accuracy.high[0] < found.accuracy.low[1:].min()
     assert "exclude" not in found.status[1:]
+
+
+def test_a_model_that_has_learned_the_swap_is_refused():
+    with pytest.raises(InputError, match="not kept.*swapped codes"):
+        Run(*independent(0, classes=4), slice(-VALIDATION, None), inverted=True, served_inverted=True)
 
 
 def test_a_sound_run_has_no_warning():

@@ -61,7 +61,7 @@ def test_a_consensus_that_the_known_answers_contradict_is_said_to(method):
     merged = [(image, grader, "1" if grade == "2" and image > "00000" else grade) for image, grader, grade in rows]
     [warning] = find_consensus([*merged, ("x", "g0", "2")], method, known).warnings
     assert "contradicts the adjudicated labels" in warning
-    assert "images of '2' for '1'" in warning
+    assert "items of '2' for '1'" in warning
 
 
 def test_chance_and_a_missed_rare_class_are_no_renaming():

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
-from whosaid.consensus.blocs import find_blocs
+from whosaid.consensus.blocs import Bloc, Blocs, find_blocs
 from whosaid.consensus.choosers import choosers, evidence_of_choosers
 from whosaid.consensus.confusion import STRENGTHS, HeldOut
 from whosaid.consensus.em import FEWEST_COMPARED, PRIOR_ACCURACY, UNKNOWN, Tally, anchored, normalised
@@ -31,10 +31,7 @@ class Annotators:
         self.opinions = opinions
         self.trusted = np.full(opinions.n_items, UNKNOWN) if trusted is None else trusted
         self._named = opinions.named_classes()
-        # Graders are ordered by their work, so that renaming them changes not even the rounding.
-        rank = opinions.grader_ranks()
-        found = find_blocs(replace(opinions.of_classes(self._named), grader=rank[opinions.grader]))
-        self.blocs = [replace(bloc, graders=np.flatnonzero(np.isin(rank, bloc.graders))) for bloc in found.found]
+        rank, found, self.blocs = _ranked_blocs(opinions)
         # Of each grader; a bloc's graders share one. Those who have no grade here rank last.
         self.voice = np.append(found.voice, np.arange(len(found.voice), len(rank)))[rank]
         self._weighed = weighed = found.opinions
@@ -193,6 +190,21 @@ class Annotators:
         wide[:] = elsewhere
         wide[:, self._named] = values
         return wide
+
+
+def blocs_of(opinions: Opinions) -> list[Bloc]:
+    """Those of `Annotators`, without the cost of a consensus."""
+    return _ranked_blocs(opinions)[2]
+
+
+def _ranked_blocs(opinions: Opinions) -> tuple[np.ndarray, Blocs, list[Bloc]]:
+    """Each grader's rank; the search's result, by rank; and its blocs, by the graders' own numbers.
+
+    Graders are ranked by their work, so that renaming them changes not even the rounding.
+    """
+    rank = opinions.grader_ranks()
+    found = find_blocs(replace(opinions.of_classes(opinions.named_classes()), grader=rank[opinions.grader]))
+    return rank, found, [replace(bloc, graders=np.flatnonzero(np.isin(rank, bloc.graders))) for bloc in found.found]
 
 
 def _count(opinions: Opinions, who: np.ndarray, counted: np.ndarray | slice) -> np.ndarray:

@@ -10,7 +10,7 @@ else points at it. Otherwise it is a camp, and the grades alone do not say which
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -94,15 +94,21 @@ def find_blocs(opinions: Opinions) -> Blocs:
 
 
 def describe_blocs(blocs: Sequence[Bloc], grader_ids: Sequence[str]) -> str:
-    """As a list to follow a colon, the largest first."""
+    """As a list to follow a colon."""
+    return bullet_list([bloc["description"] for bloc in named_blocs(blocs, grader_ids)])
 
-    def phrase(bloc: Bloc) -> str:
-        names, size = [grader_ids[grader] for grader in bloc.graders[:8]], len(bloc.graders)
-        who = ", ".join(names) + (f" and {size - len(names):,} more" if size > len(names) else "")
-        worth = f"together they count as {size / (1 + (size - 1) * bloc.correlation):.2g}"
-        return f"{who} {_REASONS[bloc.reason]}" + ("" if bloc.reason == "camp" else f"; {worth}")
 
-    return bullet_list([phrase(bloc) for bloc in sorted(blocs, key=lambda bloc: -len(bloc.graders))])
+def named_blocs(blocs: Sequence[Bloc], grader_ids: Sequence[str]) -> list[dict[str, Any]]:
+    """For JSON, the largest first."""
+
+    def named(bloc: Bloc) -> dict[str, Any]:
+        names, size = [grader_ids[grader] for grader in bloc.graders], len(bloc.graders)
+        text = ", ".join(names[:8]) + (f" and {size - 8:,} more " if size > 8 else " ") + _REASONS[bloc.reason]
+        if bloc.reason != "camp":
+            text += f"; together they count as {size / (1 + (size - 1) * bloc.correlation):.2g}"
+        return {"graders": names, "reason": bloc.reason, "correlation": round(bloc.correlation, 3), "description": text}
+
+    return [named(bloc) for bloc in sorted(blocs, key=lambda bloc: -len(bloc.graders))]
 
 
 class _Search:

@@ -10,7 +10,7 @@ _SURE = 2.58  # standard errors of a sign test, at 1%
 
 
 def _table(posterior: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """[adjudicated class, class of the consensus]. A tied image is shared out."""
+    """[adjudicated class, class of the consensus]. A tied item is shared out."""
     rows = posterior[known != UNKNOWN]
     top = rows >= rows.max(axis=1, keepdims=True) - 1e-9
     table = np.zeros((posterior.shape[1],) * 2)
@@ -25,7 +25,7 @@ def _surely_more(these: np.ndarray, those: np.ndarray) -> np.ndarray:
 def renaming(posterior: np.ndarray, known: np.ndarray) -> np.ndarray | None:
     """The order of the posterior's columns that fits the known classes, if its own surely does not.
 
-    `posterior` must have been found without those images' known classes.
+    `posterior` must have been found without those items' known classes.
     """
     table = _table(posterior, known)
     if (table.diagonal() >= table.max(axis=1)).all():
@@ -37,7 +37,8 @@ def renaming(posterior: np.ndarray, known: np.ndarray) -> np.ndarray | None:
     moved = classes != order
     # Every moved class must gain, or a rare class that is merely missed would take a common one's name.
     gained, lost = table[classes, order][moved], table.diagonal()[moved]
-    return order if (gained >= lost).all() and _surely_more(gained.sum(), lost.sum()) else None
+    mostly = 2 * gained.sum() > table[moved].sum()  # the best of all orders gains even on a table of chance
+    return order if mostly and (gained >= lost).all() and _surely_more(gained.sum(), lost.sum()) else None
 
 
 def contradictions(posterior: np.ndarray, known: np.ndarray, classes: Sequence[str]) -> list[str]:
@@ -48,7 +49,7 @@ def contradictions(posterior: np.ndarray, known: np.ndarray, classes: Sequence[s
     if (order := renaming(posterior, known)) is not None:
         mistaken[np.arange(len(order)), order] |= (order != np.arange(len(order))) & (totals > 0)
     return [
-        f"{table[truth, given]:,.0f} of {totals[truth]:,.0f} images of {classes[truth]!r} for {classes[given]!r}"
+        f"{table[truth, given]:,.0f} of {totals[truth]:,.0f} items of {classes[truth]!r} for {classes[given]!r}"
         for truth, given in np.argwhere(mistaken)
     ]
 

@@ -57,7 +57,7 @@ class AdjudicationSheet:
         if isinstance(evidence, AnswerEvidence):
             order = (-evidence.priorities()).argsort(kind="stable")
         else:
-            order = adjudication_order(evidence.votes, evidence.posterior, evidence.item_votes)
+            order = adjudication_order(evidence.annotators, evidence.posterior, evidence.item_votes)
         ranked = (items[row] for row in order)
         train = [item for item in ranked if item not in known and unit_of[item] not in taken]
         return cls(test, val, sorted(train, key=lambda item: unit_of[item] in reserved)[: left - len(val)])

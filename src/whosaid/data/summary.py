@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from whosaid.consensus.agreement import agreement_between, agreement_within
+from whosaid.consensus.annotators import blocs_of
+from whosaid.consensus.blocs import named_blocs
 from whosaid.core.errors import SHOWN_ITEMS, bullet_list
 from whosaid.core.question import NO_TAG
 from whosaid.data.grades import Grades
@@ -62,6 +64,7 @@ def summarise(grades: Grades) -> dict[str, Any]:
         "agreement_within": agreement_within(votes),
         "krippendorff_alpha": grades.alpha,
         "level": question.level,
+        "blocs": named_blocs(blocs_of(votes), grades.grader_ids),
         "privileged_candidates": privileged_candidates(grades.table),
     }
 
@@ -149,6 +152,8 @@ def _describe_question(summary: Mapping[str, Any]) -> Iterator[str]:
     yield f"Agreement within a grader: {figure('agreement_within', '.1%', 'nobody regraded')}"
     alpha = figure("krippendorff_alpha", ".3f", "it needs shared items of two classes")
     yield f"Krippendorff's alpha: {alpha} ({summary['level']}); `whosaid audit` has more"
+    if summary["blocs"]:
+        yield f"Graders who are not independent:{bullet_list([bloc['description'] for bloc in summary['blocs']])}"
     yield f"Columns for `privileged`: {', '.join(summary['privileged_candidates'])}"
     if run := summary.get("run"):
         yield "A run would have {train:,} training, {val:,} validation and {test:,} test items".format(**run["images"])

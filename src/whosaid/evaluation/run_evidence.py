@@ -14,13 +14,14 @@ from whosaid.consensus.graders.answer_evidence import AnswerEvidence
 from whosaid.consensus.graders.evidence import Backlog, Evidence, Names, certain, scale_of
 from whosaid.consensus.posterior import compared_items, consensus_warnings, unmeasured_warnings
 from whosaid.core import storage
+from whosaid.core.errors import InputError
 from whosaid.data.items import WHOLE_FILE, Location
 from whosaid.data.set_aside import SetAside
 from whosaid.data.snapshot import NO_LABEL, Snapshot, locations_of
 from whosaid.data.stored_consensus import RunConsensus
 
 Either = TypeVar("Either", Evidence, AnswerEvidence)
-_RENAMED = "consensus.csv and the graders' figures follow the adjudicated labels, but the models learned the swap."
+_RENAMED = "The served model and the consensus follow those labels, but methods without them learned the swap."
 UNCALIBRATED = (
     "the probabilities are not calibrated: validation has only grades, and the graders' accuracy is not measurable."
 )
@@ -72,14 +73,17 @@ def run_evidence(
         log_prior = np.tile(np.log(training.mean(axis=0) + 1e-9), (len(both), 1))
         log_prior = (log_prior + np.log(served + 1e-9)) / 2 if served.shape == log_prior.shape else log_prior
 
-    graded, annotators = votes.graders_per_item() > 0, Annotators(votes, known)
+    graded, annotators, classes = votes.graders_per_item() > 0, Annotators(votes, known), snapshot.classes
     # What the items alone say was learned from the consensus, so even ungraded validation images test it. Trusted
     # labels do not: they may have been chosen for contradicting it.
-    validated = np.where(np.arange(len(both)) < len(training), UNKNOWN, known)
-    if snapshot.manifest.validation != "reference" or (order := renaming(log_prior, validated)) is None:
-        warnings = consensus_warnings(annotators, grader_ids, snapshot.classes)
+    at_random = (np.arange(len(both)) >= len(training)) & (snapshot.manifest.validation == "reference")
+    validated = np.where(at_random, known, UNKNOWN)
+    if (order := renaming(log_prior, validated)) is None:
+        warnings = consensus_warnings(annotators, grader_ids, classes)
     else:
-        contradiction = contradiction_warning(contradictions(log_prior, validated, snapshot.classes))
+        contradiction = contradiction_warning(contradictions(log_prior, validated, classes))
+        if served.shape != log_prior.shape or renaming(served, validated) is not None:
+            raise InputError(f"The model is not kept, because {contradiction}")
         warnings = [f"{contradiction} {_RENAMED}", *unmeasured_warnings(votes, known)]
         training, log_prior = training[:, order], log_prior[:, order]
     if not validation_is_measured(snapshot):
