@@ -21,7 +21,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # every core has a worker, and idle thr
 QUICK = {
     *("adjudication", "check", "config", "consensus", "datasets", "deep_pictures", "dicom", "exports", "graders"),
     *("ingest", "items", "methods", "metrics", "misreading", "peer_methods", "pictures", "promotion", "readers"),
-    *("audit", "referral", "simulation", "tools", "unknowable_figures"),
+    *("audit", "referral", "related_graders", "simulation", "tools", "unknowable_figures"),
 }
 # They start first, so that no worker is left with a long file while the other has finished.
 LONGEST = {"stages", "in_pods", "deployment", "pipeline", "finetuning", "dask", "retraining", "upkeep"}

@@ -27,7 +27,10 @@ def leaning_models(seed, items=1000):
     return [*models, *(answers(random, truth, 0.93, 2) for _ in range(3))], truth
 
 
-def hostile(seed, items=600):
+SORTS = ("copies", "bloc", "rules", "spammers", "leaners", "specialists")
+
+
+def hostile(seed, sort=None, items=600):
     """Some honest people, and one to three sorts of other graders. Returns the crowd, the truth and the classes."""
     random = np.random.default_rng(seed)
     classes = int(random.integers(2, 6))
@@ -69,8 +72,8 @@ def hostile(seed, items=600):
 
     crowd = [person(), *(sometimes(person(), random.uniform(0.5, 1)) for _ in range(random.integers(1, 5)))]
     sorts = (copies, bloc, rules, spammers, leaners, specialists)
-    for sort in random.permutation(len(sorts))[: random.integers(1, 4)]:
-        crowd += sorts[sort]()
+    for own in [SORTS.index(sort)] if sort else random.permutation(len(sorts))[: random.integers(1, 4)]:
+        crowd += sorts[own]()
     return crowd, truth, classes
 
 

@@ -99,7 +99,7 @@ def test_a_busy_grader_with_swapped_codes(classes, graded_validation, inverted):
 
 
 def test_a_model_that_has_learned_the_swap_is_refused():
-    with pytest.raises(InputError, match="not kept.*swapped codes"):
+    with pytest.raises(InputError, match=r"not kept.*swapped codes"):
         Run(*independent(0, classes=4), slice(-VALIDATION, None), inverted=True, served_inverted=True)
 
 

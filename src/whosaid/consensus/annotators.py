@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from whosaid.consensus.blocs import Bloc, Blocs, find_blocs
-from whosaid.consensus.choosers import choosers, evidence_of_choosers
+from whosaid.consensus.choosers import choosers, evidence_of_choosers, evidence_of_silence
 from whosaid.consensus.confusion import STRENGTHS, HeldOut
 from whosaid.consensus.em import FEWEST_COMPARED, PRIOR_ACCURACY, UNKNOWN, Tally, anchored, normalised
 from whosaid.consensus.model_choice import independent_consensus
@@ -30,8 +30,8 @@ class Annotators:
     def __init__(self, opinions: Opinions, trusted: np.ndarray | None = None) -> None:
         self.opinions = opinions
         self.trusted = np.full(opinions.n_items, UNKNOWN) if trusted is None else trusted
-        self._named = opinions.named_classes()
-        rank, found, self.blocs = _ranked_blocs(opinions)
+        self._named = opinions.named_classes() if len(opinions.item) else np.zeros(1, int)
+        rank, found, self.blocs = _ranked_blocs(opinions, self._named)
         # Of each grader; a bloc's graders share one. Those who have no grade here rank last.
         self.voice = np.append(found.voice, np.arange(len(found.voice), len(rank)))[rank]
         self._weighed = weighed = found.opinions
@@ -78,9 +78,10 @@ class Annotators:
         tally, graders = Tally(own), np.bincount(own.item, own.weight, own.n_items)
         log_prior, posterior = np.log(others_say + 1e-9), others_say
         for _ in range(3):
-            evidence = evidence_of_choosers(tally, posterior * checked[:, None])
-            posterior = normalised(log_prior + evidence / np.sqrt(np.maximum(graders + self._voices - 1, 1))[:, None])
-        return np.where(graders[:, None] > 0, posterior, others_say)
+            teacher = posterior * checked[:, None]
+            evidence = evidence_of_choosers(tally, teacher) / np.sqrt(np.maximum(graders, 1))[:, None]
+            posterior = normalised(log_prior + evidence + evidence_of_silence(tally, teacher) * checked[:, None])
+        return np.where(((graders > 0) | checked)[:, None], posterior, others_say)
 
     @cached_property
     def _lesson(self) -> Lesson:
@@ -161,7 +162,8 @@ class Annotators:
         if len(self._named) > 1 and len(self._ordinary.item):
             evidence += self._held_out.by_item @ np.log(self._held_out.likelihoods(teacher, strength, shared=True))
         if len(self._choosers.item):
-            evidence += evidence_of_choosers(Tally(self._choosers), teacher)
+            tally, heard = Tally(self._choosers), self._voices[:, None] > 0
+            evidence += evidence_of_choosers(tally, teacher) + evidence_of_silence(tally, teacher * heard) * heard
         if (fixed := self.doubtful & self._blind.any(axis=1)).any():
             consensus = self._lesson.posterior[fixed] + 1e-4
             evidence[fixed] = np.log(consensus / consensus.mean(axis=0))
@@ -194,16 +196,16 @@ class Annotators:
 
 def blocs_of(opinions: Opinions) -> list[Bloc]:
     """Those of `Annotators`, without the cost of a consensus."""
-    return _ranked_blocs(opinions)[2]
+    return _ranked_blocs(opinions, opinions.named_classes())[2]
 
 
-def _ranked_blocs(opinions: Opinions) -> tuple[np.ndarray, Blocs, list[Bloc]]:
+def _ranked_blocs(opinions: Opinions, named: np.ndarray) -> tuple[np.ndarray, Blocs, list[Bloc]]:
     """Each grader's rank; the search's result, by rank; and its blocs, by the graders' own numbers.
 
     Graders are ranked by their work, so that renaming them changes not even the rounding.
     """
     rank = opinions.grader_ranks()
-    found = find_blocs(replace(opinions.of_classes(opinions.named_classes()), grader=rank[opinions.grader]))
+    found = find_blocs(replace(opinions.of_classes(named), grader=rank[opinions.grader]))
     return rank, found, [replace(bloc, graders=np.flatnonzero(np.isin(rank, bloc.graders))) for bloc in found.found]
 
 

@@ -24,6 +24,8 @@ _COHORT = 64
 _MOST_TESTS = 100
 _MOST_TESTED_ITEMS = 5000
 _NOTABLE = 0.3  # the least correlation that makes a bloc; people who find the same items hard stay below it
+_SLIGHT = 0.15  # unless it is beyond doubt
+_STRANGERS = 20  # graders, who are too many to be one bloc
 _SURE = 3.0  # standard errors
 _ASSUMED, _ASSUMED_ERROR = 0.6, 0.25  # the correlation of declared relatives, before the grades have their say
 
@@ -77,8 +79,18 @@ class _Excess(NamedTuple):
     error: float
     others: int  # the graders that the group was compared with
 
+    @property
+    def is_notable(self) -> bool:
+        return self.correlation > max(_NOTABLE + self.error, _SURE * self.error)
+
+    @property
+    def is_beyond_doubt(self) -> bool:
+        return self.correlation > max(_SLIGHT + self.error, 2 * _SURE * self.error)
+
 
 def find_blocs(opinions: Opinions) -> Blocs:
+    if not len(opinions.item):
+        return Blocs([], opinions, np.zeros(0, int))
     search = _Search(opinions)
     search.merge_copies()
     kind, family = opinions.of_graders(opinions.kind, PERSON), opinions.of_graders(opinions.family, NO_FAMILY)
@@ -132,13 +144,15 @@ class _Search:
         opinions, pairs, size = self.opinions, self._pairs, len(self.voice)
         alike = pairs.differing <= 0.02 * pairs.shared
         usual, work = pairs.usual_differing(size), np.bincount(opinions.grader, opinions.weight, size)
-        alike &= pairs.shared >= 0.9 * np.minimum(work[pairs.first], work[pairs.second])
+        # Two good specialists share most of their items, and a copy shares all.
+        within = pairs.shared >= 0.98 * np.minimum(work[pairs.first], work[pairs.second])
         # People who agree on a few items by luck seldom have exactly the same ones to grade.
         same_items = pairs.shared >= 0.9 * np.maximum(work[pairs.first], work[pairs.second])
         expected = np.minimum(usual[pairs.first], usual[pairs.second]) * pairs.shared
         alike &= expected > np.where(same_items, 5, 25) + 10 * pairs.differing
         habits = opinions.habits()
-        alike &= same_items | (habits.max(axis=1) < 1)[pairs.first]  # one rule may lie within another
+        varied = habits.max(axis=1) < 1
+        alike &= same_items | (varied[pairs.first] & varied[pairs.second])  # one rule may lie within another
         # A rule's copy gives itself away by the items that it picks.
         favourite, crowd = habits.argmax(axis=1), work @ habits / work.sum()
         rule = (habits.max(axis=1) > 0.75) & (work < 0.9 * opinions.n_items)
@@ -147,6 +161,7 @@ class _Search:
         alike |= (
             same_items & rule[pairs.first] & rule[pairs.second] & (favourite[pairs.first] == favourite[pairs.second])
         )
+        alike &= within
         if not alike.any():
             return
         for first, second in zip(pairs.first[alike], pairs.second[alike], strict=True):
@@ -184,7 +199,7 @@ class _Search:
             voices, suspects = self._voices(), []
             for members in _close_groups(self.opinions, self._pairs, free):
                 excess = _excess(voices, members)
-                if excess and excess.correlation > max(_NOTABLE + excess.error, _SURE * excess.error):
+                if excess and (excess.is_notable or excess.is_beyond_doubt):
                     suspects.append((members, excess))
             self._tested[key] = sorted(suspects, key=lambda own: own[1].correlation * (1 - own[0].sum()))
         return self._tested[key]
@@ -192,10 +207,16 @@ class _Search:
     def merge_near_copies(self) -> bool:
         """Whether any were found. They go first, so that the search for blocs is as it would be without them."""
         free = np.ones(len(self.voice), bool)
-        for members, excess in self._suspects(free):
+        work, suspects = np.bincount(self.opinions.grader, self.opinions.weight, len(free)), self._suspects(free)
+        for members, excess in suspects:
             pairs = self._pairs.where(members[self._pairs.first] & members[self._pairs.second])
             twins = members.sum() == 2 and excess.others >= 6 and pairs.differing.sum() < 0.17 * pairs.shared.sum()
-            if free[members].all() and (twins or _follow_one(pairs, members)):
+            # Beside a bloc that is most of the others, any two good graders seem to be twins.
+            twins &= not any(
+                2 * work[own].sum() > work[~members].sum() for own, _ in suspects if not own[members].any()
+            )
+            same_items = pairs.shared.min(initial=np.inf) >= 0.9 * work[members].max()
+            if free[members].all() and excess.is_notable and same_items and (twins or _follow_one(pairs, members)):
                 self._join(members, "copies", 1.0)
                 free &= ~members
         if not free.all():
@@ -208,9 +229,9 @@ class _Search:
         for members, excess in self._suspects(graders):
             if not free[members].all():
                 continue
-            if excess.others >= 3 * members.sum():
+            if excess.others >= max(3 * members.sum(), _STRANGERS):
                 self._join(members, "mistakes", min(excess.correlation + excess.error, 1))
-            elif declared or excess.correlation < _NOTABLE + _SURE * excess.error:
+            elif declared or not excess.is_beyond_doubt:
                 continue
             else:
                 self.found.append(Bloc(np.flatnonzero(members[self.voice]), "camp", excess.correlation))
@@ -319,4 +340,6 @@ def _follow_one(pairs: _Pairs, members: np.ndarray) -> bool:
     slips = pairs.usual_differing(len(members))
     source = min(np.flatnonzero(members), key=slips.__getitem__)
     copies = pairs.where((pairs.first != source) & (pairs.second != source))
+    if slips[members].max() > 0.25 or slips[source] > 0.15:  # good graders follow a very good one too, but less closely
+        return False
     return bool(copies.differing.sum() > 1.75 * slips[source] * (1 - slips[source] / 2) * copies.shared.sum())

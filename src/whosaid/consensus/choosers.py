@@ -18,13 +18,15 @@ _SURPRISE = np.log(100)
 
 def choosers(opinions: Opinions) -> np.ndarray:
     """Of the grades: those of declared rules, and of graders who all but never name much of what the crowd names."""
+    if not len(opinions.item):
+        return np.zeros(0, bool)
     habits, work = opinions.habits(), np.bincount(opinions.grader, opinions.weight, opinions.n_graders)
     usual = work @ habits / work.sum()
     shunned = habits < _SELDOM * usual
     expected, given, names = shunned @ usual, (shunned * habits).sum(axis=1), (~shunned).sum(axis=1)
     # Who answers many more items than their classes have does not choose, but merges classes.
     covered = work / opinions.n_items
-    narrow = np.where(names == 1, covered < 0.9, (expected > 1 / 3) & (covered < 1.15 - expected))
+    narrow = np.where(names == 1, covered < 0.9, (expected > 1 / 5) & (covered < 1.15 - expected))
     divergence = sum(
         own * np.log((own + 1e-12) / np.maximum(crowd, 1e-12))
         for own, crowd in ((given, expected), (1 - given, 1 - expected))
@@ -36,7 +38,7 @@ def choosers(opinions: Opinions) -> np.ndarray:
     found = (narrow if among_rules else sure)[opinions.grader]
     declared = (opinions.of_graders(opinions.kind, PERSON) == RULE)[opinions.grader]
     others = opinions.of_grades(~(found | declared))
-    if found.any() and _confirmed(opinions.of_grades(found & ~declared), others) < (0.35 if among_rules else 0.75):
+    if found.any() and _confirmed(opinions.of_grades(found & ~declared), others) < (0.35 if among_rules else 0.6):
         found &= np.bincount(others.item, minlength=opinions.n_items)[opinions.item] == 0
     return found | declared
 
@@ -66,3 +68,10 @@ def evidence_of_choosers(tally: Tally, posterior: np.ndarray) -> np.ndarray:
     lift = np.minimum(lift - lift[tally.diagonal][:, None], -0.01)  # no answer speaks against its own class
     lift[tally.diagonal] = 0
     return tally.by_item @ lift
+
+
+def evidence_of_silence(tally: Tally, posterior: np.ndarray) -> np.ndarray:
+    """[items, classes]: a grader who mostly answers on one class speaks against it by keeping silent."""
+    rates = tally.of_graders(tally.counts(posterior)) / (posterior.sum(axis=0) + _PRIOR_GRADES)
+    silent = np.log1p(-rates.clip(max=0.9))
+    return (silent.sum(axis=0) - tally.by_item @ silent[tally.grader]) / np.sqrt(max(rates.sum(axis=0).max(), 1))
