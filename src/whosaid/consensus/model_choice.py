@@ -23,6 +23,7 @@ from whosaid.consensus.ordered import shows_order
 _ENOUGH_HELD_OUT = 20_000  # grades
 _CORRELATIONS = np.linspace(0, 1, 21) ** 2
 _MOST_OVERTURNED = 0.25
+_INDEPENDENT = 0.05  # the correlation up to which matrices explain the grades, and may overturn any share
 
 
 def independent_consensus(opinions: Opinions, vote_odds: float = 1.0) -> np.ndarray | None:
@@ -30,13 +31,13 @@ def independent_consensus(opinions: Opinions, vote_odds: float = 1.0) -> np.ndar
     tally, graders = Tally(opinions), np.bincount(opinions.item, opinions.weight, opinions.n_items)
     compared = np.flatnonzero(graders > 1)
     held_out = HeldOut(tally, compared[:: int(graders[compared].sum()) // _ENOUGH_HELD_OUT + 1])
-    start = starting_vote(tally, graders > 1)
+    start, sampled = starting_vote(tally, graders > 1), graders[held_out.rows]
     if len(opinions.item) < opinions.n_classes**2:  # too few even for the whole crowd's matrix
         plain = matrix = without_matrices(tally, start)
         strength = np.inf
     else:
         matrix, strength = _freest_matrices(held_out, start)
-        if _redefines(tally, matrix, start):
+        if _redefines(tally, matrix, start) and _correlation(held_out, matrix, strength, sampled) > _INDEPENDENT:
             return None
         plain = without_matrices(tally, matrix)
 
@@ -48,7 +49,7 @@ def independent_consensus(opinions: Opinions, vote_odds: float = 1.0) -> np.ndar
     if shows_order(opinions):  # not by its likelihood: matrices fit the grades better even where they err more
         mixed = (mixed + with_order(tally, start)) / 2
     best = (matrix, strength) if weights[0] > weights[1] else (plain, np.inf)
-    return _tempered(mixed, graders, _correlation(held_out, *best, graders[held_out.rows]))
+    return _tempered(mixed, graders, _correlation(held_out, *best, sampled))
 
 
 def _freest_matrices(held_out: HeldOut, start: np.ndarray) -> tuple[np.ndarray, float]:

@@ -1,4 +1,4 @@
-"""Each image's probable class, from its grades alone. The pipeline and `whosaid consensus` both start here."""
+"""Each item's probable class, from its grades alone. The pipeline and `whosaid consensus` both start here."""
 
 import hashlib
 from collections.abc import Sequence
@@ -37,22 +37,22 @@ def compared_items(votes: Opinions, known: np.ndarray) -> np.ndarray:
 
 def unmeasured_warnings(votes: Opinions, known: np.ndarray) -> list[str]:
     compared = compared_items(votes, known)
-    cure = "Have some images graded twice, or adjudicated."
+    cure = "Have some items graded twice, or adjudicated."
     if not compared.any():
         return [
-            "the graders' accuracy is not measurable, because no graded image has a second grader or an adjudicated "
+            "the graders' accuracy is not measurable, because no graded item has a second grader or an adjudicated "
             f"label. The consensus's confidences rest on an assumption. {cure}"
         ]
     if compared.sum() < FEWEST_COMPARED <= (~compared).sum():
         return [
-            f"the graders' accuracy is barely measurable: of {votes.n_items:,} graded images, a second grader or an "
+            f"the graders' accuracy is barely measurable: of {votes.n_items:,} graded items, a second grader or an "
             f"adjudicated label is on only {compared.sum():,}. The consensus's confidences may be far off. {cure}"
         ]
     return []
 
 
 def class_posterior(votes: Opinions, method: str, known: np.ndarray | None = None) -> np.ndarray:
-    """[images, classes]. `known` has each image's class, or UNKNOWN. A class that nobody named gets zero."""
+    """[items, classes]. `known` has each item's class, or UNKNOWN. A class that nobody named gets zero."""
     known = np.full(votes.n_items, UNKNOWN) if known is None else known
     if method == AUTO:
         return Annotators(votes, known).posterior
@@ -61,7 +61,7 @@ def class_posterior(votes: Opinions, method: str, known: np.ndarray | None = Non
     if method == "majority" or len(used) < 2:
         return posterior
 
-    # Nothing can be learned about a grader who shares no image, and EM would let their rare classes die out.
+    # Nothing can be learned about a grader who shares no item, and EM would let their rare classes die out.
     linked = np.bincount(votes.grader, compared_items(votes, known)[votes.item], votes.n_graders) > 0
     in_em = np.bincount(votes.item, linked[votes.grader], votes.n_items) > 0
     alone = np.ix_(~in_em, used)
@@ -105,7 +105,7 @@ def consensus_warnings(annotators: Annotators, grader_ids: Sequence[str], classe
 
 
 def most_likely(posterior: np.ndarray, keys: Sequence[object]) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's class, and whether it was tied. A hash of the image's key breaks a tie, so no class is favoured."""
+    """Each item's class, and whether it was tied. A hash of the item's key breaks a tie, so no class is favoured."""
     top = posterior >= posterior.max(axis=1, keepdims=True) - 1e-9
     labels, tied = top.argmax(axis=1), top.sum(axis=1) > 1
     rows = np.flatnonzero(tied)

@@ -1,4 +1,4 @@
-"""Which images' true classes would teach a model most (active learning)."""
+"""Which items' true classes would teach a model most (active learning)."""
 
 import numpy as np
 

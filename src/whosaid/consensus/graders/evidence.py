@@ -1,4 +1,4 @@
-"""All that is known about the classes of the graded images. A run stores it as evidence.npz, for `whosaid regrade`."""
+"""All that is known about the classes of the graded items. A run stores it as evidence.npz, for `whosaid regrade`."""
 
 import json
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from whosaid.core.formats import checked, packed, stamped
 
 FILE = "evidence.npz"
 _STORED = (*DECLARED, "ordered")
-_RULED_OUT = -1e3  # as a log prior; stored files mark their adjudicated images by it
+_RULED_OUT = -1e3  # as a log prior; stored files mark their adjudicated items by it
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,9 @@ class Names:
     images: list[str]
     graders: list[str]
     classes: list[str]
-    passed: list[tuple[str, str]]  # images and graders who saw them, but gave no class
+    passed: list[tuple[str, str]]  # items and graders who saw them, but gave no class
     scale: list[float] | None = None  # each class's height, where grades can be higher or lower
-    pictures: list[str] | None = None  # each image's file, or empty
+    pictures: list[str] | None = None  # each item's file, or empty
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Backlog:
     """What `whosaid regrade` needs besides the grades."""
 
     ungradable: list[str] = field(default_factory=list)  # the answers that mean that no grade could be given
-    groups: list[str] = field(default_factory=list)  # each graded image's, or none at all
-    held_out: dict[str, str] = field(default_factory=dict)  # a provisional run's test images, and their groups
+    groups: list[str] = field(default_factory=list)  # each graded item's, or none at all
+    held_out: dict[str, str] = field(default_factory=dict)  # a provisional run's test items, and their groups
     warnings: list[str] = field(default_factory=list)  # of the run, about its consensus
     validation_wanted: int = 0  # adjudicated items that the referral threshold lacks
     pseudonym_key: str = ""  # the secret behind the report's pseudonyms, unless the user keeps one
@@ -48,8 +48,8 @@ class Backlog:
 @dataclass(frozen=True)
 class Evidence:
     votes: Opinions
-    log_prior: np.ndarray  # [images or 1, classes]: what is believed before an image's grades are seen
-    teacher: np.ndarray  # [images, classes]: the posterior against which the graders are measured
+    log_prior: np.ndarray  # [items or 1, classes]: what is believed before an item's grades are seen
+    teacher: np.ndarray  # [items, classes]: the posterior against which the graders are measured
     names: Names
     backlog: Backlog = field(default_factory=Backlog)
 
@@ -62,7 +62,7 @@ class Evidence:
 
     @cached_property
     def known(self) -> np.ndarray:
-        """Each image's adjudicated class, or UNKNOWN."""
+        """Each item's adjudicated class, or UNKNOWN."""
         adjudicated = (self.log_prior == _RULED_OUT).any(axis=1)
         return np.broadcast_to(np.where(adjudicated, self.log_prior.argmax(axis=1), UNKNOWN), self.votes.n_items)
 
@@ -121,7 +121,7 @@ class Evidence:
 
 
 def certain(log_prior: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """[images, classes]: with every class ruled out that an adjudicated image does not have."""
+    """[items, classes]: with every class ruled out that an adjudicated item does not have."""
     adjudicated = np.where(known[:, None] == np.arange(log_prior.shape[1]), 0, _RULED_OUT)
     return np.where(known[:, None] == UNKNOWN, log_prior, adjudicated)
 

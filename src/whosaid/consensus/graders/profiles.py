@@ -87,7 +87,7 @@ def with_changes(rows: Sequence[Profile], before: Sequence[Profile] | None) -> l
 def confusion_cells(evidence: Evidence) -> dict[str, np.ndarray]:
     """Each grader's expected counts by true and given class. Cells below a quarter of a grade are left out.
 
-    Only the images count on which a grade can be compared, as for the reliabilities.
+    Only the items count on which a grade can be compared, as for the reliabilities.
     """
     tally = evidence.tally
     counts = tally.counts(evidence.posterior * compared_items(evidence.votes, evidence.known)[:, None])

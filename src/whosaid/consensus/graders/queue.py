@@ -32,7 +32,7 @@ def priorities(evidence: Evidence) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Queue:
-    priority: np.ndarray  # of every image
+    priority: np.ndarray  # of every item
     status: np.ndarray  # of every image: "open", "settled", "capped" or "ungraded"
     images: np.ndarray  # those asked for, the most useful first
     graders: list[int | None]  # who should grade each; None where all have, or are excluded
@@ -47,7 +47,7 @@ def plan(
     per_grader: int | None = None,
     first_grades: float = FIRST_GRADES,
 ) -> Queue:
-    """`first_grades` is the share of the requests that goes to ungraded images, while there are both kinds."""
+    """`first_grades` is the share of the requests that goes to ungraded items, while there are both kinds."""
     priority = evidence.priorities() if isinstance(evidence, AnswerEvidence) else priorities(evidence)
     graders = evidence.votes.graders_per_item()
     status = np.select(

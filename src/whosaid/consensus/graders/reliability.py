@@ -18,7 +18,7 @@ from whosaid.consensus.graders.evidence import Evidence
 from whosaid.consensus.opinions import Opinions, shares_of_one
 
 Z = 1.96  # for 95% intervals
-FEWEST_FOR_A_STATUS = 10  # compared images
+FEWEST_FOR_A_STATUS = 10  # compared items
 NOT_MEASURABLE = "not measurable"
 _PRIOR_GRADES = 2.0  # of the crowd's accuracy, beside a uniform prior
 _ACCURACIES = np.linspace(0.0025, 0.9975, 200)
@@ -40,7 +40,7 @@ class Reliability:
     lean: Estimate | None  # the mean of their grade's height minus the true one's
     crowd: float | None  # the accuracy of all grades that can be compared
     status: np.ndarray  # "expert", "exclude", NOT_MEASURABLE or ""
-    compared: np.ndarray  # each grader's images that have a second grader or an adjudicated label
+    compared: np.ndarray  # each grader's items that have a second grader or an adjudicated label
     agreement: np.ndarray = field(default_factory=partial(np.zeros, 0))  # with the graders outside their own bloc
 
 
