@@ -94,7 +94,7 @@ def test_a_busy_grader_with_swapped_codes(classes, graded_validation, inverted):
     assert run.accuracy() > 0.9
     found = reliability(run.evidence)
     assert run.evidence.names.graders[0] == "busy"
-    assert found.accuracy.high[0] < found.accuracy.low[1:].min()
+    assert found.accuracy.high[0] < found.accuracy.value[1:].min() - 0.2
     assert "exclude" not in found.status[1:]
 
 

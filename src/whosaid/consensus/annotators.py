@@ -110,6 +110,7 @@ class Annotators:
     def doubtful(self) -> np.ndarray:
         """The items on which graders cannot be measured against each other."""
         changed = self._lesson.posterior.argmax(axis=1) != self._blind.argmax(axis=1)
+        changed &= self._blind.max(axis=1) > PRIOR_ACCURACY  # a near tie turns on little
         return self.undecided | (changed[self._voices > 1].sum() > _OVERRULED * (self._voices > 1).sum())
 
     @cached_property

@@ -115,19 +115,22 @@ class HeldOut:
 
     def fit(self, posterior: np.ndarray, strength: float) -> np.ndarray:
         """Each item's log-likelihood."""
-        evidence = self.by_item @ np.log(self.likelihoods(posterior, strength))
-        return np.logaddexp.reduce(evidence + np.log(posterior.mean(axis=0) + 1e-9), axis=1)
+        return self.fit_of(self.likelihoods(posterior, strength), posterior.mean(axis=0))
+
+    def fit_of(self, likelihoods: np.ndarray, shares: np.ndarray | float) -> np.ndarray:
+        return np.logaddexp.reduce(self.by_item @ np.log(likelihoods) + np.log(shares + 1e-9), axis=1)
 
 
 def with_matrices(tally: Tally, start: np.ndarray, strength: float) -> np.ndarray:
     return run_em(tally, partial(confusion, strength=strength), start, None, _ITERATIONS, _TOLERANCE)
 
 
-def with_order(tally: Tally, start: np.ndarray) -> np.ndarray:
-    def model(tally: Tally, counts: np.ndarray) -> np.ndarray:
-        return _with_shared_mistakes(tally, near_misses(tally, counts), counts, tally.of_graders(counts))
+def on_a_scale(tally: Tally, counts: np.ndarray) -> np.ndarray:
+    return _with_shared_mistakes(tally, near_misses(tally, counts), counts, tally.of_graders(counts))
 
-    return run_em(tally, model, start, None, _ITERATIONS // 2, _TOLERANCE)
+
+def with_order(tally: Tally, start: np.ndarray) -> np.ndarray:
+    return run_em(tally, on_a_scale, start, None, _ITERATIONS // 2, _TOLERANCE)
 
 
 def without_matrices(tally: Tally, posterior: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from whosaid.consensus.confusion import (
     STRENGTHS,
     HeldOut,
+    on_a_scale,
     order_by_names,
     starting_vote,
     with_matrices,
@@ -23,6 +24,7 @@ from whosaid.consensus.ordered import shows_order
 _ENOUGH_HELD_OUT = 20_000  # grades
 _CORRELATIONS = np.linspace(0, 1, 21) ** 2
 _MOST_OVERTURNED = 0.25
+_FAR_BETTER = 0.1  # nats a grade
 _INDEPENDENT = 0.05  # the correlation up to which matrices explain the grades, and may overturn any share
 
 
@@ -46,8 +48,12 @@ def independent_consensus(opinions: Opinions, vote_odds: float = 1.0) -> np.ndar
     weights = normalised(np.mean(fits, axis=1)[None] + np.log([1, 1, vote_odds]))[0]
     vote = normalised(opinions.totals() * _log_odds(accuracy, opinions.n_classes))
     mixed = weights[0] * matrix + weights[1] * plain + weights[2] * vote
-    if shows_order(opinions):  # not by its likelihood: matrices fit the grades better even where they err more
-        mixed = (mixed + with_order(tally, start)) / 2
+    if shows_order(opinions):
+        ordered = with_order(tally, start)
+        fit = held_out.fit_of(on_a_scale(tally, tally.counts(ordered))[held_out.answer], ordered.mean(axis=0))
+        # Matrices fit the grades a little better even where they err more. Far better means other codes.
+        if (fits[0] - fit).sum() < _FAR_BETTER * sampled.sum():
+            mixed = (mixed + ordered) / 2
     best = (matrix, strength) if weights[0] > weights[1] else (plain, np.inf)
     return _tempered(mixed, graders, _correlation(held_out, *best, sampled))
 
@@ -93,7 +99,7 @@ def _log_odds(accuracy: float, classes: int) -> float:
 def _fit_of_vote(held_out: HeldOut, accuracy: float) -> np.ndarray:
     classes = held_out.tally.votes.n_classes
     likelihoods = np.where(held_out.tally.on_diagonal[held_out.answer], accuracy, (1 - accuracy) / (classes - 1))
-    return np.logaddexp.reduce(held_out.by_item @ np.log(likelihoods), axis=1) - np.log(classes)
+    return held_out.fit_of(likelihoods, 1 / classes)
 
 
 def _tempered(posterior: np.ndarray, graders: np.ndarray, correlation: float) -> np.ndarray:
