@@ -21,11 +21,12 @@ def embedding_alone(size: str, *files: str) -> None:
     from whosaid.config.backbone import Backbone
     from whosaid.inference.prepare import Preparation
     from whosaid.training.features.backbones import frozen_backbone
-    from whosaid.training.features.model_files import built_in_weights, link
+    from whosaid.training.features.model_files import gather_picture_model
 
     backbone, prepare = Backbone(name="dinov2-small", image_size=int(size)), Preparation(int(size)).apply
     with tempfile.TemporaryDirectory() as scratch:
-        embed = frozen_backbone(backbone, link(built_in_weights(backbone, Path(scratch)), Path(scratch)))[0]
+        gather_picture_model(backbone, None, Path(scratch))
+        embed = frozen_backbone(backbone, Path(scratch))[0]
     embed = tf.function(embed, [tf.TensorSpec([None, int(size), int(size), 3], tf.uint8)], autograph=False)
     batches = (batch["image"].to_pylist() for file in files for batch in pq.ParquetFile(file).iter_batches(32))
     with ThreadPoolExecutor(2) as pool:

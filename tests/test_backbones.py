@@ -14,11 +14,11 @@ from whosaid.data.items import ItemForm
 from whosaid.data.screening import ItemTraits
 from whosaid.training.features.backbones import build_backbone, frozen_backbone
 from whosaid.training.features.encoders import loaded_encoder, plan_encoder
-from whosaid.training.features.model_files import built_in_weights, link, weights_identity
+from whosaid.training.features.model_files import gather_picture_model, weights_identity
 
 
 def fetch_weights(backbone, folder):
-    link(built_in_weights(backbone, folder), folder)
+    gather_picture_model(backbone, None, folder)
 
 
 def embedded(backbone, contents, kind="image"):
@@ -57,12 +57,19 @@ def test_the_folded_dinov2_equals_keras_hubs(tmp_path, size):
 
 def test_a_wrong_weights_folder_is_explained(tmp_path):
     backbone = Backbone(name="resnet18", weights=str(tmp_path))
-    with pytest.raises(InputError, match=r"no config.json or model.safetensors here"):
-        weights_identity(backbone)
-    for name in ("config.json", "model.safetensors"):
-        (tmp_path / name).write_text("{}")
     with pytest.raises(InputError, match="not weights for resnet18"):
-        embedded(backbone, [])
+        weights_identity(backbone)
+    for architecture, fault in (("resnet50", "not weights for resnet18"), ("resnet18", "cannot be loaded")):
+        for name in ("config.json", "model.safetensors"):
+            (tmp_path / name).write_text(json.dumps({"architecture": architecture}))
+        with pytest.raises(InputError, match=fault):
+            embedded(backbone, [])
+
+
+@pytest.mark.parametrize(("name", "width"), [("dinov2-small", 384), ("resnet18", 512)])
+def test_random_weights_need_no_download(tmp_path, name, width):
+    fetch_weights(backbone := Backbone(name=name, image_size=56, weights="random"), tmp_path)
+    assert build_backbone(backbone, tmp_path).output_shape == (None, width)
 
 
 def test_inception_takes_its_weights_from_a_file_in_keras_published_format(tmp_path):

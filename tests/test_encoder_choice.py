@@ -11,6 +11,7 @@ from whosaid.config.backbone import Backbone
 from whosaid.consensus.annotators import Annotators
 from whosaid.consensus.opinions import Opinions
 from whosaid.core.errors import InputError
+from whosaid.data.prepared import Features
 from whosaid.training.features.choice import GradedSample, compare, is_foreign
 
 ITEMS = np.arange(400)
@@ -79,11 +80,25 @@ def test_ratings_and_tags_are_compared_in_any_unit(answers):
         assert {own.name: own.gain for own in choice.candidates}["clear"] == pytest.approx(np.log(10) / 2, abs=0.1)
 
 
-def test_too_few_grades_leave_the_first():
-    random = np.random.default_rng(0)
-    truth = np.arange(8) % 2
-    choice = compare({"a": seeing(truth, 0, random), "b": seeing(truth, 9, random)}, [question(truth, random)])
-    assert (list(choice.chosen), choice.items) == (["a"], 0)
+def test_too_few_grades_leave_the_first(project):
+    project.settings |= {"methods": ["kernel-em"], "backbone": {"name": "pixels", "image_size": [1, 8]}}
+    project.grades = [row for row in project.grades if row["image_id"] < "im016"]
+    features = project.preprocess()
+    assert (features.encoder.image_size, features.choice.items) == (1, 0)
+
+
+@pytest.mark.parametrize("answer_type", ["rating", "tags"])
+def test_each_question_of_a_run_has_a_say_unless_it_has_hardly_a_grade(project, answer_type):
+    answers = [str(10 * n) for n in range(4)] if answer_type == "rating" else ["a", "a|b", "b", "none"]
+    answer_of = dict(zip(CLASSES, answers, strict=True))
+    for rows in (project.grades, project.reference):
+        rows[:] = [row | {"grade": answer_of[row["grade"]], "question": "often"} for row in rows]
+    project.grades += [row | {"question": "seldom"} for row in project.grades if row["image_id"] < "im012"]
+    project.settings |= {"methods": ["kernel-em"], "backbone": {"name": "pixels", "image_size": [1, 8]}}
+    project.settings |= {"answer_type": answer_type, "classes": None, "positive_classes": None}
+    project.preprocess()
+    [choice] = {str(Features.load(rows.parent).choice) for rows in project.folder.glob("work/features/**/rows.npz")}
+    assert choice == "pixels at 8 px is chosen on the grades of 120 items"
 
 
 def test_only_the_winner_embeds_the_rest_and_test_labels_have_no_say(project, monkeypatch):

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +17,7 @@ from whosaid.core.errors import InputError
 from whosaid.inference.graphs import export_graph
 from whosaid.training.features.frozen_transformers import FrozenVit, StoredWeights, can_fold
 from whosaid.training.features.model_files import ModelFiles, link
-from whosaid.training.features.published import PictureInput, published_input
-
-_IMAGENET = PictureInput()
-_DINOV2_SMALL = {"model_type": "dinov2", "hidden_size": 384, "num_hidden_layers": 12, "num_attention_heads": 6}
-
-
-def _scaled(pixels: Any, picture: PictureInput = _IMAGENET) -> Any:
-    mean, std = np.array(picture.mean), np.array(picture.std)
-    return keras.layers.Rescaling((1 / (255 * std)).tolist(), (-mean / std).tolist())(pixels)
+from whosaid.training.features.published import published_input
 
 
 @contextmanager
@@ -34,49 +25,10 @@ def _loading(backbone: Backbone) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Keras, keras-hub, safetensors, h5py and json each have their own
-        if backbone.source != "built-in":
-            raise InputError(
-                f"{backbone.name}: keras-hub cannot load it as a picture backbone ({str(error)[:200]}). Correct the "
-                "backbone section, or export the model to ONNX as docs/encoders.md shows."
-            ) from error
         raise InputError(
-            f"{backbone.weights or backbone.name}: these are not weights for {backbone.name} ({str(error)[:200]}). "
-            "Correct backbone.weights, or download the files again."
+            f"{backbone.name}: its files cannot be loaded as a picture backbone ({str(error)[:200]}). Correct the "
+            "backbone section, fetch the files again, or export the model to ONNX as docs/encoders.md shows."
         ) from error
-
-
-def _from_keras_hub(
-    kind: str, backbone: Backbone, weights: Path, layout: dict[str, Any], **options: Any
-) -> keras.Model:
-    import keras_hub  # two seconds that the other backbones need not pay
-
-    model_class = getattr(keras_hub.models, kind)
-    if not backbone.pretrained:
-        return model_class(**layout, **options)
-    with _loading(backbone):
-        model = model_class.from_preset(str(weights), **options)
-        if differences := [key for key, value in layout.items() if model.get_config()[key] != value]:
-            raise ValueError(f"another {differences[0]}")
-    return model
-
-
-def _dinov2(pixels: Any, backbone: Backbone, weights: Path) -> Any:
-    layout = {"patch_size": 14, "num_layers": 12, "hidden_dim": 384, "num_heads": 6, "intermediate_dim": 1536}
-    model = _from_keras_hub("DINOV2Backbone", backbone, weights, layout, image_shape=pixels.shape[1:])
-    return model({"images": _scaled(pixels)})[:, 0]  # the class token
-
-
-def _resnet(block_type: str, blocks: list[int], pixels: Any, backbone: Backbone, weights: Path) -> Any:
-    layout = {
-        "input_conv_filters": [64],
-        "input_conv_kernel_sizes": [7],
-        "stackwise_num_filters": [64, 128, 256, 512],
-        "stackwise_num_blocks": blocks,
-        "stackwise_num_strides": [1, 2, 2, 2],
-        "block_type": block_type,
-    }
-    model = _from_keras_hub("ResNetBackbone", backbone, weights, layout)
-    return keras.layers.GlobalAveragePooling2D()(model(_scaled(pixels)))
 
 
 def _inception(pixels: Any, backbone: Backbone, weights: Path) -> Any:
@@ -106,7 +58,7 @@ def _pixels(pixels: Any, backbone: Backbone, weights: Path) -> Any:
 
 
 def _published(pixels: Any, backbone: Backbone, weights: Path) -> Any:
-    import keras_hub
+    import keras_hub  # two seconds that the other backbones need not pay
 
     files = ModelFiles(str(weights))
     config, options = files.json("config.json"), {}
@@ -121,7 +73,9 @@ def _published(pixels: Any, backbone: Backbone, weights: Path) -> Any:
             options["use_learnable_affine_block"] = any(".lab." in name for name in _stored_names(weights))
         with _with_task_prefix(weights, config.get("model_type")) as preset:
             model = keras_hub.models.Backbone.from_preset(str(preset), load_weights=backbone.pretrained, **options)
-        scaled = _scaled(pixels, published_input(backbone, files))
+        picture = published_input(backbone, files)
+        mean, std = np.array(picture.mean), np.array(picture.std)
+        scaled = keras.layers.Rescaling((1 / (255 * std)).tolist(), (-mean / std).tolist())(pixels)
         output = model(dict.fromkeys(model.input, scaled) if isinstance(model.input, dict) else scaled)
         output = list(output.values())[-1] if isinstance(output, dict) else output  # the last stage's feature map
         if len(output.shape) == 4:
@@ -157,20 +111,7 @@ def _is_keras_hubs_own(config: dict[str, Any]) -> bool:
     return config["registered_name"].startswith(("keras_hub>", "keras_nlp>")) and "Backbone" in config["class_name"]
 
 
-_BUILDERS: dict[str, Callable[[Any, Backbone, Path], Any]] = {
-    "dinov2-small": _dinov2,
-    "resnet18": partial(_resnet, "basic_block", [2, 2, 2, 2]),
-    "resnet50": partial(_resnet, "bottleneck_block", [3, 4, 6, 3]),
-    "inception-v3": _inception,
-    "small-cnn": _small_cnn,
-    "pixels": _pixels,
-}
-
-
-def _picture_input(backbone: Backbone, weights: Path) -> PictureInput:
-    if backbone.source == "built-in":
-        return _IMAGENET.as_configured(backbone)
-    return published_input(backbone, ModelFiles(str(weights)))
+_BUILDERS = {"inception-v3": _inception, "small-cnn": _small_cnn, "pixels": _pixels}
 
 
 def build_backbone(backbone: Backbone, weights: Path, precision: str = "float32") -> keras.Model:
@@ -178,7 +119,7 @@ def build_backbone(backbone: Backbone, weights: Path, precision: str = "float32"
     keras.utils.set_random_seed(0)  # weights that are not loaded are the same in every process
     keras.config.set_dtype_policy(precision)
     try:
-        size = _picture_input(backbone, weights).size
+        size = published_input(backbone, ModelFiles(str(weights))).size
         pixels = keras.Input((size, size, 3))
         return keras.Model(pixels, _BUILDERS.get(str(backbone.name), _published)(pixels, backbone, weights))
     finally:
@@ -187,22 +128,17 @@ def build_backbone(backbone: Backbone, weights: Path, precision: str = "float32"
 
 def frozen_backbone(backbone: Backbone, weights: Path) -> tuple[Callable[[tf.Tensor], tf.Tensor], list[tf.Variable]]:
     """A function of 8-bit pixels, and its variables."""
-    config = ModelFiles(str(weights)).json("config.json")
-    may_fold = backbone.source != "built-in" or (backbone.name == "dinov2-small" and _is_dinov2_small(config))
-    if may_fold and backbone.pretrained and backbone.pooling != "mean" and can_fold(config):
+    files = ModelFiles(str(weights))
+    if backbone.pretrained and backbone.pooling != "mean" and can_fold(config := files.json("config.json")):
         with _loading(backbone):
             stored = StoredWeights(weights)
-            return FrozenVit(stored, config, _picture_input(backbone, weights)), stored.variables
+            return FrozenVit(stored, config, published_input(backbone, files)), stored.variables
     model = build_backbone(backbone, weights)
     return lambda pixels: model(tf.cast(pixels, tf.float32), training=False), [v.value for v in model.variables]
 
 
 def store_backbone(backbone: Backbone, weights: Path, folder: Path) -> None:
     embed, variables = frozen_backbone(backbone, weights)
-    size = _picture_input(backbone, weights).size
+    size = published_input(backbone, ModelFiles(str(weights))).size
     pixels = tf.TensorSpec([None, size, size, 3], tf.uint8)
     export_graph(folder, lambda inputs: {"embedding": embed(inputs["pixels"])}, variables, {"pixels": pixels})
-
-
-def _is_dinov2_small(config: dict[str, Any]) -> bool:
-    return all(config.get(key) == value for key, value in _DINOV2_SMALL.items())

@@ -5,11 +5,10 @@ punish an encoder for making a model surer than the graders are.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax, logsumexp, softmax
@@ -17,6 +16,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 from whosaid.config import Config
 from whosaid.config.backbone_table import MULTILINGUAL_ENCODER
 from whosaid.consensus.annotators import Annotators
+from whosaid.consensus.answer_fit import answer_consensus
 from whosaid.consensus.em import anchored
 from whosaid.consensus.kernel_em.labelled import separable
 from whosaid.consensus.kernel_em.ridge import STRENGTHS, Ridge
@@ -28,9 +28,9 @@ from whosaid.core.kernel_model import Kernel, Scaling
 from whosaid.core.store import Entry, Kept
 from whosaid.data.items import read_items
 from whosaid.data.prepared import CandidateScore, EncoderChoice
-from whosaid.data.snapshot import Snapshot, SnapshotManifest, locations_of
+from whosaid.data.snapshot import NO_LABEL, Snapshot, SnapshotManifest, locations_of
 from whosaid.inference.encoder import EncoderSpec, joined
-from whosaid.training.features.encoders import Plan, plan_encoder
+from whosaid.training.features.encoders import plan_encoder
 from whosaid.training.features.model_files import DownloadError
 from whosaid.training.keys import data_key, shared_settings, training_code
 
@@ -98,7 +98,9 @@ def compare(
     can_pair: Callable[[str, str], bool] = lambda first, second: True,
 ) -> EncoderChoice:
     """`embeddings` has each candidate's for the sample, and `earlier` names the last run's choice."""
-    questions = [own for own in questions if len(own.places) >= _FEWEST_ITEMS]
+    if not questions:
+        name = next(iter(embeddings))
+        return EncoderChoice(chosen={name: 1.0}, kept=(name,) == earlier, items=0, candidates=[])
     scales = {name: float(f"{1 / _spread(own):.2g}") for name, own in embeddings.items()}
     count = len(next(iter(embeddings.values())))
     unit = np.arange(count)
@@ -143,39 +145,29 @@ def compare(
     return EncoderChoice(
         chosen={name: scales[name] for name in chosen},
         kept=chosen == earlier,
-        items=count if questions else 0,
+        items=count,
         candidates=sorted(scores, key=lambda score: -score.gain),
     )
 
 
-class _Graded(NamedTuple):
-    """A question's training items that have a grade or a trusted label."""
+def _graded_rows(snapshot: Snapshot) -> dict[str, int]:
+    """The training items that have a grade or a trusted label. By hash, so that copies count once."""
+    rows = snapshot.rows("train")
+    rows = rows[np.isin(rows, snapshot.grades["row"]) | (snapshot.images["label"].to_numpy()[rows] != NO_LABEL)]
+    return dict(zip(snapshot.images["sha256"].take(rows).to_pylist(), rows, strict=True))
 
-    snapshot: Snapshot
-    rows: dict[str, int]  # by hash, so that copies count once
-    consensus: np.ndarray  # of every training row, as in `GradedSample`
-    evidence: np.ndarray | None
 
-    @classmethod
-    def of(cls, snapshot: Snapshot) -> "_Graded":
-        rows = snapshot.rows("train")
-        items = snapshot.labelled_items(rows, np.zeros((len(rows), 0)))
-        annotators = Annotators(items.votes, items.known)
-        consensus, evidence = annotators.posterior, anchored(softmax(annotators.evidence(), axis=1), items.known)
-        rows = rows[items.trusted | (items.votes.graders_per_item() > 0)]
-        hashes = snapshot.images["sha256"].take(rows).to_pylist()
-        return cls(snapshot, dict(zip(hashes, rows, strict=True)), consensus, evidence)
-
-    def rows_of(self, hashes: Sequence[str]) -> np.ndarray:
-        return np.array([self.rows[sha256] for sha256 in hashes if sha256 in self.rows], int)
-
-    def sample(self, config: Config, hashes: Sequence[str], embeddings: Mapping[str, np.ndarray]) -> GradedSample:
-        """Near-copies are those that the first candidate sees."""
-        places, rows = np.flatnonzero([sha256 in self.rows for sha256 in hashes]), self.rows_of(hashes)
-        units = separable(self.snapshot.units(rows, next(iter(embeddings.values()))[places]))
-        own = np.searchsorted(self.snapshot.rows("train"), rows)
-        evidence = None if self.evidence is None else self.evidence[own]
-        return GradedSample(places, units, self.consensus[own], evidence, config.is_ordinal(self.snapshot.classes))
+def _graded_sample(snapshot: Snapshot, rows: np.ndarray, places: np.ndarray, embeddings: np.ndarray) -> GradedSample:
+    """The graders are measured on all training items. `embeddings` show the near-copies among these `rows`."""
+    train, units = snapshot.rows("train"), separable(snapshot.units(rows, embeddings))
+    own = np.searchsorted(train, rows)
+    if snapshot.question.answer_type != "class":
+        targets = answer_consensus(snapshot.question, *snapshot.answers(train), snapshot.skill).targets
+        return GradedSample(places, units, targets[own].reshape(len(own), -1))
+    items = snapshot.labelled_items(train, np.zeros((len(train), 0)))
+    annotators = Annotators(items.votes, items.known)
+    evidence = anchored(softmax(annotators.evidence(), axis=1), items.known)
+    return GradedSample(places, units, annotators.posterior[own], evidence[own], items.votes.ordered)
 
 
 def choose_encoder(config: Config, cache_uri: str, snapshot_dirs: Mapping[str, Path]) -> EncoderChoice | None:
@@ -189,7 +181,7 @@ def choose_encoder(config: Config, cache_uri: str, snapshot_dirs: Mapping[str, P
     earlier = EncoderChoice.model_validate(entry.facts["choice"]) if entry else None
     if entry and earlier and entry.facts["inputs"] == inputs and not (earlier.skipped or config.retrain.force):
         return earlier
-    snapshots = {name: Snapshot.load(folder) for name, folder in snapshot_dirs.items()}
+    snapshots = list(map(Snapshot.load, snapshot_dirs.values()))
     choice = _compare_on_sample(config, cache_uri, snapshots, tuple(earlier.chosen) if earlier else ())
     if earlier and choice.kept:
         choice.chosen = earlier.chosen  # with its scales, so that the embeddings stay the same
@@ -198,38 +190,47 @@ def choose_encoder(config: Config, cache_uri: str, snapshot_dirs: Mapping[str, P
     return choice
 
 
-def _compare_on_sample(
-    config: Config, cache_uri: str, snapshots: Mapping[str, Snapshot], earlier: Names
-) -> EncoderChoice:
-    graded = {name: _Graded.of(snapshot) for name, snapshot in snapshots.items()}
+def _compare_on_sample(config: Config, cache_uri: str, snapshots: Sequence[Snapshot], earlier: Names) -> EncoderChoice:
+    from whosaid.training.features.fill_cache import CachedItems  # Beam takes seconds to import
+
+    graded = list(map(_graded_rows, snapshots))
     # By their hashes, so that most of the sample is the last run's, and in the cache.
-    hashes = sorted({sha256 for own in graded.values() for sha256 in own.rows})
+    hashes = sorted(set().union(*graded))
     hashes = hashes[: np.clip(len(hashes) // 10, _FEWEST_SAMPLED, _MOST_SAMPLED)]
-    first = next(iter(graded.values()))
-    traits = first.snapshot.manifest.items
+    sampled = [np.array([rows[sha] for sha in hashes if sha in rows], int) for rows in graded]
+    traits = snapshots[0].manifest.items
     candidates = config.backbone.candidates(traits.kind)
     optional = traits.kind == "text" and not config.backbone.name and MULTILINGUAL_ENCODER not in earlier
-    if optional and not is_foreign(_texts(first, hashes)):
+    if optional and not any(map(is_foreign, map(_texts, snapshots, sampled))):
         del candidates[MULTILINGUAL_ENCODER]
 
-    plans, cache_keys, vectors, skipped = {}, [], {}, {}
+    specs, cache_keys, skipped = {}, [], {}
+    vectors: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     for name, backbone in candidates.items():
         messages.progress(f"trying the encoder {name}")
         try:
-            plans[name] = plan_encoder(backbone, config.normalize, traits)
-            cache_keys.append(PurePosixPath(plans[name].store(cache_uri)).parent.name)
+            plan = plan_encoder(backbone, config.normalize, traits)
+            cache_keys.append(PurePosixPath(plan.store(cache_uri)).parent.name)
         except DownloadError as error:
             skipped[name] = str(error)
             continue
-        embed = partial(_embedded, config, cache_uri, plans[name], hashes)
-        vectors[name] = {sha256: vector for own in graded.values() for sha256, vector in embed(own).items()}
-    if not vectors:
+        specs[name] = plan.spec
+        for snapshot, rows in zip(snapshots, sampled, strict=True):
+            items = CachedItems(config, cache_uri, snapshot, plan)
+            found = items.embedded({"train": rows}, {"train": 1})
+            for split, usable in found.rows.items():
+                vectors[name].update(zip(items.hashes(usable), found.embeddings[split][:, 0], strict=True))
+    if not specs:
         raise InputError(" ".join(skipped.values()))
 
-    hashes = [sha256 for sha256 in hashes if all(sha256 in own for own in vectors.values())]
-    embeddings = {name: np.array([own[sha256] for sha256 in hashes]) for name, own in vectors.items()}
-    questions = [own.sample(config.for_question(name), hashes, embeddings) for name, own in graded.items()]
-    choice = compare(embeddings, questions, earlier, lambda one, other: _can_pair(plans[one].spec, plans[other].spec))
+    hashes = [sha for sha in hashes if all(sha in vectors[name] for name in specs)]
+    embeddings = {name: np.array([vectors[name][sha] for sha in hashes]) for name in specs}
+    first, questions = next(iter(embeddings.values())), []
+    for snapshot, row_of in zip(snapshots, graded, strict=True):
+        if len(places := np.flatnonzero([sha in row_of for sha in hashes])) >= _FEWEST_ITEMS:
+            rows = np.array([row_of[hashes[place]] for place in places])
+            questions.append(_graded_sample(snapshot, rows, places, first[places]))
+    choice = compare(embeddings, questions, earlier, lambda one, other: _can_pair(specs[one], specs[other]))
     return choice.model_copy(update={"skipped": skipped, "cache_keys": cache_keys})
 
 
@@ -238,21 +239,9 @@ def _can_pair(first: EncoderSpec, second: EncoderSpec) -> bool:
     return first.preparation == second.preparation and first.name != second.name
 
 
-def _embedded(config: Config, cache_uri: str, plan: Plan, hashes: list[str], graded: _Graded) -> dict[str, np.ndarray]:
-    from whosaid.training.features.fill_cache import CachedItems  # Beam takes seconds to import
-
-    items = CachedItems(config, cache_uri, graded.snapshot, plan)
-
-    def embed() -> dict[str, np.ndarray]:
-        rows = items.fill({"train": graded.rows_of(hashes)}, {"train": 1})[0].get("train")
-        return {} if rows is None else dict(zip(items.hashes(rows), items.embeddings(rows, 1)[:, 0], strict=True))
-
-    return items.mending(embed)
-
-
-def _texts(graded: _Graded, hashes: Sequence[str]) -> list[str]:
-    locations = locations_of(graded.snapshot.images.take(graded.rows_of(hashes)))
-    return [content.decode() for _, content in read_items(locations, graded.snapshot.manifest.items.form)]
+def _texts(snapshot: Snapshot, rows: np.ndarray) -> list[str]:
+    contents = read_items(locations_of(snapshot.images.take(rows)), snapshot.manifest.items.form)
+    return [content.decode() for _, content in contents]
 
 
 def is_foreign(texts: Sequence[str]) -> bool:

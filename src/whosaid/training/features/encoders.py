@@ -11,13 +11,12 @@ from functools import partial
 from importlib.metadata import packages_distributions
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from whosaid.config import Config
 from whosaid.config.backbone import Backbone
-from whosaid.config.backbone_table import BACKBONES
 from whosaid.core import messages, storage
 from whosaid.core.code_version import installed_versions
 from whosaid.core.errors import InputError
@@ -25,6 +24,7 @@ from whosaid.core.store import read_sealed
 from whosaid.data.items import ItemForm, Location, item_key, read_items
 from whosaid.data.prepared import store_encoder
 from whosaid.data.screening import ItemTraits
+from whosaid.data.set_aside import SetAside
 from whosaid.inference import dicom
 from whosaid.inference.contents import NOUNS, Depth, ItemError
 from whosaid.inference.encoder import Embedder, EncoderSpec
@@ -34,13 +34,13 @@ from whosaid.inference.text_encoders import TOKENIZER_FILE
 from whosaid.training.features.cache import ItemCache
 from whosaid.training.features.model_files import (
     ModelFiles,
-    built_in_weights,
+    gather_picture_model,
     link,
     model_files,
     own_files,
     weights_identity,
 )
-from whosaid.training.features.published import DESCRIPTIONS, PictureInput, published_input, sentence_settings
+from whosaid.training.features.published import PictureInput, published_input, sentence_settings
 
 _HASHED_WIDTH = 4096
 
@@ -60,6 +60,13 @@ class Plan:
         if read_sealed(archive) is None:
             store_encoder(self.write, archive)
         return archive
+
+
+class Encoded(NamedTuple):
+    rows: dict[str, np.ndarray]  # each split's usable ones
+    embeddings: dict[str, np.ndarray]  # of those, as [items, views, width]; none where the encoder is fine-tuned
+    failures: list[SetAside]
+    decoded: int  # how many items were new to the cache
 
 
 def plan_encoder(backbone: Backbone, normalize: str, traits: ItemTraits) -> Plan:
@@ -195,7 +202,7 @@ def _onnx_pictures(backbone: Backbone, normalize: str, traits: ItemTraits) -> tu
 def _keras_pictures(backbone: Backbone, normalize: str, traits: ItemTraits) -> tuple[EncoderSpec, Writer]:
     files = None
     settings: dict[str, Any] = {}
-    if backbone.name in BACKBONES:
+    if backbone.source == "built-in":
         picture, weights = PictureInput().as_configured(backbone), weights_identity(backbone)
     else:
         files = model_files(backbone)
@@ -213,13 +220,7 @@ def _store_keras_backbone(backbone: Backbone, files: ModelFiles | None, folder: 
     from whosaid.training.features.backbones import store_backbone
 
     with tempfile.TemporaryDirectory() as scratch:
-        weights = Path(scratch, "pretrained")
-        weights.mkdir()
-        if files is None:
-            link(built_in_weights(backbone, Path(scratch)), weights)
-        else:
-            described = [name for name in DESCRIPTIONS if name in files.names]
-            files.link(described + (files.weights() if backbone.pretrained else []), weights)
+        gather_picture_model(backbone, files, weights := Path(scratch))
         if backbone.mode == "frozen":
             store_backbone(backbone, weights, folder)
         else:

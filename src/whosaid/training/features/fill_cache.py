@@ -5,11 +5,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
@@ -26,45 +25,33 @@ from whosaid.inference.dicom import LACKS_DECODER
 from whosaid.inference.encoder import Embedder, EncoderSpec
 from whosaid.training.features.beam_runner import new_pipeline, picture_options, spread
 from whosaid.training.features.cache import FAILED, ItemCache
-from whosaid.training.features.encoders import Plan, read_unchanged
+from whosaid.training.features.encoders import Encoded, Plan, read_unchanged
+from whosaid.training.features.picture_shards import save_shard_list, store_picture_shards
 
 _ITEMS_PER_TASK = 1024
-_ITEMS_PER_READ = 4096
 _BATCHES_AT_ONCE = 2
 _SECONDS_BETWEEN_REPORTS = 20
 
-_Encoder = Callable[[Sequence[Any]], list[bytes]]
-Result = TypeVar("Result")
 
-
-@dataclass(frozen=True)
-class Work:
+class Work(NamedTuple):
     """Items by address. Their bytes never enter a PCollection, so the runner's memory does not follow them."""
 
     hashes: Mapping[Location, str]
     views: int | None  # how many to embed; None stores the prepared picture instead
-
-    @property
-    def kind(self) -> str:
-        return entry_kind(self.views)
-
-    def split_up(self) -> Iterator["Work"]:
-        items = iter(sorted(self.hashes.items()))
-        while part := dict(islice(items, _ITEMS_PER_TASK)):
-            yield Work(part, self.views)
 
 
 def entry_kind(views: int | None) -> str:
     return f"views{views}" if views else "png"
 
 
+def _parts(items: Sequence[Any]) -> list[Sequence[Any]]:
+    return [items[start : start + _ITEMS_PER_TASK] for start in range(0, len(items), _ITEMS_PER_TASK)]
+
+
 class _FillCache(beam.DoFn):
     def __init__(self, cache: ItemCache, encoder: EncoderSpec, form: ItemForm, total: int) -> None:
         super().__init__()
-        self._cache = cache
-        self._spec = encoder
-        self._form = form
-        self._total = total
+        self._cache, self._spec, self._form, self._total = cache, encoder, form, total
 
     def setup(self) -> None:
         self._embed: Embedder | None = None
@@ -72,31 +59,27 @@ class _FillCache(beam.DoFn):
         self._started = self._reported_at = time.monotonic()
 
     def process(self, work: Work) -> None:
+        if work.views and self._embed is None:
+            self._files = tempfile.TemporaryDirectory()  # lasts as long as the encoder, which may read them at any time
+            unpack_encoder(self._cache.backbone_archive, Path(self._files.name))
+            self._embed = Embedder(self._spec, Path(self._files.name))
         prepared = self._prepared(work)
-        encode = self._encoder(work.views)
         # Two batches are embedded while the next is decoded, which fills the gaps that one leaves on the cores.
         with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
             running: deque[Future[int]] = deque()
-            while batch := list(islice(prepared, self._spec.batch_size)):
-                running.append(pool.submit(self._store, batch, encode, work.kind))
+            while batch := dict(islice(prepared, self._spec.batch_size)):
+                running.append(pool.submit(self._store, batch, work.views))
                 if len(running) > _BATCHES_AT_ONCE:
                     self._report(running.popleft().result())
             for future in running:
                 self._report(future.result())
 
-    def _encoder(self, views: int | None) -> _Encoder:
-        if not views:  # lossless, so training sees what serving will
-            return lambda pictures: [encode_png(picture) for picture in pictures]
-        if self._embed is None:
-            self._files = tempfile.TemporaryDirectory()  # lasts as long as the encoder, which may read them at any time
-            unpack_encoder(self._cache.backbone_archive, Path(self._files.name))
-            self._embed = Embedder(self._spec, Path(self._files.name))
-        embed = self._embed
-        return lambda items: [embedding.astype("<f4").tobytes() for embedding in embed(items, views)]
-
-    def _store(self, batch: Sequence[tuple[str, Any]], encode: _Encoder, kind: str) -> int:
-        hashes, items = zip(*batch, strict=True)
-        self._cache.put_all(zip(hashes, encode(items), strict=True), kind)
+    def _store(self, batch: Mapping[str, Any], views: int | None) -> int:
+        if views and self._embed:
+            contents = [embedding.astype("<f4").tobytes() for embedding in self._embed(list(batch.values()), views)]
+        else:  # lossless, so training sees what serving will
+            contents = [encode_png(picture) for picture in batch.values()]
+        self._cache.put_all(zip(batch, contents, strict=True), entry_kind(views))
         return len(batch)
 
     def _prepared(self, work: Work) -> Iterator[tuple[str, Any]]:
@@ -118,7 +101,7 @@ class _FillCache(beam.DoFn):
 def fill_cache(
     cache: ItemCache, encoder: EncoderSpec, form: ItemForm, work: list[Work], options: Sequence[str]
 ) -> None:
-    tasks = [task for part in work for task in part.split_up()]
+    tasks = [Work(dict(part), views) for hashes, views in work for part in _parts(sorted(hashes.items()))]
     total = sum(len(task.hashes) for task in tasks)
     with new_pipeline(options) as pipeline:
         _ = pipeline | beam.Create(tasks) | beam.ParDo(_FillCache(cache, encoder, form, total))
@@ -126,37 +109,52 @@ def fill_cache(
 
 class CachedItems:
     def __init__(self, config: Config, cache_uri: str, snapshot: Snapshot, plan: Plan) -> None:
-        self.cache = ItemCache.for_settings(cache_uri, plan.cache_settings)
-        self.options = picture_options(config, cache_uri, snapshot.images["source"][0].as_py())
-        self.decoded = 0  # how many items were new to the cache
-        self._snapshot, self._plan = snapshot, plan
+        self._cache = ItemCache.for_settings(cache_uri, plan.cache_settings)
+        self._options = picture_options(config, cache_uri, snapshot.images["source"][0].as_py())
+        self._snapshot, self._spec, self._decoded = snapshot, plan.spec, 0
 
-    def mending(self, work: Callable[[], Result]) -> Result:
+    def embedded(self, rows: Mapping[str, np.ndarray], views: Mapping[str, int]) -> Encoded:
+        def work() -> Encoded:
+            found = self._fill(rows, views)
+            return found._replace(embeddings={name: self._read(own, views[name]) for name, own in found.rows.items()})
+
+        return self._mending(work)
+
+    def sharded(self, rows: Mapping[str, np.ndarray], features_dir: Path) -> Encoded:
+        """For fine-tuning. The list of the prepared pictures' shards goes into `features_dir`."""
+
+        def work() -> Encoded:
+            found = self._fill(rows, dict.fromkeys(rows))
+            hashes = {split: self.hashes(own) for split, own in found.rows.items()}
+            shards = store_picture_shards(self._cache, entry_kind(None), hashes, self._spec.image_size, self._options)
+            save_shard_list(features_dir, shards)
+            return found
+
+        return self._mending(work)
+
+    def _mending(self, work: Callable[[], Encoded]) -> Encoded:
         """`work` is done again if it fails and the cache has damaged entries."""
         try:
             return work()
         except Exception:  # an entry is checked as it is read, perhaps on a worker whose error comes back in any form
-            if not (damaged := self.cache.remove_damaged()):
+            if not (damaged := self._cache.remove_damaged()):
                 raise
-        messages.warning(f"{damaged:,} of the entries in {self.cache.address} are damaged, so that work is done again")
+        messages.warning(f"{damaged:,} of the entries in {self._cache.address} are damaged, so that work is done again")
         return work()
 
-    def fill(
-        self, rows: Mapping[str, np.ndarray], views: Mapping[str, int | None]
-    ) -> tuple[dict[str, np.ndarray], list[SetAside]]:
-        """Returns the usable ones of each split's rows, and why the others are not.
-
-        Splits are batched apart: an embedding's last bits depend on its batch, which test items must not sway.
-        """
-        traits, entries = self._snapshot.manifest.items, self.cache.entries()
+    def _fill(self, rows: Mapping[str, np.ndarray], views: Mapping[str, int | None]) -> Encoded:
+        """Splits are batched apart: an embedding's last bits depend on its batch, which test items must not sway."""
+        traits, entries = self._snapshot.manifest.items, self._cache.entries()
         if traits.dicom:  # a package that was installed since may have cured a failure
-            entries = {own for own in entries if own[1] != FAILED or LACKS_DECODER not in self.cache.get(*own).decode()}
+            entries = {
+                own for own in entries if own[1] != FAILED or LACKS_DECODER not in self._cache.get(*own).decode()
+            }
         work = [self._missing(rows[split], views[split], entries) for split in rows]
         new = sum(len(part.hashes) for part in work)
         messages.progress(f"{new:,} of {sum(map(len, rows.values())):,} {traits.noun} are new to the cache")
         if new:
-            fill_cache(self.cache, self._plan.spec, traits.form, work, self.options)
-            self.decoded, entries = self.decoded + new, self.cache.entries()
+            fill_cache(self._cache, self._spec, traits.form, work, self._options)
+            self._decoded, entries = self._decoded + new, self._cache.entries()
         usable, failures = {}, []
         for split, own in rows.items():
             kind, hashes = entry_kind(views[split]), self.hashes(own)
@@ -164,10 +162,10 @@ class CachedItems:
             usable[split] = own[~failed]
             for item in self._snapshot.images.take(own[failed]).to_pylist():
                 detail = (
-                    f"{Location(item['source'], item['position'])}: {self.cache.get(item['sha256'], FAILED).decode()}"
+                    f"{Location(item['source'], item['position'])}: {self._cache.get(item['sha256'], FAILED).decode()}"
                 )
                 failures.append(SetAside(item["image_id"], split, BAD_ITEM, detail))
-        return {split: own for split, own in usable.items() if len(own)}, failures
+        return Encoded({split: own for split, own in usable.items() if len(own)}, {}, failures, self._decoded)
 
     def _missing(self, rows: np.ndarray, views: int | None, entries: set[tuple[str, str]]) -> Work:
         locations = dict(zip(self.hashes(rows), locations_of(self._snapshot.images.take(rows)), strict=True))
@@ -179,12 +177,10 @@ class CachedItems:
     def hashes(self, rows: np.ndarray) -> list[str]:
         return self._snapshot.images["sha256"].take(rows).to_pylist()
 
-    def embeddings(self, rows: np.ndarray, views: int) -> np.ndarray:
+    def _read(self, rows: np.ndarray, views: int) -> np.ndarray:
         """[items, views, width], of rows that were filled."""
-        hashes = self.hashes(rows)
-        parts = [hashes[start : start + _ITEMS_PER_READ] for start in range(0, len(hashes), _ITEMS_PER_READ)]
-        content = bytearray()
-        for part in spread(partial(_joined, self.cache, entry_kind(views)), parts, self.options, self.cache.address):
+        read, content = partial(_joined, self._cache, entry_kind(views)), bytearray()
+        for part in spread(read, _parts(self.hashes(rows)), self._options, self._cache.address):
             content += part
         return np.frombuffer(content, "<f4").reshape(len(rows), views, -1)
 

@@ -12,14 +12,22 @@ from whosaid.config.backbone_table import BACKBONES, PINNED_REVISIONS, RANDOM_WE
 from whosaid.config.section import package_code
 from whosaid.core import storage
 from whosaid.core.errors import InputError
-from whosaid.core.formats import digest
+from whosaid.core.formats import digest, write_json
 
 _USED = re.compile(r"([^/]+|\d_\w+/[^/]+|onnx/[^/]+)\.(json|safetensors|weights\.h5|onnx|onnx[._]data)")
 _WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|model(_\d+)?\.weights\.(h5|json)")
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 _OF_TEXT_ENCODERS = ["tokenizer.json", "tokenizer_config.json", "config.json", "modules.json", "1_Pooling/config.json"]
 _OF_TEXT_ENCODERS += ["sentence_bert_config.json", "config_sentence_transformers.json"]
+_DESCRIPTIONS = ("config.json", "preprocessor_config.json", "image_converter.json")  # of a picture model
 _HUB_FILES = ("config.json", "model.safetensors")
+_LAYOUTS: dict[str, dict[str, Any]] = {  # what the config.json of a built-in name says
+    "resnet18": {"architecture": "resnet18"},
+    "resnet50": {"architecture": "resnet50"},
+    "dinov2-small": {"model_type": "dinov2", "hidden_size": 384, "num_hidden_layers": 12, "num_attention_heads": 6}
+    | {"patch_size": 14, "mlp_ratio": 4, "use_swiglu_ffn": False},
+}
+_UNTRAINED = {"image_size": 224, "layerscale_value": 1.0, "hidden_dropout_prob": 0.0, "drop_path_rate": 0.0}
 _KERAS_SUFFIXES = (".weights.h5", ".h5", ".keras")  # Keras tells its formats apart by name
 
 
@@ -155,13 +163,13 @@ def _user_files(backbone: Backbone, address: str) -> dict[str, str]:
                 f"{address}: backbone.weights must name a .h5 or .keras file of {backbone.name}'s weights."
             )
         return {f"model{suffix}": address}
-    files = {name: storage.join(address, name) for name in _HUB_FILES}
-    if missing := [name for name, file in files.items() if not storage.is_file(file)]:
+    files, layout = ModelFiles(address, storage.list_files(address)), _LAYOUTS[str(backbone.name)]
+    if not (set(_HUB_FILES) <= set(files.names) and layout.items() <= files.json("config.json").items()):
         raise InputError(
-            f"{address}: no {' or '.join(missing)} here. backbone.weights must name a folder with these files of "
-            f"huggingface.co/{hub_model}."
+            f"{address}: these are not weights for {backbone.name}. backbone.weights must name a folder with the "
+            f"config.json and model.safetensors of huggingface.co/{hub_model}."
         )
-    return files
+    return {name: files.address(name) for name in _HUB_FILES}
 
 
 def own_files(backbone: Backbone) -> dict[str, str]:
@@ -193,15 +201,23 @@ def weights_identity(backbone: Backbone) -> str | None:
     return f"{hub_model}@{backbone.revision or PINNED_REVISIONS[hub_model]}"
 
 
-def built_in_weights(backbone: Backbone, scratch: Path) -> dict[str, str]:
-    """The address of each pretrained file, by the name under which `build_backbone` looks for it."""
-    if not backbone.pretrained:
-        return {}
-    if backbone.weights:
-        return _user_files(backbone, backbone.weights)
-    if hub_model := BACKBONES[str(backbone.name)].hub_model:
-        files = HubFiles(hub_model, backbone.revision)
-        return {name: files.address(name) for name in _HUB_FILES}
+def gather_picture_model(backbone: Backbone, files: ModelFiles | None, folder: Path) -> None:
+    """Into `folder`, as `build_backbone` looks for them. A built-in name has no `files`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if files:
+        described = [name for name in _DESCRIPTIONS if name in files.names]
+        files.link(described + (files.weights() if backbone.pretrained else []), folder)
+    elif not backbone.pretrained:
+        write_json(folder / "config.json", _LAYOUTS.get(str(backbone.name), {}) | _UNTRAINED)
+    elif backbone.weights:
+        link(_user_files(backbone, backbone.weights), folder)
+    elif hub_model := BACKBONES[str(backbone.name)].hub_model:
+        HubFiles(hub_model, backbone.revision).link(_HUB_FILES, folder)
+    else:
+        _download_inception(folder / "model.weights.h5")
+
+
+def _download_inception(file: Path) -> None:
     import keras
 
     try:
@@ -211,5 +227,4 @@ def built_in_weights(backbone: Backbone, scratch: Path) -> dict[str, str]:
             f"Keras could not download Inception-v3's ImageNet weights ({str(error)[:300]}). Check the network, or "
             "name a copy of that file in backbone.weights; `random` there trains from scratch."
         ) from error
-    model.save_weights(scratch / "inception.weights.h5")
-    return {"model.weights.h5": str(scratch / "inception.weights.h5")}
+    model.save_weights(file)

@@ -12,7 +12,6 @@ Beam, TensorFlow and tf.Transform take seconds to import, so each is imported wh
 
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -27,17 +26,9 @@ from whosaid.data.snapshot import Snapshot, locations_of
 from whosaid.data.splits import require_filled_splits
 from whosaid.inference.encoder import joined
 from whosaid.inference.prepare import FLIP_VIEWS
-from whosaid.training.features.encoders import Plan, plan_choice, plan_encoder, read_unchanged
-from whosaid.training.features.picture_shards import save_shard_list, store_picture_shards
+from whosaid.training.features.encoders import Encoded, Plan, plan_choice, plan_encoder, read_unchanged
 from whosaid.training.features.records import write_embeddings
 from whosaid.training.keys import data_key
-
-
-class _Encoded(NamedTuple):
-    rows: dict[str, np.ndarray]  # each split's usable ones
-    embeddings: dict[str, np.ndarray]  # of those, as [items, views, width]; none where the encoder is fine-tuned
-    failures: list[SetAside]
-    decoded: int
 
 
 def write_network_inputs(
@@ -121,40 +112,29 @@ def _without(identity: str, failures: list[SetAside]) -> str:
     return digest([identity, [item.image_id for item in failures]]) if failures else identity
 
 
-def _own_vectors(snapshot: Snapshot, plan: Plan) -> _Encoded:
+def _own_vectors(snapshot: Snapshot, plan: Plan) -> Encoded:
     """Ingestion has checked them, and they are read sooner from their table than from a cache."""
     locations = locations_of(snapshot.images)
     hashes = dict(zip(locations, snapshot.images["sha256"].to_pylist(), strict=True))
     vectors = {place: plan.spec.prepare(own) for place, own in read_unchanged(hashes, snapshot.manifest.items.form)}
     rows = {split: own for split in snapshot.splits if len(own := snapshot.rows(split))}
     embeddings = {split: np.stack([vectors[locations[row]] for row in own])[:, None] for split, own in rows.items()}
-    return _Encoded(rows, embeddings, [], 0)
+    return Encoded(rows, embeddings, [], 0)
 
 
 def _through_cache(
     config: Config, cache_uri: str, snapshot: Snapshot, plan: Plan, views: dict[str, int], features_dir: Path
-) -> _Encoded:
-    from whosaid.training.features.fill_cache import CachedItems, entry_kind
+) -> Encoded:
+    from whosaid.training.features.fill_cache import CachedItems
 
-    if plan.members:  # each has its own entries in the cache, the sample's among them
-        first, second = (_through_cache(config, cache_uri, snapshot, own, views, features_dir) for own in plan.members)
-        scales, pairs = (
-            plan.spec.settings["scales"],
-            zip(first.embeddings.values(), second.embeddings.values(), strict=True),
-        )
-        return first._replace(embeddings=dict(zip(first.rows, (joined(pair, scales) for pair in pairs), strict=True)))
-    items, every_row = CachedItems(config, cache_uri, snapshot, plan), {split: snapshot.rows(split) for split in views}
-
-    def embed() -> _Encoded:
-        rows, failures = items.fill(every_row, views)
-        embeddings = {split: items.embeddings(own, views[split]) for split, own in rows.items()}
-        return _Encoded(rows, embeddings, failures, items.decoded)
-
-    def prepare() -> _Encoded:
-        rows, failures = items.fill(every_row, dict.fromkeys(views))
-        hashes = {split: items.hashes(own) for split, own in rows.items()}
-        shards = store_picture_shards(items.cache, entry_kind(None), hashes, plan.spec.image_size, items.options)
-        save_shard_list(features_dir, shards)
-        return _Encoded(rows, {}, failures, items.decoded)
-
-    return items.mending(embed if config.backbone.mode == "frozen" else prepare)
+    rows = {split: snapshot.rows(split) for split in views}
+    if config.backbone.mode == "finetune":
+        return CachedItems(config, cache_uri, snapshot, plan).sharded(rows, features_dir)
+    # The members of a pair each have their own entries in the cache, the sample's among them.
+    found = [CachedItems(config, cache_uri, snapshot, own).embedded(rows, views) for own in plan.members or [plan]]
+    if not plan.members:
+        return found[0]
+    scales = plan.spec.settings["scales"]
+    return found[0]._replace(
+        embeddings={split: joined([own.embeddings[split] for own in found], scales) for split in found[0].rows}
+    )

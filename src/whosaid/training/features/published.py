@@ -18,7 +18,6 @@ from whosaid.inference.prepare import Framing
 from whosaid.inference.text_encoders import TOKENIZER_FILE
 from whosaid.training.features.model_files import ModelFiles
 
-DESCRIPTIONS = ("config.json", "preprocessor_config.json", "image_converter.json")
 _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 _ONNX_FILES = ("model.onnx", "onnx/model.onnx")
 _POOLINGS = {"mean": "mean", "mean_tokens": "mean", "cls": "first", "cls_token": "first"}
@@ -58,7 +57,9 @@ def published_input(backbone: Backbone, files: ModelFiles) -> PictureInput:
     """The config's keys win over the publisher's."""
     config = files.json("config.json")
     try:
-        if "pretrained_cfg" in config:
+        if backbone.source == "built-in":
+            published = PictureInput()
+        elif "pretrained_cfg" in config:
             published = _of_timm(config["pretrained_cfg"])
         elif processor := files.json("preprocessor_config.json"):
             published = _of_transformers(processor)

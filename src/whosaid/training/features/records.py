@@ -2,7 +2,6 @@
 
 import math
 import struct
-from collections.abc import Iterable
 from pathlib import Path
 
 import google_crc32c
@@ -41,16 +40,12 @@ def _checksum(content: bytes) -> bytes:
     return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def _frame(examples: Iterable[bytes]) -> bytes:
+def shard_content(features: dict[str, pa.Array]) -> bytes:
     parts = []
-    for example in examples:
+    for example in RecordBatchToExamples(pa.RecordBatch.from_pydict(features)):
         length = struct.pack("<Q", len(example))
         parts += [length, _checksum(length), example, _checksum(example)]
     return b"".join(parts)
-
-
-def shard_content(features: dict[str, pa.Array]) -> bytes:
-    return _frame(RecordBatchToExamples(pa.RecordBatch.from_pydict(features)))
 
 
 def write_shard(address: str, features: dict[str, pa.Array]) -> None:
