@@ -60,8 +60,8 @@ def cross_fitted(
     rows = np.flatnonzero(scored)
     few = len(items) <= _FEW_ITEMS
     # A fold may hide a tenth of the items. Trusted labels are too few and teach too much for that.
-    count = FOLDS if items.trusted[rows].any() else int(np.clip(round(10 * scored.mean()), 2, FOLDS))
-    folds = folds_of(items.groups[rows], count if few else 2, np.random.default_rng(seed))
+    count = FOLDS if items.trusted[rows].any() else int(np.clip(round(10 * scored.mean()), 1, FOLDS))
+    folds = folds_of(items.groups[rows], count if few else min(count, 2), np.random.default_rng(seed))
     probabilities = np.empty((len(rows), items.votes.n_classes))
 
     def predict_fold(fold: int) -> None:
