@@ -96,7 +96,7 @@ def test_each_question_of_a_run_has_a_say_unless_it_has_hardly_a_grade(project, 
     project.grades += [row | {"question": "seldom"} for row in project.grades if row["image_id"] < "im012"]
     project.settings |= {"methods": ["kernel-em"], "backbone": {"name": "pixels", "image_size": [1, 8]}}
     project.settings |= {"answer_type": answer_type, "classes": None, "positive_classes": None}
-    project.preprocess()
+    project.stages().prepare()
     [choice] = {str(Features.load(rows.parent).choice) for rows in project.folder.glob("work/features/**/rows.npz")}
     assert choice == "pixels at 8 px is chosen on the grades of 120 items"
 

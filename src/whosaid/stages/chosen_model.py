@@ -31,7 +31,7 @@ class ChosenModel:
     def embeddings(self, splits: Sequence[str] = SPLITS) -> dict[str, np.ndarray]:
         if address := self._evaluation.embeddings:
             return {split: read_split(address, split) for split in splits}
-        from whosaid.training.features.records import read_embeddings  # its decoder imports Beam
+        from whosaid.training.features.records import read_embeddings  # the light image lacks its decoder
 
         return {split: read_embeddings(self._job["features"], split)[:, 0] for split in splits}
 

@@ -30,7 +30,7 @@ class Embeddings:
         self.of = cache(self._tuned or self._frozen)
 
     def _frozen(self, split: str) -> np.ndarray:
-        from whosaid.training.features.records import read_embeddings  # its decoder imports Beam
+        from whosaid.training.features.records import read_embeddings  # the light image lacks its decoder
 
         return read_embeddings(self._features_dir, split)[:, 0]
 
