@@ -61,7 +61,7 @@ def retraining(folder: Path) -> None:
     run.print_stage_costs()
 
 
-def music(folder: Path) -> None:
+def _music_arrays(folder: Path) -> Path:
     from accuracy_sets import load_set
 
     data = load_set("music", folder)
@@ -72,9 +72,18 @@ def music(folder: Path) -> None:
     np.savez(
         folder / "inputs.npz", **arrays, answers=_answer_matrix(votes), classes=votes.n_classes, candidates=CANDIDATES
     )
-    ours, run = job("kernel_em", folder / "inputs.npz"), Run("music", folder / "run", "methods=[kernel-em]")
+    return folder / "inputs.npz"
+
+
+def music(folder: Path) -> None:
+    ours, run = job("kernel_em", _music_arrays(folder)), Run("music", folder / "run", "methods=[kernel-em]")
     print_cpu_ratio("A cold run against the estimator's process", run.start(), ours)
-    theirs = peer("annot_mix", folder / "inputs.npz")
+    run.print_stage_costs()
+
+
+def annot_mix(folder: Path) -> None:
+    arrays = _music_arrays(folder)
+    ours, theirs = job("kernel_em", arrays), peer("annot_mix", arrays)
     print_ratio("kernel-em against tuned Annot-Mix", ours.figures[0], theirs.figures[0], ours, theirs)
     print(f"Their accuracy is {ours.figures[1]:.1f}% and {theirs.figures[1]:.1f}%")
 
@@ -139,5 +148,5 @@ def consensus(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = (cold, default, retraining, music, text, training, embedding, fundus, consensus)
+    parts = (cold, default, retraining, music, annot_mix, text, training, embedding, fundus, consensus)
     chosen({part.__name__: part for part in parts}, __doc__)
