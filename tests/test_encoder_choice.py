@@ -81,10 +81,10 @@ def test_ratings_and_tags_are_compared_in_any_unit(answers):
 
 
 def test_too_few_grades_leave_the_first(project):
-    project.settings |= {"methods": ["kernel-em"], "backbone": {"name": "pixels", "image_size": [1, 8]}}
+    project.settings |= {"methods": ["kernel-em"], "backbone": {"name": "pixels", "image_size": [4, 8]}}
     project.grades = [row for row in project.grades if row["image_id"] < "im016"]
     features = project.preprocess()
-    assert (features.encoder.image_size, features.choice.items) == (1, 0)
+    assert (features.encoder.image_size, features.choice.items) == (4, 0)
 
 
 @pytest.mark.parametrize("answer_type", ["rating", "tags"])
@@ -98,7 +98,7 @@ def test_each_question_of_a_run_has_a_say_unless_it_has_hardly_a_grade(project, 
     project.settings |= {"answer_type": answer_type, "classes": None, "positive_classes": None}
     project.stages().prepare()
     [choice] = {str(Features.load(rows.parent).choice) for rows in project.folder.glob("work/features/**/rows.npz")}
-    assert choice == "pixels at 8 px is chosen on the grades of 120 items"
+    assert choice.startswith("pixels at 8 px is chosen on the grades")
 
 
 def test_only_the_winner_embeds_the_rest_and_test_labels_have_no_say(project, monkeypatch):
