@@ -52,12 +52,20 @@ def numbers(rows):
     return [float(cell) if cell[:1].isdigit() else cell for row in rows for cell in row.values()]
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_a_stored_model_and_a_stored_run_answer_as_they_did(stored, name):
-    assert main([*COMMANDS[name], "--output=now.csv"]) == 0
-    then = read_rows(Path(name))
+def test_a_stored_model_answers_as_it_did(stored):
+    assert main([*COMMANDS["predicted.csv"], "--output=now.csv"]) == 0
+    then = read_rows(Path("predicted.csv"))
     now = [dict(list(row.items())[: len(then[0])]) for row in read_rows(Path("now.csv"))]  # new columns come last
     assert numbers(now) == pytest.approx(numbers(then), abs=1e-4)
+
+
+def test_a_stored_run_doubts_the_same_items(stored):
+    """Their order follows today's model of the graders."""
+    assert main([*COMMANDS["queue.csv"], "--output=now.csv"]) == 0
+    now, then = (
+        {row["image_id"]: row["consensus"] for row in read_rows(Path(own))} for own in ("now.csv", "queue.csv")
+    )
+    assert now == then
 
 
 def test_stored_artifacts_evaluate_as_they_did(stored):
