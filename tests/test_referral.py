@@ -7,6 +7,9 @@ from safety_draws import SCREENED, Screening, labelled
 from scipy import special, stats
 
 from whosaid.config.operations import Referral
+from whosaid.consensus.answers import Answers as GradedAnswers
+from whosaid.consensus.graders.answer_evidence import AnswerEvidence
+from whosaid.core.question import Question
 from whosaid.evaluation import referral
 from whosaid.evaluation.answers import Answers, Truth
 from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades, shares_hard_images
@@ -120,6 +123,20 @@ def test_copies_of_a_script_weigh_as_one_in_the_threshold(tmp_path):
         found.append(referral.binary_grades(snapshot, snapshot.rows("train")))
     np.testing.assert_allclose(found[0].positive, found[1].positive)
     np.testing.assert_allclose(found[0].negative, found[1].negative)
+
+
+@pytest.mark.parametrize("answer_type", ["rating", "tags"])
+def test_validation_labels_are_wanted_for_ratings_and_tags_too(answer_type):
+    item, grader = np.divmod(np.arange(300), 3)
+    high = item < 25
+    question, given = {
+        "rating": (Question("", "rating", ("1", "5"), range=(1, 5), refer_above=4), np.where(high, 5.0, 1.0)),
+        "tags": (Question("", "tags", ("a", "b"), positive_classes=("b",)), np.column_stack([~high, high])),
+    }[answer_type]
+    graded = GradedAnswers.collapsed(item, grader, given, 100)
+    evidence = AnswerEvidence(question, graded, None, graded.no_trusted())
+    wanted = referral.wanting_labels(evidence, question, Referral(), 26).backlog.validation_wanted
+    assert wanted == pytest.approx(4 * (76 - 26), rel=0.05)
 
 
 def test_copies_of_one_eye_add_no_confidence():

@@ -12,6 +12,7 @@ from whosaid.cli.console import warn
 from whosaid.cli.first_grades import task_texts, with_ungraded_items
 from whosaid.cli.grade_options import GradeSource, add_reading_options
 from whosaid.cli.overwriting import require_replaceable
+from whosaid.config.operations import Referral
 from whosaid.config.section import suggestion
 from whosaid.consensus.graders import evidence as stored
 from whosaid.consensus.graders.answer_evidence import AnswerEvidence, AnyEvidence, load_evidence
@@ -28,7 +29,7 @@ from whosaid.core.spreadsheet import write_questions
 from whosaid.data.adjudication_sheet import TEST_SHARE, AdjudicationSheet
 from whosaid.data.known import known_labels
 from whosaid.data.splits import read_groups
-from whosaid.evaluation.referral import labels_wanted
+from whosaid.evaluation.referral import wanting_labels
 from whosaid.stages.output_folder import results_of
 
 
@@ -174,15 +175,14 @@ def _of_grades(arguments: argparse.Namespace) -> tuple[dict[str, AnyEvidence], l
         names = Names(grades.image_ids, grades.grader_ids, list(grades.classes), grades.passed, scale)
         groups = read_groups(config.data.group_column, [grades.table]) if config and arguments.adjudicate else {}
         backlog = Backlog(list(source.reading.ungradable), [groups.get(image_id, "") for image_id in grades.image_ids])
+        target = config.for_question(name).referral if config else Referral()
         if question.answer_type != "class":
-            questions[name] = AnswerEvidence(question, grades.answers, names, known, grades.skill, backlog)
+            answers = AnswerEvidence(question, grades.answers, names, known, grades.skill, backlog)
+            questions[name] = wanting_labels(answers, question, target)
             continue
-        evidence = Evidence.of_grades(grades.votes, names, known)
+        evidence = replace(Evidence.of_grades(grades.votes, names, known), backlog=backlog)
         warn(*consensus_warnings(evidence.annotators, grades.grader_ids, grades.classes))
-        if config and question.refers:
-            share = question.risk(evidence.posterior).mean()
-            backlog = replace(backlog, validation_wanted=labels_wanted(config.for_question(name).referral, share))
-        questions[name] = replace(evidence, backlog=backlog)
+        questions[name] = wanting_labels(evidence, question, target)
     return questions, tested
 
 

@@ -10,10 +10,12 @@ from scipy.special import bdtrc, expit, logit
 
 from whosaid.config.operations import Referral
 from whosaid.consensus.blocs import find_blocs
+from whosaid.consensus.graders.evidence import Evidence
 from whosaid.core.question import Question
 from whosaid.data.snapshot import NO_LABEL, Snapshot, answers_in
 from whosaid.evaluation.latent_truth import UNKNOWN, BinaryGrades, positive_draws, shares_hard_images
 from whosaid.evaluation.results import OperatingPoint
+from whosaid.evaluation.run_evidence import Either
 from whosaid.inference.decision import Decision, group_codes, highest_of_group
 
 _DRAWS, _SHORTEST_TAIL = 1000, 7
@@ -48,9 +50,14 @@ def positives_needed(target: Referral) -> int:
     return math.ceil(math.log(1 - target.confidence) / math.log(min(target.sensitivity, 99.9) / 100))
 
 
-def labels_wanted(target: Referral, positive_share: float, adjudicated_positives: float = 0) -> int:
-    """How many more items, drawn at random and adjudicated, validation needs for the target's confidence."""
-    return math.ceil(max(positives_needed(target) - adjudicated_positives, 0) / max(positive_share, 1e-3))
+def wanting_labels(evidence: Either, question: Question, target: Referral, adjudicated_positives: float = 0) -> Either:
+    """Notes how many more items, drawn at random and adjudicated, validation needs for the target's confidence."""
+    if not question.refers:
+        return evidence
+    found = evidence.posterior if isinstance(evidence, Evidence) else evidence.consensus.predicted
+    share = np.nanmean(question.referable(found[:, 0]) if question.answer_type == "rating" else question.risk(found))
+    wanted = math.ceil(max(positives_needed(target) - adjudicated_positives, 0) / max(share, 1e-3))
+    return replace(evidence, backlog=replace(evidence.backlog, validation_wanted=wanted))
 
 
 def referral_warnings(target: Referral, point: OperatingPoint, lowest: str) -> list[str]:

@@ -1,7 +1,6 @@
 """Choose on validation, then score every method and replicate on the adjudicated test set."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -22,8 +21,8 @@ from whosaid.evaluation.referral import (
     binary_grades,
     choose_operating_point,
     decision_of,
-    labels_wanted,
     referral_warnings,
+    wanting_labels,
 )
 from whosaid.evaluation.results import (
     DataCounts,
@@ -160,19 +159,16 @@ def _store_evidence(
 ) -> list[str]:
     """Returns the warnings about the consensus."""
     config, snapshot, folder, set_aside = job.config, job.snapshot, job["evaluation"], load_set_aside(job["features"])
+    positives = referral.positives if referral and referral.adjudicated else 0
     if snapshot.question.answer_type != "class":
         answers = with_backlog(answer_evidence(snapshot, job.rows), config, snapshot, set_aside)
-        answers.save(folder / "evidence.npz")
+        wanting_labels(answers, snapshot.question, config.referral, positives).save(folder / "evidence.npz")
         write_columns(folder / "consensus.csv", answers.columns())
         return []
     graded = np.concatenate([served["train"], served["val"]])
     evidence = run_evidence(snapshot, job.rows, consensus, graded, config.is_ordinal(snapshot.classes))
     evidence = with_backlog(evidence, config, snapshot, set_aside)
-    if referral:
-        share = evidence.posterior[:, snapshot.manifest.positive_labels].sum(axis=1).mean()
-        wanted = labels_wanted(config.referral, share, referral.positives if referral.adjudicated else 0)
-        evidence = replace(evidence, backlog=replace(evidence.backlog, validation_wanted=wanted))
-    evidence.save(folder / "evidence.npz")
+    wanting_labels(evidence, snapshot.question, config.referral, positives).save(folder / "evidence.npz")
     graders = evidence.votes.graders_per_item()
     write_consensus(folder / "consensus.csv", evidence.names.images, snapshot.classes, evidence.posterior, graders)
     return evidence.backlog.warnings
