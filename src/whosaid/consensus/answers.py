@@ -103,7 +103,6 @@ class Panel:
 
     def __init__(self, answers: Answers) -> None:
         found = _blocs_of_taggers(answers.by_tag()) if answers.value.ndim > 1 else find_blocs(answers.as_classes())
-        self.blocs = found.found
         original, in_camp = np.arange(answers.n_graders), np.zeros(answers.n_graders, bool)
         for bloc in found.found:
             in_camp[bloc.graders] |= bloc.reason == "camp"
