@@ -31,7 +31,7 @@ def sentences(audit: Audit) -> Iterator[str]:
             f"worse than {worse:,}. No difference is shown for the other {len(compared) - above - below:,}."
         )
     for name, result in audit.replacement.items():
-        examples = result.differs_most_on and f" It differs most from them on {', '.join(result.differs_most_on)}."
+        examples = result.differs_most_on and f" It is furthest behind on {', '.join(result.differs_most_on)}."
         yield f"{name.capitalize() if name == audit.served else name} {result.verdict}{examples or ''}"
     if not audit.replacement:
         yield "No grader is declared a model in a column grader_kind, so none was tested as a replacement for a person."

@@ -80,12 +80,12 @@ def judge(parts: Sequence[Contests], epsilon: float, worst: list[str]) -> Replac
 
     passes = 2 * wins >= len(tested)
     verdict = (
-        f"{'can' if passes else 'is not shown to be able to'} replace a person. It does as well as {wins:,} of "
-        f"{len(tested):,} people within a margin of {epsilon:g}, and half is needed."
+        f"{'can' if passes else 'is not shown to be able to'} replace a person. Within a margin of {epsilon:g}, it is "
+        f"surely as good as {wins:,} of {len(tested):,} people, and half is needed."
     )
     enough = [times for times in (2, 3, 5, 10) if 2 * _wins(t * times**0.5, freedom * times) >= len(tested)]
     if enough and not passes:
-        verdict += f" At these rates, {enough[0]} times as many items would show it."
+        verdict += f" At these rates, {enough[0]} times as many items might show it."
     return Replacement(wins / len(tested), advantage, passes, len(tested), verdict, worst)
 
 

@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 from whosaid.config import Config
 from whosaid.core.mlflow_address import VIEW_TAG, without_password
 from whosaid.evaluation.drift.checks import Drift
-from whosaid.evaluation.results import TITLES, DataCounts, Evaluated, OperatingPoint, Served, StoredEvaluation
+from whosaid.evaluation.results import DataCounts, Evaluated, OperatingPoint, Served, StoredEvaluation
 from whosaid.registry.tracking.client import open_experiment
 from whosaid.registry.tracking.runs import (
     PARENT_TAG,
@@ -27,6 +27,8 @@ from whosaid.registry.tracking.runs import (
 )
 
 _LONGEST_TEXT = 5000
+# Few, because the run list sorts its columns by name and shows only the first ones.
+_TABLE_1 = ("error", "binary_error", "binary_auc", "spec_at_97_sens", "micro_f1", "mae")
 _CONTEXTS = {"train": "training", "val": "validation", "test": "testing"}
 
 
@@ -86,7 +88,7 @@ def save_table_view(run: PipelineRun, parent: Run, questions: Sequence[Evaluated
         "searchFilter": f"tags.`{PARENT_TAG}` = '{parent.info.run_id}'",
         "orderByKey": "tags.`mlflow.runName`",  # in the order of time, the methods would be folded into their parent
         "orderByAsc": True,
-        "selectedColumns": [f"metrics.`test_{metric}`" for metric in TITLES if metric in measured],
+        "selectedColumns": [f"metrics.`test_{metric}`" for metric in _TABLE_1 if metric in measured],
     }
     run.client.set_experiment_tag(parent.info.experiment_id, VIEW_TAG, json.dumps(view))
 
