@@ -24,6 +24,7 @@ from whosaid.training.keys import StageCache
 def aggregate(job: Job) -> None:
     """Give graders their heads, and write the grades as TFRecords."""
     _for_each_network(job, _aggregate)
+    job.each(_describe_heads)
     job.form.save(job["records"])  # the training tasks have no snapshot
 
 
@@ -51,6 +52,9 @@ def _aggregate(job: Job) -> None:
     if not earlier.restore(job["records"]):
         write_grade_records(job.config, job.snapshot, job["records"])
         earlier.keep(job["records"])
+
+
+def _describe_heads(job: Job) -> None:
     records = Records.load(job["records"])
     sharing = sum(grader.head == records.own_heads for grader in records.graders)
     messages.progress(
