@@ -150,6 +150,19 @@ def test_labels_adjudicated_where_the_model_is_wrong_do_no_harm():
     assert accuracy(model.probabilities(new), truth) > accuracy(alone.model.probabilities(new), truth) - 0.015
 
 
+@pytest.mark.parametrize("choice", ["one class", "the consensus's errors", "the model's errors"])
+def test_correct_labels_do_no_harm_however_they_were_chosen(choice):
+    items, own_truth, new, truth = crowd(3, n=600, classes=2, apart=1.6, right=(0.75,) * 3)
+    alone = fit_kernel_em(items)
+    chosen = {
+        "one class": own_truth == 1,
+        "the consensus's errors": alone.posterior.argmax(axis=1) != own_truth,
+        "the model's errors": alone.log_votes.argmax(axis=1) != own_truth,
+    }[choice]
+    model = fit_kernel_em(replace(items, known=np.where(chosen & (chosen.cumsum() <= 150), own_truth, UNKNOWN))).model
+    assert accuracy(model.probabilities(new), truth) > accuracy(alone.model.probabilities(new), truth) - 0.02
+
+
 def leaning_crowd(shares, spammers=0, n=900, each=4):
     """Features that say little. Twelve graders each favour a class; the first `spammers` always name the first."""
     random, classes = np.random.default_rng(0), len(shares)

@@ -43,18 +43,24 @@ def looks_random(blind: np.ndarray, opinions: Opinions, rows: np.ndarray, labels
     found, chosen = blind.argmax(axis=1), np.isin(np.arange(len(blind)), rows)
     truth = np.full(len(blind), UNKNOWN)
     truth[rows] = labels
-    traits = [*blind.T, blind.max(axis=1)]
+    traits = []
     for grader in np.argsort(-np.bincount(opinions.grader, chosen[opinions.item]), kind="stable")[:_WATCHED]:
         own = opinions.of_grades(opinions.grader == grader)
         traits.append(np.bincount(own.item, own.weight * (own.label != found[own.item]), len(blind)))
         seen = chosen[own.item]
         if len(np.unique(own.item[seen])) > 0.9 * len(rows) and np.mean((own.label == truth[own.item])[seen]) < 0.05:
             return False
-    table = np.array(traits)
+    return is_typical(blind, rows, labels, traits)
+
+
+def is_typical(predicted: np.ndarray, rows: np.ndarray, labels: np.ndarray, traits: Sequence[np.ndarray] = ()) -> bool:
+    """Whether `rows` have the probabilities and `traits` of all items, and are not mostly predicted wrongly."""
+    table = np.array([*predicted.T, predicted.max(axis=1), *traits])
     # One item's worth of slack, for a trait that few items have.
-    error = table.std(axis=1) * np.sqrt(1 / len(rows) - 1 / len(blind)) + 0.25 / len(rows)
+    error = table.std(axis=1) * np.sqrt(1 / len(rows) - 1 / len(predicted)) + 0.25 / len(rows)
     alike = np.abs(table[:, rows].mean(axis=1) - table.mean(axis=1)) < (_SURE + np.log10(len(table)) / 4) * error
-    return bool(alike.all() and np.mean(found[rows] == labels) > blind[rows].max(axis=1).mean() / 2)
+    own = predicted[rows]
+    return bool(alike.all() and np.mean(own.argmax(axis=1) == labels) > own.max(axis=1).mean() / 2)
 
 
 def taught(

@@ -13,7 +13,8 @@ from whosaid.consensus.kernel_em.labelled import LabelledItems
 from whosaid.consensus.kernel_em.ridge import Ridge
 from whosaid.consensus.kernel_em.shares import bias_variance, consensus_shares, credence, share_shift
 from whosaid.consensus.kernel_em.stacking import stack
-from whosaid.consensus.kernel_em.voters import FOLDS, Lesson, best_voters, folds_of
+from whosaid.consensus.kernel_em.voters import FOLDS, Teaching, best_voters, folds_of
+from whosaid.consensus.trusted import is_typical
 from whosaid.core.kernel_model import Expansion, weighted_sum
 
 _ROUNDS = 10  # the later half are averaged
@@ -26,6 +27,7 @@ class CrowdVote:
     logits: np.ndarray  # [items, classes], each from the other groups
     terms: list[Expansion]  # their sum gives the same for new items
     log_grades: np.ndarray  # [items, classes]: the log-likelihood of each item's grades
+    fair_labels: bool  # the trusted items look like a random sample, to the graders and to the model
 
 
 def crowd_vote(items: LabelledItems, random: np.random.Generator) -> CrowdVote:
@@ -64,7 +66,8 @@ def _rounds(
     for index in range(_ROUNDS):
         if index in _CHOOSING_ROUNDS:
             strength = annotators.best_strength(posterior, log_prior)
-        log_grades = annotators.evidence(posterior, strength)
+        # Where labels were given to one class, an item without one is less likely to be of that class.
+        log_grades = annotators.evidence(posterior, strength) + _log_part(posterior, ~trusted)
         log_evidence = log_grades.copy()
         log_evidence[trusted] = certain
         evidence = softmax(log_evidence, axis=1)
@@ -72,16 +75,16 @@ def _rounds(
         log_shares = np.log(posterior.sum(axis=0) + 1)
         if index < _CHOOSING_ROUNDS[-1]:  # later shares have been evened out already
             believed = credence(log_shares, bias_variance(annotators.tally, posterior) * np.mean(~trusted) ** 2)
-        lesson = Lesson(targets, softmax(believed * log_shares), folds)
+        teaching = Teaching(targets, softmax(believed * log_shares), folds)
         if index in _CHOOSING_ROUNDS:
-            voters = [voter for ridge in ridges for voter in best_voters(ridge, lesson, evidence)]
-        each_blind = [voter.blind_votes(blind_targets, lesson) for voter in voters]
+            voters = [voter for ridge in ridges for voter in best_voters(ridge, teaching, evidence)]
+        each_blind = [voter.blind_votes(blind_targets, teaching) for voter in voters]
         weights = stack([blind[own_fold] for blind in each_blind], evidence)[0]
         blind_logits = np.tensordot(weights, each_blind, 1)
         logits = blind_logits[own_fold]
         if index >= _ROUNDS // 2:
             kept_logits.append(logits)
-            kept_terms += weighted_sum([voter.vote(lesson)[1] for voter in voters], weights.tolist())
+            kept_terms += weighted_sum([voter.vote(teaching)[1] for voter in voters], weights.tolist())
 
         blind_targets = softmax(blind_logits + log_evidence[:, None], axis=2)
         blind_targets[own_fold] = softmax(logits, axis=1)
@@ -89,5 +92,14 @@ def _rounds(
         targets = posterior = normalised(log_prior + log_evidence)
     first, *others = weighted_sum(kept_terms, [1 / len(kept_logits)] * len(kept_terms))
     logits = np.mean(kept_logits, axis=0)
-    shift = share_shift(logits, consensus_shares(annotators.tally, trusted, consensus, posterior))
-    return CrowdVote(logits + shift, [replace(first, bias=first.bias + shift), *others], log_grades)
+    fair = trusted.any() and is_typical(softmax(logits, axis=1), np.flatnonzero(trusted), items.known[trusted])
+    fair = bool(fair and (annotators.labels_look_random or not trusted[items.votes.item].any()))
+    shift = share_shift(logits, consensus_shares(annotators.tally, trusted & fair, consensus, posterior))
+    if not fair and len(items.votes.item):  # then the graded items alone tell how common the classes are
+        shift += _log_part(posterior, items.votes.graders_per_item() > 0)
+    return CrowdVote(logits + shift, [replace(first, bias=first.bias + shift), *others], log_grades, fair)
+
+
+def _log_part(posterior: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Of each class, the logarithm of the share that is among the `chosen` items."""
+    return np.log((chosen @ posterior + 1) / (posterior.sum(axis=0) + 1))

@@ -12,7 +12,7 @@ FOLDS = 5
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Teaching:
     """What a voter learns from."""
 
     targets: np.ndarray  # [items, classes]
@@ -28,26 +28,26 @@ class Voter:
     strength: float
     discriminant: bool
 
-    def vote(self, lesson: Lesson) -> tuple[np.ndarray, Expansion]:
+    def vote(self, teaching: Teaching) -> tuple[np.ndarray, Expansion]:
         """Held-out logits for the items, and the same for new ones."""
-        scores = self.ridge.held_out(lesson.targets, self.strength)
-        matrix, bias = self._to_logits(scores, lesson.targets, lesson.shares)
-        return self.logits(scores, lesson), self.ridge.fitted(lesson.targets, self.strength).then(matrix, bias)
+        scores = self.ridge.held_out(teaching.targets, self.strength)
+        matrix, bias = self._to_logits(scores, teaching.targets, teaching.shares)
+        return self.logits(scores, teaching), self.ridge.fitted(teaching.targets, self.strength).then(matrix, bias)
 
-    def logits(self, scores: np.ndarray, lesson: Lesson) -> np.ndarray:
+    def logits(self, scores: np.ndarray, teaching: Teaching) -> np.ndarray:
         logits = np.empty_like(scores)
-        for fold in np.unique(lesson.folds):
-            own = lesson.folds == fold
-            matrix, bias = self._to_logits(scores[~own], lesson.targets[~own], lesson.shares)
+        for fold in np.unique(teaching.folds):
+            own = teaching.folds == fold
+            matrix, bias = self._to_logits(scores[~own], teaching.targets[~own], teaching.shares)
             logits[own] = scores[own] @ matrix + bias
         return logits
 
-    def blind_votes(self, targets: np.ndarray, lesson: Lesson) -> np.ndarray:
+    def blind_votes(self, targets: np.ndarray, teaching: Teaching) -> np.ndarray:
         """[items, folds, classes], like `targets`, in which each fold has a column that lacks its own labels."""
         logits = self.ridge.held_out(targets.reshape(len(targets), -1), self.strength).reshape(targets.shape)
         for fold in range(targets.shape[1]):
-            others = lesson.folds != fold
-            matrix, bias = self._to_logits(logits[others, fold], targets[others, fold], lesson.shares)
+            others = teaching.folds != fold
+            matrix, bias = self._to_logits(logits[others, fold], targets[others, fold], teaching.shares)
             logits[:, fold] = logits[:, fold] @ matrix + bias
         return logits
 
@@ -76,13 +76,13 @@ def _gaussians(scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.
     return matrix, -0.5 * (means.T * slopes).sum(axis=0) - centre @ matrix
 
 
-def best_voters(ridge: Ridge, lesson: Lesson, evidence: np.ndarray) -> list[Voter]:
+def best_voters(ridge: Ridge, teaching: Teaching, evidence: np.ndarray) -> list[Voter]:
     """The plain voter and the discriminant, each at the strength whose held-out votes make the evidence most likely."""
     kinds = [[Voter(ridge, strength, discriminant) for strength in STRENGTHS] for discriminant in (False, True)]
     likelihoods: dict[Voter, float] = {}
     for pair in zip(*kinds, strict=True):
-        scores = ridge.held_out(lesson.targets, pair[0].strength)
-        likelihoods |= {voter: stack([voter.logits(scores, lesson)], evidence)[1] for voter in pair}
+        scores = ridge.held_out(teaching.targets, pair[0].strength)
+        likelihoods |= {voter: stack([voter.logits(scores, teaching)], evidence)[1] for voter in pair}
     return [max(kind, key=likelihoods.__getitem__) for kind in kinds]
 
 
