@@ -12,6 +12,7 @@ from whosaid.consensus.kernel_em.voters import FOLDS, Teaching, best_voters, fol
 from whosaid.core.kernel_model import KernelModel, weighted_sum
 
 _FEWEST_LABELS = 50
+_CLEAR_GAIN = 4.0  # in log-likelihood
 _MOST_WEIGHED = 20_000  # items without a label
 
 
@@ -33,16 +34,19 @@ def corrected(items: LabelledItems, crowd: CrowdVote, random: np.random.Generato
     between_logits = half + ridge.held_out(rest, strength) + mean
     between = ridge.fitted(rest, strength).then(np.eye(n_classes), mean)
 
-    # By labels that were picked as mistakes, the crowd would seem always wrong. So graded items weigh the members too:
-    # all of them, unless the labels look like a random sample.
-    others = np.flatnonzero(~items.trusted)
-    others = random.permutation(others)[: 2 * len(trusted) if crowd.fair_labels else _MOST_WEIGHED]
+    # By labels that were picked as mistakes, the crowd would seem always wrong. So all items weigh the members.
+    others = random.permutation(np.flatnonzero(~items.trusted))[:_MOST_WEIGHED]
     embeddings, logits = items.embeddings[others], crowd.logits[others]
     members = [
         np.concatenate([crowd_logits, logits]),
         np.concatenate([between_logits, softmax(logits, axis=1) / 2 + between(embeddings)]),
         np.concatenate([alone_logits, alone(embeddings)]),
     ]
-    evidence = np.concatenate([labels, softmax(crowd.log_grades[others], axis=1)])
-    of_crowd, of_between, of_alone = stack(members, evidence)[0].tolist()
+    weights = stack(members, np.concatenate([labels, softmax(crowd.log_grades[others], axis=1)]))[0]
+    if crowd.fair_labels:  # they set the confidence, and may overrule the grades
+        members = [own[: len(labels)] for own in members]
+        (sharpness,), fit = stack([np.tensordot(weights, members, 1)], labels)
+        own_weights, own_fit = stack(members, labels)
+        weights = own_weights if own_fit > fit + _CLEAR_GAIN else sharpness * weights
+    of_crowd, of_between, of_alone = weights.tolist()
     return KernelModel(crowd.terms, weighted_sum([between, alone], [of_between, of_alone]), of_crowd, of_between / 2)
