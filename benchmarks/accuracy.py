@@ -1,4 +1,4 @@
-"""Kernel EM beside its peers on eight public sets, with the same embeddings, labels and criterion for tuning.
+"""Kernel EM beside its peers on public sets, with the same embeddings, labels and criterion for tuning.
 
 Finished work is kept in --output and reused. Test labels are read only when the table is printed.
 With --held-out, the graded items are cross-validated and scored by their true labels, and no test label counts.
@@ -53,6 +53,7 @@ def rightness(name: str, arguments: argparse.Namespace) -> dict[str, np.ndarray]
     parts = data.folds() if arguments.held_out else [data]
     folder = arguments.output / (f"{name}-held-out" if arguments.held_out else name)
     each, right = [methods_for(part, arguments.replicates) for part in parts], {}
+    labels = np.concatenate([part.test_labels for part in parts])
     for method in each[0]:
         file = folder / f"{method}.npy"
         if not file.exists() and method in (arguments.methods or [method]):
@@ -61,7 +62,10 @@ def rightness(name: str, arguments: argparse.Namespace) -> dict[str, np.ndarray]
             np.save(file, np.concatenate([methods[method]() for methods in each]))
             print(f"{name}, {method}: {time.process_time() - started:.0f} CPU s", flush=True)
         if file.exists():
-            right[method] = np.load(file).argmax(axis=1) == np.concatenate([part.test_labels for part in parts])
+            right[method] = np.load(file).argmax(axis=1) == labels
+    if {OURS, "annot-mix"} <= right.keys():
+        mean = np.mean([np.load(folder / f"{method}.npy") for method in (OURS, "annot-mix")], axis=0)
+        print(f"{name}, the mean of {OURS} and annot-mix: {100 * np.mean(mean.argmax(axis=1) == labels):.1f}")
     return right
 
 

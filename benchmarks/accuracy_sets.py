@@ -16,14 +16,16 @@ from whosaid.consensus.kernel_em.voters import folds_of
 from whosaid.consensus.opinions import Opinions
 
 _CIFAR = {"backbone": {"name": "resnet18", "image_size": 64}}
+_E5 = {"backbone": {"name": "intfloat/e5-small-v2"}}
 SETS = {  # the folder, and how its items are encoded
     "labelme": ("labelme", {"backbone": {"name": "dinov2-small", "image_size": 112}}),
     "music": ("music", {}),
-    "medrel": ("medrel", {}),
+    "restaurant_stars": ("restaurant_stars", _E5),
+    "medrel": ("medrel", _E5),
     "cifar100n": ("cifar100n_subset", _CIFAR),
     "cifar10n": ("cifar10n", _CIFAR),
     "idrid": ("fundus_idrid", {"backbone": {"name": "dinov2-small", "image_size": 224}, "normalize": "fundus"}),
-    "sentiment": ("sentiment", {}),
+    "sentiment": ("sentiment", _E5),
     "movie_ratings": ("movie_ratings", {"backbone": {"name": "hashing"}}),
 }
 MOST_GRADED, MOST_TESTED = 3000, 2000
