@@ -76,7 +76,7 @@ def with_copies(votes: Opinions, source: int, count: int, exact: float, random: 
     names = votes.n_graders + np.arange(count).repeat(len(own) // count)
     added = votes.item[own], names, (votes.label[own] + slips) % votes.n_classes
     columns = map(np.concatenate, zip((votes.item, votes.grader, votes.label), added, strict=True))
-    return Opinions.collapsed(*columns, votes.n_items, votes.n_classes)
+    return replace(Opinions.collapsed(*columns, votes.n_items, votes.n_classes), ordered=votes.ordered)
 
 
 def copies(_: argparse.Namespace) -> None:

@@ -282,7 +282,7 @@ def _cohorts(opinions: Opinions) -> np.ndarray:
 
 def _close_groups(opinions: Opinions, pairs: _Pairs, free: np.ndarray) -> Iterator[np.ndarray]:
     """Ever wider groups of graders who have most items in common, linked in the order of their kappa."""
-    work, habits = np.bincount(opinions.grader, minlength=len(free)), opinions.habits()
+    work, habits = np.bincount(opinions.grader, opinions.weight, len(free)), opinions.habits()
     together = pairs.shared >= 0.6 * np.maximum(work[pairs.first], work[pairs.second])
     pairs = pairs.where(together & free[pairs.first] & free[pairs.second])
     by_chance = 1 - np.einsum("ij,ij->i", habits[pairs.first], habits[pairs.second])
