@@ -104,6 +104,10 @@ RIGHT = {
         [f"Grade [{image}]" for image in IMAGES],
         lambda name: ["1/2/2024 9:15", name, 7],
     ),
+    "pandas' split JSON": json.dumps({"columns": ["image", "rater", "label"], "index": [*range(36)], "data": ROWS}),
+    "Stata's and a dump's empty cells": text_of(
+        [("image", "rater", "grade"), *ROWS, (IMAGES[0], "dev", "."), (IMAGES[1], "dev", "\\N")]
+    ),
     "Python lists": text_of([("image", "rater", "label"), *((i, j, f"['{k}']") for i, j, k in ROWS)]),
     "lists in a wide table": text_of(
         [["image", *GRADERS], *([i, *(f"[{k}]" for k in MATRIX[n])] for n, i in enumerate(IMAGES))]
@@ -259,6 +263,26 @@ DOUBTFUL = {
     "a consensus among the graders": (long() + "eye_00.jpg,consensus,0\n", "'consensus' would be a grader", ROWS),
     "a wide table with the true label": (wide(label=lambda i: i % 3), "no column named grader_id", ROWS),
     "a question under another name": (text_of([("image", "rater", "label", "which"), *TWO]), "which tells", TWO),
+    "a question headed as a remark": (text_of([("image", "rater", "label", "note_type"), *TWO]), "note_type", TWO),
+    "an item's two eyes": (
+        text_of([("subject", "rater", "label", "eye"), *TWO]),
+        "eye tells",
+        sorted((f"{i}/{eye}", j, k) for i, j, k, eye in TWO),
+    ),
+    "a shared account": (long("user", lambda n: "admin", header=("image", "by", "label")), "by tells", ROWS),
+    "ids headed as a remark": (long(header=("comment_id", "rater", "label")), "no column named image_id", ROWS),
+    "a true grade on another scale": (
+        long("grade", lambda n: "xyz"[n // 3 % 3], header=("image", "rater", "says")),
+        "It may be says",
+        ROWS,
+    ),
+    "a subtotal": (wide().replace("eye_06", "Summa,7,6,8\neye_06"), "row 8: 'Summa' is unlike", ROWS),
+    "two header rows": (
+        ",ana,,ben,,cho,\nimage,od,os,od,os,od,os\n"
+        + text_of([i, *chain(*((k, 2 - int(k)) for k in own))] for i, own in zip(IMAGES, MATRIX, strict=True)),
+        "several questions a grader",
+        TWO,
+    ),
     "a column a question": (
         text_of([("image", "rater", "od", "os"), *((i, j, k, 2 - int(k)) for i, j, k in ROWS)]),
         "no column named grade",
@@ -369,6 +393,18 @@ def test_a_refusal_shows_each_reading_with_config_lines_that_select_it(read, tmp
     )
     assert first.strip() == "item 'eye_00.jpg', grader 'ana', grade '0'"
     assert rows_of(read_questions(tmp_path / "g.csv", **yaml.safe_load(config.partition(": ")[2])["data"])) == TWO
+
+
+def test_a_count_of_some_patterns_is_no_grader_although_its_numbers_are_grades_too(refused):
+    counts = {"000": 9, "111": 7, "222": 1, "001": 2, "110": 1, "221": 2, "121": 1, "010": 1}
+    found = refused(text_of([[*GRADERS, "Anzahl"], *([*own, n] for own, n in counts.items())]), "Anzahl may count")
+    items = enumerate(Counter(counts).elements(), 1)
+    assert sorted((str(n), j, k) for n, own in items for j, k in zip(GRADERS, own, strict=True)) in found
+
+
+def test_polish_is_not_read_as_western(tmp_path):
+    (tmp_path / "g.csv").write_text(wide(["Łukasz", "Ola", "Jan"]), encoding="cp1250")
+    assert ["Jan", "Ola", "Łukasz"] in [own[""].grader_ids for own in readings(tmp_path / "g.csv")[1]]
 
 
 def test_different_measures_are_no_graders(refused):

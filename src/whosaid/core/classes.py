@@ -13,7 +13,7 @@ _GROUPED = re.compile(
 )
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
 MISSING_MARKS = frozenset(
-    {"na", "n/a", "<na>", "nan", "null", "?", "-", "--", "\u2013", "\u2014", *_SPREADSHEET_ERRORS}
+    {"na", "n/a", "<na>", "nan", "null", "\\n", "?", ".", "-", "--", "\u2013", "\u2014", *_SPREADSHEET_ERRORS}
 )
 
 

@@ -8,8 +8,11 @@ from whosaid.core.errors import InputError, Unclear
 
 ENCODING_CURE = "Save it as UTF-8, or name its encoding in data.encoding or with --encoding, as in --encoding cp1251"
 _CODE_PAGES = ("cp1251", "cp932", "gb18030", "cp1250", "cp1253", "cp949", "cp1256", "cp1252")
-# Western words have an accent here and there. Other alphabets fill whole words with such bytes.
-_NOT_WESTERN = re.compile(rb"[\x81\x8d\x8f\x90\x9d]|[\xa1-\xff]{4}|(?<![A-Za-z])[\xc0-\xff]{2,}(?![A-Za-z])")
+# Western words have an accent here and there. Other alphabets fill whole words with such bytes, or have letters where
+# Windows-1252 has signs such as ³.
+_NOT_WESTERN = re.compile(
+    rb"[\x81\x8d\x8f\x90\x9d]|[\xa1-\xff]{4}|(?<![A-Za-z])[\xc0-\xff]{2,}(?![A-Za-z])|[\xa3\xaf\xb3\xb9\xbe][a-z]{2}"
+)
 
 
 class Decoded(NamedTuple):

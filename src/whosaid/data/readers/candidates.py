@@ -31,8 +31,9 @@ def agreement(table: TextTable, item: str, grade: str) -> float:
 
 
 def _free_columns(table: TextTable, known: dict[str, str]) -> list[str]:
-    side = side_columns(table, table.keys) - {"verdict", "patient", "patient_id"}
-    free = [key for key in table.keys if key not in (*known.values(), *side, "question", "round")]
+    """Those without a role. The ones that are headed as remarks come last."""
+    free = [key for key in table.keys if key not in (*known.values(), "question", "round")]
+    free.sort(key=side_columns(table, table.keys).__contains__)
     return [key for key in free[:_COLUMNS] if table.kinds(key) > 1 and not table.matching(key, OBJECTS)]
 
 
@@ -40,7 +41,7 @@ def ranked_roles(table: TextTable, known: dict[str, str], only_if_apt: bool = Fa
     """Columns for the roles that are not `known`: item and grader tell the rows apart, and an item's grades agree."""
     table = table.take(np.arange(min(len(table), _ROWS)))
     kinds, agree, rows, ranked = cache(table.kinds), cache(partial(agreement, table)), len(table), []
-    missing = [role for role in GRADE_COLUMNS if role not in known]
+    missing, side = [role for role in GRADE_COLUMNS if role not in known], side_columns(table, table.keys)
     for chosen in permutations(_free_columns(table, known), len(missing)):
         roles = dict(zip(missing, chosen, strict=True))
         item, grader, grade = ((known | roles)[role] for role in GRADE_COLUMNS)
@@ -48,7 +49,7 @@ def ranked_roles(table: TextTable, known: dict[str, str], only_if_apt: bool = Fa
         if max(kinds(grader), kinds(item)) > 0.8 * rows and (only_if_apt or kinds(grader) > 0.8 * rows > 4):
             continue
         if apart > (0.8 if only_if_apt else 0.1) and table.filled(grader).mean() > 0.5:
-            merit = 2 * apart + 0.1 * (kinds(item) > kinds(grader)) - kinds(grade) / rows
+            merit = 2 * apart + 0.1 * (kinds(item) > kinds(grader)) - kinds(grade) / rows - len(side & set(chosen)) / 2
             merit += agree(item, grade) * (kinds(item, grade) > kinds(item))  # what never differs is the item's own
             ranked.append((merit, {"columns": {role: table.name(key) for role, key in roles.items()}}))
     return sorted(ranked, key=itemgetter(0), reverse=True)
@@ -61,7 +62,8 @@ def role_options(table: TextTable, known: dict[str, str], only_if_apt: bool = Fa
 def flat_options(table: TextTable, known: dict[str, str]) -> Iterator[Option]:
     """For a table that lacks a role: it may be wide, name its columns otherwise, or have a column a question."""
     table = table.take(np.arange(min(len(table), _ROWS)))
-    free, side = _free_columns(table, known), side_columns(table, table.keys)
+    side = side_columns(table, table.keys)
+    free = [key for key in _free_columns(table, known) if key not in side]
     names = [key for key in table.keys if key not in (known.get("image_id"), *side)]
     for keys in ([key for key in names if key != known.get("grade")], names) if "grader_id" not in known else ():
         graders = [key for key in Grid.of(table, keys, Reading()).sharing_a_scale() if table.filled(key).any()]

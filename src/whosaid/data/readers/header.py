@@ -1,8 +1,10 @@
 """Where a table's header is among its first rows, below any titles."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import accumulate, zip_longest
 
 from whosaid.core.errors import InputError
 from whosaid.data.readers.columns import is_picture, squeezed
@@ -44,7 +46,7 @@ def find_header(source: str, head: Mapping[int, Row], words: frozenset[str]) -> 
         i for i in tables if (_has_twins(rows[i]) or squeezed(rows[i][0]) not in words) and _is_data(rows[i], below)
     )
     if (start := next(data, None)) is None:
-        return index + 1, rows[index]
+        return index + 1, _headings(rows[index], above=rows[index - 1] if index else [])
     # No row of data lies above the header, however much a later row looks like one.
     titles = [i for i in range(start) if not (_only_answers(rows[i], below) or _is_data(rows[i], below))]
     if spanning := [i for i in titles if len(rows[i]) >= len(rows[start]) and 2 * filled[i] > max(2, filled[start])]:
@@ -56,6 +58,14 @@ def find_header(source: str, head: Mapping[int, Row], words: frozenset[str]) -> 
             "header above them, or remove them."
         )
     return max(titles, default=-1) + 1, None
+
+
+def _headings(row: list[str], above: Row) -> list[str]:
+    """Headings that repeat are joined to the merged cells above them, where that tells them apart."""
+    groups = accumulate((own for own, _ in zip_longest(above, row)), lambda left, own: own or left)
+    uses = Counter(filter(None, row))
+    joined = [f"{group}.{own}" if group and uses[own] > 1 else own for group, own in zip(groups, row, strict=False)]
+    return row if _has_twins(joined) else joined
 
 
 def _only_answers(row: Row, below: Sequence[Row]) -> bool:

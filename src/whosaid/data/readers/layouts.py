@@ -44,7 +44,9 @@ def read_layout(table: TextTable, reading: Reading, classes: Sequence[str]) -> L
         table = with_roles(table, {"question_text": "question"})  # each item has its own
     if not table.has("grader_id"):
         table = table.with_columns({"grader_id": [""] * len(table)})
-    return Layout(layout.name, with_findings_marked(table, is_plain=not tool), layout.took | took)
+    layout = Layout(layout.name, table, layout.took | took)
+    layout.table = with_findings_marked(layout, is_plain=not tool)
+    return layout
 
 
 def _table_of_no_tool(table: TextTable, reading: Reading, classes: Sequence[str]) -> Layout:
@@ -76,7 +78,7 @@ def _plain_table(table: TextTable, reading: Reading, classes: Sequence[str], may
     if said_wide or (may_be_wide and not _names_graders(table, reading)):
         try:
             if layout := read_wide(table, reading, classes):
-                with_findings_marked(layout.table, is_plain=True)  # rows that repeat an item may be a long table's
+                with_findings_marked(layout, is_plain=True)  # rows that repeat an item may be a long table's
                 return layout
         except Unclear as error:
             options = [*error.options[:2], *role_options(table, {}, only_if_apt=True), *error.options[2:]]
@@ -152,6 +154,7 @@ def _require_no_likelier(table: TextTable, keys: dict[str, str], reading: Readin
             if kinds(key) <= 20 and kinds(image, key) > items and kinds(grader, key) > kinds(grader)
         ]
         unknown = {key for key in others if grade != "grade" or scale.issuperset(table.distinct(key))}
+        unknown |= {key for key in others if agreement(table, image, key) > 0.3}
         rivals = [key for key in others if key in named or (key in unknown and not columns.remark_words(key))]
     else:
         return

@@ -63,6 +63,10 @@ def _records_in(whole: Any, words: frozenset[str]) -> list[Any]:
     """A list, bare or in a wrapper; pandas' columns; records under their ids; or values under two keys."""
     if isinstance(whole, list):
         return [{f"#{n}": cell for n, cell in enumerate(own, 1)} if isinstance(own, list) else own for own in whole]
+    match whole:
+        case {"columns": [str(), *_] as names, "data": [list(), *_] as rows}:  # pandas' orient="split"
+            if all(isinstance(row, list) and len(row) == len(names) for row in rows):
+                return [dict(zip(map(cell_text, names), row, strict=True)) for row in rows]
     inner = list(whole.values()) if isinstance(whole, dict) else []
     if len(inner) == 1 and isinstance(inner[0], list):
         return _records_in(inner[0], words)

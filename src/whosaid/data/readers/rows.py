@@ -13,9 +13,10 @@ from whosaid.core.errors import Option, Unclear
 from whosaid.data.readers.columns import COUNTS, OCCASION, is_picture, listed, remark_words
 from whosaid.data.readers.header import shape
 from whosaid.data.readers.sql import quoted, repeating
-from whosaid.data.readers.table import LEFT_OUT, TextTable, stacked
+from whosaid.data.readers.table import LEFT_OUT, Layout, TextTable, column_key, stacked
 
 _TIME_OF_DAY = r"\d:\d\d:\d\d|^\d{10}"
+_DATE = r"\d\d[-/.]\w+[-/.]\d\d|\d/\d+/\d\d"
 _SUMMARY = (
     r"(?i)^([^\d.]*[ %#]|sub)?(totals?|sum|average|avg|mean|median|mode|count|n|overall|sd|std|min|max|agreement)"
     r"([ :(=][^.]*)?$"
@@ -39,7 +40,9 @@ def summary_rows(table: TextTable, id_key: str | None, keys: Sequence[str], read
                 break
             odd[row] = True
     numbers, filled = np.array(list(map(number_in, texts))), np.array(list(map(bool, texts)))
-    body = codes[:, ~(odd | named)]
+    # A wide table may have subtotals between its rows.
+    between = table.among(id_key, table.matching(id_key, r"^[^\d.]*$") if shapes and len(keys) > 1 else [])
+    body = codes[:, ~(odd | named | between)]
     unseen = filled & ~np.isin(range(len(texts)), body) & (3 * len(np.unique(body)) <= body.size)
     unseen &= np.isfinite(numbers) | bool(shapes and len(keys) > 1)  # one new word is a rare answer
     item = table.row_codes([id_key])  # in a long table, its rows count together
@@ -48,6 +51,7 @@ def summary_rows(table: TextTable, id_key: str | None, keys: Sequence[str], read
     tally = odd & ~found & (np.arange(len(table)) > 0)
     if shapes and tally.sum() > 1 and all(map(_counts_classes, numbers[codes[:, tally]], body, filled[body])):
         found |= tally
+    odd |= between & off_scale
     names = {row: ids[row].as_py() for row in np.flatnonzero(odd & ~found & filled[codes].any(axis=0))}
     wordy = {row for row, name in names.items() if shapes and not re.search(r"\d", name) and not is_picture(name)}
     off_scale &= bool(shapes) or len(keys) > 1
@@ -84,57 +88,57 @@ def _is_repeated(codes: np.ndarray) -> np.ndarray:
     return np.bincount(codes)[codes] > 1
 
 
-def with_findings_marked(table: TextTable, is_plain: bool) -> TextTable:
+def with_findings_marked(layout: Layout, is_plain: bool) -> TextTable:
     """One grader's marks in several places of an item are one answer.
 
     In a plain table, other repeats are regrades unless a column tells them apart, or they never agree.
     """
+    table = layout.table
     pairs = table.row_codes([*_pair_of(table), *filter(OCCASION.fullmatch, table.keys)])
     rows = np.flatnonzero(table.filled("grade") & ~table.filled(LEFT_OUT))
     if not len(rows := rows[_is_repeated(pairs[rows])]):
         return table
     repeats, group = table.take(rows), np.unique(pairs[rows], return_inverse=True)[1]
-    size = np.bincount(group)
-
-    def kinds(*keys: str) -> np.ndarray:
-        """For each group, how many different values it has."""
-        return np.bincount(np.unique(group * len(rows) + repeats.row_codes(keys)) // len(rows))
-
-    classes, drawn = kinds("grade"), kinds(*filter(_PLACE.fullmatch, table.keys)) > 1
+    classes, drawn = _kinds(repeats, group, "grade"), _kinds(repeats, group, *filter(_PLACE.fullmatch, table.keys)) > 1
     if is_plain and not drawn.any():
-        telling = [key for key in table.keys[:100] if key in COUNTS or 2 * (kinds(key) > 1).sum() > len(size)]
-        is_dated = any(key in telling for key in ("timestamp", "annotation_id"))
-        _require_regrades(
-            repeats, telling, int(size.max()), len(size) >= 4 and (classes == size).all() and not is_dated
-        )
+        _require_regrades(repeats, group, quoted(column_key(layout.took.get("image_id", "image_id"))))
     several, same = np.zeros((2, len(table)), bool)
     several[rows], same[rows] = (drawn & (classes > 1))[group], (drawn & (classes == 1))[group]
     same[rows[np.unique(group, return_index=True)[1]]] = False
     return table.marked("several_findings", several).marked("same_finding", same)
 
 
-def _require_regrades(repeats: TextTable, telling: list[str], most: int, never_alike: bool) -> None:
+def _kinds(table: TextTable, group: np.ndarray, *keys: str) -> np.ndarray:
+    """For each group of rows, how many different values it has."""
+    return np.bincount(np.unique(group * len(table) + table.row_codes(keys)) // len(table))
+
+
+def _require_regrades(repeats: TextTable, group: np.ndarray, item: str) -> None:
+    """`item` is the file's column of ids, in SQL."""
+    size, kinds = np.bincount(group), {key: _kinds(repeats, group, key) for key in ("grade", *repeats.keys[:100])}
+    telling = [key for key in kinds if key in COUNTS or 2 * (kinds[key] > 1).sum() > len(size)]
     options: dict[str, list[Option]] = {}
     for key in telling:
-        if (
-            key in ("grade", "annotation_id")
-            or key[:2] == "p_"
-            or remark_words(key)
-            or repeats.matching(key, _TIME_OF_DAY)
-        ):
+        if key in ("grade", "annotation_id") or key[:2] == "p_" or repeats.matching(key, _TIME_OF_DAY):
             continue
-        is_few = repeats.kinds(key) <= min(max(12, 3 * most), len(repeats) / 2)
+        values = repeats.kinds(key)
+        # A remark differs by chance. A question, whatever its heading, differs more often than chance allows.
+        is_planned = (kinds[key] == size).all() and len(size) >= 4 * values and not repeats.matching(key, _DATE)
+        if remark_words(key) and not is_planned:
+            continue
+        is_few = values <= min(max(12, 3 * size.max()), len(repeats) / 2)
         if key in COUNTS:
             options[key] = [{"query": repeating("*", key), "columns": {"round": "repeat"}}]
         if is_few or 4 * repeats.kinds("image_id", key) <= 3 * len(repeats):  # then graders share its values
-            roles = ["question"] * is_few + ["image_id"] * (repeats.kinds(key) > repeats.kinds("image_id")) + ["round"]
+            roles = ["grader_id"] * (repeats.kinds("grader_id") == 1) + ["question"] * is_few
+            roles += ["image_id"] * (values > repeats.kinds("image_id")) + ["round"]
+            parts = f"select * replace (concat_ws('/', {item}, {quoted(key)}) as {item}) from file"  # such as each eye
             options.setdefault(key, []).extend({"columns": {role: repeats.name(key)}} for role in roles)
-    if options or never_alike:
-        cause = (
-            f"{listed([*map(repeats.heading, options)])} tells these rows apart"
-            if options
-            else "these grades never agree"
-        )
+            options[key].append({"query": parts})
+    is_dated = "timestamp" in telling or "annotation_id" in telling
+    if options or (len(size) >= 4 and (kinds["grade"] == size).all() and not is_dated):
+        columns = listed([*map(repeats.heading, options)])
+        cause = f"{columns} tells these rows apart" if options else "these grades never agree"
         raise Unclear(
             f"{repeats.place(0)}: a grader has several rows for one item, and {cause}. They may be questions, tags or "
             "regrades. Name the column with --column question=NAME or --column round=NAME, or put tags in one cell.",

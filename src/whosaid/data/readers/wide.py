@@ -98,7 +98,7 @@ def _doubts(table: TextTable, id_key: str | None, grid: Grid, rest: Grid, classe
     if by_class or grid.looks_like_counts(only_if_sure=len(people) == len(headings)):
         yield "they look like vote counts or shares, a column a class, which do not say who gave each vote", []
         return
-    yield from _counted_patterns(table, grid)
+    yield from _counted_patterns(table, id_key, grid)
     if not (id_key or table.headings) and len(table.keys) < 6 and Grid.of(table, table.keys, Reading()).has_a_key():
         yield "there is no header, and the rows look like item, grader and grade", role_options(table, {}) + naming()
     if not id_key and rest.answered():
@@ -136,15 +136,17 @@ def _headed_alike(headings: dict[str, str]) -> set[str]:
     return {key for key, own in marks.items() if 2 * max(map(users.__getitem__, own)) > max(2, len(marks) - 1)}
 
 
-def _counted_patterns(table: TextTable, grid: Grid) -> Iterator[Doubt]:
+def _counted_patterns(table: TextTable, id_key: str | None, grid: Grid) -> Iterator[Doubt]:
     """A row for each pattern of answers, with how many items have it."""
     for key in table.keys[:2] + table.keys[-2:] if len(grid.keys) < 20 else ():
         graders = grid.without([key])
         if table.matching(key, r"\D|^$") or table.kinds(*graders.keys) < len(table) or table.kinds(key) < 2:
             continue
-        is_complete = 2 * len(table) > graders.size() ** len(graders.keys) > 3 and not is_range(table.texts(key))
-        has_a_role = key in (*grid.keys, *columns.side_columns(table, [key]), *columns.usual_columns(table, "image_id"))
-        if key in COUNTS or (is_complete and not has_a_role):
+        scale = graders.size()
+        are_patterns = 2 * len(table) > scale ** len(graders.keys) > 3 or (not id_key and len(table) > 2 * scale)
+        has_a_role = key in (*columns.side_columns(table, [key]), *columns.usual_columns(table, "image_id"))
+        is_on_scale = key in grid.keys and grid.size() <= scale + 1
+        if key in COUNTS or (are_patterns and not (has_a_role or is_on_scale or is_range(table.texts(key)))):
             query = repeating(f"row_number() over () as image_id, {', '.join(map(quoted, graders.keys))}", key)
             options: list[Option] = [{"query": query, "layout": "wide"}, {"layout": "wide"}]
             yield f"{table.heading(key)} may count the items that have each row's answers", options
