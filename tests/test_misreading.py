@@ -369,6 +369,8 @@ DOUBTFUL = {
         ROWS,
     ),
     "a mark for no grade": (wide() + "eye_12.jpg,99,99,99\n", "'99' may be a class", ROWS),
+    "a code in a long table": (long() + "eye_00.jpg,dev,-999\n", "'-999' may be a class", ROWS),
+    "a batch as the task": (long("task", lambda n: n // 18, header=("pic", "rater", "label")), "pic tells", ROWS),
     "joined lists": (
         lines(records(lambda own: {"rater": ";".join(own), "label": ";".join(own.values())})),
         "lists",
@@ -405,6 +407,17 @@ def test_a_count_of_some_patterns_is_no_grader_although_its_numbers_are_grades_t
 def test_polish_is_not_read_as_western(tmp_path):
     (tmp_path / "g.csv").write_text(wide(["Łukasz", "Ola", "Jan"]), encoding="cp1250")
     assert ["Jan", "Ola", "Łukasz"] in [own[""].grader_ids for own in readings(tmp_path / "g.csv")[1]]
+
+
+@pytest.mark.parametrize("are_questions", [True, False])
+def test_a_file_a_question_is_not_pooled_as_a_file_a_round_is(tmp_path, are_questions):
+    second = [(i, j, str((int(k) + are_questions) % 3)) for i, j, k in ROWS[:-1]] + [(*ROWS[-1][:2], "1")]
+    for name, rows in {"od": ROWS, "os": second}.items():
+        (tmp_path / f"{name}.csv").write_text(text_of([("image", "rater", "label"), *rows]))
+    refusal, found = readings(tmp_path)
+    apart = sorted([*((*row, "od") for row in ROWS), *((*row, "os") for row in second)])
+    assert list(map(rows_of, found)) == [apart] * are_questions + [sorted(ROWS + second)]
+    assert ("agree with themselves less" in refusal) == are_questions
 
 
 def test_different_measures_are_no_graders(refused):

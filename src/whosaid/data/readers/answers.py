@@ -98,6 +98,18 @@ def with_marks_emptied(table: TextTable, reading: Reading, classes: Sequence[str
     return table.translated("grade", dict.fromkeys(marks, ""))
 
 
+def require_no_code(table: TextTable, reading: Reading, classes: Sequence[str]) -> None:
+    """Beside a short scale of numbers, 99 and -999 are the usual codes for no answer."""
+    keys = set(map(class_key, table.distinct("grade"))).difference([""], map(class_key, reading.ungradable))
+    codes = sorted(key for key in keys if re.fullmatch("-?99+", key))
+    scale = sorted(keys.difference(codes))
+    if codes and not classes and len(scale) > 1 and all(re.fullmatch(r"-?\d", key) for key in scale):
+        raise Unclear(
+            f"{table.sources[0]}: {codes[0]!r} may be a class, or mean no grade. List it under missing or classes.",
+            [{"missing": codes}, {"classes": [*scale, *codes]}],
+        )
+
+
 def ticks_in(text: str, answers: set[str]) -> list[str]:
     """Forms join ticks by commas or lines. So do classes' own names, whose parts are no answers by themselves."""
     if re.fullmatch(r"\[[^\[\]]+\](\s*\[[^\[\]]+\])+", text):

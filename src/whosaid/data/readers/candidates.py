@@ -13,7 +13,7 @@ import numpy as np
 from whosaid.config.reading import Reading
 from whosaid.core.errors import InputError, Option
 from whosaid.data.readers.answers import answer_in
-from whosaid.data.readers.columns import GRADE_COLUMNS, side_columns, stem, usual_columns
+from whosaid.data.readers.columns import COUNTS, GRADE_COLUMNS, side_columns, stem, usual_columns
 from whosaid.data.readers.grid import Grid, kappa
 from whosaid.data.readers.nested import parsed
 from whosaid.data.readers.sql import queried, quoted
@@ -22,9 +22,9 @@ from whosaid.data.readers.table import OBJECTS, TextTable
 _ROWS, _RECORDS, _COLUMNS, _BEST, _UNNESTINGS = 10_000, 100, 10, 4, 12  # the most that are looked at
 
 
-def agreement(table: TextTable, item: str, grade: str) -> float:
+def agreement(table: TextTable, item: str, grade: str, *alike_in: str) -> float:
     """Kappa between the rows of one item."""
-    items, answers = table.row_codes([item]), table.row_codes([grade])
+    items, answers = table.row_codes([item, *alike_in]), table.row_codes([grade])
     order = np.argsort(items, kind="stable")
     alike = np.diff(items[order]) == 0
     return np.nan_to_num(kappa(answers[order[:-1]][alike], answers[order[1:]][alike])) if alike.any() else 0
@@ -32,7 +32,7 @@ def agreement(table: TextTable, item: str, grade: str) -> float:
 
 def _free_columns(table: TextTable, known: dict[str, str]) -> list[str]:
     """Those without a role. The ones that are headed as remarks come last."""
-    free = [key for key in table.keys if key not in (*known.values(), "question", "round")]
+    free = [key for key in table.keys if key not in (*known.values(), *COUNTS, "question", "round")]
     free.sort(key=side_columns(table, table.keys).__contains__)
     return [key for key in free[:_COLUMNS] if table.kinds(key) > 1 and not table.matching(key, OBJECTS)]
 

@@ -19,7 +19,7 @@ from whosaid.data.readers import answers
 from whosaid.data.readers.columns import GRADE_COLUMNS, ONE_FILE_A_GRADER, REFERENCE_GRADES, MissingColumn, squeezed
 from whosaid.data.readers.files import files_at, read_sheets
 from whosaid.data.readers.layouts import read_layout
-from whosaid.data.readers.rows import coinciding_graders, exported_twice
+from whosaid.data.readers.rows import FILE_NAME, coinciding_graders, exported_twice, require_regrades_across_files
 from whosaid.data.readers.sql import queried
 from whosaid.data.readers.table import LEFT_OUT, Layout, TextTable, joined
 from whosaid.data.readers.tools import LABEL_STUDIO, WORKER_RESPONSES
@@ -78,6 +78,9 @@ def read_grade_files(
             layouts += _layouts_of(sheets, reading, classes)
     if not layouts:
         return None
+    for role in (role for role in ("question", "round") if getattr(reading.columns, role) == FILE_NAME):
+        for one, name in zip(layouts, _file_names(layouts), strict=True):
+            one.table, one.took[role] = one.table.with_columns({role: [name] * len(one.table)}), FILE_NAME
     with problems.noting():
         _require_named_columns(layouts, [key for sheets in books for sheet in sheets for key in sheet.keys], reading)
     with problems.noting():
@@ -129,6 +132,8 @@ def _combined(layouts: list[Layout], reading: Reading, classes: Sequence[str], p
     ]
     with problems.noting():
         _require_no_results(read.table, reading)
+        answers.require_no_code(read.table, reading, classes)
+        require_regrades_across_files(read.table)
     return read
 
 
@@ -174,10 +179,10 @@ def _require_named_columns(layouts: list[Layout], headings: list[str], reading: 
                 raise InputError(f"{fault} {suggestion(name, offered[:50])}")
 
 
-def _file_names(sources: Sequence[str]) -> list[str]:
+def _file_names(layouts: list[Layout]) -> list[str]:
     """Each file's or sheet's name; or its folder's, where all files have one name."""
     paths: list[tuple[str, ...]] = []
-    for source in sources:
+    for source in (one.table.sources[0] for one in layouts):
         if source.endswith("]"):  # BOOK[SHEET]; a sheet's name cannot hold brackets
             book, _, sheet = source[:-1].rpartition("[")
             paths.append((PurePosixPath(book).stem, sheet))
@@ -190,7 +195,7 @@ def _file_names(sources: Sequence[str]) -> list[str]:
 
 def _name_graders(layouts: list[Layout], reading: Reading) -> None:
     if reading.grader_from_file_name:
-        for one, name in zip(layouts, _file_names([one.table.sources[0] for one in layouts]), strict=True):
+        for one, name in zip(layouts, _file_names(layouts), strict=True):
             if one.name not in _A_COLUMN_EACH:
                 one.took["grader_id"] = "the file's name"
                 one.table = one.table.with_columns({"grader_id": [name] * len(one.table)})

@@ -8,13 +8,15 @@ from itertools import chain, pairwise
 import numpy as np
 
 from whosaid.config.reading import Reading
-from whosaid.core.classes import number_in
+from whosaid.core.classes import class_key, number_in
 from whosaid.core.errors import Option, Unclear
+from whosaid.data.readers.candidates import agreement
 from whosaid.data.readers.columns import COUNTS, OCCASION, is_picture, listed, remark_words
 from whosaid.data.readers.header import shape
 from whosaid.data.readers.sql import quoted, repeating
 from whosaid.data.readers.table import LEFT_OUT, Layout, TextTable, column_key, stacked
 
+FILE_NAME = "#file"  # names no column, but the file or sheet of each row
 _TIME_OF_DAY = r"\d:\d\d:\d\d|^\d{10}"
 _DATE = r"\d\d[-/.]\w+[-/.]\d\d|\d/\d+/\d\d"
 _SUMMARY = (
@@ -126,11 +128,11 @@ def _require_regrades(repeats: TextTable, group: np.ndarray, item: str) -> None:
         is_planned = (kinds[key] == size).all() and len(size) >= 4 * values and not repeats.matching(key, _DATE)
         if remark_words(key) and not is_planned:
             continue
-        is_few = values <= min(max(12, 3 * size.max()), len(repeats) / 2)
+        is_few = values <= min(max(12, 3 * int(size.max())), len(repeats) / 2)
         if key in COUNTS:
             options[key] = [{"query": repeating("*", key), "columns": {"round": "repeat"}}]
         if is_few or 4 * repeats.kinds("image_id", key) <= 3 * len(repeats):  # then graders share its values
-            roles = ["grader_id"] * (repeats.kinds("grader_id") == 1) + ["question"] * is_few
+            roles = ["grader_id"] * (repeats.kinds("grader_id") == 1 and key not in COUNTS) + ["question"] * is_few
             roles += ["image_id"] * (values > repeats.kinds("image_id")) + ["round"]
             parts = f"select * replace (concat_ws('/', {item}, {quoted(key)}) as {item}) from file"  # such as each eye
             options.setdefault(key, []).extend({"columns": {role: repeats.name(key)}} for role in roles)
@@ -143,6 +145,24 @@ def _require_regrades(repeats: TextTable, group: np.ndarray, item: str) -> None:
             f"{repeats.place(0)}: a grader has several rows for one item, and {cause}. They may be questions, tags or "
             "regrades. Name the column with --column question=NAME or --column round=NAME, or put tags in one cell.",
             [*chain(*options.values())] or [{"query": "select *, row_number() over () as round from file"}],
+        )
+
+
+def require_regrades_across_files(table: TextTable) -> None:
+    """Graders agree with themselves no less than with each other, unless the files ask different things."""
+    if len(table.sources) == 1 or any(map(OCCASION.fullmatch, table.keys)):
+        return
+    table = table.where(table.filled("grade"))
+    repeats = table.where(_is_repeated(table.row_codes(pair := _pair_of(table))))
+    repeats = repeats.translated("grade", {text: class_key(text) for text in repeats.distinct("grade")})
+    repeats = repeats.with_columns({FILE_NAME: repeats.source_of_row.astype(str).tolist()})
+    own, others = (agreement(repeats, "image_id", "grade", key, *pair[2:]) for key in ("grader_id", FILE_NAME))
+    if len(repeats) and own < others - 0.1 - 2 / np.sqrt(repeats.kinds(*pair)):
+        raise Unclear(
+            f"{listed([table.sources[n] for n in np.unique(repeats.source_of_row)])} have the same graders and items, "
+            "but the graders agree with themselves less than with each other. Give different items different ids, or "
+            f"say what the files are with --column 'question={FILE_NAME}' or --column 'round={FILE_NAME}'.",
+            [{"columns": {role: FILE_NAME}} for role in ("question", "round")],
         )
 
 

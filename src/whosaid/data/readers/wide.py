@@ -162,7 +162,7 @@ def matrix_rows(
     marks = no_grade_keys(set(keys), reading, classes) | {"{}"}
     used = set(cells) - marks
     unknown = used.difference(map(class_key, [*classes, *reading.class_aliases, *reading.ungradable]))
-    odd = [key for key in used if not re.fullmatch(r"-?(?!99)\d[\d.,]*", key)]  # a letter, a dot or 99 among numbers
+    odd = [key for key in used if not re.fullmatch(r"-?\d[\d.,]*", key)]  # a letter or a sign among numbers
     is_full, doubtful = used == set(cells), ""
     is_signed = used <= {"-1", "1"} or any(key[0] == "-" for key in used - {"-1"})
     if is_full and not classes and len(odd) == 1 < len(used) - 1 < 12 and odd[0] in unknown:
