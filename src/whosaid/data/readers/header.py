@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import accumulate, zip_longest
+from itertools import accumulate
 
 from whosaid.core.errors import InputError
 from whosaid.data.readers.columns import is_picture, squeezed
@@ -62,7 +62,7 @@ def find_header(source: str, head: Mapping[int, Row], words: frozenset[str]) -> 
 
 def _headings(row: list[str], above: Row) -> list[str]:
     """Headings that repeat are joined to the merged cells above them, where that tells them apart."""
-    groups = accumulate((own for own, _ in zip_longest(above, row)), lambda left, own: own or left)
+    groups: Iterator[str] = accumulate([*above, *[""] * len(row)], lambda left, own: own or left)
     uses = Counter(filter(None, row))
     joined = [f"{group}.{own}" if group and uses[own] > 1 else own for group, own in zip(groups, row, strict=False)]
     return row if _has_twins(joined) else joined
