@@ -144,7 +144,7 @@ def test_a_table_about_the_items_is_not_taken_for_their_features(tmp_path):
     assert "about.csv: no column named features" in found.skipped[0]
 
 
-@pytest.mark.parametrize("name", ["Label", "labels", "class_id", "y_true", "Ground Truth"])
+@pytest.mark.parametrize("name", ["Label", "labels", "class_id", "y_true", "Ground Truth", "Patient No", "mrn"])
 def test_a_label_is_never_taken_for_a_feature(tmp_path, name):
     COLUMNS.assign(**{name: 1}).to_csv(tmp_path / "t.csv")
     with pytest.raises(InputError, match=f"'{name}' would give the answer away"):

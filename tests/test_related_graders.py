@@ -10,7 +10,7 @@ from hostile_crowds import SORTS, copied, hostile, lead, leaning_models, opinion
 from simulated_grades import answers
 from sklearn.linear_model import LogisticRegressionCV
 
-from whosaid import CrowdClassifier, find_consensus
+from whosaid import CrowdClassifier, InputError, find_consensus
 from whosaid.cli.main import main
 from whosaid.consensus.annotators import Annotators
 from whosaid.consensus.em import UNKNOWN
@@ -167,6 +167,62 @@ def test_check_names_the_blocs(tmp_path, capsys):
     assert [own["graders"] for own in json.loads(capsys.readouterr().out)["blocs"]] == [["g0", "g4"]]
     assert main(["check", f"{tmp_path}/grades.csv"]) == 0
     assert "g0, g4 give all but the same grades" in capsys.readouterr().out
+
+
+def judged():
+    """Three people, and four models that share a lean."""
+    random, truth, _ = people(0)
+    view = np.where(random.random(len(truth)) < 0.25, (truth + 1) % 3, truth)
+    table = table_of([answers(random, *own, 3) for own in [(truth, 0.9)] * 3 + [(view, 0.95)] * 4])
+    return table, table.grader_id > "g2"
+
+
+@pytest.mark.parametrize(
+    ("column", "plain", "models", "humans"),
+    [
+        ("grader_kind", "model", "LLM judge", "human"),
+        ("grader_kind", "model", "language_model", "trainee"),
+        ("grader_family", "gpt", "gpt", "N/A"),
+        ("grader_family", "gpt", "gpt", "Human"),
+    ],
+)
+def test_kinds_and_families_are_read_as_they_are_meant(column, plain, models, humans):
+    table, is_model = judged()
+    found, expected = (
+        find_consensus(table.assign(**{column: np.where(is_model, *own)})) for own in ((models, humans), (plain, ""))
+    )
+    assert np.array_equal(found.posterior, expected.posterior)
+    assert found.reliability["g0"] > found.reliability["g3"]
+
+
+def test_the_larger_of_two_camps_is_not_called_more_reliable():
+    assert set(find_consensus(judged()[0]).reliability.values()) == {None}
+
+
+def test_check_takes_kinds_from_the_table_of_graders_and_counts_a_family_once(tmp_path, capsys):
+    judged()[0].to_csv(tmp_path / "grades.csv", index=False)
+    rows = ["grader_id,grader_kind,grader_family", "g0,model,", *(f"g{number},model,gpt" for number in range(3, 7))]
+    (tmp_path / "graders.csv").write_text("\n".join(rows))
+    (tmp_path / "items.csv").write_text("image_id,a,site\nx,1,2")
+    (tmp_path / "c.yaml").write_text("data: {grades: grades.csv, graders: graders.csv, items: items.csv}")
+    main(["check", f"{tmp_path}/c.yaml", "--json", "--set", "data.group_column=site"])
+    summary = json.loads(capsys.readouterr().out)
+    models, family = (float(own["description"].split()[-1]) for own in summary["blocs"])
+    assert [own["reason"] for own in summary["blocs"]] == ["models", "family"]
+    assert family <= models <= family + 1.1
+    assert any("'site' names the groups, so it is no feature" in text for text in summary["problems"])
+
+
+def test_one_class_s_probability_is_not_dropped():
+    table = pd.DataFrame({"image_id": list("aabb"), "grader_id": ["ana", "net"] * 2, "grade": ["yes", "", "no", ""]})
+    with pytest.raises(InputError, match="Add a p_ column for each other class"):
+        find_consensus(table.assign(p_yes=[None, 0.9, None, 0.2]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_lone_rule_keeps_its_class():
+    table = pd.DataFrame({"image_id": list("abc"), "grader_id": "r", "grade": "spam", "grader_kind": "rule"})
+    assert find_consensus(table).grades == ["spam"] * 3
 
 
 @pytest.mark.parametrize("name", ["relevance", "label_only/youtube_rules", "label_only/trec_rules"])

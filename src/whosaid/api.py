@@ -181,10 +181,12 @@ def consensus_of(grades: Grades, method: str, known: np.ndarray) -> Consensus:
     limits.require_at_most(size, limits.CELLS, grades.table.sources[0], "items times classes", "Split the items up")
     if grades.question.answer_type != "class":
         return _of_ratings_or_tags(grades, method, known)
-    votes = grades.votes
+    votes, compared = grades.votes, compared_items(grades.votes, known)
     if method == AUTO:
         annotators = Annotators(votes, known)
         posterior, warnings = annotators.posterior, consensus_warnings(annotators, grades.grader_ids, grades.classes)
+        if not annotators.labels_decide:  # against an undecided vote, the larger camp would seem the better
+            compared &= ~annotators.undecided | (known != UNKNOWN)
         # The vote has a share in the consensus, and would speak for a grader whose codes are swapped.
         measure = anchored(normalised(annotators.evidence() + np.log(posterior.mean(axis=0) + 1e-9)), known)
     else:
@@ -193,7 +195,7 @@ def consensus_of(grades: Grades, method: str, known: np.ndarray) -> Consensus:
         if (known != UNKNOWN).any():
             warnings += contradicted_warnings(class_posterior(votes, method), known, grades.classes)
     labels, tied = most_likely(posterior, grades.image_ids)
-    weights = votes.weight * compared_items(votes, known)[votes.item]
+    weights = votes.weight * compared[votes.item]
     right, seen = (np.bincount(votes.grader, w) for w in (weights * measure[votes.item, votes.label], weights))
     reliability = _by_grader(grades, right / np.where(seen, seen, np.nan))
     names = np.array(grades.classes, object)[labels].tolist()

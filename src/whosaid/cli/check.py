@@ -8,10 +8,10 @@ from whosaid.config import Config
 from whosaid.config.backbone import Backbone
 from whosaid.core import messages
 from whosaid.core.errors import Problems
+from whosaid.data.graders import read_graders, with_graders_columns
 from whosaid.data.grades import usable_questions
 from whosaid.data.inputs import gather_inputs
 from whosaid.data.labels import scale_hints
-from whosaid.data.privileged import read_graders
 from whosaid.data.readers.grade_files import read_grade_files
 from whosaid.data.screening import ItemTraits
 from whosaid.data.set_aside import count_reasons
@@ -29,6 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     source, problems = GradeSource.of(arguments.paths, arguments), Problems()
     read = read_grade_files(source.sources, source.reading, source.asked.classes, problems)
+    graders = None
+    if read and source.config and source.config.data.graders:
+        with problems.noting():
+            graders = read_graders(source.config.data.graders, source.reading)
+            read.table = with_graders_columns(read.table, graders)
     # With a config, the run's own checks name the same faults.
     found = (
         usable_questions(read, source.reading, source.asked, Problems() if source.config else problems) if read else {}
@@ -36,10 +41,8 @@ def execute(arguments: argparse.Namespace) -> None:
     parts = {name: summarise(grades) | {"warnings": list(grades.warnings)} for name, grades in found.items()}
     warnings = warnings_of(found, read.warnings) if read and found else []
     for name, grades in found.items():
-        if source.config and source.config.data.graders:
-            with problems.noting():
-                graders = read_graders(source.config.data.graders, source.reading)
-                parts[name]["privileged_candidates"] += [key for key in graders.keys if not grades.table.has(key)]
+        if graders:
+            parts[name]["privileged_candidates"] += [key for key in graders.keys if not grades.table.has(key)]
         elif not source.config and grades.question.answer_type == "class":
             warnings += scale_hints(grades.classes, bool(source.asked.classes))
     summary: dict[str, Any] = {"grades": 0, "images": 0, "graders": 0, "classes": []}

@@ -205,6 +205,8 @@ def _ask_for_true_classes(arguments: argparse.Namespace, questions: dict[str, An
     ]
     if keys:
         print(f"Fill in its grade column, and name the file as {' and as '.join(keys)}")
+        if _run_folder(arguments.paths) is None:
+            print("Without a run, give it to `whosaid consensus` as --known")
         print("If you have labels from earlier rounds, keep all the files in one folder, and name that instead")
 
 

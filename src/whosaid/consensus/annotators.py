@@ -162,7 +162,7 @@ class Annotators:
         evidence, teacher = np.zeros_like(self._blind), self._teaching(teacher)
         if len(self._named) > 1 and len(self._ordinary.item):
             evidence += self._held_out.by_item @ np.log(self._held_out.likelihoods(teacher, strength, shared=True))
-        if len(self._choosers.item):
+        if len(self._named) > 1 and len(self._choosers.item):
             tally, heard = Tally(self._choosers), self._voices[:, None] > 0
             evidence += evidence_of_choosers(tally, teacher) + evidence_of_silence(tally, teacher * heard) * heard
         if (fixed := self.doubtful & self._blind.any(axis=1)).any():

@@ -111,16 +111,18 @@ def describe_blocs(blocs: Sequence[Bloc], grader_ids: Sequence[str]) -> str:
 
 
 def named_blocs(blocs: Sequence[Bloc], grader_ids: Sequence[str]) -> list[dict[str, Any]]:
-    """For JSON, the largest first."""
+    """For JSON, the largest first. Of `blocs`, the inner ones come first."""
+    worth = np.ones(len(grader_ids))
 
     def named(bloc: Bloc) -> dict[str, Any]:
         names, size = [grader_ids[grader] for grader in bloc.graders], len(bloc.graders)
         text = ", ".join(names[:8]) + (f" and {size - 8:,} more " if size > 8 else " ") + _REASONS[bloc.reason]
         if bloc.reason != "camp":
-            text += f"; together they count as {size / (1 + (size - 1) * bloc.correlation):.2g}"
+            worth[bloc.graders] /= 1 + max(worth[bloc.graders].sum() - 1, 0) * bloc.correlation
+            text += f"; together they count as {worth[bloc.graders].sum():.2g}"
         return {"graders": names, "reason": bloc.reason, "correlation": round(bloc.correlation, 3), "description": text}
 
-    return [named(bloc) for bloc in sorted(blocs, key=lambda bloc: -len(bloc.graders))]
+    return sorted(map(named, blocs), key=lambda own: -len(own["graders"]))
 
 
 class _Search:

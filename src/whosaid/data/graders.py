@@ -1,5 +1,6 @@
 """What the user declares about graders: their table, kinds and families, and the probabilities that they state."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from whosaid.config.reading import Database, Reading
-from whosaid.consensus.opinions import MODEL, PERSON, RULE
+from whosaid.consensus.opinions import MODEL, NO_FAMILY, PERSON, RULE
+from whosaid.core.classes import MISSING_MARKS, class_key
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.core.question import Question
 from whosaid.data.readers.answers import stated_probabilities
@@ -16,7 +18,8 @@ from whosaid.data.readers.files import read_table
 from whosaid.data.readers.table import TextTable
 
 KIND, FAMILY = "grader_kind", "grader_family"
-_KINDS = {"model": MODEL, "rule": RULE}
+_KINDS = {MODEL: re.compile(r"\b(model|llm|ai)s?\b"), RULE: re.compile(r"\b(rule|heuristic)s?\b")}
+_NO_FAMILY = MISSING_MARKS | {"", "none", "human", "person"}  # what people's rows are filled with
 
 
 def read_graders(pattern: str | Database, reading: Reading) -> TextTable:
@@ -37,15 +40,23 @@ def with_graders_columns(grades: TextTable, graders: TextTable, keys: Sequence[s
     )
 
 
+def _kind(text: str) -> int:
+    words = class_key(text).replace("_", " ")
+    return next((kind for kind, names in _KINDS.items() if names.search(words)), PERSON)
+
+
 def declared_in(grades: TextTable, question: Question) -> dict[str, Any]:
     """The optional arrays of `Opinions`, where the grades have something for them."""
     declared: dict[str, np.ndarray] = {}
     if grades.has(KIND):
         texts = grades.distinct(KIND)
-        kinds = np.array([_KINDS.get(text.strip().lower(), PERSON) for text in texts], np.int8)
+        kinds = np.array([_kind(text) for text in texts], np.int8)
         declared |= {"kind": kinds[grades.codes(KIND, texts)]} if kinds.any() else {}
-    if grades.has(FAMILY) and grades.filled(FAMILY).any():
-        declared["family"] = grades.codes(FAMILY, sorted({"", *grades.distinct(FAMILY)})).astype(np.int32) - 1
+    if grades.has(FAMILY):
+        texts = grades.distinct(FAMILY)
+        numbers = {key: number for number, key in enumerate(sorted(set(map(class_key, texts)) - _NO_FAMILY))}
+        families = np.array([numbers.get(class_key(text), NO_FAMILY) for text in texts], np.int32)
+        declared |= {"family": families[grades.codes(FAMILY, texts)]} if numbers else {}
     classes = question.classes if question.answer_type == "class" else ()
     rows, shares = stated_probabilities(grades, classes)
     if len(rows):

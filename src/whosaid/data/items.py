@@ -18,7 +18,7 @@ from whosaid.core import limits, storage
 from whosaid.core.errors import InputError
 from whosaid.core.text import decode_text
 from whosaid.data.feature_cells import feature_vectors
-from whosaid.data.readers.columns import REFERENCE_GRADES, find_column, squeezed, with_roles
+from whosaid.data.readers.columns import PATIENT, REFERENCE_GRADES, find_column, squeezed, with_roles
 from whosaid.data.readers.files import read_file
 from whosaid.data.readers.parquet import PARQUET_SUFFIXES, open_parquet
 from whosaid.data.readers.rows import without_totals
@@ -33,7 +33,7 @@ _PICTURES_IN_MEMORY = 32
 _OTHERS_IN_MEMORY = 1024
 _FEWEST_COUNTED, _MOST_COUNTED = 10, 100  # rows
 _ROW_COUNTER = re.compile(r"#1|unnamed:_0(\.\d+)?|_index_level_0_|level_0|index|\.\.\.1")  # of pandas and R
-_ANSWER = re.compile(r"(grade|label|class|target)(s|es|id|idx|index|label)?|ytrue|split|fold|graderid|patient(id)?")
+_ANSWER = re.compile(rf"(grade|label|class|target)(s|es|id|idx|index|label)?|ytrue|split|fold|graderid|{PATIENT}")
 WHOLE_FILE = -1
 
 

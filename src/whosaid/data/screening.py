@@ -21,6 +21,7 @@ from whosaid.core.formats import VERSIONS, digest
 from whosaid.core.store import read_sealed, write_sealed
 from whosaid.data.item_search import find_items, match_items, shortest_ids
 from whosaid.data.items import PICTURES, Content, Item, ItemForm, Location, item_key, try_items
+from whosaid.data.readers.table import column_key
 from whosaid.data.set_aside import BAD_ITEM, EXACT_COPY, MISSING_ITEM, SetAside
 from whosaid.data.splits import TRUSTED, outside_their_split
 from whosaid.inference.contents import NOUNS, Depth, ItemError, Kind, is_dicom, text_of, vector_of, wrong_length
@@ -82,6 +83,11 @@ def screen_items(
         kind=kind, columns=columns, id_column=data.columns.image_id, encoding=data.encoding, bit_depth=data.bit_depth
     )
     found = find_items([data.items], form)
+    if data.group_column and not columns and column_key(data.group_column) in map(column_key, found.form.columns):
+        raise InputError(
+            f"{data.items}: {data.group_column!r} names the groups, so it is no feature. Remove it here, or list the "
+            "features in data.feature_columns."
+        )
     matched, warnings = match_items(splits, found.items), list(found.warnings)
     set_aside = [
         SetAside(image_id, split, MISSING_ITEM, f"no {found.noun[:-1]} with this id in {data.items}")

@@ -12,7 +12,7 @@ from whosaid.config.reading import Database, Reading
 from whosaid.core.classes import class_key
 from whosaid.core.errors import InputError, bullet_list
 from whosaid.data.labels import answers_among
-from whosaid.data.readers.columns import REFERENCE_GRADES
+from whosaid.data.readers.columns import PATIENT, REFERENCE_GRADES
 from whosaid.data.readers.files import read_table
 from whosaid.data.readers.table import TextTable, column_key, joined
 from whosaid.data.set_aside import SetAside
@@ -22,7 +22,6 @@ SPLITS = ("train", "val", "test")
 TRUSTED = "trusted"
 STORED_SPLITS = ("train", TRUSTED, "val", "test")
 _RANKS = {"train": 0, TRUSTED: 0, "val": 1, "test": 2}
-_PATIENT = re.compile(r"patient(_?(id|uid|no|nr|num|number|code))?|mrn")
 NO_LABELS = TextTable.of("", ["image_id", "grade"], [[], []], np.arange(0))
 _SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -57,7 +56,7 @@ def _first_rows(table: TextTable, by: Sequence[str], column: str, fault: str, ke
 def read_groups(column: str | None, tables: Sequence[TextTable]) -> dict[str, str]:
     """Each item's group, from whichever tables have the column. Without a `column`, one of patients serves."""
     keys = (key for table in tables for key in table.keys)
-    if not (key := next(filter(column_key(column).__eq__ if column else _PATIENT.fullmatch, keys), None)):
+    if not (key := next(filter(column_key(column).__eq__ if column else re.compile(PATIENT).fullmatch, keys), None)):
         if not column:
             return {}
         raise InputError(

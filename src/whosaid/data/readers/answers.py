@@ -150,9 +150,16 @@ def probability_columns(table: TextTable) -> dict[str, str]:
 
 def with_probabilities_checked(table: TextTable, reading: Reading) -> TextTable:
     """Rows with probabilities and no grade get their most probable class. Only graders' own probabilities stay."""
-    if not (named := probability_columns(table)):
-        return table
     graded = table.filled("grade")
+    if not (named := probability_columns(table)):
+        for key in (key for key in table.keys if key.startswith("p_")):
+            is_class = class_key(table.heading(key)[2:]) in map(class_key, table.distinct("grade"))
+            if is_class and (alone := table.filled(key) & ~graded).any():
+                raise InputError(
+                    f"Some rows have {table.heading(key)} and no grade. Add a p_ column for each other class, or give "
+                    f"the row a grade:{table.places(alone)}"
+                )
+        return table
     if graded.all() and set(map(class_key, table.distinct("grade"))).isdisjoint(map(class_key, named.values())):
         return table
     filled = np.column_stack([table.filled(key) for key in named])

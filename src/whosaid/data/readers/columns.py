@@ -30,6 +30,7 @@ _USUAL = {
     "annotation_id": ("annotationid gradeid assignmentid classificationid",),
 }
 GRADE_COLUMNS = ("image_id", "grader_id", "grade")
+PATIENT = r"patient(_?(id|uid|no|nr|num|number|code))?|mrn"
 REFERENCE_GRADES = "gold goldlabel truth truelabel groundtruth gt reference adjudicated adjudicatedgrade finalgrade"
 GRADE_WORDS = frozenset(["grade", "grades", "score", "diagnosis", *_USUAL["grade"][0].split()])
 COUNTS = ("count", "counts", "n", "freq", "frequency")
