@@ -99,6 +99,34 @@ def test_copies_of_items_in_a_group_prove_nothing_more():
     table = crowd(items=40, group=20)[0]
     assert audit(table).replacement["llm"].can_replace
     assert audit(table, group_column="case").replacement["llm"].can_replace is False
+    found = audit(table.assign(case=table.case % 2), group_column="case").replacement["llm"]
+    assert found.can_replace is None and "30 groups of items" in found.verdict
+
+
+def test_one_group_is_worth_one_item():
+    table, _, truth = crowd()
+    graders = audit(table.assign(case="all"), truth, group_column="case").graders.values()
+    assert max(own.against_truth["accuracy"].low for own in graders) < 0.2
+
+
+def test_a_pass_that_a_constant_answer_would_get_says_so():
+    table = crowd(items=300)[0]
+    rare = table.assign(grade=np.where(table.image_id % 50 + table.grader_id.eq("llm"), "healthy", "ill"))
+    usual, blind = (audit(own).replacement["llm"] for own in (table, rare))
+    assert usual.can_replace and "would pass too" not in usual.verdict
+    assert blind.can_replace and "would pass too" in blind.verdict
+
+
+def test_a_reference_measures_its_own_question_and_its_unused_rows_are_named(caplog):
+    table, given, truth = crowd()
+    both = pd.concat([table.assign(question="a"), crowd(1)[0].assign(question="b")])
+    with pytest.raises(InputError, match="several questions"):
+        audit(both, truth)
+    reference = pd.DataFrame({"image_id": [*truth], "grade": [*truth.values()], "question": ["a", "B?"] * 30})
+    first, second = (own.graders["p0"] for own in audit(both, reference).questions.values())
+    assert first.against_truth["accuracy"].value == pytest.approx((given[:, 0] == reference.grade)[::2].mean())
+    assert second.adjudicated_items == 0 and "30 of the reference's 60 rows" in caplog.text
+    assert audit(table, pd.Series(truth)).graders == audit(table, truth).graders
 
 
 def test_the_published_rates(real_data):

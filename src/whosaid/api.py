@@ -30,7 +30,8 @@ from whosaid.core.answer_model import answer_columns
 from whosaid.core.errors import InputError, Problems
 from whosaid.core.question import AnswerType
 from whosaid.data.grades import Asked, Grades, usable_questions
-from whosaid.data.known import answer_text, known_labels
+from whosaid.data.known import answer_text, known_labels, with_grades
+from whosaid.data.readers.answers import with_aliases_resolved
 from whosaid.data.readers.grade_files import GRADE_COLUMNS, read_grade_files
 from whosaid.data.readers.table import TextTable
 from whosaid.data.splits import read_answers, read_groups
@@ -162,14 +163,23 @@ def audit(
 ) -> Audit:
     """`reference` is the ground truth, as a mapping or a table of image_id and grade. docs/audit.md has the rest."""
     questions = {"": grades} if isinstance(grades, Grades) else grades
-    if not (isinstance(questions, Mapping) and all(isinstance(own, Grades) for own in questions.values())):
+    if not (isinstance(questions, Mapping) and set(map(type, questions.values())) == {Grades}):
         questions = read_questions(questions)
+    tables, reading = [own.table for own in questions.values()], next(iter(questions.values())).reading
     if isinstance(reference, str | os.PathLike):
-        reference = read_answers(os.fspath(reference), "--reference", next(iter(questions.values())).reading)
-    tables = [own.table for own in questions.values()] + ([reference] if isinstance(reference, TextTable) else [])
+        reference = read_answers(os.fspath(reference), "--reference", reading)
+    elif hasattr(reference, "columns"):
+        if not ((reference := _in_memory(reference)).has("image_id") and reference.has("grade")):
+            raise InputError(f"The reference needs the columns image_id and grade, and has {reference.header_text()}.")
+        reference = with_aliases_resolved(reference, reading)
+    if isinstance(reference, TextTable):
+        tables.append(reference)
+        reference = with_grades(reference, questions.values())
+    elif (reference := dict({} if reference is None else reference)) and len(questions) > 1:
+        raise InputError("The grades answer several questions. Give the reference as a table with a column `question`.")
     groups, studies = read_groups(group_column, tables), []
     for own in questions.values():
-        truth = known_labels(reference or {}, own)
+        truth = known_labels(reference, own)
         truth = np.where(truth == UNKNOWN, np.nan, truth) if own.question.answer_type == "class" else truth
         its_groups = [groups.get(item, "") for item in own.image_ids]
         studies.append(Study(own.question, own.table, own.image_ids, its_groups, truth))

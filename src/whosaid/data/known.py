@@ -1,7 +1,7 @@
 """Known answers, which anchor a consensus."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,21 @@ def known_labels(known: Mapping[Any, Any] | str | os.PathLike[str] | TextTable, 
     if len(table) and not (table.among("image_id", grades.image_ids) & table.filled("grade")).any():
         raise InputError(f"{table.sources[0]}: no item here has grades. Use the same ids in both.")
     return _of_graded_items(table, grades)
+
+
+def with_grades(reference: TextTable, questions: Iterable[Grades]) -> TextTable:
+    """The rows that a grade can be compared with. A warning names the others, whose id or question may be misspelt."""
+    graded = np.zeros(len(reference), bool)
+    for grades in questions:
+        name = grades.question.name
+        asked = reference.among("question", [name, ""]) if name and reference.has("question") else True
+        graded |= reference.among("image_id", grades.image_ids) & asked
+    if not graded.all():
+        messages.warning(
+            f"{(~graded).sum():,} of the reference's {len(graded):,} rows measure nobody, because no grade has their "
+            f"image_id and question:{reference.places(~graded)}"
+        )
+    return reference.where(graded)
 
 
 def _of_question(table: TextTable, grades: Grades) -> TextTable:

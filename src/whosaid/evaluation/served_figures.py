@@ -69,7 +69,9 @@ def _worth(hits: np.ndarray, unit: np.ndarray) -> float:
     """As how many independent items the groups count."""
     share = hits.mean()
     variance = (np.bincount(unit, hits - share) ** 2).sum() / len(hits) ** 2
-    return float(np.clip(share * (1 - share) / variance, 1, len(hits))) if variance else len(np.unique(unit))
+    if variance < 1e-20:  # as with a single group, where only rounding keeps it from zero
+        return len(np.unique(unit))
+    return float(np.clip(share * (1 - share) / variance, 1, len(hits)))
 
 
 def share_of(hits: np.ndarray, unit: np.ndarray) -> Share | None:

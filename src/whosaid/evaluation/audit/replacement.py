@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import stdtr
 
-from whosaid.consensus.agreement import dots
+from whosaid.consensus.agreement import Points, dots
 from whosaid.consensus.jackknife import Jackknife, standard_error
 from whosaid.consensus.opinions import MODEL, PERSON
 from whosaid.core.question import Level
@@ -27,6 +27,7 @@ class Contests(NamedTuple):
     person: np.ndarray
     unit: np.ndarray
     lead: np.ndarray  # 1 where the person is nearer to the other people than the model is, 0 for a tie, and else -1
+    lead_over_constant: np.ndarray  # the same, against always giving the answer that is nearest to all the people's
 
 
 @dataclass(frozen=True)
@@ -45,35 +46,46 @@ def contests(study: Study) -> Iterator[tuple[str, Contests, list[str]]]:
     people = points.take(study.kind[points.grader] == PERSON)
     count, total, _, _ = people.by_item(len(study.item_ids))
     people, names = people.take(count[people.item] > 1), cell_hashes(pa.chunked_array([study.names]))
+    typical = np.argsort(people.square - 2 * people.mean @ people.mean.sum(axis=0) / max(len(people.item), 1))[:1]
+
+    def behind(rival: Points, person: Points) -> np.ndarray:
+        """The rival's mean distance from the item's other people, less this person's."""
+        nearer = dots(rival.mean - person.mean, total[person.item] - person.mean) / (count[person.item] - 1)
+        return (rival.square - person.square - 2 * nearer).round(13)
+
     for model in np.flatnonzero(study.kind == MODEL):
         row, its_rows = np.full(len(study.item_ids), -1), np.flatnonzero(points.grader == model)
         row[points.item[its_rows]] = its_rows
         person = people.take(row[people.item] >= 0)
-        item, rival = person.item, points.take(row[person.item])
-        # The model's mean distance from the item's other people, less this person's.
-        nearer = dots(rival.mean - person.mean, total[item] - person.mean) / (count[item] - 1)
-        behind = rival.square - person.square - 2 * nearer
-        by_item = np.bincount(item, behind / count[item], len(row)).round(12)
+        item = person.item
+        gaps = [behind(rival, person) for rival in (points.take(row[item]), people.take(typical.repeat(len(item))))]
+        by_item = np.bincount(item, gaps[0] / count[item], len(row)).round(10)
         worst = [study.item_ids[own] for own in np.argsort(-by_item, kind="stable")[:_SHOWN] if by_item[own] > 0]
-        yield study.names[model], Contests(names[person.grader], study.units[item], np.sign(behind.round(13))), worst
+        yield study.names[model], Contests(names[person.grader], study.units[item], *np.sign(gaps)), worst
 
 
 def judge(parts: Sequence[Contests], epsilon: float, worst: list[str]) -> Replacement:
     """Several questions' contests are pooled. Without groups, each person's test is the paper's t-test."""
-    person, unit, lead = map(np.concatenate, zip(*parts, strict=True))
+    person, unit, lead, lead_over_constant = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(person, kind="stable")
     everyone = np.split(order, np.unique(person[order], return_index=True)[1][1:])
-    tested = [rows for rows in everyone if len(rows) >= _FEWEST_ITEMS]
+    sizes = [len(np.unique(unit[rows])) for rows in everyone]
+    tested = [rows for rows, size in zip(everyone, sizes, strict=True) if size >= _FEWEST_ITEMS]
+    counted = "items" if sum(sizes) == len(unit) else "groups of items"
     shortage = (
-        f"cannot be judged yet. It takes {_FEWEST_PEOPLE} people who each share {_FEWEST_ITEMS} items with it and with "
-        f"another person, and there {'is' if len(tested) == 1 else 'are'} {len(tested)}. The busiest share "
-        f"{', '.join(map(str, sorted(map(len, everyone), reverse=True)[:_FEWEST_PEOPLE]))}."
+        f"cannot be judged yet. It takes {_FEWEST_PEOPLE} people who each share {_FEWEST_ITEMS} {counted} with it and "
+        f"with another person, and there {'is' if len(tested) == 1 else 'are'} {len(tested)}. The busiest share "
+        f"{', '.join(map(str, sorted(sizes, reverse=True)[:_FEWEST_PEOPLE]))}."
     )
     if not tested:
         return Replacement(None, None, None, 0, shortage, worst)
-    means = [Jackknife(unit[rows]).means(lead[rows], np.ones(len(rows))) for rows in tested]
-    t = np.array([(own[0] - epsilon) / max(standard_error(own), 1e-12) for own in means])
-    freedom = np.array([len(own) - 2 for own in means])
+
+    def t_tests(leads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        means = [Jackknife(unit[rows]).means(leads[rows], np.ones(len(rows))) for rows in tested]
+        t = [(own[0] - epsilon) / max(standard_error(own), 1e-12) for own in means]
+        return np.array(t), np.array([len(own) - 2 for own in means])
+
+    t, freedom = t_tests(lead)
     wins, advantage = _wins(t, freedom), float(np.mean([np.mean(lead[rows] <= 0) for rows in tested]))
     if len(tested) < _FEWEST_PEOPLE:
         return Replacement(wins / len(tested), advantage, None, len(tested), shortage, worst)
@@ -86,6 +98,8 @@ def judge(parts: Sequence[Contests], epsilon: float, worst: list[str]) -> Replac
     enough = [times for times in (2, 3, 5, 10) if 2 * _wins(t * times**0.5, freedom * times) >= len(tested)]
     if enough and not passes:
         verdict += f" At these rates, {enough[0]} times as many items might show it."
+    if passes and 2 * _wins(*t_tests(lead_over_constant)) >= len(tested):
+        verdict += " But always giving the most typical answer would pass too, so this shows little."
     return Replacement(wins / len(tested), advantage, passes, len(tested), verdict, worst)
 
 
