@@ -18,7 +18,7 @@ from whosaid import cli
 from whosaid.cli.main import main
 from whosaid.config.method_registry import TABLE_1
 from whosaid.core.mlflow_address import sqlite_uri
-from whosaid.evaluation.metrics import METRICS
+from whosaid.evaluation.metrics import BINARY_METRICS
 from whosaid.stages.table import STAGES
 
 
@@ -83,7 +83,7 @@ def test_mlflow_has_a_parent_and_a_child_for_each_method(demo):
         assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id
         assert len(child.inputs.dataset_inputs) == 3
         assert len(client.get_metric_history(child.info.run_id, "training/val_error")) > 3
-        for metric in set(METRICS) - {"qwk"}:
+        for metric in ("error", *BINARY_METRICS, "nll", "ece"):
             assert child.data.metrics[f"test_{metric}"] == results["methods"][method]["test"][metric]["mean"]
     version = client.get_model_version_by_alias("demo", "challenger")
     assert version.run_id == results["mlflow"]["method_runs"][results["selected"]]

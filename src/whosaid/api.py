@@ -77,7 +77,13 @@ def read_grades(
     """
     questions: dict[str, Any] = {question: {}} if question else {}
     found = read_questions(source, classes=classes, answer_type=answer_type, questions=questions, **options)
-    return only_question(found, "Name one with question=NAME, or read all with whosaid.read_questions")
+    grades = next(iter(found.values()))
+    if len(found) > 1:
+        raise InputError(
+            f"{grades.table.sources[0]}: the grades answer several questions ({', '.join(list(found)[:20])}). "
+            "Name one with question=NAME, or read all with whosaid.read_questions."
+        )
+    return grades
 
 
 def read_questions(
@@ -106,14 +112,6 @@ def read_questions(
     Attempt(sources, reading, asked).suggest(problems)
     problems.raise_any()
     return found
-
-
-def only_question(found: Mapping[str, Grades], cure: str) -> Grades:
-    grades = next(iter(found.values()))
-    if len(found) > 1:
-        names = ", ".join(list(found)[:20])
-        raise InputError(f"{grades.table.sources[0]}: the grades answer several questions ({names}). {cure}.")
-    return grades
 
 
 def validated(kind: type[Settings], options: Mapping[str, Any]) -> Settings:

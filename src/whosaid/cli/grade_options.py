@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from whosaid.api import only_question, validated
+from whosaid.api import validated
 from whosaid.cli.console import warn
 from whosaid.cli.options import add_overrides
 from whosaid.config import Config, load_config
@@ -96,9 +96,6 @@ class GradeSource(Attempt):
             print(describe_left_out(read.left_out), file=sys.stderr)
         warn(*warnings_of(found, read.warnings))
         return found
-
-    def read_one(self) -> Grades:
-        return only_question(self.read(), "Choose one with --question NAME")
 
 
 def warnings_of(found: Mapping[str, Grades], shared: Sequence[str]) -> list[str]:

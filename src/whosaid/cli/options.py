@@ -60,9 +60,9 @@ def staged_folder(address: str) -> Iterator[Path]:
         storage.copy_folder(scratch, address)
 
 
-def add_output_folder(parser: argparse.ArgumentParser, default: Path = DEFAULT_OUTPUT) -> None:
+def add_output_folder(parser: argparse.ArgumentParser) -> None:
     summary = "the folder with the MLflow database, caches and runs (default: %(default)s)"
-    parser.add_argument("--output", type=local_folder, default=default, metavar="DIR", help=summary)
+    parser.add_argument("--output", type=local_folder, default=DEFAULT_OUTPUT, metavar="DIR", help=summary)
 
 
 def _encoding(name: str) -> str | None:

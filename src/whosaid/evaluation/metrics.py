@@ -7,7 +7,6 @@ import numpy as np
 from whosaid.core.question import Question
 
 BINARY_METRICS = ("binary_error", "binary_auc", "spec_at_97_sens")
-METRICS = ("error", *BINARY_METRICS, "nll", "ece", "qwk")
 SENSITIVITY = 0.97
 _SMALLEST_PROBABILITY = 1e-12
 _CONFIDENCE_BINS = 15
