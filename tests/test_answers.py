@@ -22,6 +22,7 @@ from whosaid.consensus.graders.evidence import Names
 from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.ordered import shows_order
 from whosaid.core.question import Question
+from whosaid.data.labels import off_scale
 from whosaid.evaluation.metrics import answer_metrics
 
 RATING, TAGS = Question("", "rating", range=(0, 10)), Question("", "tags", tuple("abcdefgh"))
@@ -278,3 +279,42 @@ def test_tags_are_scikit_learns_multi_label():
     assert ours["average_precision"] == pytest.approx(
         100 * metrics.average_precision_score(truth, model.predict_proba(X))
     )
+
+
+@pytest.mark.parametrize("code", [999, 45, -1, -99])
+def test_a_rating_off_the_scale_is_refused_and_each_cure_works(code, tmp_path, capsys):
+    y = (np.arange(40)[:, None] % 4 + [1, 1, 1.5]).astype(float)
+    y[7, 1], X, file = code, np.arange(40.0)[:, None] % 4, tmp_path / "g.csv"
+    pd.DataFrame([row[:3] for row in rows_of(y, "", str)], columns=["item", "rater", "grade"]).to_csv(file, index=False)
+    check = ["check", str(file), "--answer-type=rating", "--json"]
+    assert main(check)
+    assert f"such as {code}, are outside 1 to 4.5" in capsys.readouterr().err
+    for cure, ends in (([f"--missing={code}"], [1, 4.5]), (["--range", "-100", "1000"], [-100, 1000])):
+        assert not main(check + cure)
+        assert json.loads(capsys.readouterr().out)["range"] == ends
+    with pytest.raises(ValueError, match=f"missing={code} for a gap"):
+        whosaid.CrowdRegressor().fit(X, y)
+    assert whosaid.CrowdRegressor(missing=code).fit(X, y).predict([[1]]) == pytest.approx(2.17, abs=0.05)
+
+
+def test_skewed_and_signed_scales_are_not_taken_for_codes():
+    random = np.random.default_rng(18)
+    skewed = [random.lognormal(size=300) for _ in range(100)]
+    assert np.mean([off_scale(own).any() for own in skewed]) <= 0.01
+    assert not any(off_scale(np.array(own)).any() for own in ([-1, 0, 1], [-1, 0, 1, 2], [0, 1, 10, 20, 50], [0, 100]))
+
+
+def test_empty_cells_among_tags_are_asked_about():
+    rows = [(f"i{n}", grader, ["a;b", "", "b"][n % 3]) for n in range(30) for grader in "xy"]
+    with pytest.raises(whosaid.InputError, match="may mean that no tag applies"):
+        whosaid.read_grades(rows, answer_type="tags")
+    assert len(whosaid.read_grades(rows, answer_type="tags", missing=[""])) == 40
+    found = whosaid.find_consensus(whosaid.read_grades(rows, answer_type="tags", class_aliases={"": "[]"}))
+    assert found.grades[:2] == ["a|b", "none"]
+
+
+def test_the_classifier_takes_joined_tags_for_classes_only_if_told():
+    X, y = np.arange(30.0)[:, None] % 3, ["a;b", "a", "b"] * 10
+    with pytest.raises(ValueError, match="'a;b' joins several answers"):
+        whosaid.CrowdClassifier().fit(X, y)
+    assert whosaid.CrowdClassifier(answer_type="class").fit(X, y).predict(X).tolist() == y

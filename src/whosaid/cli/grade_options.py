@@ -36,6 +36,7 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
         group.add_argument(flag, metavar=metavar, help=f"{summary}; may be repeated", **many)  # type: ignore[arg-type]
     group.add_argument("--answer-type", choices=get_args(AnswerType), help="default: class")
     group.add_argument("--classes", nargs="+", default=[], metavar="CLASS", help="default: the answers found")
+    group.add_argument("--range", nargs=2, type=float, metavar=("LOW", "HIGH"), help="of a rating's scale")
     group.add_argument("--layout", choices=("long", "wide", "transposed"), help="a row a grade, an item or a grader")
     group.add_argument("--query", metavar="SQL", help="reshape each table, which is called `file`, with DuckDB")
     group.add_argument("--encoding", metavar="NAME", help="such as cp1251 (default: UTF-8, UTF-16 or Windows-1252)")
@@ -72,13 +73,14 @@ class GradeSource(Attempt):
                 options[key] = value
         reading = validated(Reading, options)
         classes = tuple(arguments.classes[0].split(",") if len(arguments.classes) == 1 else arguments.classes)
-        flags = validated(AnswerSettings, {"classes": classes, "answer_type": arguments.answer_type})
+        answers = {"classes": classes, "answer_type": arguments.answer_type, "range": arguments.range}
+        flags = validated(AnswerSettings, answers)
         declared = config.questions if config else {}
         questions = {name: declared.get(name, QuestionSettings()) for name in arguments.question or declared}
         if config is None:
             return cls(paths, reading, Asked(flags, questions), None)
         changes = {"data": config.data.model_copy(update=dict(reading)), "questions": questions}
-        config = config.model_copy(update=changes | flags.given(("classes", "answer_type")))
+        config = config.model_copy(update=changes | flags.given(tuple(answers)))
         return cls(config.data.grades, reading, Asked(config, questions), config)
 
     def read(self) -> dict[str, Grades]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ValidatorFunctionWrapHandler, WrapValidator, field_validator
 
-from whosaid.config.section import Names, Section, Text
+from whosaid.config.section import Names, Section, Text, as_list
 
 _PASSWORD = re.compile(r"://[^/@]*:.*@|(pass(word|wd)?|pwd|token|secret|key)\w*(=|%3D)", re.IGNORECASE)
 
@@ -69,8 +69,8 @@ class Reading(Section):
     query: Text | None = None  # SQL that reshapes each table of grades, which it calls `file`
     encoding: Text | None = None
     grader_from_file_name: bool | None = None
-    class_aliases: dict[Text, Text] = {}  # noqa: RUF012 - pydantic copies it
-    missing: Names = ()
+    class_aliases: dict[str, Text] = {}  # noqa: RUF012 - pydantic copies it
+    missing: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
     exclude_graders: Names = ()
     ungradable: Names = ()
 

@@ -22,12 +22,12 @@ class Section(BaseModel):
     )
 
 
-def _listed(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
 Text = Annotated[str, Field(min_length=1)]
-Names = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
+Names = Annotated[tuple[Text, ...], BeforeValidator(as_list)]
 
 
 def suggestion(word: str, options: Iterable[str]) -> str:

@@ -18,8 +18,7 @@ from whosaid.core.classes import number_in
 from whosaid.core.errors import InputError, Problems
 from whosaid.core.question import Question
 from whosaid.data.graders import declared_in
-from whosaid.data.labels import answers_of, by_question, question_in, stray_class_warnings
-from whosaid.data.readers.answers import as_classes
+from whosaid.data.labels import answers_of, as_answers, by_question, question_in, stray_class_warnings
 from whosaid.data.readers.grade_files import GradeFiles
 from whosaid.data.readers.table import TextTable
 from whosaid.data.set_aside import absent_grader_warnings, exclude_grades
@@ -128,8 +127,7 @@ def usable_questions(read: GradeFiles, reading: Reading, asked: Asked, problems:
 
 
 def usable_grades(read: GradeFiles, reading: Reading, declared: Question) -> Grades:
-    table = read.table if declared.answer_type == "tags" else as_classes(read.table)
-    table, excluded = exclude_grades(table, reading, {})
+    table, excluded = exclude_grades(as_answers(read.table, declared, reading), reading, {})
     warnings = read.warnings + excluded.warnings
     question = question_in(declared, [table]) if len(table) else declared
     answers_of(table, question)

@@ -24,6 +24,7 @@ from whosaid.data.grades import skills
 from whosaid.data.labels import (
     answers_among,
     answers_of,
+    as_answers,
     by_question,
     question_in,
     require_two_classes,
@@ -183,8 +184,9 @@ def _questions(
         question, own = config.question(name), tables.get(name, grades.take(np.zeros(0, int)))
         val, test = (rows_about(name, reference.get(split, NO_LABELS), several) for split in ("val", "test"))
         known = rows_about(name, trusted, several)
+        own = as_answers(own, question, config.data)
         if question.answer_type != "tags":
-            own, val, test, known = map(as_classes, (own, val, test, known))
+            val, test, known = map(as_classes, (val, test, known))
         if provisional := not reference or (several and not len(test)):
             adjudicated = known.texts("image_id") + val.texts("image_id")
             with messages.about(name if several else ""):

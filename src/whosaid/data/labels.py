@@ -8,14 +8,16 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
+from whosaid.config.reading import Reading
 from whosaid.core import limits
 from whosaid.core.classes import MISSING_MARKS, class_key, infer_classes, looks_ordinal, number_in
 from whosaid.core.errors import InputError, Unclear, bullet_list
 from whosaid.core.question import NO_TAG, Question
-from whosaid.data.readers.answers import ticks_in
+from whosaid.data.readers.answers import as_classes, ticks_in
 from whosaid.data.readers.table import TextTable
 
 _MOST_STEPS, _BINS = 11, 8  # a scale with more steps is cut into bins
+_FAR = 6  # times as far from the scale's middle as the next rating
 _CLASS_CURE = "Correct the grade, or list it under classes, data.class_aliases or data.ungradable"
 
 
@@ -43,6 +45,20 @@ def rows_about(name: str, table: TextTable, several: bool) -> TextTable:
     return table
 
 
+def as_answers(grades: TextTable, declared: Question, reading: Reading) -> TextTable:
+    """Where `none` is never said, leaving out the empty cells might leave out every "no tag"."""
+    if declared.answer_type != "tags":
+        return as_classes(grades)
+    empty = ~grades.filled("grade")
+    if 20 * empty.sum() > len(grades) > empty.sum() and not (reading.missing or answers_among(grades, [NO_TAG]).any()):
+        raise InputError(
+            "An empty grade may mean that no tag applies, or that no answer was given. For the first, set "
+            "data.class_aliases: {'': '[]'} (--alias '=[]'), and for the second, data.missing: [''] (--missing ''):"
+            + grades.places(empty)
+        )
+    return grades
+
+
 def question_in(declared: Question, tables: Sequence[TextTable]) -> Question:
     """With what was not declared taken from the answers. The first table has the grades."""
     if declared.answer_type == "rating":
@@ -62,22 +78,38 @@ def question_in(declared: Question, tables: Sequence[TextTable]) -> Question:
     return replace(declared, classes=classes, ordinal=ordinal)
 
 
-def _require_classes(table: TextTable, question: str) -> None:
-    texts = [text for text in table.distinct("grade") if class_key(text) not in MISSING_MARKS]
-    numbers = np.array(list(map(number_in, texts)))
-    decimals = [text for text, number in zip(texts, numbers, strict=True) if np.isfinite(number) and number % 1]
+def joined_answers(texts: Sequence[str]) -> list[str]:
+    """Those that seem to be several tags."""
     keys = set(map(class_key, texts))
     parts = [set(map(class_key, ticks_in(text, keys))) - {""} for text in texts]
     uses = Counter(part for own in parts for part in own)
-    joined = [
+    return [
         text
         for text, own in zip(texts, parts, strict=True)
         if len(own) > 1 and ("|" in text or max(map(uses.__getitem__, own)) > 1)
     ]
+
+
+def off_scale(ratings: np.ndarray) -> np.ndarray:
+    """A mask of what seem to be slips, as 45 for 4.5, or codes for no answer. A few would shift every item's score."""
+    steps = np.unique(ratings)
+    if len(steps) < 3:
+        return np.zeros(len(ratings), bool)
+    middle = np.median(steps)
+    outer = np.sort(np.abs(steps - middle))[len(steps) // 2 :]
+    reach = outer[:-1][outer[1:] > _FAR * outer[:-1]].min(initial=np.inf)
+    is_code = steps[0] in (-1, -9) and steps[1] >= 0 and steps[-1] > 3
+    return (np.abs(ratings - middle) > reach) | (is_code & (ratings < 0))
+
+
+def _require_classes(table: TextTable, question: str) -> None:
+    texts = [text for text in table.distinct("grade") if class_key(text) not in MISSING_MARKS]
+    numbers = np.array(list(map(number_in, texts)))
+    decimals = [text for text, number in zip(texts, numbers, strict=True) if np.isfinite(number) and number % 1]
     mostly_numbers = 2 * np.isfinite(numbers).sum() > len(texts)
     for found, what, answer_type in (
         (decimals if mostly_numbers else [], "is a number with decimals", "rating"),
-        (joined, "joins several answers", "tags"),
+        (joined_answers(texts), "joins several answers", "tags"),
     ):
         if found:
             key = f"questions.{question}.answer_type" if question else "answer_type"
@@ -93,16 +125,18 @@ def _with_scale(declared: Question, tables: Sequence[TextTable]) -> Question:
     ratings = [answers_of(table, declared) for table in tables]
     listed = np.sort(declared.levels)
     ends = declared.range or (tuple(listed[[0, -1]].tolist()) if declared.classes else None)
-    for table, own in zip(tables, ratings, strict=True):
-        if ends and (outside := (own < ends[0]) | (own > ends[1])).any():
-            raise InputError(
-                f"Some ratings are outside {ends[0]:g} to {ends[1]:g}. Correct them, or list the mark under "
-                f"data.missing:{table.places(outside)}"
-            )
     every = np.concatenate(ratings)
     given = ratings[0] if len(ratings[0]) else every
     if not len(given):
         return declared
+    usual = every[~off_scale(every)]
+    low, high = ends or (float(usual.min()), float(usual.max()))
+    for table, own in zip(tables, ratings, strict=True):
+        if (outside := (own < low) | (own > high)).any():
+            raise InputError(
+                f"Some ratings, such as {own[outside][0]:g}, are outside {low:g} to {high:g}. Correct them, list the "
+                f"mark under data.missing (--missing), or give the scale's range (--range):{table.places(outside)}"
+            )
     steps = listed if declared.classes else np.unique(given)
     hundredths = np.rint(steps * 100)
     on_steps = np.allclose(hundredths, steps * 100, rtol=0) and np.abs(steps).max() < 1e12
@@ -111,7 +145,6 @@ def _with_scale(declared: Question, tables: Sequence[TextTable]) -> Question:
         steps = np.unique(np.quantile(given, (np.arange(_BINS) + 0.5) / _BINS, method="nearest"))
         steps = steps if len(steps) > 1 else np.array([given.min(), given.max()])
     names = tuple(dict.fromkeys(f"{value + 0.0:.12g}" for value in steps)) if declared.is_numbered else declared.classes
-    low, high = ends or (float(every.min()), float(every.max()))
     return replace(declared, classes=names, ordinal=True, range=(low, high), step=step)
 
 

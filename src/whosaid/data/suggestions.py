@@ -116,9 +116,10 @@ def _preview(option: Option, found: dict[str, Grades]) -> str:
     lines = [f"or in a config: {yaml.safe_dump(config, default_flow_style=True, width=1e9, allow_unicode=True)[1:-2]}"]
     for name, grades in list(found.items())[:5]:
         first = zip(*(grades.table.cells[key][:3].to_pylist() for key in GRADE_COLUMNS), strict=True)
+        answers = "{:g} to {:g}".format(*grades.question.range) if grades.question.range else listed(grades.classes)
         lines.append(
             f"{name + ': ' if name else ''}{len(grades):,} grades of {len(grades.image_ids):,} items by "
-            f"{len(grades.grader_ids):,} graders; {grades.question.answer_type}: {listed(grades.classes)}"
+            f"{len(grades.grader_ids):,} graders; {grades.question.answer_type}: {answers}"
         )
         lines += [
             f"  item {item[:40]!r}, grader {grader[:40]!r}, grade {grade[:40]!r}" for item, grader, grade in first

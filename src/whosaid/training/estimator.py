@@ -22,6 +22,7 @@ from whosaid.core.errors import bullet_list
 from whosaid.core.near_copies import with_near_copies
 from whosaid.core.outliers import wild_rows
 from whosaid.data.grades import Grades
+from whosaid.data.labels import joined_answers
 from whosaid.training.grade_arrays import OpenAnswers, Rows, labels_of_rows, ratings_of_rows, tags_of_rows
 
 
@@ -112,6 +113,11 @@ class CrowdClassifier(ClassifierMixin, _CrowdEstimator):
             self.classes_ = np.array(tags.question.classes) if named else np.arange(len(tags.question.classes))
             return self
         labels = labels_of_rows(rows, y, trusted, self.missing)
+        if not (self.answer_type or isinstance(y, Grades)) and (joined := joined_answers([*map(str, labels.classes)])):
+            raise ValueError(
+                f"{joined[0]!r} joins several answers. Pass whosaid.read_grades(..., answer_type='tags') as y, or set "
+                "answer_type='class' if each such answer is one class."
+            )
         opinions = anchored(labels.votes.mean_opinions(), labels.known)
         kept, numbers = _usable(rows, groups, opinions)
         items = LabelledItems(rows.features, labels.votes, labels.known, numbers)

@@ -16,6 +16,7 @@ from whosaid.consensus.opinions import Opinions
 from whosaid.core.classes import class_key, looks_ordinal
 from whosaid.core.question import Question
 from whosaid.data.grades import Grades
+from whosaid.data.labels import off_scale
 
 _ROWS_TO_TELL = 20  # a column of ids from a grader who happened to name each class once
 _AGREED_ON, _BY_CHANCE = 0.3, 0.1  # kappa of "the answer is -1": from which it is a class, and up to which a gap
@@ -80,13 +81,19 @@ def labels_of_rows(given: Rows, y: Any, trusted: Any, missing: Any) -> Labels:
 
 
 def ratings_of_rows(given: Rows, y: Any, trusted: Any, missing: Any) -> OpenAnswers:
-    rows, missing, known = given.ids, [] if missing is None else missing, np.full(len(given), np.nan)
+    rows, gaps, known = given.ids, [] if missing is None else missing, np.full(len(given), np.nan)
     if isinstance(y, Grades):
         rows, answers = _answers_in(given, y, "rating")
     else:
-        item, grader, ratings = _answers(_cells(rows, y, "y"), missing)
-        answers = Answers.collapsed(item, grader, _numbers(ratings, "y"), len(rows))
-    places, ratings = _trusted_answers(rows, _trusted_in_fold(given, trusted), missing, pd.Series())
+        item, grader, ratings = _answers(_cells(rows, y, "y"), gaps)
+        numbers = _numbers(ratings, "y")
+        if missing is None and len(odd := numbers[off_scale(numbers)]):
+            raise ValueError(
+                f"y has {odd[0]:g}, which is off the scale of its other ratings. Correct it, or pass "
+                f"missing={odd[0]:g} for a gap, or missing=[] for a rating."
+            )
+        answers = Answers.collapsed(item, grader, numbers, len(rows))
+    places, ratings = _trusted_answers(rows, _trusted_in_fold(given, trusted), gaps, pd.Series())
     known[places] = _numbers(ratings, "trusted")
     return OpenAnswers(Question(answer_type="rating"), answers, known)
 
