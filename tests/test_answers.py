@@ -283,7 +283,7 @@ def test_tags_are_scikit_learns_multi_label():
 
 @pytest.mark.parametrize("code", [999, 45, -1, -99])
 def test_a_rating_off_the_scale_is_refused_and_each_cure_works(code, tmp_path, capsys):
-    y = (np.arange(40)[:, None] % 4 + [1, 1, 1.5]).astype(float)
+    y = (np.arange(40)[:, None] % 4 + [1, 1.25, 1.5])
     y[7, 1], X, file = code, np.arange(40.0)[:, None] % 4, tmp_path / "g.csv"
     pd.DataFrame([row[:3] for row in rows_of(y, "", str)], columns=["item", "rater", "grade"]).to_csv(file, index=False)
     check = ["check", str(file), "--answer-type=rating", "--json"]
@@ -294,7 +294,7 @@ def test_a_rating_off_the_scale_is_refused_and_each_cure_works(code, tmp_path, c
         assert json.loads(capsys.readouterr().out)["range"] == ends
     with pytest.raises(ValueError, match=f"missing={code} for a gap"):
         whosaid.CrowdRegressor().fit(X, y)
-    assert whosaid.CrowdRegressor(missing=code).fit(X, y).predict([[1]]) == pytest.approx(2.17, abs=0.05)
+    assert whosaid.CrowdRegressor(missing=code).fit(X, y).predict([[1]]) == pytest.approx(2.25, abs=0.05)
 
 
 def test_skewed_and_signed_scales_are_not_taken_for_codes():

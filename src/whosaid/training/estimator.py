@@ -167,8 +167,9 @@ class CrowdClassifier(ClassifierMixin, _CrowdEstimator):
 class CrowdRegressor(RegressorMixin, _CrowdEstimator):
     """A regression that learns from several graders' ratings, each with their own harshness, scale and precision.
 
-    `missing` is a value of `y`, or several, that are gaps beside None, NaN and "". After `fit`, `consensus_` has each
-    training item's score, and `interval_of_` says what the intervals hold.
+    `missing` is a value of `y`, or several, that are gaps beside None, NaN and "". Without it, a value off the
+    others' scale is refused. After `fit`, `consensus_` has each training item's score, and `interval_of_` says what the
+    intervals hold.
 
     >>> import numpy as np, whosaid
     >>> random = np.random.default_rng(0)
@@ -201,7 +202,8 @@ class CrowdRegressor(RegressorMixin, _CrowdEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², against each item's mean rating."""
         predicted = self.predict(X)
-        means = ratings_of_rows(self._rows(X), y, None, self.missing).answers.means()
+        missing = [] if self.missing is None else self.missing  # a few test rows do not show the scale
+        means = ratings_of_rows(self._rows(X), y, None, missing).answers.means()
         weights = has_label(means) * (1 if sample_weight is None else np.asarray(sample_weight))
         return float(r2_score(np.nan_to_num(means), predicted, sample_weight=weights))
 
