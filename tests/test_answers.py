@@ -283,7 +283,7 @@ def test_tags_are_scikit_learns_multi_label():
 
 @pytest.mark.parametrize("code", [999, 45, -1, -99])
 def test_a_rating_off_the_scale_is_refused_and_each_cure_works(code, tmp_path, capsys):
-    y = (np.arange(40)[:, None] % 4 + [1, 1.25, 1.5])
+    y = np.arange(40)[:, None] % 4 + [1, 1.25, 1.5]
     y[7, 1], X, file = code, np.arange(40.0)[:, None] % 4, tmp_path / "g.csv"
     pd.DataFrame([row[:3] for row in rows_of(y, "", str)], columns=["item", "rater", "grade"]).to_csv(file, index=False)
     check = ["check", str(file), "--answer-type=rating", "--json"]
@@ -311,6 +311,7 @@ def test_empty_cells_among_tags_are_asked_about():
     assert len(whosaid.read_grades(rows, answer_type="tags", missing=[""])) == 40
     found = whosaid.find_consensus(whosaid.read_grades(rows, answer_type="tags", class_aliases={"": "[]"}))
     assert found.grades[:2] == ["a|b", "none"]
+    assert whosaid.read_grades(rows, answer_type="class", class_aliases={"": "[]"}).classes == ("a;b", "b")
 
 
 def test_the_classifier_takes_joined_tags_for_classes_only_if_told():

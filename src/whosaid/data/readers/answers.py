@@ -124,7 +124,7 @@ def ticks_in(text: str, answers: set[str]) -> list[str]:
 def with_tags_joined(table: TextTable, reading: Reading, classes: Sequence[str]) -> TextTable:
     """Tags in one cell are joined by `|`, with their aliases resolved, and an empty list is `none`."""
     aliases = _aliases(reading)
-    whole = set(map(class_key, [*classes, *aliases.values(), *reading.ungradable, *reading.missing]))
+    whole = set(map(class_key, [*classes, *aliases.values(), *reading.ungradable, *reading.missing])) - {EMPTY_LIST}
     answers, joined = set(map(class_key, table.distinct("grade"))), {}
     for text in table.matching("grade", r"[|;,\n]|^\[\]$|\]\s*\["):
         tags = [] if text == EMPTY_LIST else ticks_in(text, answers)
