@@ -292,6 +292,7 @@ def test_a_rating_off_the_scale_is_refused_and_each_cure_works(code, tmp_path, c
     for cure, ends in (([f"--missing={code}"], [1, 4.5]), (["--range", "-100", "1000"], [-100, 1000])):
         assert not main(check + cure)
         assert json.loads(capsys.readouterr().out)["range"] == ends
+    assert whosaid.read_grades(file, answer_type="rating", range=(-100, 1000)).question.range == (-100, 1000)
     with pytest.raises(ValueError, match=f"missing={code} for a gap"):
         whosaid.CrowdRegressor().fit(X, y)
     assert whosaid.CrowdRegressor(missing=code).fit(X, y).predict([[1]]) == pytest.approx(2.25, abs=0.05)

@@ -66,6 +66,7 @@ def read_grades(
     *,
     classes: Sequence[object] = (),
     answer_type: AnswerType | None = None,
+    range: tuple[float, float] | None = None,
     question: str | None = None,
     **options: Any,
 ) -> Grades:
@@ -76,7 +77,9 @@ def read_grades(
     exclude_graders and ungradable.
     """
     questions: dict[str, Any] = {question: {}} if question else {}
-    found = read_questions(source, classes=classes, answer_type=answer_type, questions=questions, **options)
+    found = read_questions(
+        source, classes=classes, answer_type=answer_type, range=range, questions=questions, **options
+    )
     grades = next(iter(found.values()))
     if len(found) > 1:
         raise InputError(
@@ -91,12 +94,13 @@ def read_questions(
     *,
     classes: Sequence[object] = (),
     answer_type: AnswerType | None = None,
+    range: tuple[float, float] | None = None,
     questions: Mapping[str, Mapping[str, Any]] | None = None,
     **options: Any,
 ) -> dict[str, Grades]:
     """As `read_grades`, for every question of the source. The keywords are the config's keys."""
     asked = Asked(
-        validated(AnswerSettings, {"classes": tuple(map(str, classes)), "answer_type": answer_type}),
+        validated(AnswerSettings, {"classes": tuple(map(str, classes)), "answer_type": answer_type, "range": range}),
         {name: validated(QuestionSettings, own) for name, own in (questions or {}).items()},
     )
     reading, problems = validated(Reading, options), Problems()
