@@ -11,5 +11,4 @@ data:
   reference: ../../shared/data/mitoses/gold.csv
 methods: [bn, kernel-em]
 replicates: 1
-training: {epochs: 6}
 backbone: {name: resnet18, image_size: 64, mode: finetune}

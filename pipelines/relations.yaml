@@ -2,8 +2,6 @@
 # of others gives the test labels (Dumitrache, Aroyo and Welty, FEVER 2018).
 #
 #   whosaid run pipelines/relations.yaml
-#
-# docs/questions.md has the expected scores.
 name: relations
 data:
   grades: ../../shared/data/relations/grades.csv

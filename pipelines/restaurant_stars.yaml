@@ -2,8 +2,6 @@
 # model (Abraham et al., CEBaB, 2022).
 #
 #   whosaid run pipelines/restaurant_stars.yaml
-#
-# docs/questions.md has the expected scores.
 name: restaurant_stars
 data:
   grades: ../../shared/data/restaurant_stars/grades.csv
