@@ -83,7 +83,7 @@ def test_the_model_is_not_behind_a_regression_on_the_vote(sort):
 
 
 @pytest.mark.parametrize("exact", [1.0, 0.9])
-@pytest.mark.parametrize("count", [2, 5])
+@pytest.mark.parametrize("count", [1, 2, 5])
 def test_copies_count_once_and_get_nobody_excluded(exact, count):
     random, truth, crowd = people(count)
     script = random.integers(3, size=len(truth))
