@@ -17,6 +17,7 @@ from unittest.mock import patch
 from project import Project
 
 from whosaid.cli.main import main
+from whosaid.core.formats import read_json
 
 OUTPUT = Path("whosaid-output")
 SETTINGS = {"methods": ["dn"], "replicates": 1}
@@ -51,6 +52,8 @@ def _pack(archive_path):
     project.settings |= SETTINGS
     for number, overrides in ((1, WEAK), (2, BETTER)):
         assert main(["run", str(project.write()), *overrides]) == 0
+        if not read_json(OUTPUT / "verdict.json")["promoted"]:
+            assert main(["promote", "small"]) == 0
         assert main(["predict", f"models:/small/{number}", "images", f"--output=predicted-{number}.csv"]) == 0
     assert main(["regrade", str(OUTPUT), "--output=queue.csv"]) == 0
     assert main(["run", str(project.write()), *BATCH]) == 0
