@@ -16,6 +16,7 @@ from whosaid.cli.main import main
 from whosaid.core.mlflow_address import sqlite_uri
 from whosaid.evaluation.abstention_fitting import Embedded, fit_abstention
 from whosaid.inference.abstention import UNFAMILIAR, UNGRADABLE, Abstention
+from whosaid.inference.text_encoders import HashedWords
 from whosaid.training.features.records import read_embeddings
 
 STRIPES = np.uint8(255 * (np.indices((8, 8)).sum(axis=0) % 2))
@@ -44,6 +45,15 @@ def test_few_ordinary_items_are_called_unfamiliar(count, width, copies):
         (fitted(items(count, seed, width)[units], units=units).reasons(new) != "").mean() for seed in range(1, 21)
     ]
     assert 0.002 < np.mean(shares) <= 0.03
+
+
+def test_texts_with_new_rare_words_are_not_unfamiliar():
+    shares = []
+    for random in map(np.random.default_rng, range(5)):
+        vectors = HashedWords(4096).encode([" ".join(map(str, words)) for words in random.zipf(1.2, (300, 20))])
+        embedded = Embedded(vectors[:100], np.arange(100), vectors[100:110], vectors[:0], False)
+        shares.append((fit_abstention(embedded, 2).reasons(vectors[110:]) != "").mean())
+    assert np.mean(shares) <= 0.03
 
 
 def test_an_item_in_range_but_off_the_datas_plane_is_unfamiliar():

@@ -40,7 +40,11 @@ def fit_abstention(embedded: Embedded, false_alarms: float) -> Abstention:
     random, share = np.random.default_rng(0), false_alarms / 100
     sample = random.permutation(len(embedded.train))[:_MOST_ITEMS]
     train = embedded.train[sample]
-    fit = partial(_fit_gaussian, mixed_units=embedded.mixed_units)
+    # A dimension that hardly varies would otherwise drown out the others whenever it does. The folds share this floor,
+    # because a rare word's spread shrinks as items are added, and their distances would be too short.
+    spread = ordinary_moments(train)[1]
+    floor = 0.25 * np.median(spread[spread > 0]) if spread.any() else 1.0
+    fit = partial(_fit_gaussian, floor=floor, mixed_units=embedded.mixed_units)
     gaussian = fit(train)
     folds = [_Fold(fit(train[~out]), train[out]) for out in _folds(embedded.train_units[sample], random)]
     on_train = np.concatenate([[], *(fold.gaussian.distances(fold.held_out) for fold in folds)])
@@ -69,10 +73,8 @@ def _exceeded_by(values: np.ndarray, share: float) -> float:
     return float(np.sort(values)[rank - 1])
 
 
-def _fit_gaussian(embeddings: np.ndarray, mixed_units: bool) -> Gaussian:
+def _fit_gaussian(embeddings: np.ndarray, floor: float, mixed_units: bool) -> Gaussian:
     mean, spread = ordinary_moments(embeddings)
-    # A dimension that hardly varies would otherwise drown out the others whenever it does.
-    floor = 0.25 * np.median(spread[spread > 0]) if spread.any() else 1.0
     scale = np.where(mixed_units & (spread > 0), spread, np.maximum(spread, floor))
     gaussian = Gaussian(mean, scale, np.zeros((len(mean), 0)), _DRAWN_IN if mixed_units else np.inf)
     standard = gaussian.standardised(embeddings)
