@@ -35,7 +35,7 @@ def joined_details(form: Form, details: Mapping[str, str]) -> str:
 def headline(results: RunResults, role: str) -> str:
     version = f"Version {results.mlflow.model_version}"
     if isinstance(results, JointResults):
-        return f"{version} {role}: it answers {', '.join(results.questions)}."
+        return f"{version}, which answers {', '.join(results.questions)}, {role}."
     return f"{version} ({results.selected}) {role}: it has {finding(results)}."
 
 
