@@ -14,11 +14,10 @@ from whosaid.consensus.blocs import Bloc, Blocs, find_blocs
 from whosaid.consensus.choosers import choosers, evidence_of_choosers, evidence_of_silence
 from whosaid.consensus.confusion import STRENGTHS, HeldOut
 from whosaid.consensus.em import FEWEST_COMPARED, PRIOR_ACCURACY, UNKNOWN, Tally, anchored, normalised
-from whosaid.consensus.model_choice import independent_consensus
+from whosaid.consensus.model_choice import MOST_VOTE_ODDS, independent_consensus
 from whosaid.consensus.opinions import Opinions
 from whosaid.consensus.trusted import Lesson, taught
 
-_MOST_VOTE_ODDS = 10.0
 _GRADES_A_LEVEL, _LEVELS = 50, 5
 _OVERRULED = 0.05  # of the items: where trusted labels change more, the graders were not as EM took them
 _MOST_PARTIES = 8
@@ -58,7 +57,7 @@ class Annotators:
         if in_em.any():
             # The more graders are known to be related, the less EM is to be trusted with the rest.
             discounted = 1 - ordinary.weight.sum() / _count(ordinary, ordinary.grader, slice(None)).sum()
-            found = independent_consensus(ordinary.of_items(in_em), min(np.exp(15 * discounted), _MOST_VOTE_ODDS))
+            found = independent_consensus(ordinary.of_items(in_em), min(np.exp(15 * discounted), MOST_VOTE_ODDS))
             self.undecided |= in_em & (found is None)
 
         posterior = ordinary.mean_opinions()

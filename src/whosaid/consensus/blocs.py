@@ -25,7 +25,7 @@ _MOST_TESTS = 100
 _MOST_TESTED_ITEMS = 5000
 _NOTABLE = 0.3  # the least correlation that makes a bloc; people who find the same items hard stay below it
 _SLIGHT = 0.15  # unless it is beyond doubt
-_STRANGERS = 20  # graders, who are too many to be one bloc
+STRANGERS = 20  # graders, who are too many to be one bloc
 _SURE = 3.0  # standard errors
 _ASSUMED, _ASSUMED_ERROR = 0.6, 0.25  # the correlation of declared relatives, before the grades have their say
 
@@ -232,7 +232,7 @@ class _Search:
         for members, excess in self._suspects(graders):
             if not free[members].all():
                 continue
-            if excess.others >= max(3 * members.sum(), _STRANGERS):
+            if excess.others >= max(3 * members.sum(), STRANGERS):
                 self._join(members, "mistakes", min(excess.correlation + excess.error, 1))
             elif declared or not excess.is_beyond_doubt:
                 continue

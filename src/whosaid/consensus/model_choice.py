@@ -7,6 +7,7 @@ of all the grades would give one model everything, though to predict grades bett
 
 import numpy as np
 
+from whosaid.consensus.blocs import STRANGERS
 from whosaid.consensus.confusion import (
     STRENGTHS,
     HeldOut,
@@ -23,6 +24,7 @@ from whosaid.consensus.ordered import shows_order
 
 _ENOUGH_HELD_OUT = 20_000  # grades
 _CORRELATIONS = np.linspace(0, 1, 21) ** 2
+MOST_VOTE_ODDS = 10.0
 _MOST_OVERTURNED = 0.25
 _FAR_BETTER = 0.1  # nats a grade
 _INDEPENDENT = 0.05  # the correlation up to which matrices explain the grades, and may overturn any share
@@ -45,6 +47,11 @@ def independent_consensus(opinions: Opinions, vote_odds: float = 1.0) -> np.ndar
 
     accuracy = common_accuracy(opinions)
     fits = [held_out.fit(matrix, strength), held_out.fit(plain, np.inf), _fit_of_vote(held_out, accuracy)]
+    best = (matrix, strength) if fits[0].mean() > fits[1].mean() else (plain, np.inf)
+    correlation = _correlation(held_out, *best, sampled)
+    # On a small panel that errs together, who agrees most with the rest may only be the most typical.
+    if correlation > _INDEPENDENT and np.count_nonzero(np.bincount(opinions.grader)) < STRANGERS:
+        vote_odds = MOST_VOTE_ODDS
     weights = normalised(np.mean(fits, axis=1)[None] + np.log([1, 1, vote_odds]))[0]
     vote = normalised(opinions.totals() * _log_odds(accuracy, opinions.n_classes))
     mixed = weights[0] * matrix + weights[1] * plain + weights[2] * vote
@@ -54,8 +61,7 @@ def independent_consensus(opinions: Opinions, vote_odds: float = 1.0) -> np.ndar
         # Matrices fit the grades a little better even where they err more. Far better means other codes.
         if (fits[0] - fit).sum() < _FAR_BETTER * sampled.sum():
             mixed = (mixed + ordered) / 2
-    best = (matrix, strength) if weights[0] > weights[1] else (plain, np.inf)
-    return _tempered(mixed, graders, _correlation(held_out, *best, sampled))
+    return _tempered(mixed, graders, correlation)
 
 
 def _freest_matrices(held_out: HeldOut, start: np.ndarray) -> tuple[np.ndarray, float]:
