@@ -1,6 +1,7 @@
 """Ratings, tags and several questions, from grades alone and in the estimators. All crowds here are simulated."""
 
 import json
+import shlex
 from dataclasses import replace
 from itertools import product
 from xml.etree import ElementTree
@@ -320,3 +321,12 @@ def test_the_classifier_takes_joined_tags_for_classes_only_if_told():
     with pytest.raises(ValueError, match="'a;b' joins several answers"):
         whosaid.CrowdClassifier().fit(X, y)
     assert whosaid.CrowdClassifier(answer_type="class").fit(X, y).predict(X).tolist() == y
+
+
+def test_a_row_a_tag_is_offered_the_query_that_joins_them(tmp_path, capsys):
+    rows = [(f"i{n}", grader, tag) for n in range(12) for grader in "xyz" for tag in ["ab", "c", "bc"][n % 3]]
+    pd.DataFrame(rows[1:], columns=["Task", "Worker", "Label"]).to_csv(file := tmp_path / "g.csv", index=False)
+    assert main(["check", str(file), "--json"])
+    flags = shlex.split(json.loads(capsys.readouterr().out)["suggestions"][0])
+    assert not main(["consensus", str(file), *flags, "--output", str(tmp_path / "out.csv")])
+    assert pd.read_csv(tmp_path / "out.csv")["grade"].value_counts().to_dict() == {"a|b": 4, "c": 4, "b|c": 4}

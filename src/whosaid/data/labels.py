@@ -50,7 +50,8 @@ def as_answers(grades: TextTable, declared: Question, reading: Reading) -> TextT
     if declared.answer_type != "tags":
         return as_classes(grades)
     empty = ~grades.filled("grade")
-    if 20 * empty.sum() > len(grades) > empty.sum() and not (reading.missing or answers_among(grades, [NO_TAG]).any()):
+    is_usual = max(2, len(grades) / 20) < empty.sum() < len(grades)
+    if is_usual and not (reading.missing or answers_among(grades, [NO_TAG]).any()):
         raise InputError(
             "An empty grade may mean that no tag applies, or that no answer was given. For the first, set "
             "data.class_aliases: {'': '[]'} (--alias '=[]'), and for the second, data.missing: [''] (--missing ''):"

@@ -103,7 +103,8 @@ def with_findings_marked(layout: Layout, is_plain: bool) -> TextTable:
     repeats, group = table.take(rows), np.unique(pairs[rows], return_inverse=True)[1]
     classes, drawn = _kinds(repeats, group, "grade"), _kinds(repeats, group, *filter(_PLACE.fullmatch, table.keys)) > 1
     if is_plain and not drawn.any():
-        _require_regrades(repeats, group, quoted(column_key(layout.took.get("image_id", "image_id"))))
+        columns = [quoted(column_key(layout.took.get(role, role))) for role in ("grade", *_pair_of(table))]
+        _require_regrades(repeats, group, *columns)
     several, same = np.zeros((2, len(table)), bool)
     several[rows], same[rows] = (drawn & (classes > 1))[group], (drawn & (classes == 1))[group]
     same[rows[np.unique(group, return_index=True)[1]]] = False
@@ -115,8 +116,8 @@ def _kinds(table: TextTable, group: np.ndarray, *keys: str) -> np.ndarray:
     return np.bincount(np.unique(group * len(table) + table.row_codes(keys)) // len(table))
 
 
-def _require_regrades(repeats: TextTable, group: np.ndarray, item: str) -> None:
-    """`item` is the file's column of ids, in SQL."""
+def _require_regrades(repeats: TextTable, group: np.ndarray, grade: str, item: str, *others: str) -> None:
+    """The texts are the file's columns in SQL. The `others` name the grader and the question."""
     size, kinds = np.bincount(group), {key: _kinds(repeats, group, key) for key in ("grade", *repeats.keys[:100])}
     telling = [key for key in kinds if key in COUNTS or 2 * (kinds[key] > 1).sum() > len(size)]
     options: dict[str, list[Option]] = {}
@@ -141,10 +142,12 @@ def _require_regrades(repeats: TextTable, group: np.ndarray, item: str) -> None:
     if options or (len(size) >= 4 and (kinds["grade"] == size).all() and not is_dated):
         columns = listed([*map(repeats.heading, options)])
         cause = f"{columns} tells these rows apart" if options else "these grades never agree"
+        as_tags = f"select {', '.join([item, *others])}, string_agg({grade}, '|') as {grade} from file group by all"
+        as_rounds = "select *, row_number() over () as round from file"
         raise Unclear(
             f"{repeats.place(0)}: a grader has several rows for one item, and {cause}. They may be questions, tags or "
             "regrades. Name the column with --column question=NAME or --column round=NAME, or put tags in one cell.",
-            [*chain(*options.values())] or [{"query": "select *, row_number() over () as round from file"}],
+            [*chain(*options.values())] or [{"query": as_tags, "answer_type": "tags"}, {"query": as_rounds}],
         )
 
 
