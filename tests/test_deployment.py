@@ -19,12 +19,12 @@ import pandas as pd
 import pytest
 import requests
 import yaml
-from documented import block_with, shell_commands
+from documented import block_with, blocks, shell_commands
 from leaks import ids_found_in, vectors_found_in
 from PIL import Image
 from platforms import KubeflowApi, VertexApi, check_specification, containers_of, tasks_of
 from project import Project, digits, encoded, read_rows, write_rows
-from servers import answers, free_ports, running, stand_in
+from servers import ROOT, answers, free_ports, running, stand_in
 from slow import RUNS_SLOW, SLOW
 
 from whosaid.cli.main import main
@@ -332,11 +332,11 @@ def test_drift_is_told_and_written_while_mlflow_is_down(here, tmp_path, monkeypa
     assert (told, read_json(tmp_path / "d.json")["drifted"]) == (["drifted"], True)
 
 
-# The tests above run the first kind. The second needs a cluster, a container engine or a checkout to install.
+# The tests above run the first kind. The second needs a cluster, an engine, a server or a checkout to install.
 RUN_ABOVE = ("export MLFLOW_TRACKING_URI", "mlflow models serve", "printf")
-NOT_RUN = ("make ", "source ", "kubectl ", "whosaid submit", "whosaid schedule", "dask ")
+NOT_RUN = ("make ", "source ", "kubectl ", "whosaid submit", "whosaid schedule", "dask ", "curl ")
 OWN_TESTS = ("whosaid ui", "DaskRunner", "--containers")  # test_pipeline.py, test_dask.py, in_containers.py
-TRAINING_AGAIN = ("whosaid tune", "best.yaml", "simulated/config.yaml")
+TRAINING_AGAIN = ("whosaid tune", "best.yaml", "simulated/config.yaml", "run reviews.yaml")
 
 
 @pytest.fixture(scope="module")
@@ -352,10 +352,26 @@ def documented_files(trained):
     for grader, own in grades.groupby("grader_id"):
         own[["image_id", "grade"]].to_csv(folder / "exports" / f"{grader}.csv", index=False)
     responses = [json.dumps({"pick": grade}) for grade in grades["grade"]]
-    grades.drop(columns="grade").assign(response=responses).to_csv(folder / "log.csv", index=False)
+    grades.drop(columns="grade").assign(response=responses, phase="test").to_csv(folder / "log.csv", index=False)
     votes = grades.rename(columns={"grader_id": "by", "grade": "label"}).groupby("image_id")[["by", "label"]]
     lines = [json.dumps({"image_id": image_id, "votes": own.to_dict("records")}) for image_id, own in votes]
     (folder / "votes.jsonl").write_text("\n".join(lines))
+    write_reviews(folder)
+
+
+def write_reviews(folder):
+    """The text tutorial's config, on the simulated grades under other names."""
+    [config] = blocks(ROOT / "docs" / "tutorial-text.md", "yaml")
+    config = config.replace("grades.csv", "review-grades.csv").replace("intfloat/e5-small-v2", "hashing")
+    (folder / "reviews.yaml").write_text(config)
+    grades = pd.read_csv(folder / "grades.csv").drop(columns="seconds")
+    level = pd.factorize(grades["grade"])[0] % 3
+    by_question = {"food": np.array(["negative", "unknown", "positive"])[level], "stars": 1 + 2 * level}
+    grades = pd.concat(grades.assign(question=name, grade=own) for name, own in by_question.items())
+    grades.assign(original=grades["image_id"]).to_csv(folder / "review-grades.csv", index=False)
+    texts = grades[grades["question"] == "food"].drop_duplicates("image_id")
+    texts = texts.assign(text=texts["grade"] + " food at " + texts["image_id"])
+    texts[["image_id", "text"]].to_csv(folder / "reviews.csv", index=False)
 
 
 @pytest.mark.parametrize("command", [text for text in shell_commands() if not text.startswith(RUN_ABOVE + NOT_RUN)])
