@@ -106,7 +106,7 @@ def test_news(tomorrow, change, reason):
 def test_ungradable_answers_and_changed_groups_are_news(project):
     def today():
         project.ingest("data.ungradable=[blurred]", "data.group_column=patient")
-        return Ledger.of(project.config(), *project.at("snapshot", "test_labels"))
+        return Ledger.load(*project.at("ledger"))
 
     for row in project.reference:
         row["patient"] = row["image_id"]
