@@ -62,7 +62,9 @@ def cifar10h():
         "0,0,1,3,-99999,900",
     ]
     lines += [
-        f"{grader},{index + 1},0,{index % 10},{index},{700 * index - 5}" for grader in (0, 1) for index in range(30)
+        f"{grader},{(index + grader) % 30 + 1},0,{index % 10},{index},{700 * index + grader - 5}"
+        for grader in (0, 1)
+        for index in range(30)
     ]
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as packed:

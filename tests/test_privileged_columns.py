@@ -104,7 +104,7 @@ def test_the_encoding_is_fitted_on_the_training_split(project):
     }.items():
         project.grades[index] |= change
     project.grades[119] |= {"seconds": 9e9, "note": ""}
-    project.grades += [{"image_id": "im130", "grader_id": "once", "grade": "one", "seconds": 0.5}] * 200
+    project.grades += [{"image_id": "im130", "grader_id": "once", "grade": own, "seconds": 0.5} for own in CLASSES] * 50
     project.preprocess("privileged=[grader_id, seconds, note]")
     data = project.dataset()
     graders, deciles, notes = data.train.grades.columns["privileged"].T

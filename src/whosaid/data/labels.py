@@ -14,7 +14,7 @@ from whosaid.core.classes import MISSING_MARKS, class_key, infer_classes, looks_
 from whosaid.core.errors import InputError, Unclear, bullet_list
 from whosaid.core.question import NO_TAG, Question
 from whosaid.data.readers.answers import as_classes, ticks_in
-from whosaid.data.readers.table import TextTable
+from whosaid.data.readers.table import LEFT_OUT, TextTable
 
 _MOST_STEPS, _BINS = 11, 8  # a scale with more steps is cut into bins
 _FAR = 6  # times as far from the scale's middle as the next rating
@@ -49,7 +49,7 @@ def as_answers(grades: TextTable, declared: Question, reading: Reading) -> TextT
     """Where `none` is never said, leaving out the empty cells might leave out every "no tag"."""
     if declared.answer_type != "tags":
         return as_classes(grades)
-    empty = ~grades.filled("grade")
+    empty = ~grades.filled("grade") & ~grades.filled(LEFT_OUT)
     is_usual = max(2, len(grades) / 20) < empty.sum() < len(grades)
     if is_usual and not (reading.missing or answers_among(grades, [NO_TAG]).any()):
         raise InputError(
