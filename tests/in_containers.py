@@ -9,7 +9,7 @@ import os
 import shutil
 import sqlite3
 import time
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, closing, contextmanager, suppress
 from unittest.mock import patch
 
 import numpy as np
@@ -51,7 +51,7 @@ print(json.dumps({out.name: [text.decode() for text in out.contents.bytes_conten
 
 @pytest.fixture(scope="module")
 def engine():
-    with engine_client() as client:
+    with engine_client() as client, closing(client.events()):  # podman ends its service when no connection is open
         yield client
 
 
@@ -80,11 +80,9 @@ def server(engine, image, command, variables, ready=lambda: True, **options):
 def create_an_older_schema():
     """In the database that PG* name. MLflow's server refuses it unless its start upgrades it."""
     address = "postgresql+psycopg2://"
-    with sqlalchemy.create_engine(address, poolclass=sqlalchemy.NullPool).begin() as connection:
-        Base.metadata.create_all(connection)
-        config = _get_alembic_config(address)
-        config.attributes["connection"] = connection
-        alembic.upgrade(config, ScriptDirectory.from_config(config).get_revision("head").down_revision)
+    Base.metadata.create_all(sqlalchemy.create_engine(address, poolclass=sqlalchemy.NullPool))
+    config = _get_alembic_config(address)
+    alembic.upgrade(config, ScriptDirectory.from_config(config).get_revision("head").down_revision)
 
 
 @pytest.fixture(scope="module")
