@@ -9,7 +9,7 @@ import os
 import shutil
 import sqlite3
 import time
-from contextlib import ExitStack, closing, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from unittest.mock import patch
 
 import numpy as np
