@@ -205,3 +205,10 @@ class Project:
         work = self.folder / "work"
         files = [path for kind in ("models", "predictions") for path in work.glob(f"*/{kind}/*/*.npz")]
         return {f"{path.relative_to(work)}:{name}": array for path in files for name, array in np.load(path).items()}
+
+
+def whole_run(project, *overrides):
+    key = uuid.uuid4().hex
+    assert project.news(key, *overrides)["train"]
+    project.run(*overrides)
+    return project.register(key, *overrides)

@@ -5,7 +5,7 @@ import shutil
 import uuid
 
 import pytest
-from project import CLASSES, Project
+from project import CLASSES, Project, whole_run
 
 from whosaid.cli.main import main
 from whosaid.core.formats import read_json
@@ -35,13 +35,6 @@ def project(tmp_path, output):
     return project
 
 
-def run(project, *overrides):
-    key = uuid.uuid4().hex
-    assert project.news(key, *overrides)["train"]
-    project.run(*overrides)
-    return project.register(key, *overrides)
-
-
 def shown(output):
     results, verdict = read_json(output / "results.json")["promotion"], read_json(output / "verdict.json")
     assert results.items() <= verdict.items()
@@ -55,12 +48,12 @@ def shown(output):
 def test_a_person_promotes_and_rolls_back_and_the_folder_follows(project, output, capsys):
     by_hand, config = "promotion.automatic=false", str(project.write())
     assert main(["promote", config]) == 2
-    first = run(project, *WEAK)
+    first = whole_run(project, *WEAK)
     assert (first["promotion"]["passed"], project.registry.champion()) == (False, None)
     page = project.at("results/report.html")[0].read_text()
     assert page.partition("</h1>")[2].lstrip().startswith(f'<ul id="problems"><li>{first["problems"][0]}')
     assert main(["promote", config]) == 0
-    assert (run(project, by_hand)["promotion"]["passed"], project.registry.champion()) == (True, 1)
+    assert (whole_run(project, by_hand)["promotion"]["passed"], project.registry.champion()) == (True, 1)
     shutil.copytree(*project.at("results"), output, dirs_exist_ok=True)
 
     assert main(["promote", config, "--by=Ann", "--reason=audit <12> passed"]) == 0
@@ -81,7 +74,7 @@ def test_a_person_promotes_and_rolls_back_and_the_folder_follows(project, output
     )
     assert events == [(1, "promoted"), (1, "restored"), (2, "promoted"), (2, "rolled_back")]
 
-    again = run(project, "referral.sensitivity=96")
+    again = whole_run(project, "referral.sensitivity=96")
     assert (again["mlflow"]["model_version"], again["reused"], project.registry.champion()) == (3, ["bn"], 1)
     assert again["promotion"]["reason"].startswith("Version 2, which has the same weights, was rolled back.")
 
@@ -89,23 +82,23 @@ def test_a_person_promotes_and_rolls_back_and_the_folder_follows(project, output
 def test_the_gate_judges_what_is_served(project):
     for number, row in enumerate(project.reference):
         row["patient"] = "p" if number == 50 else ""
-    old = run(project, "abstention.enabled=false")  # so that it misses the digits of a writer who is new to it
+    old = whole_run(project, "abstention.enabled=false")  # so that it misses the digits of a writer who is new to it
     assert (old["abstention"], old["promotion"]["promoted"]) == (None, False)
     assert old["promotion"]["reason"].startswith("The target of 97% is not met")
     assert main(["promote", str(project.write())]) == 0
-    lowered = run(project, "referral.sensitivity=30", "promotion.margin=50")["promotion"]
+    lowered = whole_run(project, "referral.sensitivity=30", "promotion.margin=50")["promotion"]
     assert (lowered["promoted"], lowered["comparison"]["guards"]["sensitivity"]["failed"]) == (False, True)
-    other = run(project, f"positive_classes=[{CLASSES[3]}]", "promotion.margin=50")["promotion"]
+    other = whole_run(project, f"positive_classes=[{CLASSES[3]}]", "promotion.margin=50")["promotion"]
     assert (other["promoted"], other["comparable"]) == (False, False)
 
     assert list(project.registry.refused(1)["error"]) == ["2"]
 
-    assert run(project, "promotion.margin=50")["promotion"]["promoted"]
+    assert whole_run(project, "promotion.margin=50")["promotion"]["promoted"]
     assert project.registry.anchor(4) == 1
 
     for row in project.reference[:10] + project.reference[120:125]:  # adjudicated into the test set
         row["split"] = "test"
-    moved = run(project, "promotion.margin=50")["promotion"]
+    moved = whole_run(project, "promotion.margin=50")["promotion"]
     assert (moved["comparison"]["images"], moved["comparison"]["images_left_out"]) == (60, 15)
     assert len(Learned.load(*project.at("champion/4-learned.npz")).groups) == 1  # the run's own record, no ledger
     assert (moved["promoted"], project.registry.anchor(5)) == (True, 1)

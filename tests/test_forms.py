@@ -8,7 +8,7 @@ import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 import pytest
-from project import CLASSES, FINETUNE, Project, digits, read_rows
+from project import CLASSES, FINETUNE, Project, digits, read_rows, whole_run
 from sklearn.metrics import f1_score
 
 from whosaid import find_consensus, read_grades
@@ -59,13 +59,6 @@ def form_project(folder):
     project.settings |= {"questions": QUESTIONS, "methods": ["bn", "kernel-em"], "replicates": 1}
     project.settings["tracking_uri"] = f"sqlite:///{folder}/mlflow.db"
     return project
-
-
-def whole_run(project, *overrides):
-    key = uuid.uuid4().hex
-    assert project.news(key, *overrides)["train"]
-    project.run(*overrides)
-    return project.register(key, *overrides)
 
 
 def snapshots(project, *overrides):

@@ -210,13 +210,13 @@ class _Search:
         """Whether any were found. They go first, so that the search for blocs is as it would be without them."""
         free = np.ones(len(self.voice), bool)
         work, suspects = np.bincount(self.opinions.grader, self.opinions.weight, len(free)), self._suspects(free)
+        closest = max((other.correlation for own, other in suspects if own.sum() > 2), default=0.4)
         for members, excess in suspects:
             pairs = self._pairs.where(members[self._pairs.first] & members[self._pairs.second])
             # Beside a bloc that is most of the others, any two good graders seem somewhat like twins.
             rivals = (work[own].sum() for own, _ in suspects if not own[members].any())
             alone = excess.others >= 6 and 2 * max(rivals, default=0) <= work[~members].sum()
             twins = members.sum() == 2 and pairs.differing.sum() < (0.17 if alone else 0.13) * pairs.shared.sum()
-            closest = max((other.correlation for own, other in suspects if own.sum() > 2), default=0.4)
             twins &= alone or excess.correlation > closest + 0.08
             same_items = pairs.shared.min(initial=np.inf) >= 0.9 * work[members].max()
             if free[members].all() and excess.is_notable and same_items and (twins or _follow_one(pairs, members)):
